@@ -1,0 +1,1 @@
+"""The models in the clothes of river, scikit-learn and Dask."""

@@ -1,0 +1,1 @@
+"""Learn subspaces from data as it arrives."""

@@ -1,0 +1,1 @@
+"""What every model shares: checks, staleness, projection, moments, windows and files."""

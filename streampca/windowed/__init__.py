@@ -1,0 +1,1 @@
+"""Models whose state is the latest rows, refitted when read."""
