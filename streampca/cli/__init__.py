@@ -1,0 +1,86 @@
+"""The `streampca` command: one module a command, and one place where errors become messages.
+
+A command reports a bad file or option by raising `ValueError`, `TypeError` or `OSError`. It imports
+models inside its function, so that `--help` and a mistyped option do not wait for numba.
+"""
+
+import importlib
+import importlib.util
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+for _name in ("image", "monitor", "fit", "transform", "show"):
+    if importlib.util.find_spec(f"{__name__}.{_name}"):
+        app.command()(getattr(importlib.import_module(f"{__name__}.{_name}"), _name))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"streampca {version('streampca')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _shared_options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Learn subspaces from images, tables and sensor streams as they arrive."""
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run a command line (by default the process's own) and return its exit status.
+
+    The status is 0 for success or a closed pipe, 1 for a bad file, 2 for a bad option and 130 for
+    an interrupt. A failure prints one line on standard error.
+    """
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _report("warning", str(message))
+            status = _run(list(sys.argv[1:] if args is None else args) or ["--help"])
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # The reader has seen enough. Python flushes once more on exit, which must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        return 130
+    except typer.TyperException as error:
+        _report("error", error.format_message())
+        return error.exit_code
+    except (OSError, EOFError, ValueError, TypeError, MemoryError) as error:
+        _report("error", _describe(error))
+        return 1
+
+
+def _run(args: list[str]) -> int:
+    # Calling `app` itself would frame errors in boxes and take a file's early end for an abort.
+    command = typer.main.get_command(app)
+    try:
+        with command.make_context("streampca", args) as context:
+            command.invoke(context)
+    except typer.Exit as stop:
+        return stop.exit_code
+    return 0
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or ("out of memory" if isinstance(error, MemoryError) else repr(error))
+
+
+def _report(kind: str, message: str) -> None:
+    line = " ".join(part.strip() for part in message.splitlines())
+    print(f"streampca: {kind}: {line}", file=sys.stderr)
