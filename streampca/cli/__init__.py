@@ -10,7 +10,6 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Annotated
 
 import typer
 
@@ -20,21 +19,8 @@ for _name in ("image", "monitor", "fit", "transform", "show"):
         app.command()(getattr(importlib.import_module(f"{__name__}.{_name}"), _name))
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"streampca {version('streampca')}")
-        raise typer.Exit
-
-
 @app.callback()
-def _shared_options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
+def _about() -> None:
     """Learn subspaces from images, tables and sensor streams as they arrive."""
 
 
