@@ -1,1 +1,116 @@
-"""Learn subspaces from data as it arrives."""
+"""Learn subspaces from data as it arrives: one sample at a time, in bounded memory."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from streampca.core import storage
+from streampca.core.errors import ModelFileError, NotFittedError, TooLargeError
+
+if TYPE_CHECKING:
+    from streampca.monitor import Monitor
+    from streampca.scatter.discriminant import DCA, LDA
+    from streampca.scatter.factor_analysis import FactorAnalysis
+    from streampca.scatter.pca import PCA
+    from streampca.scatter.ridge_dca import RidgeDCA
+    from streampca.tracking.brockett import Brockett
+    from streampca.tracking.crls import CRLS
+    from streampca.tracking.psa import PSA
+    from streampca.windowed.embedding import (
+        CSA,
+        DATER,
+        KDA,
+        LLE,
+        LPP,
+        MFA,
+        GraphEmbedding,
+        Isomap,
+        KernelMFA,
+        KernelPCA,
+        LaplacianEigenmap,
+        TensorMFA,
+    )
+    from streampca.windowed.gpca import GPCA
+    from streampca.windowed.robust import RobustPCA
+
+__version__ = "0.1.0"
+
+# Each model's module is imported on first use, so nobody waits for solvers that they never call.
+_MODULES = {
+    "PCA": "scatter.pca",
+    "CRLS": "tracking.crls",
+    "PSA": "tracking.psa",
+    "Brockett": "tracking.brockett",
+    "LDA": "scatter.discriminant",
+    "DCA": "scatter.discriminant",
+    "RidgeDCA": "scatter.ridge_dca",
+    "FactorAnalysis": "scatter.factor_analysis",
+    "RobustPCA": "windowed.robust",
+    "GPCA": "windowed.gpca",
+    "Isomap": "windowed.embedding",
+    "LLE": "windowed.embedding",
+    "LaplacianEigenmap": "windowed.embedding",
+    "LPP": "windowed.embedding",
+    "MFA": "windowed.embedding",
+    "KernelPCA": "windowed.embedding",
+    "KDA": "windowed.embedding",
+    "KernelMFA": "windowed.embedding",
+    "CSA": "windowed.embedding",
+    "DATER": "windowed.embedding",
+    "TensorMFA": "windowed.embedding",
+    "GraphEmbedding": "windowed.embedding",
+    "Monitor": "monitor",
+}
+MODELS = tuple(_MODULES)
+"""The names of all public models."""
+
+__all__ = [
+    "CRLS",
+    "CSA",
+    "DATER",
+    "DCA",
+    "GPCA",
+    "KDA",
+    "LDA",
+    "LLE",
+    "LPP",
+    "MFA",
+    "MODELS",
+    "PCA",
+    "PSA",
+    "Brockett",
+    "FactorAnalysis",
+    "GraphEmbedding",
+    "Isomap",
+    "KernelMFA",
+    "KernelPCA",
+    "LaplacianEigenmap",
+    "ModelFileError",
+    "Monitor",
+    "NotFittedError",
+    "RidgeDCA",
+    "RobustPCA",
+    "TensorMFA",
+    "TooLargeError",
+    "load",
+]
+
+
+def load(path: storage.FilePath) -> Any:
+    """The model that `save` wrote to `path`, ready to go on learning.
+
+    Raises:
+        ModelFileError: The file is damaged, is not a model, or comes from a newer release.
+    """
+    return storage.read(path, lambda name: name in _MODULES and __getattr__(name))
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("streams", "plot"):
+        return import_module(f"{__name__}.{name}")
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

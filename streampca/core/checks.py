@@ -1,0 +1,145 @@
+"""Turn what users pass into checked float64 rows, with NaN for a missing cell."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from streampca.core.arrays import Floats
+from streampca.core.jit import kernel
+
+FLOAT64 = np.dtype(np.float64)
+# The largest magnitudes that leave room to sum squares.
+LARGEST = {"float64": 1e150, "float32": 1e18}
+# Blocks of this many cells stay in the second-level cache.
+BLOCK_CELLS = 2**15
+
+
+def as_row(x: Any) -> Floats:
+    """One sample as a contiguous float64 vector, perhaps `x` itself. Sizes are not checked."""
+    if isinstance(x, Mapping):
+        raise TypeError("a row must be a list or array; streampca.adapters.river takes dicts")
+    cells = _as_array(x)
+    if cells.ndim != 1:
+        raise ValueError(
+            f"a row must be one-dimensional, but this has shape {cells.shape}; "
+            "the methods that end in _many take several rows"
+        )
+    return _as_floats(cells[None], first_row=0)[0]
+
+
+def check_rows(rows: Floats, width: int, largest: float, first_row: int = 0) -> None:
+    """Raise unless `rows` has `width` columns (0 allows any) and no value beyond `largest`."""
+    if rows.shape[1] == 0:
+        raise ValueError(f"row {first_row} has no columns")
+    if width and rows.shape[1] != width:
+        raise ValueError(f"row {first_row} has {rows.shape[1]} columns, but {width} are expected")
+    if _count_beyond(rows, largest):
+        row, column = np.argwhere(np.abs(rows) > largest)[0]
+        raise ValueError(
+            f"row {first_row + row}, column {column}: {rows[row, column]} is too large; "
+            f"values must be finite and within ±{largest:g} (use NaN for a missing value)"
+        )
+
+
+class Batch:
+    """Rows from an array, memmap, list, data frame or sparse matrix, converted block by block."""
+
+    def __init__(self, source: Any) -> None:
+        if hasattr(source, "tocsr"):
+            source = source.tocsr()
+        elif not hasattr(source, "shape") and hasattr(source, "__array__"):
+            source = np.asarray(source)
+        if hasattr(source, "shape"):
+            shape = tuple(source.shape)
+        elif isinstance(source, Sequence) and not isinstance(source, str | bytes):
+            source = source if isinstance(source, list | tuple) else list(source)
+            shape = (len(source), *_as_array(source[0]).shape) if source else (0,)
+        else:
+            raise TypeError(f"rows must be an array or a list, not {type(source).__name__}")
+        if len(shape) != 2 and shape != (0,):
+            raise ValueError(
+                f"rows must be two-dimensional, but these have shape {shape}; "
+                "the methods that end in _one take a single row"
+            )
+        self._source = source
+        self.n_rows, self.width = shape[0], shape[-1]
+
+    def blocks(self) -> Iterator[tuple[int, Floats]]:
+        """Yield each block, read-only and contiguous, with the number of its first row."""
+        step = max(1, BLOCK_CELLS // max(1, self.width))
+        for start in range(0, self.n_rows, step):
+            part = self._source[start : start + step]
+            if isinstance(part, list | tuple):
+                cells = self._stack(part, start)
+            else:
+                cells = _as_array(part.toarray() if hasattr(part, "toarray") else part)
+            yield start, read_only(_as_floats(cells, start))
+
+    def check(self, width: int, largest: float) -> None:
+        """Look at every row, so that a bad one is found before any is learned."""
+        for start, rows in self.blocks():
+            check_rows(rows, width, largest, start)
+
+    def _stack(self, rows: Sequence[Any], start: int) -> np.ndarray:
+        arrays = [_as_array(row) for row in rows]
+        for number, array in enumerate(arrays, start):
+            if array.shape != (self.width,):
+                raise ValueError(
+                    f"row {number} has shape {array.shape}, but {self.width} columns are expected"
+                )
+        return np.concatenate([_as_floats(a[None], n) for n, a in enumerate(arrays, start)])
+
+
+def read_only(rows: Floats) -> Floats:
+    """A view that cannot be written. Kernels then compile once, for memmaps too."""
+    view = rows.view()
+    view.setflags(write=False)
+    return view
+
+
+def _as_array(values: Any) -> np.ndarray:
+    if isinstance(values, np.ndarray):
+        return values
+    try:
+        cells = np.asarray(values)
+    except ValueError:  # ragged
+        return np.fromiter(values, dtype=object)
+    # Beside one text cell numpy would make text of them all, and hide which it was.
+    return cells if cells.dtype.kind in "biufO" else np.asarray(values, dtype=object)
+
+
+def _as_floats(cells: np.ndarray, first_row: int) -> Floats:
+    if type(cells) is not np.ndarray and isinstance(cells, np.ma.MaskedArray):
+        cells = cells.astype(FLOAT64 if cells.dtype.kind in "biuf" else object).filled(np.nan)
+    if cells.dtype.kind in "biuf":
+        return np.ascontiguousarray(cells, dtype=FLOAT64)
+    if cells.dtype.kind == "c" and cells.imag.any():
+        # Point at the cell that made the array complex, not at the first one.
+        cells = np.where(cells.imag == 0, cells.real.astype(object), cells.astype(object))
+    floats = np.empty(cells.shape)
+    for (row, column), cell in np.ndenumerate(cells):
+        floats[row, column] = _as_float(cell, first_row + row, column)
+    return floats
+
+
+def _as_float(cell: Any, row: int, column: int) -> float:
+    if cell is None or type(cell).__name__ in ("MaskedConstant", "NAType"):
+        return np.nan
+    if not isinstance(cell, Real | Decimal | np.bool_) or isinstance(cell, np.timedelta64):
+        raise TypeError(f"row {row}, column {column}: {cell!r:.40} is not a real number")
+    try:
+        return float(cell)
+    except OverflowError:
+        return np.inf
+
+
+@kernel
+def _count_beyond(rows: Floats, largest: float) -> int:
+    count = 0
+    for t in range(rows.shape[0]):
+        for i in range(rows.shape[1]):
+            count += abs(rows[t, i]) > largest
+    return count

@@ -1,0 +1,128 @@
+"""Class labels, and the verbs of a model that learns from them."""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from streampca.core.arrays import Floats, Ints
+from streampca.core.checks import read_only
+from streampca.core.model import Model, Solution
+from streampca.core.state import State
+
+MAX_CLASSES = 4096
+
+
+class Labels(State):
+    """Numbers the classes in order of first appearance. Never changes: `including` copies."""
+
+    def __init__(self, values: Iterable[Hashable] = ()) -> None:
+        self.codes = {value: code for code, value in enumerate(values)}
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def including(self, labels: Iterable[Any]) -> "Labels":
+        """These classes followed by any new ones in `labels`; `self` if there are none."""
+        new: dict[Hashable, None] = {}
+        for row, label in enumerate(labels):
+            try:
+                if label in self.codes or label in new:
+                    continue
+            except TypeError:
+                raise TypeError(f"row {row}: the label {label!r:.40} is not hashable") from None
+            if label is None or type(label).__name__ == "NAType" or label != label:
+                raise ValueError(f"row {row}: the label is missing ({label!r}); pass it as y")
+            if len(self) + len(new) == MAX_CLASSES:
+                raise ValueError(
+                    f"row {row}: the label {label!r:.40} passes the limit of {MAX_CLASSES} "
+                    "classes; if the target is continuous, put it in bins first"
+                )
+            is_plain = isinstance(label, np.number | np.bool_ | np.character)
+            new[label.item() if is_plain else label] = None
+        return Labels([*self.codes, *new]) if new else self
+
+    def encode(self, labels: Iterable[Any]) -> Ints:
+        return np.fromiter(map(self.codes.__getitem__, labels), np.int64)
+
+    def order(self) -> Ints:
+        """The codes in published order: sorted by label where labels compare."""
+        try:
+            return self.encode(sorted(self.codes))
+        except TypeError:
+            return np.arange(len(self))
+
+    def classes(self) -> np.ndarray:
+        """The labels in published order. Mixed kinds and tuples stay Python objects."""
+        values = list(self.codes)
+        kinds = set(map(type, values))
+        if len(kinds) == 1 and kinds <= {bool, int, float, str}:
+            plain = np.array(values)
+            if plain.tolist() == values:
+                return plain[self.order()]
+        return np.fromiter(values, object)[self.order()]
+
+
+class Supervised(Model[Solution]):
+    """A model whose rows come with a class label: any hashable value.
+
+    Attributes:
+        needs_labels: False for the few models that also learn when `y` is left out.
+    """
+
+    needs_labels = True
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._labels = Labels()
+
+    @abstractmethod
+    def _learn_labelled(self, rows: Floats, codes: Ints) -> None:
+        """As `_learn`, with each row's class number; -1 is a row without a label."""
+
+    def _reserve_classes(self, n_classes: int, n_features: int) -> None:
+        """Refuse, through `reserve`, classes that would not fit. Change nothing."""
+
+    def learn_one(self, x: Any, y: Any = None) -> None:
+        """Learn one row and its label."""
+        if y is None and not self.needs_labels:
+            return super().learn_one(x)
+        row = self._checked_row(x)
+        self._admit_labels([y], len(row))
+        self._flush()
+        self._learn_labelled(read_only(row[None]), self._labels.encode([y]))
+        self._n_rows += 1
+
+    def learn_many(self, X: Any, y: Any = None) -> None:
+        """Learn the rows of `X` and their labels in order. If one is bad, none is learned."""
+        if y is None and not self.needs_labels:
+            return super().learn_many(X)
+        batch = self._checked_batch(X)
+        if not hasattr(y, "__len__") or isinstance(y, str | bytes):
+            raise TypeError(f"y must be a list or array with a label for each row, not {y!r:.40}")
+        if len(y) != batch.n_rows:
+            raise ValueError(f"there are {batch.n_rows} rows but {len(y)} labels")
+        if batch.n_rows:
+            self._admit_labels(y, batch.width)
+        codes = self._labels.encode(y)
+        self._learn_batch(
+            batch, lambda start, rows: self._learn_labelled(rows, codes[start : start + len(rows)])
+        )
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels seen: sorted if they compare, else in order of first appearance."""
+        self._require_fitted()
+        return self._labels.classes()
+
+    def _learn(self, rows: Floats) -> None:
+        self._learn_labelled(rows, np.full(len(rows), -1))
+
+    def _admit_labels(self, y: Iterable[Any], n_features: int) -> None:
+        labels = self._labels.including(y)
+        if labels is not self._labels:
+            self._reserve_classes(len(labels), n_features)
+            self._start(n_features)
+            self._labels = labels
+            self._expire()

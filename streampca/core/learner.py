@@ -1,0 +1,106 @@
+"""The base of everything that learns from rows: options, width, input checks and saving."""
+
+import inspect
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from streampca.core import options, storage
+from streampca.core.arrays import Floats
+from streampca.core.checks import LARGEST, Batch, as_row, check_rows
+from streampca.core.errors import NotFittedError
+from streampca.core.state import State
+
+
+class Learner(State, ABC):
+    """Learns its width from the first row, and refuses bad input before changing anything.
+
+    Attributes:
+        metadata: Yours to fill, with column names for instance. It is saved with the model.
+    """
+
+    def __init__(self) -> None:
+        self.metadata: dict[str, Any] = {}
+        self._n_features = 0  # until the first row
+        self._n_rows = 0
+        self._largest = LARGEST["float64"]
+
+    @abstractmethod
+    def _allocate(self, n_features: int) -> None:
+        """Make the state, calling `reserve` first."""
+
+    @abstractmethod
+    def _widen(self, n_features: int, past: float) -> None:
+        """Add columns, calling `reserve` first. Earlier rows held `past` there: NaN or 0."""
+
+    @property
+    def n_samples_seen_(self) -> int:
+        """The number of rows learned."""
+        self._require_fitted()
+        return self._n_rows
+
+    @property
+    def n_features_in_(self) -> int:
+        """The width of a row."""
+        self._require_fitted()
+        return self._n_features
+
+    def get_options(self) -> dict[str, Any]:
+        """The constructor's arguments, by name."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def widen(self, n_features: int, past: str = "missing") -> None:
+        """Append columns, up to `n_features`. Earlier rows count as "missing" or "zero" there."""
+        options.integer("n_features", n_features, least=self.n_features_in_)
+        options.choice("past", past, ("missing", "zero"))
+        if n_features > self._n_features:
+            self._widen(int(n_features), np.nan if past == "missing" else 0.0)
+            self._set_width(int(n_features))
+
+    def save(self, path: storage.FilePath) -> None:
+        """Write the model to an `.npz` file, for `streampca.load`. An old file stays till then."""
+        storage.write(self, path)
+
+    def __repr__(self) -> str:
+        parameters = inspect.signature(type(self)).parameters
+        changed = (
+            f"{name}={value!r}"
+            for name, value in self.get_options().items()
+            if repr(value) != repr(parameters[name].default)
+        )
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def _require_fitted(self) -> None:
+        if not self._n_features:
+            raise NotFittedError(
+                f"this {type(self).__name__} has learned nothing yet: "
+                "call learn_one or learn_many first"
+            )
+
+    def _as_row(self, x: Any) -> Floats:
+        """A sample as a vector. Models whose samples are matrices flatten them here."""
+        return as_row(x)
+
+    def _as_batch(self, X: Any) -> Batch:
+        return Batch(X)
+
+    def _checked_row(self, x: Any) -> Floats:
+        """A good row, which may be the caller's own array: copy it to keep or change it."""
+        row = self._as_row(x)
+        check_rows(row[None], self._n_features, self._largest)
+        return row
+
+    def _checked_batch(self, X: Any) -> Batch:
+        batch = self._as_batch(X)
+        batch.check(self._n_features, self._largest)
+        return batch
+
+    def _start(self, n_features: int) -> None:
+        """Fix the width, if this is the first row. Call it once all input has passed."""
+        if not self._n_features:
+            self._allocate(n_features)
+            self._set_width(n_features)
+
+    def _set_width(self, n_features: int) -> None:
+        self._n_features = n_features

@@ -1,0 +1,185 @@
+"""A model keeps a state, and publishes a solution that is worked out when somebody reads."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy import ndarray
+
+from streampca.core import options
+from streampca.core.arrays import Floats
+from streampca.core.checks import FLOAT64, LARGEST, Batch, read_only
+from streampca.core.jit import kernel
+from streampca.core.learner import Learner
+
+Solution = TypeVar("Solution")
+Reader = Callable[[Solution, Floats], np.ndarray]
+
+# Single rows wait in an inbox and are learned together, which spreads Python's overhead.
+_INBOX_ROWS = 64
+_INBOX_CELLS = 2**13
+
+
+class Model(Learner, Generic[Solution]):
+    """The verbs that every model shares, and the rule for when a read solves again."""
+
+    def __init__(self, *, max_stale: float, dtype: str = "float64") -> None:
+        super().__init__()
+        self.max_stale = options.number("max_stale", max_stale, least=0)
+        self.dtype = options.dtype(dtype)
+        self._largest = LARGEST[self.dtype]
+        self._inbox = np.empty((0, 0))
+        self._n_waiting = 0
+        self._solution: Solution | None = None
+        self._solved_at = -1  # the row count at the last solve
+        self._fresh_until = -1  # the last row count at which that solution may be served
+
+    @abstractmethod
+    def _learn(self, rows: Floats) -> None:
+        """Take in checked rows, without failing. How they come split must not matter.
+
+        `_n_rows` counts the rows before these. The block is read-only and only lent.
+        """
+
+    @abstractmethod
+    def _solve(self, previous: Solution | None) -> Solution:
+        """Work out what to publish. `previous` may be narrower, or know fewer classes."""
+
+    @abstractmethod
+    def _transform(self, solution: Solution, rows: Floats) -> Floats:
+        """The outputs for a block of checked rows, which may be empty or hold NaN."""
+
+    @abstractmethod
+    def _effective_count(self) -> float:
+        """How many rows the state remembers."""
+
+    def learn_one(self, x: Any, y: Any = None) -> None:
+        """Learn one row. A model that needs no labels ignores `y`."""
+        if not (type(x) is ndarray and x.dtype is FLOAT64 and x.strides == (8,)):
+            x = self._as_row(x)
+        room = _admit(x, self._inbox, self._n_waiting, self._largest)
+        if room > 0:
+            self._n_waiting += 1
+            return
+        if room < 0:  # a bad row, or the first
+            self._start(len(self._checked_row(x)))
+            self._flush()
+            self._inbox[0] = x
+        self._n_waiting += 1
+        self._flush()
+
+    def learn_many(self, X: Any, y: Any = None) -> None:
+        """Learn the rows of `X` in order. If one of them is bad, none is learned."""
+        self._learn_batch(self._checked_batch(X), lambda start, rows: self._learn(rows))
+
+    def transform_one(self, x: Any) -> Floats:
+        """The outputs for one row."""
+        return self._read_one(self._transform, x).astype(self.dtype, copy=False)
+
+    def transform_many(self, X: Any) -> Floats:
+        """The outputs for each row of `X`."""
+        return self._read_many(self._transform, X, self.dtype)
+
+    def refresh(self) -> None:
+        """Bring the published solution up to date now."""
+        if self._n_features and self._solved_at != self.n_samples_seen_:
+            self._expire()
+            self._current()
+
+    def widen(self, n_features: int, past: str = "missing") -> None:
+        self._flush()
+        super().widen(n_features, past)
+
+    @property
+    def n_samples_seen_(self) -> int:
+        """The number of rows learned."""
+        return super().n_samples_seen_ + self._n_waiting
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._flush()
+        state = super().__getstate__()
+        del state["_inbox"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._make_inbox()
+
+    def _current(self) -> Solution:
+        """The published solution, solved again first if it is too stale."""
+        if self._solution is None or self._n_rows + self._n_waiting > self._fresh_until:
+            self._require_fitted()
+            self._flush()
+            self._solution = self._solve(self._solution)
+            self._solved_at = self._n_rows
+            self._fresh_until = self._n_rows + int(self.max_stale * self._effective_count())
+        return self._solution
+
+    def _expire(self) -> None:
+        """Make the next read solve again."""
+        self._solved_at = self._fresh_until = -1
+
+    def _flush(self) -> None:
+        """Learn the rows in the inbox. Call it before touching the state outside the hooks."""
+        if n_rows := self._n_waiting:
+            self._n_waiting = 0
+            self._learn(read_only(self._inbox[:n_rows]))
+            self._n_rows += n_rows
+
+    def _learn_batch(self, batch: Batch, learn: Callable[[int, Floats], None]) -> None:
+        """Hand a checked batch to `learn(first_row, rows)`, block by block."""
+        if batch.n_rows:
+            self._start(batch.width)
+            self._flush()
+        self._expire()
+        for start, rows in batch.blocks():
+            learn(start, rows)
+            self._n_rows += len(rows)
+
+    def _read_one(self, reader: Reader[Solution], x: Any) -> Any:
+        """Answer for one row with `reader(solution, rows)`."""
+        self._require_fitted()
+        rows = read_only(self._checked_row(x)[None])
+        return reader(self._current(), rows)[0]
+
+    def _read_many(self, reader: Reader[Solution], X: Any, dtype: Any = None) -> np.ndarray:
+        """Answer for a batch with `reader(solution, rows)`, block by block."""
+        return self._map_blocks(reader, self._as_batch(X), self.n_features_in_, dtype)
+
+    def _map_blocks(
+        self, reader: Reader[Solution], batch: Batch, width: int, dtype: Any = None
+    ) -> np.ndarray:
+        batch.check(width, self._largest)
+        solution = self._current()
+        nothing = reader(solution, read_only(np.empty((0, width))))
+        answers = np.empty((batch.n_rows, *nothing.shape[1:]), dtype or nothing.dtype)
+        for start, rows in batch.blocks():
+            answers[start : start + len(rows)] = reader(solution, rows)
+        return answers
+
+    def _published(self, array: Floats) -> Floats:
+        """A copy for the user, so that nothing done to it reaches the model."""
+        return array.astype(self.dtype)
+
+    def _set_width(self, n_features: int) -> None:
+        super()._set_width(n_features)
+        self._make_inbox()
+        self._expire()
+
+    def _make_inbox(self) -> None:
+        width = self._n_features
+        n_rows = min(_INBOX_ROWS, max(1, _INBOX_CELLS // width)) if width else 0
+        self._inbox = np.empty((n_rows, width))
+
+
+@kernel
+def _admit(x: Floats, inbox: Floats, slot: int, largest: float) -> int:
+    """Copy `x` into the inbox and return the slots left, or -1 if it is not a good row."""
+    if len(x) != inbox.shape[1] or slot >= len(inbox):
+        return -1
+    n_beyond = 0
+    for i in range(len(x)):
+        inbox[slot, i] = x[i]
+        n_beyond += abs(x[i]) > largest
+    return -1 if n_beyond else len(inbox) - slot - 1

@@ -1,0 +1,143 @@
+"""The running mean and variance of each feature, with forgetting and missing cells."""
+
+import numpy as np
+
+from streampca.core.arrays import Floats, padded
+from streampca.core.jit import kernel
+from streampca.core.state import State
+
+# The rows of the table. The mean is ORIGIN + OFFSET: alone, a large mean would swallow small steps.
+_WEIGHT, _ORIGIN, _OFFSET, _VARIANCE = range(4)
+# The totals, over rows that had any cell: their count, weights and squared weights.
+_COUNT, _SUM, _SQUARES = range(3)
+_TIDY_EVERY = 32
+_LEAST_VARIANCE = 1e-290  # below this, arithmetic soon slows down on subnormal numbers
+_RESOLUTION = 1e-16
+
+
+def decay_factor(half_life: float | None) -> float:
+    """What every older row's weight is multiplied by when a row arrives."""
+    return 1.0 if half_life is None else 0.5 ** (1.0 / half_life)
+
+
+def standard_scale(variance: Floats, mean: Floats) -> Floats:
+    """Standard deviations, with 1 for a feature that is constant as far as floats can tell."""
+    return np.sqrt(np.where(variance > (_RESOLUTION * mean) ** 2 + _LEAST_VARIANCE, variance, 1.0))
+
+
+class Moments(State):
+    """Weighted means and variances of the observed cells. A row with no cell counts for nothing."""
+
+    def __init__(self, n_features: int, half_life: float | None) -> None:
+        self.decay = decay_factor(half_life)
+        self._table = np.zeros((4, n_features))
+        self._totals = np.zeros(3)
+
+    @property
+    def weight(self) -> float:
+        """The sum of the rows' weights, the newest weighing 1."""
+        return float(self._totals[_SUM])
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """What a centred scatter is divided by: n - 1, or its like under forgetting."""
+        return self.weight - float(self._totals[_SQUARES]) / (self.weight or 1.0)
+
+    @property
+    def mean(self) -> Floats:
+        return self._table[_ORIGIN] + self._table[_OFFSET]
+
+    @property
+    def variance(self) -> Floats:
+        """Divided by the weight, as in scikit-learn's `StandardScaler`."""
+        return self._table[_VARIANCE].copy()
+
+    def update(
+        self, rows: Floats, center: bool = True, standardize: bool = False
+    ) -> tuple[Floats, int]:
+        """Learn `rows`. Return those that had any cell, prepared, and how many cells are NaN.
+
+        A centred row is scaled so that the rows' outer products add up to the exact scatter.
+        """
+        prepared = np.empty(rows.shape)
+        n_rows, n_missing = _update(
+            rows, self._table, self._totals, self.decay, center, standardize, prepared
+        )
+        return prepared[:n_rows], n_missing
+
+    def widen(self, n_features: int, past: float) -> None:
+        old_width = self._table.shape[1]
+        self._table = padded(self._table, (4, n_features))
+        self._table[_WEIGHT, old_width:] = 0.0 if np.isnan(past) else self.weight
+
+
+@kernel
+def _update(
+    rows: Floats,
+    table: Floats,
+    totals: Floats,
+    decay: float,
+    center: bool,
+    standardize: bool,
+    prepared: Floats,
+) -> tuple[int, int]:
+    """Welford's update, for each observed cell x:
+
+    w = decay w + 1;  e = x - mean;  mean += e / w;  variance = (1 - 1/w) (variance + e^2 / w)
+    """
+    weight, origin, offset, variance = table[0], table[1], table[2], table[3]
+    d = rows.shape[1]
+    n_rows = n_missing = 0
+    for t in range(len(rows)):
+        x, out = rows[t], prepared[n_rows]
+        n_absent = n_new = 0
+        for i in range(d):
+            n_absent += x[i] != x[i]
+            n_new += weight[i] == 0
+        if n_absent == d:
+            continue
+        if n_new:
+            for i in range(d):
+                if weight[i] == 0 and x[i] == x[i]:
+                    origin[i], offset[i] = x[i], 0.0
+        totals[_COUNT] += 1
+        totals[_SUM] = decay * totals[_SUM] + 1
+        totals[_SQUARES] = decay * decay * totals[_SQUARES] + 1
+        gain = np.sqrt(totals[_SUM] / (totals[_SUM] - 1)) if totals[_SUM] > 1 else 0.0
+        for i in range(d):  # apart, so that the compiler cannot add origin and offset first
+            out[i] = x[i] - origin[i]
+        for i in range(d):
+            e = out[i] - offset[i]
+            seen = e == e
+            weight[i] = decay * weight[i] + (1.0 if seen else 0.0)
+            share = 1 / weight[i] if seen else 0.0
+            step = share * e if seen else 0.0
+            offset[i] += step
+            variance[i] = (1 - share) * (variance[i] + (step * e if seen else 0.0))
+            out[i] = (e - step) * gain if center else x[i]
+        if standardize:
+            for i in range(d):
+                least = (_RESOLUTION * (origin[i] + offset[i])) ** 2 + _LEAST_VARIANCE
+                out[i] /= np.sqrt(variance[i] if variance[i] > least else 1.0)
+        if int(totals[_COUNT]) % _TIDY_EVERY == 0:
+            _tidy(table)
+        n_rows += 1
+        n_missing += n_absent
+    return n_rows, n_missing
+
+
+@kernel
+def _tidy(table: Floats) -> None:
+    """Move the origin to the mean, and let what has faded away become exactly zero."""
+    for i in range(table.shape[1]):
+        origin, offset = table[_ORIGIN, i], table[_OFFSET, i]
+        # The max is always the sum; it keeps the compiler from cancelling the rounding away.
+        moved = max(origin + offset, -1e300)
+        offset -= max(moved - origin, -1e300)
+        faded = table[_VARIANCE, i] < _LEAST_VARIANCE
+        table[_ORIGIN, i] = 0.0 if faded and moved**2 < _LEAST_VARIANCE else moved
+        table[_OFFSET, i] = 0.0 if faded else offset
+        if faded:
+            table[_VARIANCE, i] = 0.0
+        if table[_WEIGHT, i] < _RESOLUTION:
+            table[_WEIGHT, i] = 0.0

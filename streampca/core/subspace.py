@@ -1,0 +1,133 @@
+"""The PCA family: orthonormal components, their variances, and all that follows from them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streampca.core import options
+from streampca.core.arrays import Floats
+from streampca.core.checks import Batch, as_row
+from streampca.core.linear import LinearModel, Projection, projection_table, steady_signs
+from streampca.core.missing import fill_missing
+
+# A variance this far below the largest is rounding error.
+NEGLIGIBLE = 1e-14
+_NO_AXES = np.empty((0, 0))
+
+
+@dataclass(eq=False)
+class Subspace(Projection):
+    """Orthonormal components of (x - mean) / scale.
+
+    Attributes:
+        variances: (k,), largest first.
+        total: The variance of all features together.
+        gains: (k,), what each score is multiplied by on its way out.
+    """
+
+    variances: Floats
+    total: float
+    gains: Floats
+
+    @property
+    def noise(self) -> float:
+        """The mean variance of a direction outside the subspace."""
+        n_outside = len(self.scale) - int(np.count_nonzero(self.variances))
+        return max(self.total - float(self.variances.sum()), 0.0) / max(n_outside, 1)
+
+
+class SubspaceModel(LinearModel[Subspace]):
+    """Whitening, reconstruction and distances, for any model that can call `_publish`."""
+
+    def __init__(self, *, whiten: bool | str = False, **model_options: Any) -> None:
+        super().__init__(**model_options)
+        self.whiten = options.choice("whiten", whiten, (False, True, "zca"))
+        if self.whiten == "zca":
+            self._is_one_product = False
+
+    @property
+    def explained_variance_(self) -> Floats:
+        """The variance along each component, largest first."""
+        return self._published(self._current().variances)
+
+    @property
+    def explained_variance_ratio_(self) -> Floats:
+        """Each component's share of the variance of all features."""
+        solution = self._current()
+        return self._published(solution.variances / (solution.total or 1.0))
+
+    def inverse_transform_one(self, outputs: Any) -> Floats:
+        """The row in the subspace that has these outputs."""
+        return self.inverse_transform_many(as_row(outputs)[None])[0]
+
+    def inverse_transform_many(self, outputs: Any) -> Floats:
+        """The rows in the subspace that have these outputs."""
+        k, d = self._current().components.shape
+        width = d if self.whiten == "zca" else k
+        return self._map_blocks(self._reconstruct, Batch(outputs), width, self.dtype)
+
+    def t2_one(self, x: Any) -> float:
+        """Hotelling's T²: the squared distance from the mean inside the subspace, in variances."""
+        return float(self._read_one(self._t2, x))
+
+    def t2_many(self, X: Any) -> Floats:
+        """Hotelling's T² for each row."""
+        return self._read_many(self._t2, X)
+
+    def spe_one(self, x: Any) -> float:
+        """The squared reconstruction error of the observed cells, after dividing by `scale_`."""
+        return float(self._read_one(self._spe, x))
+
+    def spe_many(self, X: Any) -> Floats:
+        """The squared reconstruction error for each row."""
+        return self._read_many(self._spe, X)
+
+    def _publish(
+        self,
+        previous: Subspace | None,
+        *,
+        width: int,
+        axes: Floats,
+        variances: Floats,
+        total: float,
+        mean: Floats,
+        scale: Floats,
+    ) -> Subspace:
+        """The solution with `width` components, from orthonormal `axes` (rows) in any order."""
+        order = np.argsort(-variances, kind="stable")[:width]
+        order = order[variances[order] > NEGLIGIBLE * variances.max(initial=0.0)]
+        components, kept, gains = np.zeros((width, len(mean))), np.zeros(width), np.zeros(width)
+        components[: len(order)] = axes[order]
+        kept[: len(order)] = variances[order]
+        gains[: len(order)] = variances[order] ** -0.5 if self.whiten else 1.0
+        signs = steady_signs(components, previous.components if previous else _NO_AXES)
+        components *= signs[:, None]
+        table = projection_table(mean, components * gains[:, None] / scale)
+        return Subspace(components, scale, table, kept, max(total, float(kept.sum())), gains)
+
+    def _scores(self, solution: Subspace, rows: Floats) -> Floats:
+        """Coordinates on the components, before whitening."""
+        standard = (rows - solution.mean) / solution.scale
+        fill_missing(standard, solution.components, solution.variances, solution.noise)
+        return standard @ solution.components.T
+
+    def _transform(self, solution: Subspace, rows: Floats) -> Floats:
+        outputs = self._scores(solution, rows) * solution.gains
+        return outputs @ solution.components if self.whiten == "zca" else outputs
+
+    def _reconstruct(self, solution: Subspace, outputs: Floats) -> Floats:
+        scores = np.nan_to_num(outputs)
+        if self.whiten == "zca":
+            scores = scores @ solution.components.T
+        if self.whiten:
+            scores *= np.sqrt(solution.variances)
+        return scores @ solution.components * solution.scale + solution.mean
+
+    def _t2(self, solution: Subspace, rows: Floats) -> Floats:
+        spreads = np.sqrt(np.where(solution.variances > 0, solution.variances, np.inf))
+        return np.square(self._scores(solution, rows) / spreads).sum(axis=1)
+
+    def _spe(self, solution: Subspace, rows: Floats) -> Floats:
+        fitted = self._scores(solution, rows) @ solution.components
+        return np.nansum(np.square((rows - solution.mean) / solution.scale - fitted), axis=1)

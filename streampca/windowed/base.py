@@ -1,0 +1,35 @@
+"""The base of the models that keep the latest rows and refit from them."""
+
+from typing import Any
+
+from streampca.core import options
+from streampca.core.arrays import Floats, reserve
+from streampca.core.model import Model, Solution
+from streampca.core.window import Window
+
+
+class Windowed(Model[Solution]):
+    """Learning only stores rows. `_solve` refits from `_window`, perhaps from the last fit."""
+
+    def __init__(self, *, window: int, **model_options: Any) -> None:
+        super().__init__(**model_options)
+        self.window = options.integer("window", window)
+
+    def _reserve(self, n_features: int) -> None:
+        """Refuse a window that would not fit. Extend it with what a refit needs."""
+        what = f"a window of {self.window:,} rows of {n_features:,} features"
+        reserve(self.window * n_features, what, "choose a smaller window")
+
+    def _allocate(self, n_features: int) -> None:
+        self._reserve(n_features)
+        self._window = Window(self.window, (n_features,))
+
+    def _widen(self, n_features: int, past: float) -> None:
+        self._reserve(n_features)
+        self._window.widen(n_features, past)
+
+    def _learn(self, rows: Floats) -> None:
+        self._window.append(rows)
+
+    def _effective_count(self) -> float:
+        return len(self._window)

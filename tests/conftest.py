@@ -1,0 +1,33 @@
+import os
+
+# Small solves gain nothing from BLAS threads, and test workers would fight over the cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from benchmarks.measures import reference_path
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=30,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],  # a first call compiles
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """Gives the path of a reference data file by name, or skips the test where it is absent."""
+
+    def find(name):
+        if not (path := reference_path(name)).exists():
+            pytest.skip(f"{name} is absent: set STREAMPCA_DATA to the reference data folder")
+        return path
+
+    return find
