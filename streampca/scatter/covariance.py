@@ -1,0 +1,133 @@
+"""A covariance matrix, held whole or as a few directions that stand for it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.core.arrays import Floats
+from streampca.core.state import State
+
+EPSILON = float(np.finfo(np.float64).eps)
+# An eigensolver's error is EPSILON times the largest eigenvalue: nine digits are left down to here.
+_WELL_RESOLVED = 1e-6
+
+
+def reciprocal(values: Floats) -> Floats:
+    """1 / values, and 0 where a value is 0."""
+    return np.divide(1.0, values, out=np.zeros(values.shape), where=values > 1e-300)
+
+
+def column_squares(rows: Floats) -> Floats:
+    """The diagonal of rows' rows."""
+    return np.einsum("ij,ij->j", rows, rows)
+
+
+@dataclass(eq=False)
+class Covariance(State):
+    """C = matrix + rows' rows + diag(leftover). No operation changes it in place.
+
+    New data arrives as `rows`. `dense` sums them into `matrix`, which is exact and takes d x d
+    numbers. `truncated` keeps their leading directions, and of the others only the diagonal.
+    """
+
+    rows: Floats
+    leftover: Floats
+    matrix: Floats | None = None
+
+    @classmethod
+    def of(cls, rows: Floats) -> "Covariance":
+        return cls(rows, np.zeros(rows.shape[1]))
+
+    def mixed(
+        self, share: float, other: "Covariance", other_share: float, rows: Floats
+    ) -> "Covariance":
+        """share C + other_share C_other + rows' rows."""
+        first, second = len(self.rows), len(self.rows) + len(other.rows)
+        stack = np.empty((second + len(rows), rows.shape[1]))
+        np.multiply(self.rows, share**0.5, out=stack[:first])
+        np.multiply(other.rows, other_share**0.5, out=stack[first:second])
+        stack[second:] = rows
+        matrix = None if self.matrix is None else share * self.matrix
+        if other.matrix is not None:
+            matrix = other_share * other.matrix + (0.0 if matrix is None else matrix)
+        return Covariance(stack, share * self.leftover + other_share * other.leftover, matrix)
+
+    def plus(self, rows: Floats) -> "Covariance":
+        """C + rows' rows."""
+        return Covariance(np.concatenate([self.rows, rows]), self.leftover, self.matrix)
+
+    def scaled(self, factors: Floats) -> "Covariance":
+        """The covariance once each feature is multiplied by its factor."""
+        matrix = None if self.matrix is None else self.matrix * factors * factors[:, None]
+        return Covariance(self.rows * factors, self.leftover * factors * factors, matrix)
+
+    def widened(self, count: int) -> "Covariance":
+        """With `count` more features, all zero."""
+        matrix = None if self.matrix is None else np.pad(self.matrix, (0, count))
+        rows = np.pad(self.rows, ((0, 0), (0, count)))
+        return Covariance(rows, np.pad(self.leftover, (0, count)), matrix)
+
+    def diagonal(self) -> Floats:
+        diagonal = column_squares(self.rows) + self.leftover
+        return diagonal if self.matrix is None else diagonal + self.matrix.diagonal()
+
+    def to_array(self) -> Floats:
+        """C as a new d x d array."""
+        total = self.rows.T @ self.rows
+        if self.matrix is not None:
+            total += self.matrix
+        total.flat[:: len(total) + 1] += self.leftover
+        return total
+
+    def dense(self) -> "Covariance":
+        width = len(self.leftover)
+        return Covariance(np.empty((0, width)), np.zeros(width), self.to_array())
+
+    def truncated(self, rank: int, factors: Floats | None = None) -> "Covariance":
+        """Keep `rank` directions, the largest once each feature is multiplied by its factor.
+
+        With V the leading eigenvectors of the small Gram matrix A A', the new rows are V' A.
+        """
+        rows = self.factor()
+        weighted = rows if factors is None else rows * factors
+        rotation = np.linalg.eigh(weighted @ weighted.T)[1][:, ::-1]
+        kept = np.ascontiguousarray(rotation[:, :rank].T) @ rows
+        if len(rows) <= rank:
+            return Covariance(kept, self.leftover)
+        dropped = np.maximum(column_squares(rows) - column_squares(kept), 0.0)
+        return Covariance(kept, self.leftover + dropped)
+
+    def factor(self) -> Floats:
+        """Rows F with F'F = C - diag(leftover)."""
+        if self.matrix is None:
+            return self.rows
+        from scipy.linalg.lapack import dpstrf  # slow to import, and most streams never get here
+
+        # Pivoting on the correlations finds the rank whatever the features' units.
+        matrix = self.matrix + self.rows.T @ self.rows
+        deviation = np.sqrt(np.maximum(matrix.diagonal(), 0.0))
+        inverse = reciprocal(deviation)
+        tolerance = 8 * len(matrix) * EPSILON
+        upper, pivots, rank, _ = dpstrf(matrix * inverse * inverse[:, None], tol=tolerance)
+        return np.triu(upper[:rank])[:, np.argsort(pivots)] * deviation
+
+    def principal_axes(self, count: int) -> tuple[Floats, Floats]:
+        """Up to `count` eigenvalues of C - diag(leftover), largest first, and their vectors as rows."""
+        if self.matrix is not None or len(self.rows) >= len(self.leftover):
+            matrix = self.rows.T @ self.rows
+            values, vectors = np.linalg.eigh(
+                matrix if self.matrix is None else matrix + self.matrix
+            )
+            values, axes = values[::-1][:count], vectors.T[::-1][:count]
+            if values[-1] >= _WELL_RESOLVED * values[0]:
+                return values, axes
+            rows = self.factor()
+        else:
+            rows = self.truncated(count).rows
+            values = np.einsum("ij,ij->i", rows, rows)
+            if len(values) and values[-1] > _WELL_RESOLVED**0.5 * values[0]:
+                return values, rows / np.sqrt(values)[:, None]
+            rows = self.truncated(2 * count).rows
+        # Squaring has blurred the small axes. A singular value decomposition does not square.
+        vectors, singular_values, _ = np.linalg.svd(rows.T, full_matrices=False)
+        return singular_values[:count] ** 2, vectors.T[:count]
