@@ -9,6 +9,7 @@ from streampca.core.arrays import Floats, Ints, padded
 from streampca.core.jit import kernel
 from streampca.core.moments import decay_factor
 from streampca.core.state import State
+from streampca.scatter.covariance import Covariance
 from streampca.scatter.incomplete import pooled_with_incomplete
 from streampca.scatter.late import revised
 from streampca.scatter.summary import Summary
@@ -92,6 +93,16 @@ class Scatter(State):
         second = other.summary().relabelled(self.n_classes, codes)
         self._n_rows += other._n_rows
         self._commit(revised(first, second, self.rank).pooled(revised(second, first, self.rank)))
+
+    def adopt(self, mean: Floats, covariance: Floats, n_rows: int) -> None:
+        """Stand for `n_rows` rows with this mean and this covariance, which divides by n - 1."""
+        self._n_rows = n_rows
+        weight, decay = self.weight, self.decay
+        concentration = (1 + decay**n_rows) / (1 + decay) / weight
+        means = np.array([[mean], [np.zeros(len(mean))]])
+        matrix = covariance * (1 - concentration)
+        within = Covariance(np.empty((0, len(mean))), np.zeros(len(mean)), matrix)
+        self._commit(Summary(weight, concentration, np.ones(1), means, within))
 
     def widen(self, n_features: int, past: float, rank: int | None) -> None:
         """Append features, which were `past` in earlier rows, and keep `rank` directions."""
