@@ -1,0 +1,179 @@
+"""Refinement: expectation-maximisation for subspaces that share one level of noise.
+
+Subspace j is a Gaussian with free variances along its first k_j axes and the noise variance
+along the rest. One more Gaussian, round and wide, takes the outliers. Rows have unit mean square.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import scipy.optimize
+import scipy.special
+
+from streampca.windowed.gpca.gaussians import Rows
+from streampca.windowed.gpca.seeding import Seed
+
+NOISE_FLOOR = 1e-10
+_OUTLIER_VARIANCE = 2.0
+_MOST_OUTLIERS = 0.3
+_WEAKEST_DIRECTION = 4.0  # times the noise variance
+_MOST_ROUNDS = 40
+
+
+class Family(NamedTuple):
+    """Which mixtures may be fitted: `dimensions` is one for all, one for each, or None for any."""
+
+    affine: bool
+    dimensions: int | tuple[int, ...] | None
+
+    def choices(self, width: int) -> list[int]:
+        """Return the dimensions that a proper subspace may have in `width` coordinates."""
+        if self.dimensions is None:
+            return list(range(0 if self.affine else 1, width))
+        return sorted({min(int(k), width - 1) for k in np.atleast_1d(self.dimensions)})
+
+    def parameters(self, dimensions: np.ndarray, width: int) -> np.ndarray:
+        """Count the free parameters of subspaces: orientation, covariance, share and centre."""
+        k = dimensions
+        return k * (width - k) + k * (k + 1) / 2 + 1 + (width if self.affine else 0)
+
+
+@dataclass
+class Subspaces:
+    """Subspace j passes through `centres[j]` along the first `dimensions[j]` rows of `axes[j]`."""
+
+    sizes: np.ndarray
+    centres: np.ndarray
+    axes: np.ndarray
+    spectra: np.ndarray  # the measured variance along every axis, largest first
+    dimensions: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __getitem__(self, chosen: np.ndarray) -> "Subspaces":
+        return Subspaces(*(field[chosen] for field in vars(self).values()))
+
+    def __add__(self, other: "Subspaces") -> "Subspaces":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Subspaces(*(np.concatenate(pair) for pair in pairs))
+
+    @property
+    def inside(self) -> np.ndarray:
+        """Which axes lie in their subspace."""
+        return np.arange(self.spectra.shape[1]) < self.dimensions[:, None]
+
+    def noise(self) -> float:
+        """Return the pooled variance along the normals."""
+        weights = ~self.inside * self.sizes[:, None]
+        return max(float(np.vdot(weights, self.spectra) / (weights.sum() or 1.0)), NOISE_FLOOR)
+
+
+class Fit(NamedTuple):
+    """Refined subspaces with their cost, and each row's membership; the last is the outliers'."""
+
+    subspaces: Subspaces
+    cost: float
+    memberships: np.ndarray
+    filled: np.ndarray
+
+    @property
+    def groups(self) -> np.ndarray:
+        """Each row's likeliest subspace, or the number of subspaces for an outlier."""
+        return self.memberships.argmax(axis=0)
+
+
+def from_seed(rows: np.ndarray, seed: Seed, affine: bool) -> Subspaces:
+    """Fit a subspace to each group of complete rows."""
+    members = seed.groups == np.arange(len(seed.dimensions))[:, None]
+    scatters = np.array([rows[member].T @ rows[member] for member in members])
+    return _from_moments(members.sum(axis=1), members @ rows, scatters, seed.dimensions, affine)
+
+
+def _from_moments(
+    sizes: np.ndarray, sums: np.ndarray, scatters: np.ndarray, dimensions: np.ndarray, affine: bool
+) -> Subspaces:
+    sizes = sizes + 1e-12
+    centres = sums / sizes[:, None] if affine else np.zeros(sums.shape)
+    covariances = scatters / sizes[:, None, None] - centres[:, :, None] * centres[:, None, :]
+    spectra, axes = np.linalg.eigh(covariances)
+    spectra = np.maximum(spectra[:, ::-1], NOISE_FLOOR)
+    return Subspaces(sizes, centres, axes.mT[:, ::-1], spectra, dimensions)
+
+
+def refine(
+    rows: Rows,
+    subspaces: Subspaces,
+    family: Family,
+    rival: float = math.inf,
+    ceilings: np.ndarray | None = None,
+) -> Fit:
+    """Run EM until it settles, or plainly will not get below the cost of `rival`.
+
+    The cost is BIC plus twice the entropy of the memberships, so that subspaces which overlap
+    pay for it. `ceilings` holds the largest dimension that each subspace may take.
+    """
+    count = len(subspaces)
+    centres = np.zeros((count + 1, rows.width))
+    axes = np.tile(np.eye(rows.width), (count + 1, 1, 1))
+    variances = np.full((count + 1, rows.width), _OUTLIER_VARIANCE)
+    shares = np.full(count + 1, 0.05)
+    last = math.inf
+    for remaining in reversed(range(_MOST_ROUNDS)):
+        noise = subspaces.noise()
+        centres[:count], axes[:count] = subspaces.centres, subspaces.axes
+        variances[:count] = np.maximum(subspaces.spectra * subspaces.inside, noise)
+        shares[:count] = (1 - shares[count]) * subspaces.sizes / subspaces.sizes.sum()
+        likelihood, memberships, sums, scatters, filled = rows.expect(
+            centres, axes, variances, shares
+        )
+        parameters = family.parameters(subspaces.dimensions, rows.width).sum()
+        cost = parameters * math.log(rows.count) - 2 * likelihood
+
+        sizes = memberships.sum(axis=1)
+        shares[count] = min(max(sizes[count] / rows.count, 1e-4), _MOST_OUTLIERS)
+        before = subspaces.dimensions
+        subspaces = _from_moments(sizes[:-1], sums[:-1], scatters[:-1], before, family.affine)
+        subspaces.dimensions = _best_dimensions(subspaces, family, rows.count, ceilings)
+        progress, last = abs(last - cost), cost
+        settled = progress < 1e-3 * rows.count and (before == subspaces.dimensions).all()
+        if settled or cost - progress * remaining > rival:
+            break
+    entropy = scipy.special.entr(memberships[:-1]).sum()
+    entropy -= scipy.special.entr(1 - memberships[-1]).sum()
+    return Fit(subspaces, cost + 2 * entropy, memberships, filled)
+
+
+def _best_dimensions(
+    subspaces: Subspaces, family: Family, n_rows: int, ceilings: np.ndarray | None
+) -> np.ndarray:
+    """Choose each subspace's dimension by BIC, at the present level of noise."""
+    count, width = subspaces.spectra.shape
+    choices = np.array(family.choices(width))
+    if len(choices) == 1:
+        return choices.repeat(count)
+    ratios = subspaces.spectra / subspaces.noise()
+    # Freeing the variance along one more axis lowers -2 log likelihood by this much.
+    savings = subspaces.sizes[:, None] * (ratios - 1 - np.log(ratios))
+    savings[ratios < (_WEAKEST_DIRECTION if family.dimensions is None else 1)] = 0.0
+    saved = savings.cumsum(axis=1) - savings
+    if isinstance(family.dimensions, tuple):
+        wanted = np.minimum(family.dimensions, width - 1)
+        return wanted[scipy.optimize.linear_sum_assignment(-saved[:, wanted])[1]]
+    costs = family.parameters(choices, width) * math.log(n_rows) - saved[:, choices]
+    if ceilings is not None:
+        costs[choices > ceilings[:, None]] = np.inf
+    return choices[costs.argmin(axis=1)]
+
+
+def single_gaussian(rows: Rows) -> Fit:
+    """Fit the model of no structure: one Gaussian of full rank, with outliers."""
+    everything = Seed(np.zeros(rows.count, int), np.array([rows.width]))
+    return refine(rows, from_seed(rows.filled, everything, True), _FullRank(True, None))
+
+
+class _FullRank(Family):
+    def choices(self, width: int) -> list[int]:
+        return [width]

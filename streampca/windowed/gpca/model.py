@@ -1,0 +1,196 @@
+"""Generalized PCA on a sliding window."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from streampca.core import options
+from streampca.core.arrays import Floats, Ints, reserve
+from streampca.windowed.base import Windowed
+from streampca.windowed.gpca.mixture import Family
+from streampca.windowed.gpca.polynomials import count_monomials
+from streampca.windowed.gpca.projection import MOST_COORDINATES
+from streampca.windowed.gpca.search import MOST_MONOMIALS
+from streampca.windowed.gpca.segmentation import FoundSubspace, segment
+from streampca.windowed.gpca.union import Union, relabel
+
+
+class GPCA(Windowed[Union]):
+    """Splits the latest rows among several subspaces, finding their number and dimensions.
+
+    The method is Vidal, Ma and Sastry's: polynomials that vanish on the rows give the normals,
+    which start a fit of Gaussians with one level of noise and a class for outliers.
+
+    A subspace keeps its label from refit to refit. The transform has a column for every label:
+    `n_subspaces` of them if that is known, else `max_subspaces`.
+
+    Args:
+        n_subspaces: How many subspaces to fit. None finds out.
+        dimensions: One dimension for all subspaces, or a list with one for each. None finds out.
+        window: How many of the latest rows are fitted.
+        affine: Let subspaces miss the origin. Points, of dimension 0, then count too.
+        max_subspaces: The most to look for when their number is not given.
+        max_stale: A read refits once this share of the window is new.
+        dtype: The type of the outputs, "float64" or "float32".
+    """
+
+    def __init__(
+        self,
+        n_subspaces: int | None = None,
+        dimensions: int | Sequence[int] | None = None,
+        *,
+        window: int = 1000,
+        affine: bool = False,
+        max_subspaces: int = 6,
+        max_stale: float = 0.1,
+        dtype: str = "float64",
+    ) -> None:
+        super().__init__(window=window, max_stale=max_stale, dtype=dtype)
+        self.affine = options.flag("affine", affine)
+        self.max_subspaces = options.integer("max_subspaces", max_subspaces)
+        self.n_subspaces = n_subspaces
+        if n_subspaces is not None:
+            self.n_subspaces = options.integer("n_subspaces", n_subspaces)
+        self.dimensions = _checked_dimensions(dimensions, self.n_subspaces, self.affine)
+        self._check_monomials(self._least_width)
+
+    def predict_one(self, x: Any) -> int:
+        """The label of the subspace that one row belongs to, or -1 while there is none."""
+        return int(self._read_one(Union.predict, x))
+
+    def predict_many(self, X: Any) -> Ints:
+        """The label of the subspace that each row belongs to, or -1 while there is none."""
+        return self._read_many(Union.predict, X)
+
+    @property
+    def n_subspaces_(self) -> int:
+        """How many subspaces the window holds: 0 if it has no such structure."""
+        return len(self._current().present)
+
+    @property
+    def has_structure_(self) -> bool:
+        """Whether the subspaces are real. If `n_subspaces` is given, they are fitted regardless."""
+        return self._current().is_structure
+
+    @property
+    def subspace_labels_(self) -> list[int]:
+        """Each subspace's label, ascending. The other lists are in this order."""
+        return list(self._current().present)
+
+    @property
+    def dimensions_(self) -> list[int]:
+        """Each subspace's dimension."""
+        return [len(subspace.basis) for subspace in self._subspaces]
+
+    @property
+    def bases_(self) -> list[Floats]:
+        """Orthonormal rows that span each subspace: (dimension, n_features)."""
+        return [self._published(subspace.basis) for subspace in self._subspaces]
+
+    @property
+    def normals_(self) -> list[Floats]:
+        """Orthonormal rows at right angles to each: (n_features - dimension, n_features)."""
+        bases = [subspace.basis for subspace in self._subspaces]
+        what = f"the normals of {self._n_features:,} features"
+        reserve((len(bases) + 1) * self._n_features**2, what, "use bases_")
+        return [self._published(_normals(basis)) for basis in bases]
+
+    @property
+    def centers_(self) -> Floats:
+        """A point on each subspace: the mean of its rows if `affine`, else the origin."""
+        centres = np.array([subspace.centre for subspace in self._subspaces])
+        return centres.reshape(-1, self._n_features)
+
+    @property
+    def noise_(self) -> float:
+        """The standard deviation of rows off their subspace, in each direction."""
+        return self._current().noise
+
+    @property
+    def _subspaces(self) -> list[FoundSubspace]:
+        return list(self._current().present.values())
+
+    @property
+    def _count(self) -> int | None:
+        return len(self.dimensions) if isinstance(self.dimensions, tuple) else self.n_subspaces
+
+    @property
+    def _n_labels(self) -> int:
+        return self._count or self.max_subspaces
+
+    @property
+    def _least_width(self) -> int:
+        """The fewest coordinates in which the subspaces are proper ones."""
+        if self.dimensions is None:
+            return 1 if self.affine else 2
+        return int(np.max(self.dimensions)) + 1
+
+    def _check_monomials(self, width: int) -> None:
+        degree = self._count or 2
+        if self._n_labels > _MOST_SUBSPACES:
+            raise ValueError(
+                f"{self._n_labels} subspaces need polynomials of too many monomials, and the limit "
+                f"is {_MOST_SUBSPACES} subspaces: ask for fewer, or split the rows first"
+            )
+        if degree > 1 and (needed := count_monomials(degree, width + self.affine)) > MOST_MONOMIALS:
+            raise ValueError(
+                f"{degree} subspaces of dimension {width - 1} need {needed:,} monomials, and the "
+                f"limit is {MOST_MONOMIALS:,}: ask for fewer subspaces, or project the rows to "
+                "fewer features (with PCA, say) and ask for lower dimensions"
+            )
+
+    def _reserve(self, n_features: int) -> None:
+        if self.dimensions is not None and n_features < self._least_width:
+            raise ValueError(
+                f"dimensions={self.dimensions} needs rows of at least {self._least_width} "
+                f"features, but these have {n_features}"
+            )
+        per_row = 8 * n_features + 3 * self._n_labels * min(n_features, MOST_COORDINATES)
+        what = f"refitting a window of {self.window:,} rows of {n_features:,} features"
+        reserve(self.window * per_row, what, "choose a smaller window")
+
+    def _solve(self, previous: Union | None) -> Union:
+        family = Family(self.affine, self.dimensions)
+        found = segment(self._window.ordered(), self._count, self.max_subspaces, family)
+        subspaces = sorted(found.subspaces, key=self._seniority) if found else []
+        # Until the window has lost a row, no subspace can really have left it.
+        remember = self._n_rows > self.window
+        present, departed = relabel(subspaces, previous, self._n_labels, remember)
+        if found:
+            return Union(present, departed, found.noise, found.is_structure)
+        return Union(present, departed, 0.0, False)
+
+    def _seniority(self, subspace: FoundSubspace) -> tuple[float, ...]:
+        """The order in which newcomers get labels: by dimension, then points left to right."""
+        k = len(subspace.basis)
+        if isinstance(self.dimensions, tuple) and k in self.dimensions:
+            return self.dimensions.index(k), -subspace.size
+        return k, -subspace.size if k else subspace.centre[0]
+
+    def _transform(self, solution: Union, rows: Floats) -> Floats:
+        return solution.distances(rows, self._n_labels)
+
+
+_MOST_SUBSPACES = 20
+
+
+def _checked_dimensions(
+    value: Any, count: int | None, affine: bool
+) -> int | tuple[int, ...] | None:
+    least = 0 if affine else 1
+    if value is None:
+        return None
+    if isinstance(value, str) or np.ndim(value) == 0:
+        return options.integer("dimensions", value, least)
+    dimensions = tuple(options.integer("each of dimensions", k, least) for k in value)
+    if not dimensions or count not in (None, len(dimensions)):
+        raise ValueError(f"dimensions must list one number for each subspace, not {value!r}")
+    return dimensions
+
+
+def _normals(basis: Floats) -> Floats:
+    """Complete a basis, with each normal's largest entry positive."""
+    normals = np.linalg.qr(basis.T, mode="complete")[0].T[len(basis) :]
+    largest = normals[np.arange(len(normals)), np.abs(normals).argmax(axis=1)]
+    return normals * np.sign(largest)[:, None]

@@ -1,0 +1,133 @@
+"""The algebra of GPCA: polynomials that vanish on the rows, and the normals that they give.
+
+A union of n subspaces is the zero set of some homogeneous polynomials of degree n. Their
+gradients at a point span the normals of the subspace through that point.
+"""
+
+import functools
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from streampca.core.jit import kernel
+
+
+def count_monomials(degree: int, width: int) -> int:
+    """Return how many monomials of this degree there are in `width` variables."""
+    return math.comb(degree + width - 1, degree)
+
+
+@functools.lru_cache(maxsize=128)
+def _products(degree: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Index the products x_i m, where m runs over the monomials one degree lower.
+
+    Returns two (width, lower monomials) tables: the position of the product among the monomials
+    of `degree`, and the power of x_i in it.
+    """
+    monomials = itertools.combinations_with_replacement(range(width), degree)
+    position = {monomial: index for index, monomial in enumerate(monomials)}
+    lower = list(itertools.combinations_with_replacement(range(width), degree - 1))
+    return (
+        np.array([[position[tuple(sorted((*m, i)))] for m in lower] for i in range(width)]),
+        np.array([[m.count(i) + 1.0 for m in lower] for i in range(width)]),
+    )
+
+
+@kernel
+def _raise_degree(
+    columns: np.ndarray,
+    lower: np.ndarray,
+    positions: np.ndarray,
+    factors: np.ndarray,
+    higher: np.ndarray,
+) -> None:
+    """higher[positions[i, m]] = factors[i, m] x_i lower[m], with one point in each column."""
+    for i in range(positions.shape[0]):
+        for m in range(positions.shape[1]):
+            target, factor = higher[positions[i, m]], factors[i, m]
+            for point in range(columns.shape[1]):
+                target[point] = factor * columns[i, point] * lower[m, point]
+
+
+def veronese(points: np.ndarray, degree: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the monomials of `degree - 1` and of `degree`, with one point in each column.
+
+    Each is scaled by the root of its multinomial coefficient, so that nu(x).nu(y) = (x.y)^n
+    and no result depends on the orientation of the axes.
+    """
+    count, width = points.shape
+    columns = np.ascontiguousarray(points.T)
+    lower = higher = np.ones((1, count))
+    for step in range(1, degree + 1):
+        positions, powers = _products(step, width)
+        lower, higher = higher, np.empty((count_monomials(step, width), count))
+        _raise_degree(columns, lower, positions, np.sqrt(step / powers), higher)
+    return lower, higher
+
+
+class Polynomials(NamedTuple):
+    """Coefficients, a polynomial in each column, and their mean squared distances to the rows."""
+
+    coefficients: np.ndarray
+    errors: np.ndarray
+
+
+class Embedding:
+    """Rows under the Veronese map of one degree.
+
+    Affine subspaces become linear ones through a last coordinate of 1, which carries no noise
+    and so is left out of the gradients.
+    """
+
+    def __init__(self, rows: np.ndarray, degree: int, affine: bool) -> None:
+        points = np.column_stack([rows, np.ones(len(rows))]) if affine else rows
+        lengths = np.linalg.norm(points, axis=1) + 1e-100
+        self._lower, self._monomials = veronese(points / lengths[:, None], degree)
+        self._monomials *= lengths  # so that p(x) / |grad p(x)| is a distance
+        positions, powers = _products(degree, points.shape[1])
+        self._positions = positions[: rows.shape[1]]
+        self._slopes = np.sqrt(degree * powers[: rows.shape[1]])
+
+    def typical_rows(self) -> np.ndarray:
+        """Return the indices of the 85% of rows with least leverage, trimming in three steps."""
+        count = self._monomials.shape[1]
+        kept = np.arange(count)
+        for share in (0.95, 0.90, 0.85):
+            root = np.linalg.cholesky(self._value_scatter(kept))
+            white = scipy.linalg.solve_triangular(
+                root, self._monomials, lower=True, check_finite=False
+            )
+            kept = np.argsort(np.einsum("mr,mr->r", white, white))[: math.ceil(share * count)]
+        return np.sort(kept)
+
+    def vanishing_polynomials(self, kept: np.ndarray) -> Polynomials:
+        """Minimise sum p(x)^2 / sum |grad p(x)|^2 over the kept rows, best polynomial first."""
+        values = self._value_scatter(kept)
+        lower = self._lower[:, kept]
+        lower_scatter = lower @ lower.T
+        gradients = np.zeros_like(values)
+        for positions, slopes in zip(self._positions, self._slopes, strict=True):
+            gradients[positions[:, None], positions] += slopes[:, None] * lower_scatter * slopes
+        gradients.flat[:: len(values) + 1] += 1e-10 * gradients.trace() / len(values) + 1e-100
+        errors, coefficients = scipy.linalg.eigh(values, gradients, check_finite=False)
+        return Polynomials(coefficients, np.maximum(errors, 1e-10))
+
+    def local_axes(self, polynomials: Polynomials, anchors: np.ndarray) -> np.ndarray:
+        """Return orthonormal axes (anchors, width, width) as rows: tangents first, normals last.
+
+        Weighting each gradient by 1 / error stands in for a choice of which polynomials vanish,
+        which no threshold makes well under noise or with mixed dimensions.
+        """
+        weighted = polynomials.coefficients * (polynomials.errors[0] / polynomials.errors)
+        derivatives = weighted[self._positions] * self._slopes[:, :, None]
+        gradients = (self._lower[:, anchors].T @ derivatives).transpose(1, 0, 2)
+        return np.linalg.eigh(gradients @ gradients.mT)[1].mT
+
+    def _value_scatter(self, kept: np.ndarray) -> np.ndarray:
+        monomials = self._monomials[:, kept]
+        scatter = monomials @ monomials.T
+        scatter.flat[:: len(scatter) + 1] += 1e-13 * scatter.trace() + 1e-100
+        return scatter

@@ -1,0 +1,77 @@
+"""Bring rows down to the few coordinates that hold their structure."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.core.missing import fill_missing
+
+MOST_COORDINATES = 32
+_NARROW = 12  # up to this width, a gap in the spectrum is no reason to drop coordinates
+_ROUNDING = 1e-12  # a variance this far below the largest is zero, for float32 input too
+
+
+class Projected(NamedTuple):
+    """`coordinates` along orthonormal `axes`, of which the first `span` carry signal."""
+
+    coordinates: np.ndarray
+    axes: np.ndarray
+    span: int
+    filled: np.ndarray  # the rows before projection, with a guess in each missing cell
+    is_exact: bool  # the rows lie exactly in the span of the axes, and not for want of rows
+
+
+def principal_axes(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return up to `count` leading mean squares and axes, at a cost linear in the rows' size."""
+    small = rows
+    if min(rows.shape) > 3 * (count + 10):
+        sketch = np.random.default_rng(0).standard_normal((len(rows), count + 10))
+        for _ in range(3):
+            sketch = np.linalg.qr(rows @ np.linalg.qr(rows.T @ sketch)[0])[0]
+        small = sketch.T @ rows
+    if len(small) >= small.shape[1]:
+        squares, axes = np.linalg.eigh(small.T @ small)
+        squares, axes = np.maximum(squares[::-1], 0.0), axes.T[::-1]
+    else:
+        columns, roots, _ = np.linalg.svd(small.T, full_matrices=False)
+        squares, axes = roots**2, columns.T
+    return squares[:count] / len(rows), np.ascontiguousarray(axes[:count])
+
+
+def project(rows: np.ndarray, least: int) -> Projected:
+    """Project rows of unit mean square, keeping at least `least` coordinates if they have them.
+
+    Any projection maps a union of subspaces to another. Narrow rows keep their missing cells.
+    """
+    count, width = rows.shape
+    # With as many coordinates as rows, every row would have a direction of its own.
+    most = min(max(min(MOST_COORDINATES, count // 4), least, 3), width)
+    missing = np.isnan(rows)
+    filled = _complete(rows, most) if missing.any() else rows
+    variances, axes = principal_axes(filled, most + 1)
+    rank = max(int(np.sum(variances > _ROUNDING * variances[0])), 1)
+    span = min(rank, most)
+    gaps = np.flatnonzero(variances[: rank - 1] > 2 * variances[1:rank])
+    if width > _NARROW and rank > most - (most == width) and len(gaps):
+        span = int(gaps[-1]) + 1
+    if missing.any() and most == width:
+        return Projected(rows, np.eye(width), span, filled, False)
+    axes = axes[: min(max(span + 2, least), rank, most)]
+    is_exact = len(axes) == rank < min(width, count - 4)
+    return Projected(filled @ axes.T, axes, span, filled, is_exact)
+
+
+def _complete(rows: np.ndarray, most: int) -> np.ndarray:
+    """Fill missing cells from a low-rank fit, refitting until the guesses settle."""
+    filled = np.nan_to_num(rows)
+    if most == rows.shape[1]:
+        return filled  # the mixture will do better
+    for _ in range(25):
+        variances, axes = principal_axes(filled, most + 1)
+        noise = variances[-1]
+        strong = variances > 2 * noise
+        last, filled = filled, rows.copy()
+        fill_missing(filled, axes[strong], variances[strong] - noise, noise)
+        if np.mean((filled - last) ** 2) <= 1e-3 * noise + 1e-14:
+            break
+    return filled

@@ -1,0 +1,127 @@
+"""From vanishing polynomials to a first segmentation of the rows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from streampca.core.jit import kernel
+from streampca.windowed.gpca.polynomials import Embedding
+
+_ANCHORS_PER_SUBSPACE = 30
+_MOST_ANCHORS = 300
+
+
+class Seed(NamedTuple):
+    """A group for each row (-1 for none) and a dimension for each group."""
+
+    groups: np.ndarray
+    dimensions: np.ndarray
+
+
+def algebraic_seeds(
+    rows: np.ndarray, count: int, dimensions: Sequence[int], affine: bool
+) -> Iterator[Seed]:
+    """Yield segmentations into `count` subspaces, each with one of the given dimensions.
+
+    The first ignores rows of high leverage, which may be outliers. The second keeps them, as
+    they may be a small subspace.
+    """
+    rows = rows / (math.sqrt(np.mean(rows**2)) or 1.0)
+    embedding = Embedding(rows, count, affine)
+    # Near the origin all linear subspaces meet, and every gradient vanishes.
+    energy = np.einsum("rd,rd->r", rows, rows)
+    usable = energy >= (0.0 if affine else 0.3 * np.median(energy))
+    for kept in (embedding.typical_rows(), np.arange(len(rows))):
+        anchors = kept[usable[kept]] if usable[kept].any() else kept
+        anchors = anchors[spread(len(anchors), min(_ANCHORS_PER_SUBSPACE * count, _MOST_ANCHORS))]
+        polynomials = embedding.vanishing_polynomials(kept)
+        axes = np.ascontiguousarray(embedding.local_axes(polynomials, anchors))
+        origins = rows[anchors] if affine else np.zeros((len(anchors), rows.shape[1]))
+        noise = min(max(2 * polynomials.errors[0], 1e-6), 0.25)
+        gains = np.empty((len(anchors) * len(dimensions), len(rows)), np.float32)
+        _score_proposals(
+            np.ascontiguousarray(rows.T), origins, axes, np.array(dimensions), noise, gains
+        )
+        chosen = _choose_proposals(gains, count)
+        groups = np.where(gains[chosen].max(axis=0) > 0, gains[chosen].argmax(axis=0), -1)
+        yield Seed(groups, np.array(dimensions)[chosen % len(dimensions)])
+
+
+def spread(length: int, most: int) -> np.ndarray:
+    """Pick up to `most` sorted indices, evenly but in step with no period of the stream."""
+    if length <= most:
+        return np.arange(length)
+    golden = (math.sqrt(5) - 1) / 2
+    return ((np.arange(most) + np.arange(most) * golden % 1) * length / most).astype(int)
+
+
+@kernel
+def _score_proposals(
+    columns: np.ndarray,
+    origins: np.ndarray,
+    axes: np.ndarray,
+    dimensions: np.ndarray,
+    noise: float,
+    gains: np.ndarray,
+) -> None:
+    """Score each row under the first k axes of each anchor, for each k in ascending `dimensions`.
+
+    gain = max(0, log N(x; D/k inside, noise outside) - log N(x; I) + 3), for rows of unit mean
+    square in D coordinates. The floor keeps a proposal from paying for other subspaces' rows.
+    """
+    width, count = columns.shape
+    background, total = np.zeros(count), np.empty(count)
+    inside, coordinate = np.empty(count), np.empty(count)
+    for i in range(width):
+        for row in range(count):
+            background[row] += columns[i, row] ** 2
+    for anchor in range(len(axes)):
+        total[:] = 0.0
+        inside[:] = 0.0
+        for i in range(width):
+            origin = origins[anchor, i]
+            for row in range(count):
+                total[row] += (columns[i, row] - origin) ** 2
+        done = 0
+        for choice in range(len(dimensions)):
+            k = dimensions[choice]
+            for axis in range(done, k):
+                coordinate[:] = 0.0
+                for i in range(width):
+                    weight, origin = axes[anchor, axis, i], origins[anchor, i]
+                    for row in range(count):
+                        coordinate[row] += weight * (columns[i, row] - origin)
+                for row in range(count):
+                    inside[row] += coordinate[row] ** 2
+            done = k
+            variance = width / max(k, 1)
+            constant = 6.0 - k * math.log(variance) - (width - k) * math.log(noise)
+            per_inside, per_total = 1.0 / variance - 1.0 / noise, 1.0 / noise
+            target = gains[anchor * len(dimensions) + choice]
+            for row in range(count):
+                misfit = per_inside * inside[row] + per_total * total[row]
+                target[row] = max(0.5 * (constant + background[row] - misfit), 0.0)
+
+
+@kernel
+def _choose_proposals(gains: np.ndarray, count: int) -> np.ndarray:
+    """Maximise sum_rows max_chosen gains greedily, then choose each again given the others."""
+    chosen = np.full(count, -1)
+    covered = np.empty(gains.shape[1], np.float32)
+    for step in range(2 * count):
+        place = step % count
+        covered[:] = 0.0
+        for other in range(count):
+            if other != place and chosen[other] >= 0:
+                for row in range(len(covered)):
+                    covered[row] = max(covered[row], gains[chosen[other], row])
+        best = -1.0
+        for proposal in range(len(gains)):
+            total = np.float32(0.0)
+            for row in range(len(covered)):
+                total += max(covered[row], gains[proposal, row])
+            if total > best:
+                best, chosen[place] = total, proposal
+    return chosen
