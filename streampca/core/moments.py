@@ -8,8 +8,9 @@ from streampca.core.state import State
 
 # The rows of the table. The mean is ORIGIN + OFFSET: alone, a large mean would swallow small steps.
 _WEIGHT, _ORIGIN, _OFFSET, _VARIANCE = range(4)
-# The totals, over rows that had any cell: their count, weights and squared weights.
-_COUNT, _SUM, _SQUARES = range(3)
+# The totals, over rows that had any cell: their count, weights and squared weights. Until a cell
+# is missing, UNEVEN is 0: every feature's weight is then SUM, and the table's are not kept up.
+_COUNT, _SUM, _SQUARES, _UNEVEN = range(4)
 _TIDY_EVERY = 32
 _LEAST_VARIANCE = 1e-290  # below this, arithmetic soon slows down on subnormal numbers
 _RESOLUTION = 1e-16
@@ -31,7 +32,7 @@ class Moments(State):
     def __init__(self, n_features: int, half_life: float | None) -> None:
         self.decay = decay_factor(half_life)
         self._table = np.zeros((4, n_features))
-        self._totals = np.zeros(3)
+        self._totals = np.zeros(4)
 
     @property
     def weight(self) -> float:
@@ -65,8 +66,16 @@ class Moments(State):
         )
         return prepared[:n_rows], n_missing
 
+    def fade(self, factor: float) -> None:
+        """Multiply the weight of every row so far by `factor`."""
+        self._table[_WEIGHT] *= factor
+        self._totals[_SUM] *= factor
+        self._totals[_SQUARES] *= factor**2
+
     def widen(self, n_features: int, past: float) -> None:
         old_width = self._table.shape[1]
+        if not self._totals[_UNEVEN]:
+            self._table[_WEIGHT], self._totals[_UNEVEN] = self.weight, 1
         self._table = padded(self._table, (4, n_features))
         self._table[_WEIGHT, old_width:] = 0.0 if np.isnan(past) else self.weight
 
@@ -84,37 +93,46 @@ def _update(
     """Welford's update, for each observed cell x:
 
     w = decay w + 1;  e = x - mean;  mean += e / w;  variance = (1 - 1/w) (variance + e^2 / w)
+
+    A max with -1e305 changes no value. It stops the compiler from adding origin and offset first.
     """
     weight, origin, offset, variance = table[0], table[1], table[2], table[3]
     d = rows.shape[1]
     n_rows = n_missing = 0
     for t in range(len(rows)):
         x, out = rows[t], prepared[n_rows]
-        n_absent = n_new = 0
+        n_absent = 0
         for i in range(d):
             n_absent += x[i] != x[i]
-            n_new += weight[i] == 0
         if n_absent == d:
             continue
-        if n_new:
-            for i in range(d):
-                if weight[i] == 0 and x[i] == x[i]:
-                    origin[i], offset[i] = x[i], 0.0
+        if n_absent and not totals[_UNEVEN]:
+            weight[:], totals[_UNEVEN] = totals[_SUM], 1
         totals[_COUNT] += 1
         totals[_SUM] = decay * totals[_SUM] + 1
         totals[_SQUARES] = decay * decay * totals[_SQUARES] + 1
         gain = np.sqrt(totals[_SUM] / (totals[_SUM] - 1)) if totals[_SUM] > 1 else 0.0
-        for i in range(d):  # apart, so that the compiler cannot add origin and offset first
-            out[i] = x[i] - origin[i]
-        for i in range(d):
-            e = out[i] - offset[i]
-            seen = e == e
-            weight[i] = decay * weight[i] + (1.0 if seen else 0.0)
-            share = 1 / weight[i] if seen else 0.0
-            step = share * e if seen else 0.0
-            offset[i] += step
-            variance[i] = (1 - share) * (variance[i] + (step * e if seen else 0.0))
-            out[i] = (e - step) * gain if center else x[i]
+        if totals[_UNEVEN] or totals[_COUNT] == 1:
+            for i in range(d):
+                seen = x[i] == x[i]
+                is_first = seen and weight[i] == 0
+                origin[i] = x[i] if is_first else origin[i]
+                offset[i] = 0.0 if is_first else offset[i]
+                weight[i] = decay * weight[i] + (1.0 if seen else 0.0)
+            for i in range(d):
+                seen = x[i] == x[i]
+                share = 1 / weight[i] if seen else 0.0
+                e = max(x[i] - origin[i], -1e305) - offset[i] if seen else 0.0
+                offset[i] += share * e
+                variance[i] = (1 - share) * (variance[i] + share * e * e)
+                out[i] = (1 - share) * gain * e if seen and center else x[i]
+        else:
+            share = 1 / totals[_SUM]
+            for i in range(d):
+                e = max(x[i] - origin[i], -1e305) - offset[i]
+                offset[i] += share * e
+                variance[i] = (1 - share) * (variance[i] + share * e * e)
+                out[i] = (1 - share) * gain * e if center else x[i]
         if standardize:
             for i in range(d):
                 least = (_RESOLUTION * (origin[i] + offset[i])) ** 2 + _LEAST_VARIANCE
@@ -131,9 +149,8 @@ def _tidy(table: Floats) -> None:
     """Move the origin to the mean, and let what has faded away become exactly zero."""
     for i in range(table.shape[1]):
         origin, offset = table[_ORIGIN, i], table[_OFFSET, i]
-        # The max is always the sum; it keeps the compiler from cancelling the rounding away.
-        moved = max(origin + offset, -1e300)
-        offset -= max(moved - origin, -1e300)
+        moved = max(origin + offset, -1e305)
+        offset -= max(moved - origin, -1e305)
         faded = table[_VARIANCE, i] < _LEAST_VARIANCE
         table[_ORIGIN, i] = 0.0 if faded and moved**2 < _LEAST_VARIANCE else moved
         table[_OFFSET, i] = 0.0 if faded else offset

@@ -1,0 +1,83 @@
+"""Brockett's ordered PCA: the subspace rule, and a rule that turns the axes inside the subspace."""
+
+import numpy as np
+
+from streampca.core.arrays import Floats, padded
+from streampca.core.jit import kernel
+from streampca.tracking.psa import PSA
+
+_LEAST_SEPARATION = 0.1  # of two energies' sum: keeps the rate finite where they are tied
+_LARGEST_TURN = 0.3
+
+
+class Brockett(PSA):
+    """Ordered principal components learned in parallel, with matrix RLS rates, at O(dk + k³) a row.
+
+    Brockett's rule has a part that moves the subspace, which is `PSA`'s step, and a part that
+    turns each pair of axes inside it until the earlier has the larger variance. No eigensolver
+    is involved.
+
+    Args:
+        n_components: How many components to learn.
+        half_life: The number of rows after which a row's weight has halved. None never forgets.
+        center: Subtract the running mean.
+        standardize: Divide each feature by its running standard deviation.
+        whiten: True scales the outputs to unit variance; "zca" also turns them back into the
+            input's axes.
+        max_stale: The share of the remembered rows that may arrive before a read solves again.
+        dtype: Of the weights and outputs: "float64" or "float32".
+    """
+
+    def _resize_rates(self, n_units: int) -> None:
+        super()._resize_rates(n_units)
+        old = getattr(self, "_rotation", np.zeros((0, 0)))
+        # The ordered axes are rotation @ weights: turning k numbers is cheaper than turning d.
+        self._rotation: Floats = np.eye(n_units)
+        self._rotation[: len(old), : len(old)] = old
+        self._energies: Floats = padded(getattr(self, "_energies", np.zeros(0)), (n_units,))
+
+    def _scale_energies(self, factors: Floats) -> None:
+        super()._scale_energies(factors)
+        self._energies *= np.where(self._energies > 1e-290, self._rotation**2 @ factors, 0.0)
+        # One Newton step towards orthogonality undoes the rounding of any number of turns.
+        self._rotation = (
+            1.5 * self._rotation - self._rotation @ self._rotation.T @ self._rotation / 2
+        )
+
+    def _apply_rule(self, rows: Floats, outputs: Floats) -> None:
+        super()._apply_rule(rows, outputs)
+        _turn_pairs(outputs, self._rotation, self._energies, self._moments.decay, self._age)
+
+    def _principal_axes(self, scatter: Floats) -> tuple[Floats, Floats]:
+        return ((self._rotation @ scatter) * self._rotation).sum(axis=1), self._rotation
+
+
+@kernel
+def _turn_pairs(
+    outputs: Floats, rotation: Floats, energies: Floats, decay: float, age: int
+) -> None:
+    """With y = G (PSA's outputs) and s = b s + y^2, turn each pair of G's rows i < j by
+
+    a = y_i y_j / max(s_i - s_j, 0.1 (s_i + s_j)),  within +-0.3.
+    """
+    k = len(rotation)
+    y = np.empty(k)
+    for t in range(len(outputs)):
+        n = age + t + 1
+        for i in range(k):
+            output = 0.0
+            for j in range(k):
+                output += rotation[i, j] * outputs[t, j]
+            y[i] = output
+            energies[i] = decay * n / (n + 1) * energies[i] + output**2
+        for i in range(k):
+            for j in range(i + 1, k):
+                both = energies[i] + energies[j]
+                separation = max(energies[i] - energies[j], _LEAST_SEPARATION * both, 1e-300)
+                a = min(max(y[i] * y[j] / separation, -_LARGEST_TURN), _LARGEST_TURN)
+                shrink = 1 / (1 + a * a / 4)  # an exact rotation without a square root
+                cosine, sine = (1 - a * a / 4) * shrink, a * shrink
+                for m in range(k):
+                    upper, lower = rotation[i, m], rotation[j, m]
+                    rotation[i, m] = cosine * upper + sine * lower
+                    rotation[j, m] = cosine * lower - sine * upper

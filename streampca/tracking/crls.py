@@ -1,0 +1,190 @@
+"""Cascade PCA: a Hebbian rule, deflation, and an RLS learning rate for each unit."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from streampca.core.arrays import Floats, padded
+from streampca.core.checks import Batch
+from streampca.core.jit import kernel
+from streampca.core.missing import fill_missing
+from streampca.core.subspace import Subspace
+from streampca.tracking.base import ROUNDING, STARVED, Tracker
+from streampca.tracking.frame import Frame, add_outer_products
+from streampca.tracking.vectors import VECTOR_BYTES, load, spread, store, total, vector_rows
+
+# Rows that pass through the cascade together, as many as the first-level cache has room for.
+_MOST_IN_FLIGHT, _CACHE_BYTES = 8, 2**14
+
+
+class CRLS(Tracker):
+    """Principal components by cascade recursive least squares, at O(dk) a row.
+
+    Each unit learns from what the units before it leave over, at a rate that it sets itself, so
+    minor components are found as well as major ones (Cichocki, Kasprzak and Skarbek, 1996).
+
+    Args:
+        n_components: How many components to learn.
+        half_life: The number of rows after which a row's weight has halved. None never forgets.
+        center: Subtract the running mean.
+        standardize: Divide each feature by its running standard deviation.
+        whiten: True scales the outputs to unit variance; "zca" also turns them back into the
+            input's axes.
+        max_stale: The share of the remembered rows that may arrive before a read solves again.
+        dtype: Of the weights and outputs: "float64", or "float32", which is faster on wide rows.
+    """
+
+    def learn_staged(self, X: Any) -> None:
+        """Learn `X` by the authors' schedule: one pass for each component.
+
+        Each unit learns alone, on rows deflated by the finished units. One more pass before finds
+        the mean, and one after the variances. `X` may be a memmap; its rows are counted once.
+        """
+        batch = self._checked_batch(X)
+        if not batch.n_rows:
+            return
+        self._start(batch.width)
+        self._flush()
+        old_frame, old_mean = self._present_frame()[0], self._normalisation()[0]
+        fade = self._moments.decay**batch.n_rows
+        old_weight = fade * self._moments.weight
+        self._learn_batch(batch, lambda start, rows: self._learn(rows))
+        self._end_leg()
+        first_fit = self._solve(None)
+        self._learn_stages(batch, first_fit)
+
+        no_rows = np.zeros_like(self._recent)
+        frame = old_frame.moved_to(self._weights, no_rows, fade)[0]
+        recent = self._scatter_along(frame, batch, first_fit)
+        shift = frame.axes @ ((old_mean - first_fit.mean) / first_fit.scale)
+        self._frame = Frame(
+            frame.axes, frame.scatter + recent + old_weight * np.outer(shift, shift)
+        )
+        self._begin_leg()
+
+    def _learn_stages(self, batch: Batch, first_fit: Subspace) -> None:
+        k, d = self._frame.axes.shape
+        finished = np.zeros((k, d))
+        for j in range(k):
+            unit, energy = self._weights[j : j + 1], self._energies[j : j + 1]
+            start = first_fit.components[j] - finished @ first_fit.components[j] @ finished
+            unit[0, :d] = start
+            # The mean residual energy: a rate that is high, but that no one row can overwhelm.
+            energy[0] = (first_fit.total - first_fit.variances[:j].sum()) * start.any()
+            age = 0
+            for rows in _standard_rows(batch, first_fit) if start.any() else ():
+                rows -= rows @ finished[:j].T @ finished[:j]
+                self._run_cascade(rows, unit, energy, age, np.zeros((len(rows), 1)))
+                age += len(rows)
+            finished = self._present_frame()[0].axes
+            finished[j + 1 :] = 0.0
+        self._weights[:, :d] = finished
+
+    def _scatter_along(self, frame: Frame, batch: Batch, first_fit: Subspace) -> Floats:
+        k = len(frame.axes)
+        scatter = vector_rows(k, k)
+        for rows in _standard_rows(batch, first_fit):
+            outputs = padded(rows @ frame.axes.T, (len(rows), scatter.shape[1]))
+            add_outer_products(scatter, outputs, self._moments.decay)
+        return scatter[:, :k]
+
+    def _resize_rates(self, n_units: int) -> None:
+        self._energies: Floats = padded(getattr(self, "_energies", np.zeros(0)), (n_units,))
+
+    def _scale_energies(self, factors: Floats) -> None:
+        self._energies *= np.where(self._energies > 1e-290, factors, 0.0)
+
+    def _apply_rule(self, rows: Floats, outputs: Floats) -> None:
+        self._run_cascade(rows, self._weights, self._energies, self._age, outputs)
+
+    def _run_cascade(
+        self, rows: Floats, weights: Floats, energies: Floats, age: int, outputs: Floats
+    ) -> None:
+        _cascade(rows, weights, energies, self._moments.decay, age, ROUNDING[self.dtype], outputs)
+
+
+def _standard_rows(batch: Batch, fit: Subspace) -> Iterator[Floats]:
+    """The batch, centred, scaled and filled in by `fit`, less the rows that have no cell."""
+    for _, rows in batch.blocks():
+        standard = (rows[~np.isnan(rows).all(axis=1)] - fit.mean) / fit.scale
+        fill_missing(standard, fit.components, fit.variances, fit.noise)
+        yield standard
+
+
+@kernel
+def _cascade(
+    rows: Floats,
+    weights: Floats,
+    energies: Floats,
+    decay: float,
+    age: int,
+    rounding: float,
+    outputs: Floats,
+) -> None:
+    """For row number n, start with e = x and b = decay n / (n + 1). Then, for each unit j:
+
+        y = w_j . e;   s_j = b s_j + y^2;   g = y / max(s_j, |e|^2)
+        r = e - y w_j;   w_j += g r;   e = r (1 - y g)
+
+    A unit with next to no energy s_j is born instead: w_j = e / |e|, and the row stops there.
+
+    e is kept as a float64 factor times a vector that starts at unit length, so float32 has the
+    range for any data. Several rows are in flight, each one unit behind the last, so that the
+    processor has other work while it waits for a sum. The result is that of one row at a time.
+    """
+    (n_rows, d), (k, width) = rows.shape, weights.shape
+    lanes = VECTOR_BYTES // weights.itemsize
+    in_flight = max(1, min(_MOST_IN_FLIGHT, _CACHE_BYTES // (width * weights.itemsize)))
+    memory = np.zeros(in_flight * width + lanes, weights.dtype)
+    aligned = -np.int64(memory.ctypes.data) % VECTOR_BYTES // weights.itemsize
+    residuals = memory[aligned : aligned + in_flight * width].reshape(in_flight, width)
+    notes = np.zeros((in_flight, 4))  # e's factor; its vector's product with w and with itself; b
+    zero = spread(0.0, weights)
+
+    for first in range(0, n_rows, in_flight):
+        n_flying = min(in_flight, n_rows - first)
+        for step in range(n_flying + k):
+            for slot in range(max(0, step - k), min(n_flying, step + 1)):
+                t, j, row = np.uint64(slot), np.uint64(step - slot - 1), np.uint64(first + slot)
+                product = square = zero
+                if slot == step:  # the row enters
+                    energy = 0.0
+                    for i in range(d):
+                        energy += rows[row, i] ** 2
+                    length = np.sqrt(energy)
+                    shrink = 1 / length if length > 0 else 0.0
+                    for i in range(d):
+                        residuals[t, i] = rows[row, i] * shrink
+                    for i in range(0, width, lanes):
+                        product += load(residuals, t, i) * load(weights, 0, i)
+                    n = age + first + slot + 1
+                    notes[t, 0], notes[t, 1], notes[t, 2] = length, total(product), length * shrink
+                    notes[t, 3] = decay * n / (n + 1)
+                    continue
+
+                factor, overlap, remaining = notes[t, 0], notes[t, 1], notes[t, 2]
+                y, energy = factor * overlap, factor * factor * remaining
+                energies[j] = notes[t, 3] * energies[j] + y * y
+                if remaining <= rounding or energy == 0:
+                    notes[t, 0] = 0.0
+                    continue
+                if energies[j] < STARVED * energy:
+                    for i in range(d):
+                        weights[j, i] = residuals[t, i] / np.sqrt(remaining)
+                    energies[j], outputs[row, j], notes[t, 0] = energy, np.sqrt(energy), 0.0
+                    continue
+
+                g = y / max(energies[j], energy)
+                overlaps, gains = spread(overlap, weights), spread(g * factor, weights)
+                following = min(step - slot, k - 1)
+                for i in range(0, width, lanes):
+                    w = load(weights, j, i)
+                    r = load(residuals, t, i) - overlaps * w
+                    store(weights, j, i, w + gains * r)
+                    store(residuals, t, i, r)
+                    product += r * load(weights, following, i)
+                    square += r * r
+                outputs[row, j] = y
+                notes[t, 0] = factor * (1 - y * g)
+                notes[t, 1], notes[t, 2] = total(product), total(square)

@@ -1,0 +1,83 @@
+"""Orthonormal axes that follow a rule's weights, and the stream's scatter along them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.core.arrays import Floats, padded
+from streampca.core.jit import kernel
+from streampca.core.state import State
+from streampca.tracking.vectors import VECTOR_BYTES, load, spread, store
+
+# A weight with less than this share of its length outside the earlier ones adds nothing to them.
+_DEPENDENT = 1e-5
+_ROWS_IN_REGISTERS = 8
+
+
+@dataclass(eq=False)
+class Frame(State):
+    """A rule's outputs refer to weights that have since moved, so their scatter is carried along.
+
+    Attributes:
+        axes: (k, d), orthonormal, but zero for a unit that has no direction yet.
+        scatter: (k, k), of the rows' coordinates on the axes.
+    """
+
+    axes: Floats
+    scatter: Floats
+
+    def moved_to(self, weights: Floats, recent: Floats, fade: float) -> tuple["Frame", Floats]:
+        """The frame of `weights`, and the length of each weight outside the earlier ones.
+
+        With W = L Q (Gram-Schmidt), T = Q Q_old' and `recent` the scatter of the outputs since
+        this frame was made:  S = fade T S_old T' + L' recent L.
+        """
+        k, d = self.axes.shape
+        axes, factor = weights[:k, :d].astype(np.float64), np.zeros((k, k))
+        _orthonormalise(axes, factor)
+        turn = axes @ self.axes.T
+        scatter = turn @ (fade * self.scatter) @ turn.T + factor.T @ recent[:, :k] @ factor
+        return Frame(axes, scatter), factor.diagonal()
+
+    def padded(self, k: int, d: int) -> "Frame":
+        return Frame(padded(self.axes, (k, d)), padded(self.scatter, (k, k)))
+
+
+@kernel
+def add_outer_products(scatter: Floats, outputs: Floats, decay: float) -> None:
+    """S = decay S + y y' for each row y of `outputs`. Both arrays are `vector_rows`."""
+    decays = spread(decay, scatter)
+    for first in range(0, len(outputs), _ROWS_IN_REGISTERS):
+        last = min(first + _ROWS_IN_REGISTERS, len(outputs))
+        for a in range(len(scatter)):
+            for b in range(0, scatter.shape[1], VECTOR_BYTES // 8):
+                sums = load(scatter, a, b)
+                for t in range(np.uint64(first), np.uint64(last)):
+                    sums = decays * sums + spread(outputs[t, a], scatter) * load(outputs, t, b)
+                store(scatter, a, b, sums)
+
+
+@kernel
+def _orthonormalise(rows: Floats, factor: Floats) -> None:
+    """rows = factor Q by Gram-Schmidt, leaving Q in `rows`. A dependent row becomes zero."""
+    k, d = rows.shape
+    for j in range(k):
+        length = 0.0
+        for _ in range(2):
+            for earlier in range(j):
+                overlap = 0.0
+                for i in range(d):
+                    overlap += rows[j, i] * rows[earlier, i]
+                for i in range(d):
+                    rows[j, i] -= overlap * rows[earlier, i]
+                factor[j, earlier] += overlap
+            energy = 0.0
+            for i in range(d):
+                energy += rows[j, i] ** 2
+            length = np.sqrt(energy)
+            if length > 0.5:  # weights are about unit length: little cancelled, so once is enough
+                break
+        factor[j, j] = length if length > _DEPENDENT else 0.0
+        shrink = 1 / length if length > _DEPENDENT else 0.0
+        for i in range(d):
+            rows[j, i] *= shrink

@@ -1,0 +1,131 @@
+"""A 64-byte vector for kernels, with `+`, `-` and `*`, and arrays laid out for it.
+
+On short rows, an automatically vectorised loop spends a third of its time on overlap checks and
+leftovers. Rows that are padded to whole vectors need neither. The compiler splits a vector into
+whatever registers the processor has, so nothing here is tied to one instruction set.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from streampca.core.arrays import Floats
+
+VECTOR_BYTES = 64
+
+
+def vector_rows(n_rows: int, width: int, dtype: Any = "float64") -> Floats:
+    """Zeros, with each row aligned and padded to a whole number of vectors."""
+    size = np.dtype(dtype).itemsize
+    row_bytes = -(-width * size // VECTOR_BYTES) * VECTOR_BYTES
+    memory = np.zeros(n_rows * row_bytes + VECTOR_BYTES, np.uint8)
+    start = -memory.ctypes.data % VECTOR_BYTES
+    return memory[start : start + n_rows * row_bytes].view(dtype).reshape(n_rows, -1)
+
+
+def as_vector_rows(array: Floats, n_rows: int, width: int) -> Floats:
+    """`array` in the leading corner of new `vector_rows`."""
+    result = vector_rows(n_rows, width, array.dtype)
+    result[: len(array), : array.shape[1]] = array
+    return result
+
+
+class _Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.lanes = 8 * VECTOR_BYTES // dtype.bitwidth
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    rows = signature.args[0]
+    array = context.make_array(rows)(context, builder, args[0])
+    first = cgutils.get_item_pointer(context, builder, rows, array, args[1:3])
+    return builder.bitcast(first, context.get_value_type(_Vector(rows.dtype)).as_pointer())
+
+
+def _lanes(numbers: Any) -> Any:
+    return ir.VectorType(ir.IntType(32), len(numbers))(list(numbers))
+
+
+@intrinsic
+def load(_: Any, rows: Any, row: Any, column: Any) -> Any:
+    """The vector that starts at rows[row, column]."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=1)
+
+    return _Vector(rows.dtype)(rows, types.intp, types.intp), build
+
+
+@intrinsic
+def store(_: Any, rows: Any, row: Any, column: Any, vector: Any) -> Any:
+    """Write a vector from rows[row, column] on."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[3], _address(context, builder, signature, args), align=1)
+
+    return types.none(rows, types.intp, types.intp, _Vector(rows.dtype)), build
+
+
+@intrinsic
+def spread(_: Any, number: Any, rows: Any) -> Any:
+    """A vector of the type that `rows` holds, with `number` in every lane."""
+    vector = _Vector(rows.dtype)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        blank = context.get_value_type(vector)(None)
+        first = builder.insert_element(blank, args[0], ir.IntType(32)(0))
+        return builder.shuffle_vector(first, blank, _lanes([0] * vector.lanes))
+
+    return vector(rows.dtype, rows), build
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        sums, half = args[0], vector.lanes // 2
+        while half:
+            low = builder.shuffle_vector(sums, sums, _lanes(range(half)))
+            high = builder.shuffle_vector(sums, sums, _lanes(range(half, 2 * half)))
+            sums, half = builder.fadd(low, high), half // 2
+        return builder.extract_element(sums, ir.IntType(32)(0))
+
+    return vector.dtype(vector), build
+
+
+def _define(operators: tuple[Any, ...], instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return getattr(builder, instruction)(*args, flags=["contract"])
+
+        return left(left, left), build
+
+    def choose(left: Any, right: Any) -> Any:
+        def implementation(left: Any, right: Any) -> Any:
+            return apply(left, right)
+
+        return implementation if isinstance(left, _Vector) and left == right else None
+
+    for each in operators:
+        overload(each)(choose)
+
+
+_define((operator.add, operator.iadd), "fadd")
+_define((operator.sub,), "fsub")
+_define((operator.mul,), "fmul")
