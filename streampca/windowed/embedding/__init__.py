@@ -1,0 +1,35 @@
+"""Graph embedding (Yan, Xu et al., 2007): one eigenproblem, and the methods that fall out of it.
+
+`graphs` says what to preserve and what to avoid, `forms` solves for it in four ways, and `models`
+pairs the two under the methods' usual names.
+"""
+
+from streampca.windowed.embedding.general import GraphEmbedding
+from streampca.windowed.embedding.models import (
+    CSA,
+    DATER,
+    KDA,
+    LLE,
+    LPP,
+    MFA,
+    Isomap,
+    KernelMFA,
+    KernelPCA,
+    LaplacianEigenmap,
+    TensorMFA,
+)
+
+__all__ = [
+    "CSA",
+    "DATER",
+    "KDA",
+    "LLE",
+    "LPP",
+    "MFA",
+    "GraphEmbedding",
+    "Isomap",
+    "KernelMFA",
+    "KernelPCA",
+    "LaplacianEigenmap",
+    "TensorMFA",
+]

@@ -1,0 +1,84 @@
+"""Turn a refit so that the rows it shares with the last one stay where they were."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from streampca.core.arrays import Floats, padded
+from streampca.core.linear import steady_signs
+from streampca.windowed.embedding.fits import EmbeddingFit, TensorEmbeddingFit
+
+_TIED = 0.2  # eigenvalues this close, relatively, are within a window's sampling error
+_MOST_DRIFT = 0.1  # of an output's size, at each refit
+_ANCHORS = 200
+
+
+def align(
+    fit: EmbeddingFit, previous: EmbeddingFit | None, rows: Floats, ranks: tuple[int, ...]
+) -> None:
+    """Align `fit`, of the window `rows`, and give it its full number of outputs."""
+    if isinstance(fit, TensorEmbeddingFit):
+        _align_modes(fit, previous, rows, ranks)
+        return
+    new, old = fit.embedding, np.zeros((0, 0))
+    if previous is not None:
+        old = previous.embedding[fit.first - previous.first :]
+        if len(old) < min(_ANCHORS, len(previous.embedding) / 2):  # too few are shared
+            old = _outputs_under(previous, rows[:_ANCHORS])
+    fit.turn(rotation(new, old, fit.eigenvalues, ranks[0]))
+
+
+def _outputs_under(previous: EmbeddingFit, rows: Floats) -> Floats:
+    return np.nan_to_num(previous.place(rows[:, : len(previous.gain)] * previous.gain))
+
+
+def _align_modes(
+    fit: TensorEmbeddingFit, previous: EmbeddingFit | None, rows: Floats, ranks: tuple[int, ...]
+) -> None:
+    anchors = rows[:_ANCHORS] * fit.gain
+    new, old = fit.mode_outputs(anchors), (np.zeros((0, 0)),) * 2
+    if isinstance(previous, TensorEmbeddingFit):
+        weights = padded(previous.weights, (len(fit.weights), ranks[0]))  # rows may have widened
+        old = replace(previous, weights=weights, mean=fit.mean).mode_outputs(anchors)
+    eigenvalues = fit.eigenvalues, fit.column_eigenvalues
+    fit.turn_modes(*map(rotation, new, old, eigenvalues, ranks))
+
+
+def rotation(new: Floats, old: Floats, eigenvalues: Floats, width: int) -> Floats:
+    """The matrix, `width` wide, that takes the solver's outputs `new` to those to publish.
+
+    `old` holds the last published outputs of the first rows. The orthogonal matrix that fits them
+    best moves them least, but would keep for ever the accidents of the first few rows. So it is
+    eased towards the solver's own axes, wherever distinct eigenvalues make those meaningful.
+    """
+    k = len(eigenvalues)
+    turn = np.diag(steady_signs(np.ascontiguousarray(new.T), np.zeros((0, 0))))
+    new, old = _shape_of(new[: len(old)] @ turn), _shape_of(padded(old, (len(old), k)))
+    if new.any() and old.any():
+        # The trace of identity settles outputs that were zero before.
+        best = _nearest_orthogonal(new.T @ old + 1e-12 * np.diag(np.sum(new**2, axis=0)))
+        gaps = abs(np.diff(eigenvalues)) > _TIED * np.maximum(eigenvalues[1:], eigenvalues[:-1])
+        groups = np.append(0, np.cumsum(gaps))
+        own = np.zeros((k, k))
+        for group in np.unique(groups):
+            block = np.ix_(groups == group, groups == group)
+            own[block] = _nearest_orthogonal(best[block])
+        sizes = np.linalg.norm(new @ best, axis=0)
+        drift = np.max(np.linalg.norm(new @ (own - best), axis=0) / np.maximum(sizes, 1e-100))
+        if drift > _MOST_DRIFT:
+            own = _nearest_orthogonal(best + _MOST_DRIFT / drift * (own - best))
+        turn = turn @ own
+    return padded(turn, (k, width))
+
+
+def _shape_of(outputs: Floats) -> Floats:
+    """Centred and at most 1 in size, since neither place nor scale bears on a rotation."""
+    if not outputs.any():
+        return outputs
+    outputs = outputs / abs(outputs).max()
+    return outputs - outputs.mean(axis=0) if len(outputs) > 2 else outputs
+
+
+def _nearest_orthogonal(matrix: Floats) -> Floats:
+    left, _, right = np.linalg.svd(matrix)
+    return left @ right

@@ -1,0 +1,214 @@
+"""The refit that all graph embeddings share: prepare the window, draw a graph, solve, align."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from streampca.core import options
+from streampca.core.arrays import Floats, Ints, padded, reserve
+from streampca.core.moments import standard_scale
+from streampca.core.window import Window
+from streampca.windowed.base import Windowed
+from streampca.windowed.embedding import forms, graphs
+from streampca.windowed.embedding.alignment import align
+from streampca.windowed.embedding.fits import EmbeddingFit
+from streampca.windowed.embedding.pairwise import filled_from_nearest
+from streampca.windowed.embedding.points import Points
+from streampca.windowed.embedding.similarity import KERNELS, Similarity
+
+Function = Callable[..., Any]
+
+FORMS = ("direct", "linear", "kernel", "tensor")
+GRAPHS = ("pca", "lda", "mfa", "laplacian", "lle", "isomap")
+LABELLED_GRAPHS = ("lda", "mfa")
+
+
+def _named_or_callable(name: str, value: Any, allowed: tuple[str, ...]) -> Any:
+    return value if callable(value) else options.choice(name, value, allowed)
+
+
+def _pair(name: str, value: Any) -> tuple[int, int]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"{name} must be a pair (rows, columns), not {value!r}")
+    return options.integer(name, value[0]), options.integer(name, value[1])
+
+
+_CHECKS: dict[str, Function] = {
+    "graph": partial(_named_or_callable, allowed=GRAPHS),
+    "form": partial(options.choice, allowed=FORMS),
+    "n_neighbors": options.integer,
+    "n_pairs": options.integer,
+    "ridge": partial(options.number, least=0),
+    "kernel": partial(_named_or_callable, allowed=KERNELS),
+    "gamma": lambda name, value: None if value is None else options.positive(name, value),
+    "degree": options.integer,
+    "coef0": options.number,
+    "shape": lambda name, value: None if value is None else _pair(name, value),
+    "standardize": options.flag,
+}
+
+
+class Embedding(Windowed[EmbeddingFit]):
+    """A graph solved in a form. A subclass is a dataclass whose fields are its options.
+
+    The values here stand for the options that a method does not have.
+    """
+
+    n_components: int | tuple[int, int]
+    graph: str | Function
+    form: str
+    n_neighbors: int = 10
+    n_pairs: int = 20
+    ridge: float = 0.1
+    kernel: str | Function = "rbf"
+    gamma: float | None = None
+    degree: int = 3
+    coef0: float = 1.0
+    shape: tuple[int, int] | None = None
+    standardize: bool = False
+
+    _points: Points | None = None  # of the last refit; not saved, since it only saves time
+
+    def __post_init__(self) -> None:
+        super().__init__(window=self.window, max_stale=self.max_stale, dtype=self.dtype)
+        for name, value in self.get_options().items():
+            if name in _CHECKS:
+                setattr(self, name, _CHECKS[name](name, value))
+        is_pair = self.form == "tensor" and isinstance(self.n_components, tuple | list)
+        check: Function = _pair if is_pair else options.integer
+        self.n_components = check("n_components", self.n_components)
+        if self.shape and self.form != "tensor":
+            raise ValueError(f"shape is for the tensor form, not the {self.form} form")
+
+    @property
+    def embedding_(self) -> Floats:
+        """The outputs of the window's rows at the last refit, oldest first."""
+        return self._published(self._current().embedding)
+
+    @property
+    def eigenvalues_(self) -> Floats:
+        """The eigenvalues, best first; in the tensor form, the row mode's. Undetermined is 0."""
+        return padded(self._current().eigenvalues, self._ranks[:1])
+
+    @property
+    def scale_(self) -> Floats:
+        """What each feature is divided by: its standard deviation if standardised, else one."""
+        gain = self._current().gain
+        return 1 / np.where(gain > 0, gain, 1.0)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_points"}
+
+    @property
+    def _ranks(self) -> tuple[int, int]:
+        ranks = self.n_components
+        return ranks if isinstance(ranks, tuple) else (ranks, 1)
+
+    @property
+    def _solved_form(self) -> str:
+        """A linear kernel's feature space is the rows' own, so it needs no table of pairs."""
+        return "linear" if self.form == "kernel" and self.kernel == "linear" else self.form
+
+    def _sample_shape(self) -> tuple[int, int]:
+        return self._n_features, 1
+
+    def _reserve(self, n_features: int) -> None:
+        n, form = self.window, self._solved_form
+        n_outputs = self._ranks[0] * self._ranks[1]
+        cells = 6 * n * n_features + 8 * (n + n_features) * n_outputs
+        if self.graph in ("laplacian", "lle", "isomap", "mfa"):
+            cells += 12 * n * min(n, self.n_neighbors + self.n_pairs * (self.graph == "mfa"))
+        if form == "kernel":
+            cells += (4 if self.graph == "pca" else 8) * n**2
+        elif self.graph == "isomap":
+            cells += 4 * n**2
+        elif form == "direct" and self.graph not in ("laplacian", "lle"):
+            cells += 8 * n**2
+        what = f"{type(self).__name__} on a window of {n:,} rows of {n_features:,} features"
+        reserve(cells, what, "choose a smaller window")
+
+    def _allocate(self, n_features: int) -> None:
+        super()._allocate(n_features)
+        self._codes = Window(self.window, dtype="int64")
+
+    def _learn(self, rows: Floats) -> None:
+        self._learn_labelled(rows, np.full(len(rows), -1))
+
+    def _learn_labelled(self, rows: Floats, codes: Ints) -> None:
+        if (empty := np.isnan(rows).all(axis=1)).any():  # these would only push out good rows
+            rows, codes = rows[~empty], codes[~empty]
+        self._window.append(rows)
+        self._codes.append(codes)
+
+    @np.errstate(over="ignore", under="ignore", invalid="ignore")
+    def _solve(self, previous: EmbeddingFit | None) -> EmbeddingFit:
+        rows, gain = self._prepared_window()
+        first = self._window.n_added - len(rows)
+        if len(rows) == 0:
+            fit = forms.undetermined(self._solved_form, self._sample_shape())
+        else:
+            start = None
+            if previous is not None:
+                start = padded(previous.embedding[first - previous.first :].sum(1), (len(rows),))
+            fit = self._fit(rows * gain, first, start)
+        fit.first, fit.gain = first, gain
+        align(fit, previous, rows, self._ranks)
+        return fit
+
+    def _prepared_window(self) -> tuple[Floats, Floats]:
+        """The window with its missing cells filled, and what to multiply each column by."""
+        rows = self._window.ordered()
+        missing = np.isnan(rows)
+        counts = len(rows) - missing.sum(axis=0)
+        gain = (counts > 0).astype(float)
+        if self.standardize or missing.any():
+            mean = np.nansum(rows, axis=0) / np.maximum(counts, 1)
+            if self.standardize:
+                variance = np.nansum((rows - mean) ** 2, axis=0) / np.maximum(counts, 1)
+                gain /= standard_scale(variance, mean)
+            if self._solved_form in ("direct", "kernel"):
+                scaled = np.where(counts > 0, rows * gain, 0.0)
+                mean = filled_from_nearest(scaled, scaled) / np.where(counts > 0, gain, 1.0)
+            rows = np.where(missing, mean, rows)
+        return rows, gain
+
+    def _fit(self, rows: Floats, first: int, start: Floats | None) -> EmbeddingFit:
+        form, k = self._solved_form, self._ranks[0]
+        kernel = Similarity(self.kernel, self.gamma, self.degree, self.coef0)
+        points = self._points = Points(
+            rows, self._codes.ordered(), first, kernel if form == "kernel" else None, self._points
+        )
+        # One row has no neighbours, and every form finds nothing in the variance graph.
+        graph = self._draw(points) if len(rows) > 1 else graphs.variance_graph(points)
+        if form == "direct":
+            return forms.direct_form(points, graph, k, self.ridge, start, self.n_neighbors)
+        if form == "linear":
+            return forms.linear_form(points, graph, k, self.ridge, start)
+        if form == "kernel":
+            return forms.kernel_form(points, graph, k, self.ridge, start, kernel)
+        return forms.tensor_form(points, graph, self._ranks, self.ridge, self._sample_shape())
+
+    def _draw(self, points: Points) -> graphs.Graph:
+        match self.graph:
+            case "pca":
+                return graphs.variance_graph(points)
+            case "lda":
+                return graphs.class_graph(points)
+            case "mfa":
+                return graphs.margin_graph(points, self.n_neighbors, self.n_pairs)
+            case "laplacian":
+                return graphs.neighbour_graph(points, self.n_neighbors)
+            case "lle":
+                return graphs.reconstruction_graph(points, self.n_neighbors)
+            case _:
+                return graphs.geodesic_graph(points, self.n_neighbors)
+
+    @np.errstate(over="ignore", under="ignore", invalid="ignore")
+    def _transform(self, solution: EmbeddingFit, rows: Floats) -> Floats:
+        outputs = solution.place(rows * solution.gain)
+        largest = np.finfo(self.dtype).max
+        if not abs(outputs).max(initial=0) <= largest:  # a row absurdly far from the window
+            return np.clip(np.nan_to_num(outputs), -largest, largest)
+        return outputs

@@ -1,0 +1,152 @@
+"""The eigenproblems that the forms reduce to. Each returns only what the data determine.
+
+`start` is last refit's embedding of the rows, summed over its outputs. It only saves iterations.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+from scipy.linalg import LinAlgError, cho_solve_banded, cholesky, cholesky_banded, solve_triangular
+from scipy.linalg.blas import dsymv
+from scipy.linalg.lapack import dpstrf
+from scipy.sparse import csr_array, diags_array, triu
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
+
+from streampca.core.arrays import Floats, Ints, reserve
+from streampca.windowed.embedding.graphs import Graph, Operator
+
+Pairs = tuple[Floats, Floats]  # eigenvalues, and eigenvectors as columns
+
+_DENSE_SIZE = 100
+_ROUNDING = 1e-14
+_LEAST_RIDGE = 1e-9
+_INDEFINITE = "the intrinsic graph's Laplacian is not positive semidefinite: check negative weights"
+
+
+def leading(apply: Callable[[Floats], Floats], size: int, k: int, start: Floats | None) -> Pairs:
+    """The `k` largest eigenpairs of a symmetric operator on columns, whose scale is 1 or more."""
+    if size > max(_DENSE_SIZE, 8 * k):
+        rng = np.random.default_rng(0)
+        guess = rng.normal(size=size) / np.sqrt(size)
+        if start is not None and start.any():  # the noise lets directions that are new be found
+            start = start / abs(start).max()
+            guess = start / np.linalg.norm(start) + 0.01 * guess
+        # ARPACK's tolerance is relative, so it needs the shift to settle an eigenvalue of zero.
+        shifted = LinearOperator((size, size), lambda v: apply(v[:, None])[:, 0] + v, dtype=float)
+        with suppress(ArpackError):
+            values, vectors = eigsh(shifted, k, which="LA", v0=guess, maxiter=200, rng=rng)
+            return values[::-1] - 1, vectors[:, ::-1]
+    reserve(4 * size**2, f"a dense eigenproblem of size {size:,}", "choose a smaller window")
+    values, vectors = np.linalg.eigh(apply(np.eye(size)))
+    return values[::-1][:k], vectors[:, ::-1][:, :k]
+
+
+def principal(products: Operator, k: int, start: Floats | None) -> Pairs:
+    """The leading positive eigenpairs of J K J, where K is `products` and J centres."""
+    n = products.shape[0]
+    unit = max(products.max(), -products.min(), 1e-290)
+
+    def apply(vectors: Floats) -> Floats:
+        vectors = vectors - vectors.mean(axis=0)
+        if vectors.shape[1] == 1 and isinstance(products, np.ndarray):  # reads half the matrix
+            images = dsymv(1 / unit, products.T, vectors[:, 0])[:, None]
+        else:
+            images = products @ vectors / unit
+        return images - images.mean(axis=0)
+
+    values, vectors = leading(apply, n, k, start)
+    real = values > _ROUNDING * n
+    return values[real] * unit, vectors[:, real]
+
+
+def smoothest(laplacian: Operator, mass: Floats, k: int, start: Floats | None) -> Pairs:
+    """The least eigenpairs of A y = value diag(mass) y, without the constant; y'diag(mass)y = 1.
+
+    A graph in pieces has the eigenvalue 0 once for each. Those eigenvectors are written down, the
+    largest piece's first, and the solver is kept away from them.
+    """
+    root = np.sqrt(mass)[:, None]
+    balance = diags_array(1 / root[:, 0])
+    matrix = balance @ csr_array(laplacian) @ balance
+    n_pieces, pieces = connected_components(matrix, directed=False)
+    n, piece_mass = len(mass), np.bincount(pieces, mass)
+    flat = csr_array((root[:, 0] / np.sqrt(piece_mass[pieces]), (np.arange(n), pieces)))
+    largest = np.argsort(-piece_mass, kind="stable")[: min(k, n_pieces - 1)]
+    vectors = np.linalg.qr(np.hstack([root, flat[:, largest].toarray()]))[0][:, 1:]
+    values = np.zeros(len(largest))
+    if n_more := min(k, n - 1) - len(largest):
+        shift = 100 * _ROUNDING * matrix.diagonal().max()
+        solve, flat_rows = _banded_solver(matrix, shift), flat.T
+
+        def apply(vectors: Floats) -> Floats:
+            images = solve(vectors - flat @ (flat_rows @ vectors))
+            return images - flat @ (flat_rows @ images)
+
+        _, more = leading(apply, n, n_more, None if start is None else start * root[:, 0])
+        quotients = np.einsum("ij,ij->j", more, matrix @ more)
+        values = np.append(values, np.where(quotients > shift / 100, quotients, 0.0))
+        vectors = np.hstack([vectors, more])
+    return values, vectors / root
+
+
+def _banded_solver(matrix: csr_array, shift: float) -> Callable[[Floats], Floats]:
+    """Solves (matrix + shift I) x = b. Unlike a sparse LU's, a band's size is known beforehand."""
+    order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
+    place = np.argsort(order)
+    upper = triu(matrix[order][:, order], format="coo")
+    n, width = len(order), int((upper.col - upper.row).max()) + 1
+    reserve(n * width, f"factorising a graph on {n:,} rows", "choose a smaller window")
+    band = np.zeros((width, n), order="F")
+    band[upper.col - upper.row, upper.row] = upper.data
+    band[0] += shift
+    try:
+        factor = cholesky_banded(band, overwrite_ab=True, lower=True, check_finite=False)
+    except LinAlgError:
+        raise ValueError(_INDEFINITE) from None
+    return lambda b: cho_solve_banded((factor, True), b[order], check_finite=False)[place]
+
+
+def best_axes(features: Floats, graph: Graph, k: int, ridge: float, start: Floats | None) -> Pairs:
+    """The leading eigenpairs of (F'BF, F'AF + ridge I), or of F'BF if the graph has no A.
+
+    `features` is (n, m, d), centred and of about unit variance. Each of its m slices is an F, and
+    the scatter matrices are means over rows and slices. Axes have w'(F'AF + ridge I)w = 1, or, if
+    B only fixes the scale, w'F'BFw = 1.
+    """
+    n, m, d = features.shape
+    flat, total = features.reshape(n * m, d), m * graph.mass.sum()
+    penalty = diags_array(graph.mass) if graph.penalty is None else graph.penalty
+
+    def scatter(operator: Operator, outputs: Floats) -> Floats:
+        return flat.T @ (operator @ outputs.reshape(n, -1)).reshape(outputs.shape) / total
+
+    start = None if start is None else flat.T @ start
+    if graph.intrinsic is None:
+        values, axes = leading(lambda w: scatter(penalty, flat @ w), d, k, start)
+        real = values > 10 * _ROUNDING * max(values[0], 1)
+        return values[real], axes[:, real]
+
+    ridge = max(ridge, _LEAST_RIDGE)
+    try:
+        upper = cholesky(scatter(graph.intrinsic, flat) + ridge * np.eye(d), check_finite=False)
+    except LinAlgError:
+        raise ValueError(_INDEFINITE) from None
+
+    def divide(vectors: Floats, trans: str = "N") -> Floats:
+        return solve_triangular(upper, vectors, trans, check_finite=False)
+
+    start = None if start is None else divide(start, "T")
+    values, vectors = leading(
+        lambda u: divide(scatter(penalty, flat @ divide(u)), "T"), d, k, start
+    )
+    real = values > 10 * _ROUNDING * max(values[0], 1 / ridge, 1)
+    values, axes = values[real], divide(vectors[:, real])
+    return values, axes / np.sqrt(values) if graph.penalty is None else axes
+
+
+def factorise(products: Floats, noise: float) -> tuple[Floats, Ints]:
+    """F with F F' = `products` as far as `noise` allows, and the rows of F that form a triangle."""
+    factor, pivots, rank, _ = dpstrf(products.T, tol=noise, lower=True, overwrite_a=True)
+    return np.tril(factor[:, :rank])[np.argsort(pivots)], pivots[:rank] - 1

@@ -1,0 +1,121 @@
+"""What the models of each form have in common: options, attributes, and the kind of sample."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from streampca.core.arrays import Floats
+from streampca.core.checks import Batch
+from streampca.windowed.embedding import fits
+from streampca.windowed.embedding.base import Embedding, Function
+from streampca.windowed.embedding.matrices import (
+    FlatView,
+    Shape,
+    batch_shape,
+    flattened,
+    matrix_shape,
+)
+
+Fit = TypeVar("Fit", bound=fits.EmbeddingFit)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AnyForm(Embedding):
+    window: int = 1000
+    standardize: bool = False
+    max_stale: float = 0.1
+    dtype: str = "float64"
+
+    def _fit_with(self, attribute: str, kind: type[Fit]) -> Fit:
+        if not isinstance(fit := self._current(), kind):
+            raise AttributeError(f"{self!r} has no {attribute}")
+        return fit
+
+
+class DirectForm(AnyForm):
+    form = "direct"
+
+
+class LinearForm(AnyForm):
+    form = "linear"
+
+    @property
+    def components_(self) -> Floats:
+        """(n_outputs, n_features): the outputs are `(x - mean_) / scale_ @ components_.T`."""
+        return self._published(self._linear_fit("components_").components())
+
+    @property
+    def mean_(self) -> Floats:
+        """The window's mean row. The Laplacian graph weights each row by its number of links."""
+        return self._linear_fit("mean_").mean * self.scale_
+
+    def _linear_fit(self, attribute: str) -> fits.LinearEmbeddingFit:
+        return self._fit_with(attribute, fits.LinearEmbeddingFit)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class KernelForm(AnyForm):
+    form = "kernel"
+    kernel: str | Function = "rbf"
+    gamma: float | None = None
+    degree: int = 3
+    coef0: float = 1.0
+
+    @property
+    def gamma_(self) -> float:
+        """The `gamma` in use: yours, or the one chosen at the last refit."""
+        fit = self._current()
+        chosen = fit.similarity.gamma if isinstance(fit, fits.KernelFit) else self.gamma
+        return chosen or 1 / self._n_features
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TensorForm(LinearForm):
+    form = "tensor"
+    shape: tuple[int, int] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._shape = self.shape  # or the first sample's, if that is a matrix
+
+    def learn_one(self, x: Any, y: Any = None) -> None:
+        """Learn one sample: a matrix, or its cells as a flat row."""
+        is_first = not self._n_features
+        super().learn_one(x, y)
+        if is_first:
+            self._shape = self.shape or matrix_shape(x)
+
+    def learn_many(self, X: Any, y: Any = None) -> None:
+        """Learn samples in order: matrices, or flat rows. If one is bad, none is learned."""
+        is_first = not self._n_features
+        super().learn_many(X, y)
+        if is_first and self._n_features:
+            self._shape = self.shape or batch_shape(X)
+
+    @property
+    def mode_components_(self) -> tuple[Floats, Floats]:
+        """U1' and U2'. A centred sample X gives the outputs U1' X U2."""
+        fit = self._fit_with("mode_components_", fits.TensorEmbeddingFit)
+        return self._published(fit.weights.T), self._published(fit.column_weights.T)
+
+    def _sample_shape(self) -> Shape:
+        return self._shape or super()._sample_shape()
+
+    def _expected(self, found: Shape) -> Shape:
+        return self._sample_shape() if self._shape or self._n_features else found
+
+    def _as_row(self, x: Any) -> Floats:
+        if self.form == "tensor" and (found := matrix_shape(x)):
+            x = flattened(x, self._expected(found))
+        return super()._as_row(x)
+
+    def _as_batch(self, X: Any) -> Batch:
+        if self.form == "tensor" and (found := batch_shape(X)):
+            X = FlatView(X, self._expected(found))
+        return super()._as_batch(X)
+
+    def _reserve(self, n_features: int) -> None:
+        if self._shape and n_features != (n_cells := self._shape[0] * self._shape[1]):
+            raise ValueError(
+                f"row 0 has {n_features} columns, but samples of shape {self._shape} have {n_cells}"
+            )
+        super()._reserve(n_features)

@@ -1,0 +1,158 @@
+"""The four forms in which a graph's problem is solved: direct, linear, kernel and tensor."""
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from streampca.core.arrays import Floats
+from streampca.windowed.embedding import eigen, fits
+from streampca.windowed.embedding.eigen import Pairs
+from streampca.windowed.embedding.graphs import Graph
+from streampca.windowed.embedding.points import Points
+from streampca.windowed.embedding.similarity import Similarity
+
+_MOST_SWEEPS = 10
+_SETTLED = 1e-8
+_MOST_GAIN = 4.0
+_EPSILON = float(np.finfo(float).eps)
+
+
+def direct_form(
+    points: Points, graph: Graph, k: int, ridge: float, start: Floats | None, n_neighbors: int
+) -> fits.EmbeddingFit:
+    """Solve for the outputs y themselves."""
+    if graph.penalty is None and graph.intrinsic is not None:
+        values, embedding = eigen.smoothest(graph.intrinsic, graph.mass, k, start)
+    elif graph.intrinsic is None and graph.penalty is not None:
+        values, vectors = eigen.principal(graph.penalty, k, start)
+        embedding = vectors * np.sqrt(values)
+    else:  # each row is a feature of its own
+        values, embedding, _ = _dual_axes(np.eye(len(graph.mass)), graph, k, ridge, start)
+    if graph.paths is not None:
+        weights, centre = embedding / values, graph.penalty.mean(axis=0)
+        return fits.GeodesicFit(
+            values, embedding, weights, points.rows, n_neighbors, centre, graph.paths
+        )
+    # By the eigenvalue equation, the mean over a row's neighbours is (1 - value) times its output.
+    gain = 1 / np.maximum(1 - values, 1 / _MOST_GAIN) if graph.extension == "mean" else 1.0
+    return fits.NeighbourFit(
+        values, embedding, embedding * gain, points.rows, n_neighbors, graph.extension
+    )
+
+
+def linear_form(
+    points: Points, graph: Graph, k: int, ridge: float, start: Floats | None
+) -> fits.EmbeddingFit:
+    """y = X w."""
+    mean, deviations = _centred(points.rows, graph.mass)
+    values, axes = _axes(deviations[:, None], graph, k, ridge, start)
+    return fits.LinearEmbeddingFit(values, deviations @ axes, axes, mean)
+
+
+def kernel_form(
+    points: Points, graph: Graph, k: int, ridge: float, start: Floats | None, kernel: Similarity
+) -> fits.EmbeddingFit:
+    """y = K a: the linear form in the kernel's feature space."""
+    kernel = kernel.tuned(points.table)
+    products = kernel.finish(points.table)
+    if graph.intrinsic is None and graph.penalty is None:  # K's own eigenvectors are the answer
+        values, vectors = eigen.principal(products, k, start)
+        embedding, weights = vectors * np.sqrt(values), vectors / np.sqrt(values)
+    else:
+        values, embedding, weights = _dual_axes(products, graph, k, ridge, start)
+    centre = graph.mass / graph.mass.sum() @ products
+    return fits.KernelFit(values, embedding, weights, points.rows, centre, kernel)
+
+
+def tensor_form(
+    points: Points, graph: Graph, ranks: tuple[int, int], ridge: float, shape: tuple[int, int]
+) -> fits.EmbeddingFit:
+    """Y = U1' X U2: the linear form for one mode with the other fixed, in turns.
+
+    The turns always start from U2 = I. They have local optima, so to start from the last refit
+    would make the answer depend on when the model was read.
+    """
+    mean, deviations = _centred(points.rows, graph.mass)
+    matrices = deviations.reshape(-1, *shape)
+    reduced, right = matrices, np.empty((0, 0))
+    for _ in range(_MOST_SWEEPS):
+        earlier = right
+        row_values, left = _unit_axes(reduced.mT, graph, ranks[0], ridge)
+        column_values, right = _unit_axes(left.T @ matrices, graph, ranks[1], ridge)
+        reduced = matrices @ right
+        if earlier.shape == right.shape and np.allclose(abs(earlier), abs(right), 0, _SETTLED):
+            break
+    embedding = fits.flat(left.T @ reduced)
+    return fits.TensorEmbeddingFit(row_values, embedding, left, mean, column_values, right)
+
+
+def undetermined(form: str, shape: tuple[int, int]) -> fits.EmbeddingFit:
+    """The fit of a window that is empty, since no row so far has had a cell."""
+    values, embedding, mean = np.zeros(0), np.zeros((0, 0)), np.zeros(shape[0] * shape[1])
+    if form == "tensor":
+        left, right = (np.zeros((size, 0)) for size in shape)
+        return fits.TensorEmbeddingFit(values, embedding, left, mean, values, right)
+    return fits.LinearEmbeddingFit(values, embedding, np.zeros((len(mean), 0)), mean)
+
+
+def _centred(rows: Floats, mass: Floats) -> tuple[Floats, Floats]:
+    """The weighted mean, and the deviations from it: exactly zero in a constant column."""
+    mean = mass / mass.sum() @ rows
+    mean += mass / mass.sum() @ (rows - mean)  # mends the rounding of a large offset
+    deviations = rows - mean
+    deviations[:, np.ptp(rows, axis=0) <= 16 * _EPSILON * abs(mean)] = 0.0
+    return mean, deviations
+
+
+def _unit_axes(samples: Floats, graph: Graph, k: int, ridge: float) -> Pairs:
+    values, axes = _axes(samples, graph, k, ridge, None)
+    axes = axes / abs(axes).max(axis=0, initial=0)
+    return values, axes / np.linalg.norm(axes, axis=0)
+
+
+def _axes(samples: Floats, graph: Graph, k: int, ridge: float, start: Floats | None) -> Pairs:
+    """The linear form on centred `samples` (n, m, d). The ridge is a share of each variance."""
+    n, m, d = samples.shape
+    if not samples.any():
+        return np.zeros(0), np.zeros((d, 0))
+    peak = abs(samples).max()
+    flat = samples.reshape(n * m, d) / peak
+    variance = np.mean(flat**2, axis=0)
+    if graph.intrinsic is None:  # one scale for all, or the axes would not be orthonormal
+        variance[:] = variance.mean()
+    scale = np.sqrt(np.where(variance > 0, variance, np.inf))
+    flat /= scale
+    if d <= n * m:
+        values, axes = eigen.best_axes(flat.reshape(n, m, d), graph, k, ridge, start)
+    else:  # the axes lie in the span of the samples
+        factor, basis = eigen.factorise(flat @ flat.T, -1.0)
+        values, axes = eigen.best_axes(factor.reshape(n, m, -1), graph, k, ridge, start)
+        axes = flat[basis].T @ solve_triangular(factor[basis], axes, "T", lower=True)
+    if graph.intrinsic is None:
+        return values * (peak * scale[0]) ** 2, axes
+    return values, axes / scale[:, None] / peak
+
+
+def _dual_axes(
+    products: Floats, graph: Graph, k: int, ridge: float, start: Floats | None
+) -> tuple[Floats, Floats, Floats]:
+    """The linear form on F, where F F' is the centred K. Gives eigenvalues, y, and a in y = K a.
+
+    The ridge is a share of the mean variance of F's columns.
+    """
+    n, share = len(products), graph.mass / graph.mass.sum()
+    unit = max(abs(products).max(), 1e-290)
+    gram = products / unit
+    gram -= share @ gram
+    gram -= (gram @ share)[:, None]
+    if gram.diagonal().max() <= (noise := 4 * n * _EPSILON):
+        return np.zeros(0), np.zeros((n, 0)), np.zeros((n, 0))
+    factor, basis = eigen.factorise(gram, noise)
+    scale = np.sqrt(np.mean(factor**2))
+    values, axes = eigen.best_axes(factor[:, None] / scale, graph, k, ridge, start)
+    if graph.intrinsic is None:
+        values, axes = values * scale**2 * unit, axes * np.sqrt(unit)
+    else:
+        axes = axes / scale
+    weights = np.zeros((n, len(values)))
+    weights[basis] = solve_triangular(factor[basis], axes, "T", lower=True) / unit
+    return values, factor @ axes, weights - np.outer(share, weights.sum(axis=0))

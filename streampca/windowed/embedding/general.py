@@ -1,0 +1,72 @@
+"""The model that takes any graph in any form."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from streampca.core.labels import Supervised
+from streampca.windowed.embedding import graphs
+from streampca.windowed.embedding.base import LABELLED_GRAPHS, Function
+from streampca.windowed.embedding.families import KernelForm, TensorForm
+from streampca.windowed.embedding.points import Points
+
+
+@dataclass(eq=False, repr=False)
+class GraphEmbedding(KernelForm, TensorForm, Supervised):
+    """Any graph, in any of the four forms.
+
+    Args:
+        n_components: The number of outputs, or (rows, columns) in the tensor form.
+        graph: "pca", "lda", "mfa", "laplacian", "lle", "isomap", or a function `graph(X, y)` of
+            the window's rows and labels (None without labels). It returns an (n, n) matrix of
+            weights, dense or sparse, for pairs to keep close, or a pair `(intrinsic, penalty)`,
+            whose second is for pairs to keep apart. With `(None, penalty)` the projections are
+            orthonormal.
+        form: "direct", "linear", "kernel" or "tensor".
+        n_neighbors: For the graphs that link neighbours, and to place rows in the direct form.
+        n_pairs: For the "mfa" graph: how many shortest pairs each class pushes apart.
+        ridge: The share of each feature's variance that is added to the intrinsic scatter.
+        kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
+        gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
+            (gamma a.b + coef0)^degree, where None means 1 / the number of features.
+        degree: Of the polynomial kernel.
+        coef0: Of the polynomial kernel.
+        shape: (rows, columns), for samples that come flat. Without it they are one column.
+        window: How many of the latest rows are kept.
+        standardize: Whether to divide each feature by its standard deviation in the window.
+        max_stale: The share of the window that may be new before a read refits.
+        dtype: Of the outputs. The arithmetic is always float64.
+    """
+
+    n_components: int | tuple[int, int] = 2
+    _: KW_ONLY
+    graph: str | Function = "laplacian"
+    form: str = "linear"
+    n_neighbors: int = 10
+    n_pairs: int = 20
+    ridge: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.needs_labels = self.graph in LABELLED_GRAPHS
+
+    def learn_one(self, x: Any, y: Any = None) -> None:
+        """Learn one sample. A named graph that needs no labels ignores `y`."""
+        super().learn_one(x, self._if_used(y))
+
+    def learn_many(self, X: Any, y: Any = None) -> None:
+        """Learn samples in order. If one of them is bad, none is learned."""
+        super().learn_many(X, self._if_used(y))
+
+    def _if_used(self, y: Any) -> Any:
+        return y if self.needs_labels or callable(self.graph) else None
+
+    def _draw(self, points: Points) -> graphs.Graph:
+        if not callable(self.graph):
+            return super()._draw(points)
+        labels = None
+        if (labelled := points.codes >= 0).any():
+            labels = self._labels.classes()[np.argsort(self._labels.order())][points.codes]
+            labels = labels if labelled.all() else np.where(labelled, labels, np.array(None))
+        return graphs.custom_graph(self.graph(points.rows.copy(), labels), len(points.rows))

@@ -1,0 +1,139 @@
+"""The graphs: what each method preserves, and what it avoids.
+
+For symmetric weights S, Lap(S) = diag(S 1) - S, and y'Lap(S)y = sum over i < j of
+S_ij (y_i - y_j)^2. An embedding y makes y'By large and y'Ay small, where A is the Laplacian of the
+intrinsic graph and B that of the penalty graph.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array, eye_array, issparse
+from scipy.sparse.linalg import aslinearoperator
+
+from streampca.core.arrays import Floats, Ints
+from streampca.windowed.embedding.geodesics import shortest_paths
+from streampca.windowed.embedding.neighbours import OTHER_CLASS, SAME_CLASS
+from streampca.windowed.embedding.pairwise import CEILING, barycentres
+from streampca.windowed.embedding.points import Points
+
+Operator = Any  # (n, n), and multiplies with @: an array, a sparse array or a LinearOperator
+
+
+@dataclass
+class Graph:
+    """One embedding problem.
+
+    Attributes:
+        mass: Each row's weight in means and variances.
+        intrinsic: A. Without it, the projections are orthonormal.
+        penalty: B. Without it, B is diag(mass), which only fixes the scale.
+        extension: How the direct form places a new row: by its neighbours' "mean", their
+            "barycentre", the "paths" through them, or a barycentre that "interpolates".
+        paths: The shortest paths, for that extension.
+    """
+
+    mass: Floats
+    intrinsic: Operator = None
+    penalty: Operator = None
+    extension: str = "interpolates"
+    paths: Floats | None = None
+
+
+def variance_graph(points: Points) -> Graph:
+    """PCA: keep every row away from every other."""
+    return Graph(np.ones(len(points.rows)))
+
+
+def class_graph(points: Points) -> Graph:
+    """LDA: S_ij = 1 / n_c within class c; A = Lap(S); B = S, on centred outputs."""
+    _, classes, counts = np.unique(points.codes, return_inverse=True, return_counts=True)
+    n = len(classes)
+    members = aslinearoperator(csr_array((counts[classes] ** -0.5, (np.arange(n), classes))))
+    class_means = members @ members.T
+    return Graph(np.ones(n), aslinearoperator(eye_array(n)) - class_means, class_means)
+
+
+def margin_graph(points: Points, n_neighbors: int, n_pairs: int) -> Graph:
+    """MFA: pull in each row's nearest classmates; push apart each class's shortest pairs out."""
+    classmates, _ = points.neighbours(n_neighbors, SAME_CLASS)
+    rivals, distance = points.neighbours(n_pairs, OTHER_CLASS)
+    codes = np.repeat(points.codes, rivals.shape[1])
+    order = np.lexsort((distance.ravel(), codes))
+    rank_in_class = np.arange(len(order)) - np.searchsorted(codes[order], codes[order])
+    rivals.flat[order[rank_in_class >= n_pairs]] = -1
+    return _paired(_either_way(classmates), _either_way(rivals), len(rivals))
+
+
+def neighbour_graph(points: Points, n_neighbors: int) -> Graph:
+    """Laplacian eigenmap and LPP: S links neighbours; A = Lap(S); B = diag(S 1)."""
+    links = _either_way(points.neighbours(n_neighbors)[0])
+    return Graph(links.sum(axis=1), _laplacian(links), extension="mean")
+
+
+def reconstruction_graph(points: Points, n_neighbors: int) -> Graph:
+    """LLE: row i of M rebuilds row i from its neighbours; A = (I - M)'(I - M); B = I."""
+    index, _ = points.neighbours(n_neighbors)
+    weights = barycentres(points.rows, points.rows, index)
+    residual = eye_array(len(index)) - _links(index, weights)
+    return Graph(np.ones(len(index)), (residual.T @ residual).tocsr(), extension="barycentre")
+
+
+def geodesic_graph(points: Points, n_neighbors: int) -> Graph:
+    """Isomap: B = -G^2 / 2, cell by cell and on centred outputs, with G the shortest paths."""
+    paths = shortest_paths(points, n_neighbors)
+    return Graph(np.ones(len(paths)), None, path_products(paths), "paths", paths)
+
+
+def path_products(paths: Floats) -> Floats:
+    """The inner products that these distances imply, but for centring."""
+    products = np.square(paths)
+    products *= -0.5
+    return np.maximum(products, -CEILING, out=products)
+
+
+def custom_graph(weights: Any, n: int) -> Graph:
+    """From a user's intrinsic weights, or a pair (intrinsic, penalty) of which one may be None."""
+    given = weights if isinstance(weights, tuple) else (weights, None)
+    if len(given) != 2 or (given[0] is None and given[1] is None):
+        raise ValueError("graph(X, y) must return a weight matrix, or a pair (intrinsic, penalty)")
+    intrinsic, penalty = (None if each is None else _checked_weights(each, n) for each in given)
+    if intrinsic is None:
+        return Graph(np.ones(n), None, _laplacian(penalty))
+    if penalty is not None:
+        return _paired(intrinsic, penalty, n)
+    degrees = intrinsic.sum(axis=1)
+    linked = degrees > 1e-12 * abs(intrinsic).max()
+    least = degrees[linked].min() if linked.any() else 1.0
+    return Graph(np.where(linked, degrees, least), _laplacian(intrinsic))
+
+
+def _checked_weights(weights: Any, n: int) -> Operator:
+    weights = csr_array(weights, dtype=float) if issparse(weights) else np.asarray(weights, float)
+    if weights.shape != (n, n):
+        raise ValueError(f"graph(X, y) gave weights of shape {weights.shape} for {n} rows")
+    if not np.isfinite(abs(weights).sum()):
+        raise ValueError("graph(X, y) gave weights that are not finite")
+    return (weights + weights.T) / 2
+
+
+def _paired(intrinsic: Operator, penalty: Operator, n: int) -> Graph:
+    """Each Laplacian as a mean over its links, so that one ridge suits graphs of any density."""
+    laplacians = (_laplacian(each) * (n / (abs(each).sum() or 1)) for each in (intrinsic, penalty))
+    return Graph(np.ones(n), *laplacians)
+
+
+def _laplacian(weights: Operator) -> Operator:
+    return diags_array(weights.sum(axis=1)) - weights
+
+
+def _links(index: Ints, weights: Floats) -> csr_array:
+    """Row i has `weights[i]` in the columns `index[i]`, but for those that are -1."""
+    found = index >= 0
+    return csr_array((weights[found], (found.nonzero()[0], index[found])), shape=(len(index),) * 2)
+
+
+def _either_way(index: Ints) -> csr_array:
+    links = _links(index, np.ones(index.shape))
+    return links.maximum(links.T)

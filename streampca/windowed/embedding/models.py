@@ -1,0 +1,261 @@
+"""The named methods. Each is a graph from `graphs` and a form from `forms`."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from streampca.core.arrays import Floats
+from streampca.core.checks import Batch, as_row
+from streampca.core.labels import Supervised
+from streampca.windowed.embedding import fits
+from streampca.windowed.embedding.families import DirectForm, KernelForm, LinearForm, TensorForm
+
+
+@dataclass(eq=False, repr=False)
+class Isomap(DirectForm):
+    """Keeps the distances along the data's surface: the shortest paths through neighbours.
+
+    Args:
+        n_components: The number of outputs.
+        n_neighbors: How many nearest rows each row is linked to.
+        window: How many of the latest rows are kept.
+        standardize: Whether to divide each feature by its standard deviation in the window.
+        max_stale: The share of the window that may be new before a read refits.
+        dtype: Of the outputs. The arithmetic is always float64.
+    """
+
+    graph = "isomap"
+    n_components: int = 2
+    _: KW_ONLY
+    n_neighbors: int = 10
+
+
+@dataclass(eq=False, repr=False)
+class LLE(DirectForm):
+    """Locally linear embedding: keeps the weights that rebuild each row from its neighbours.
+
+    Args:
+        n_components: The number of outputs.
+        n_neighbors: How many nearest rows each row is linked to.
+        window: How many of the latest rows are kept.
+        standardize: Whether to divide each feature by its standard deviation in the window.
+        max_stale: The share of the window that may be new before a read refits.
+        dtype: Of the outputs. The arithmetic is always float64.
+    """
+
+    graph = "lle"
+    n_components: int = 2
+    _: KW_ONLY
+    n_neighbors: int = 10
+
+
+@dataclass(eq=False, repr=False)
+class LaplacianEigenmap(DirectForm):
+    """Keeps neighbours close together.
+
+    Args:
+        n_components: The number of outputs.
+        n_neighbors: How many nearest rows each row is linked to.
+        window: How many of the latest rows are kept.
+        standardize: Whether to divide each feature by its standard deviation in the window.
+        max_stale: The share of the window that may be new before a read refits.
+        dtype: Of the outputs. The arithmetic is always float64.
+    """
+
+    graph = "laplacian"
+    n_components: int = 2
+    _: KW_ONLY
+    n_neighbors: int = 10
+
+
+@dataclass(eq=False, repr=False)
+class LPP(LinearForm):
+    """Locality preserving projection: the linear map that keeps neighbours close together.
+
+    Args:
+        n_components: The number of outputs.
+        n_neighbors: How many nearest rows each row is linked to.
+        ridge: The share of each feature's variance that is added to the intrinsic scatter.
+        window: How many of the latest rows are kept.
+        standardize: Whether to divide each feature by its standard deviation in the window.
+        max_stale: The share of the window that may be new before a read refits.
+        dtype: Of the outputs. The arithmetic is always float64.
+    """
+
+    graph = "laplacian"
+    n_components: int = 2
+    _: KW_ONLY
+    n_neighbors: int = 10
+    ridge: float = 0.1
+
+
+@dataclass(eq=False, repr=False)
+class MFA(LinearForm, Supervised):
+    """Marginal Fisher analysis: the linear map that widens the margins between classes.
+
+    Args:
+        n_components: The number of outputs.
+        n_neighbors: How many nearest classmates each row is pulled towards.
+        n_pairs: How many of its shortest pairs with other classes each class pushes apart.
+        ridge: The share of each feature's variance that is added to the intrinsic scatter.
+        window: How many of the latest rows are kept.
+        standardize: Whether to divide each feature by its standard deviation in the window.
+        max_stale: The share of the window that may be new before a read refits.
+        dtype: Of the outputs. The arithmetic is always float64.
+    """
+
+    graph = "mfa"
+    n_components: int = 2
+    _: KW_ONLY
+    n_neighbors: int = 5
+    n_pairs: int = 20
+    ridge: float = 0.1
+
+
+@dataclass(eq=False, repr=False)
+class KernelPCA(KernelForm):
+    """The principal components in a kernel's feature space.
+
+    Args:
+        n_components: The number of outputs.
+        kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
+        gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
+            (gamma a.b + coef0)^degree, where None means 1 / the number of features.
+        degree: Of the polynomial kernel.
+        coef0: Of the polynomial kernel.
+        window: How many of the latest rows are kept.
+        standardize: Whether to divide each feature by its standard deviation in the window.
+        max_stale: The share of the window that may be new before a read refits.
+        dtype: Of the outputs. The arithmetic is always float64.
+    """
+
+    graph = "pca"
+    n_components: int = 2
+
+
+@dataclass(eq=False, repr=False)
+class KDA(KernelForm, Supervised):
+    """Kernel discriminant analysis: Fisher's discriminants in a kernel's feature space.
+
+    Args:
+        n_components: The number of outputs. At most one fewer than the classes are not zero.
+        ridge: The share of each feature's variance that is added to the intrinsic scatter.
+        kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
+        gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
+            (gamma a.b + coef0)^degree, where None means 1 / the number of features.
+        degree: Of the polynomial kernel.
+        coef0: Of the polynomial kernel.
+        window: How many of the latest rows are kept.
+        standardize: Whether to divide each feature by its standard deviation in the window.
+        max_stale: The share of the window that may be new before a read refits.
+        dtype: Of the outputs. The arithmetic is always float64.
+    """
+
+    graph = "lda"
+    n_components: int = 2
+    _: KW_ONLY
+    ridge: float = 0.1
+
+
+@dataclass(eq=False, repr=False)
+class KernelMFA(KernelForm, Supervised):
+    """Marginal Fisher analysis in a kernel's feature space.
+
+    Args:
+        n_components: The number of outputs.
+        n_neighbors: How many nearest classmates each row is pulled towards.
+        n_pairs: How many of its shortest pairs with other classes each class pushes apart.
+        ridge: The share of each feature's variance that is added to the intrinsic scatter.
+        kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
+        gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
+            (gamma a.b + coef0)^degree, where None means 1 / the number of features.
+        degree: Of the polynomial kernel.
+        coef0: Of the polynomial kernel.
+        window: How many of the latest rows are kept.
+        standardize: Whether to divide each feature by its standard deviation in the window.
+        max_stale: The share of the window that may be new before a read refits.
+        dtype: Of the outputs. The arithmetic is always float64.
+    """
+
+    graph = "mfa"
+    n_components: int = 2
+    _: KW_ONLY
+    n_neighbors: int = 5
+    n_pairs: int = 20
+    ridge: float = 0.1
+
+
+@dataclass(eq=False, repr=False)
+class CSA(TensorForm):
+    """Concurrent subspace analysis: principal components of a matrix's rows and columns at once.
+
+    Args:
+        n_components: (rows, columns) of the output, which comes flat. A number k means (k, 1).
+        shape: (rows, columns), for samples that come flat. Without it they are one column.
+        window: How many of the latest rows are kept.
+        standardize: Whether to divide each feature by its standard deviation in the window.
+        max_stale: The share of the window that may be new before a read refits.
+        dtype: Of the outputs. The arithmetic is always float64.
+    """
+
+    graph = "pca"
+    n_components: int | tuple[int, int] = (2, 2)
+
+    def inverse_transform_one(self, y: Any) -> Floats:
+        """The sample that these outputs stand for: a matrix, if samples have a shape."""
+        return self.inverse_transform_many(as_row(y)[None])[0]
+
+    def inverse_transform_many(self, Y: Any) -> Floats:
+        """The sample that each row of outputs stands for."""
+        height, width = self._ranks
+        rows = self._map_blocks(self._rebuild, Batch(Y), height * width, self.dtype)
+        return rows.reshape(len(rows), *self._shape) if self._shape else rows
+
+    def _rebuild(self, fit: Any, outputs: Floats) -> Floats:
+        matrices = fit.weights @ np.nan_to_num(outputs).reshape(-1, *self._ranks)
+        return (fits.flat(matrices @ fit.column_weights.T) + fit.mean) * self.scale_
+
+
+@dataclass(eq=False, repr=False)
+class DATER(TensorForm, Supervised):
+    """Discriminant analysis with tensor representation: Fisher's discriminants for matrices.
+
+    Args:
+        n_components: (rows, columns) of the output, which comes flat. A number k means (k, 1).
+        ridge: The share of each feature's variance that is added to the intrinsic scatter.
+        shape: (rows, columns), for samples that come flat. Without it they are one column.
+        window: How many of the latest rows are kept.
+        standardize: Whether to divide each feature by its standard deviation in the window.
+        max_stale: The share of the window that may be new before a read refits.
+        dtype: Of the outputs. The arithmetic is always float64.
+    """
+
+    graph = "lda"
+    n_components: int | tuple[int, int] = (2, 2)
+    _: KW_ONLY
+    ridge: float = 0.1
+
+
+@dataclass(eq=False, repr=False)
+class TensorMFA(TensorForm, Supervised):
+    """Marginal Fisher analysis for matrices.
+
+    Args:
+        n_components: (rows, columns) of the output, which comes flat. A number k means (k, 1).
+        n_neighbors: How many nearest classmates each row is pulled towards.
+        n_pairs: How many of its shortest pairs with other classes each class pushes apart.
+        ridge: The share of each feature's variance that is added to the intrinsic scatter.
+        shape: (rows, columns), for samples that come flat. Without it they are one column.
+        window: How many of the latest rows are kept.
+        standardize: Whether to divide each feature by its standard deviation in the window.
+        max_stale: The share of the window that may be new before a read refits.
+        dtype: Of the outputs. The arithmetic is always float64.
+    """
+
+    graph = "mfa"
+    n_components: int | tuple[int, int] = (2, 2)
+    _: KW_ONLY
+    n_neighbors: int = 5
+    n_pairs: int = 20
+    ridge: float = 0.1
