@@ -1,0 +1,124 @@
+"""The mean and covariance of a few consecutive rows, learned from rows with holes."""
+
+import math
+
+import numpy as np
+from scipy.linalg import lapack
+
+from streampca.core.arrays import Floats
+from streampca.core.state import State
+from streampca.monitor import conditioning
+
+# Share of each variance added to the diagonal, so that duplicated and derived tags do no harm.
+RIDGE = 1e-5
+_MOST_EM_STEPS = 9
+
+
+class Gaussian(State):
+    """A normal distribution over windows: (depth, d) arrays of standardised rows, oldest first.
+
+    Attributes:
+        floor: (depth, d) variance that is allowed on top of what the data show.
+        weight: The total weight of the windows learned.
+        stiffness: (d,) half the curvature of the prediction error, for a shift of each sensor.
+    """
+
+    def __init__(self, floor: Floats) -> None:
+        self.floor = floor
+        self.mean = np.zeros(floor.size)
+        self.covariance = np.eye(floor.size)
+        self.weight = self.squared_weight = 0.0
+        self.precision = np.eye(floor.size)
+
+    def fit(self, windows: Floats, start: "Gaussian | None" = None) -> "Gaussian":
+        """Estimate from these windows alone, by EM. A nearby `start` saves steps."""
+        n, depth, d = windows.shape
+        seen = np.isfinite(windows).sum(axis=0)
+        # A sensor with fewer values than regressors would fit its neighbours by chance.
+        dense = seen[-1] >= min(2 * depth * d, 0.75 * n)
+        related = np.tile(np.outer(dense, dense) | np.eye(d, dtype=bool), (depth, depth))
+        # Each step leaves about the missing share of the last step's error.
+        lost = np.clip(1 - seen.min() / n, RIDGE, 0.9)
+        steps = min(math.ceil(math.log(RIDGE) / math.log(lost)), _MOST_EM_STEPS)
+        if start is not None:
+            self.mean, self.precision, steps = start.mean, start.precision, math.ceil(steps / 3)
+        for _ in range(steps):
+            self._absorb(windows, keep=0.0)
+            self.covariance *= related
+            self.refactor()
+        return self
+
+    def learn(self, windows: Floats, keep: float) -> None:
+        """Add windows, after multiplying the weight of all earlier ones by `keep`."""
+        self._absorb(windows, keep)
+        self.refactor()
+
+    def inherit(self, old: "Gaussian") -> None:
+        """Take the first sensors' distribution from `old`. The rest keep their regression on them."""
+        known = np.zeros(self.floor.shape, bool)
+        known[:, : old.floor.shape[1]] = True
+        known = known.ravel()
+        corner = np.ix_(known, known)
+        slopes = np.linalg.solve(self._floored()[corner], self.covariance[known]).T
+        slopes[known] = np.eye(len(old.mean))
+        self.mean = self.mean + slopes @ (old.mean - self.mean[known])
+        self.covariance += slopes @ (old.covariance - self.covariance[corner]) @ slopes.T
+        # The ridge in that regression can leave a tiny negative variance.
+        variances, axes = np.linalg.eigh(self.covariance)
+        self.covariance = (axes * np.maximum(variances, 0.0)) @ axes.T
+        self.refactor()
+
+    def refactor(self) -> None:
+        depth, d = self.floor.shape
+        factor, _ = lapack.dpotrf(self._floored().T, lower=True, overwrite_a=True)
+        self.precision = _inverse(factor)
+        self.past_precision = _inverse(factor[:-d, :-d]) if depth > 1 else np.empty((0, 0))
+        self.stiffness = _block_sums(self.precision, d) - _block_sums(self.past_precision, d)
+
+    def error(self, window: Floats) -> tuple[float, Floats]:
+        """The newest row's squared prediction error, and its slope for a shift of each sensor.
+
+        The error is scaled so that a fresh row averages 1 a sensor, however few were learned.
+        """
+        slope = np.empty(window.shape[1])
+        distance, n_cells = conditioning.prediction_error(
+            self.precision, self.past_precision, window.ravel() - self.mean, slope
+        )
+        n = self.weight**2 / self.squared_weight
+        return distance * max(n - n_cells - 2, 1.0) / (n + 1), slope
+
+    def blame(self, window: Floats) -> Floats:
+        """Each sensor's squared distance from what all the others imply."""
+        distances = np.empty(window.shape[1])
+        conditioning.sensor_distances(self.precision, window.ravel() - self.mean, distances)
+        return distances
+
+    def _absorb(self, windows: Floats, keep: float) -> None:
+        rows = windows.reshape(len(windows), -1) - self.mean
+        scatter = self.covariance * (keep * self.weight)
+        conditioning.expect(self.precision, rows, scatter)
+        self.weight = keep * self.weight + len(rows)
+        self.squared_weight = keep**2 * self.squared_weight + len(rows)
+        shift = rows.sum(axis=0) / self.weight
+        scatter += rows.T @ rows
+        scatter /= self.weight
+        scatter -= np.outer(shift, shift)
+        self.mean, self.covariance = self.mean + shift, scatter
+
+    def _floored(self) -> Floats:
+        matrix = self.covariance.copy()
+        matrix.flat[:: len(matrix) + 1] += self.floor.ravel() + RIDGE * np.maximum(
+            matrix.diagonal(), 1.0
+        )
+        return matrix
+
+
+def _inverse(factor: Floats) -> Floats:
+    """(F F')^-1 for lower triangular F."""
+    root, _ = lapack.dtrtri(factor, lower=True)
+    return np.ascontiguousarray(root.T @ root)
+
+
+def _block_sums(matrix: Floats, d: int) -> Floats:
+    depth = len(matrix) // d
+    return np.einsum("ajbj->j", matrix.reshape(depth, d, depth, d))

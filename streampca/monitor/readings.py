@@ -1,0 +1,48 @@
+"""What a monitor says of each row."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampca.core.arrays import Floats
+
+
+class Reading(NamedTuple):
+    """The verdict on one row. During a warm-up every flag is False and every number is 0.
+
+    Attributes:
+        ready: Whether the warm-up was over before this row.
+        score: The smoothed squared prediction error per sensor: about 1 in normal operation.
+        limit: The control limit for `score`.
+        alarm: Whether `score > limit`.
+        drift: Whether some sensor has settled away from where the warm-up had it.
+        t2: Hotelling's T² in the principal components of the warm-up.
+        t2_limit: Its textbook 99% limit. It raises no alarm.
+        spe: The squared distance from those components, also known as Q.
+        spe_limit: Its textbook 99% limit. It raises no alarm.
+    """
+
+    ready: bool = False
+    score: float = 0.0
+    limit: float = 0.0
+    alarm: bool = False
+    drift: bool = False
+    t2: float = 0.0
+    t2_limit: float = 0.0
+    spe: float = 0.0
+    spe_limit: float = 0.0
+
+
+class Readings(NamedTuple):
+    """The fields of `Reading`, each as an array with one entry a row."""
+
+    ready: NDArray[np.bool_]
+    score: Floats
+    limit: Floats
+    alarm: NDArray[np.bool_]
+    drift: NDArray[np.bool_]
+    t2: Floats
+    t2_limit: Floats
+    spe: Floats
+    spe_limit: Floats
