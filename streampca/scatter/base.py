@@ -11,6 +11,11 @@ from streampca.scatter.stream import Scatter, block_rows
 
 # Adding a block or solving holds about this many copies of the state at once.
 _COPIES = 5
+# With classes, the covariance is exact up to this width. Beyond it, a sketch keeps _CLASS_RANK
+# directions, or as many as fit in _CLASS_CELLS.
+CLASS_EXACT_WIDTH = 1024
+_CLASS_RANK = 256
+_CLASS_CELLS = 2**24
 
 
 class ScatterModel(Model[Solution]):
@@ -88,7 +93,13 @@ class ScatterModel(Model[Solution]):
 class LabelledScatterModel(Supervised[Solution], ScatterModel[Solution]):
     """A `ScatterModel` whose rows come in classes."""
 
-    _way_out = "use fewer features or classes"
+    n_components: int | None
+    _way_out = "use fewer features, classes or components"
+
+    def _rank(self, n_features: int) -> int | None:
+        rank = min(_CLASS_RANK, _CLASS_CELLS // n_features)
+        rank = max(rank, 2 * (self.n_components or 0), 16)
+        return None if n_features <= max(CLASS_EXACT_WIDTH, 2 * rank) else rank
 
     def _learn_labelled(self, rows: Floats, codes: Ints) -> None:
         self._scatter.learn(rows, codes)

@@ -71,12 +71,16 @@ class Covariance(State):
         diagonal = column_squares(self.rows) + self.leftover
         return diagonal if self.matrix is None else diagonal + self.matrix.diagonal()
 
-    def to_array(self) -> Floats:
-        """C as a new d x d array."""
+    def is_tall(self) -> bool:
+        """Whether a d x d matrix would be no larger than what is held already."""
+        return self.matrix is not None or len(self.rows) >= len(self.leftover)
+
+    def to_array(self, ridge: float = 0.0) -> Floats:
+        """C + ridge I, as a new d x d array."""
         total = self.rows.T @ self.rows
         if self.matrix is not None:
             total += self.matrix
-        total.flat[:: len(total) + 1] += self.leftover
+        total.flat[:: len(total) + 1] += self.leftover + ridge
         return total
 
     def dense(self) -> "Covariance":
@@ -113,7 +117,7 @@ class Covariance(State):
 
     def principal_axes(self, count: int) -> tuple[Floats, Floats]:
         """Up to `count` eigenvalues of C - diag(leftover), largest first, and their vectors as rows."""
-        if self.matrix is not None or len(self.rows) >= len(self.leftover):
+        if self.is_tall():
             matrix = self.rows.T @ self.rows
             values, vectors = np.linalg.eigh(
                 matrix if self.matrix is None else matrix + self.matrix

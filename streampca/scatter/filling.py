@@ -22,7 +22,7 @@ def fill_exactly(
     width = rows.shape[1]
     missing = np.isnan(rows)
     known = np.where(missing, 0.0, rows)
-    covariance = model.to_array() + ridge * np.eye(width)
+    covariance = model.to_array(ridge)
     estimates, doubt = np.zeros(rows.shape), np.zeros((width, width))
     is_sparse = 2 * missing.sum(axis=1) > width
     if not is_sparse.all():

@@ -1,19 +1,23 @@
 """Learn from rows with missing cells, by expectation-maximisation on each block."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from streampca.core.arrays import Floats, Ints
-from streampca.scatter.covariance import Covariance, column_squares, reciprocal
+from streampca.scatter.covariance import reciprocal
 from streampca.scatter.filling import fill_exactly, fill_from_directions
-from streampca.scatter.late import pooled_with_late_features
+from streampca.scatter.late import revised
 from streampca.scatter.summary import Observed, Summary
 
-# A block is filled this many more times if it is all that is known, and fewer as it matters less.
-_ROUNDS = 10
+# A block is filled up to this many more times if it is all that is known, and fewer as it matters
+# less; but no more once a round moves the standardised cells by less than _SETTLED, in mean square.
+_ROUNDS = 30
+_SETTLED = 1e-5
 # Ridges, as shares of a feature's variance.
 _LEAST_RIDGE, _MOST_RIDGE = 1e-6, 0.1
+_ROWS_PER_DIRECTION = 4
 # A feature is dropped once its observed cells weigh less than this: after 30 half-lives or more.
 _FORGOTTEN = 1e-9
 
@@ -26,55 +30,60 @@ def pooled_with_incomplete(
     Missing cells are filled from the past, then again from the past and the filled block. Their
     uncertainty is added to the covariance, or filled cells would look too well correlated.
     """
-    missing = np.isnan(rows)
-    observed = Observed.of(rows, weights)
+    missing, observed = np.isnan(rows), Observed.of(rows, weights)
     past = _without_forgotten(past)
-    weight = float(weights.sum())
-    share = weight / (past.weight + weight)
+    share = weights.sum() / (past.weight + weights.sum())
+    shares = weights / weights.sum()
+    count = 1 / ((1 - share) ** 2 * past.concentration + share**2 * (shares @ shares))
     marginals = past.marginals().pooled(1 - share, observed, share)
     novelty = share * observed.coverage * reciprocal(marginals.coverage)
     scale = np.sqrt(marginals.variance) * (marginals.coverage > 0)
     inverse_scale = reciprocal(scale)
-    count = 1 / ((1 - share) ** 2 * past.concentration + weights @ weights * (share / weight) ** 2)
 
     # What the past cannot account for, such as a spike or a new feature, is noise at first.
     centers = _first_centers(past, rows, codes, marginals.mean.sum(axis=0))
-    model = past.within.scaled(inverse_scale * (1 - share) ** 0.5)
-    fresh = np.where(missing, 0.0, (rows - centers) * inverse_scale)
-    energy = weights @ np.square(fresh) * reciprocal(weight * observed.coverage)
+    model = past.within.scaled(inverse_scale * (past.weight > 0))
+    standard = np.where(missing, 0.0, (rows - centers) * inverse_scale)
+    energy = shares @ np.square(standard) * reciprocal(observed.coverage)
     surprise = np.maximum(novelty * energy - model.diagonal(), 0.0)
-    model = past.within.scaled(inverse_scale)
-    model.leftover += surprise
+    model = replace(model, leftover=model.leftover + surprise)
 
     # With few rows for each unknown, a regression without a ridge would fit noise.
-    unknowns = rows.shape[1] if rank is None else rank
-    ridge = min(_LEAST_RIDGE + _MOST_RIDGE * (unknowns / count) ** 2, _MOST_RIDGE)
-    is_new_class = (past.weight * past.shares[codes] == 0).any()
-    for rounds_left in range(int(_ROUNDS * max(novelty.max(), 0.2 * is_new_class)), -1, -1):
+    ridge = min(_LEAST_RIDGE + _MOST_RIDGE * ((rank or len(scale)) / count) ** 2, _MOST_RIDGE)
+    has_new_class = (past.weight * past.shares[codes] == 0).any()
+    importance = max(share, novelty[missing.any(axis=0)].max(), 0.1 * has_new_class)
+    filled = np.where(missing, centers, rows)
+    for round_number in range(1 + int(_ROUNDS * importance)):
         standard = (rows - centers) * inverse_scale
         if rank is None:
-            standard, doubt = fill_exactly(standard, weights / weight, model, ridge)
+            standard, doubt = fill_exactly(standard, shares, model, ridge)
         else:
-            directions = _leading(model, min(rank, int(count / 4) + 1))
-            standard, doubt = fill_from_directions(standard, weights / weight, directions, ridge)
-        filled = np.where(missing, centers + standard * scale, rows)
+            model = model.truncated(min(rank, 1 + int(count / _ROWS_PER_DIRECTION)))
+            standard, doubt = fill_from_directions(standard, shares, model, ridge)
+        previous, filled = filled, np.where(missing, centers + standard * scale, rows)
         block = Summary.of(filled, codes, weights, len(past.shares))
         within = block.within.mixed(1.0, doubt.scaled(scale), 1.0, rows[:0])
         block = replace(block, within=within, observed=observed)
-
-        def evidence(features: np.ndarray, filled: Floats = filled) -> Summary:
-            seen = weights * (1 - missing[:, features].mean(axis=1))
-            return Summary.of(filled, codes, seen, len(past.shares))
-
-        whole = pooled_with_late_features(past, block, rank, evidence)
-        if rounds_left:
-            centers = whole.means.sum(axis=0)[codes]
-            model = whole.within.scaled(inverse_scale)
+        evidence = partial(_rows_having, filled, codes, weights, missing, len(past.shares))
+        whole = revised(past, block, rank, evidence).pooled(block)
+        change = share * np.mean(shares @ np.square((filled - previous) * inverse_scale))
+        if round_number and change < _SETTLED:
+            break
+        centers = whole.means.sum(axis=0)[codes]
+        model = whole.within.scaled(inverse_scale)
     return whole
 
 
-def _leading(model: Covariance, rank: int) -> Covariance:
-    return model.truncated(rank)
+def _rows_having(
+    filled: Floats,
+    codes: Ints,
+    weights: Floats,
+    missing: np.ndarray,
+    n_classes: int,
+    features: np.ndarray,
+) -> Summary:
+    """The filled block, each row weighted by how many of `features` it really had."""
+    return Summary.of(filled, codes, weights * (~missing[:, features]).mean(axis=1), n_classes)
 
 
 def _first_centers(past: Summary, rows: Floats, codes: Ints, overall: Floats) -> Floats:

@@ -1,8 +1,8 @@
 """Revise the past of features that were seldom or never observed, once they are.
 
 A sensor that appears late has a past that was filled in blindly, and would look too quiet and too
-weakly correlated for ever. So that past is filled in again from a regression on the other
-features, which is the maximum-likelihood estimate for such data (Anderson, 1957).
+weakly correlated for ever. So that past is filled in again, from a regression on the other
+features in the rows that have the sensor.
 """
 
 from collections.abc import Callable
@@ -14,32 +14,27 @@ from streampca.core.arrays import Floats
 from streampca.scatter.covariance import Covariance, reciprocal
 from streampca.scatter.summary import Summary
 
-# A feature is late while it has been observed less than half as much as the best observed one.
-# Those within a factor of 4 of each other are revised together, and all below 1/512.
-_LEVELS = 0.5 * 0.25 ** np.arange(5)
+# A feature is late while it has been observed at most half as much as the best observed one.
+# Those between two of these levels are revised together.
+_LEVELS = np.array([1 / 2, 1 / 8, 1 / 64, 1 / 4096, 0.0])
 _ROWS_PER_PREDICTOR = 3
-
-Evidence = Callable[[np.ndarray], Summary]
-
-
-def pooled_with_late_features(
-    past: Summary, new: Summary, rank: int | None, evidence: Evidence | None = None
-) -> Summary:
-    return revised(past, new, rank, evidence).pooled(new)
 
 
 def revised(
-    past: Summary, new: Summary, rank: int | None, evidence: Evidence | None = None
+    past: Summary,
+    new: Summary,
+    rank: int | None,
+    evidence: Callable[[np.ndarray], Summary] | None = None,
 ) -> Summary:
     """`past`, with its late features filled in again from what `new` has seen of them.
 
-    `evidence(features)` may narrow `new` down to the rows that have those features.
+    `evidence(features)`, if given, narrows `new` down to the rows that have those features.
     """
     if not past.observed or past.weight == 0 or new.weight == 0:
         return past
     coverage, news = past.observed.coverage, new.marginals()
     coverage = coverage / (coverage.max() or 1.0)
-    levels = (coverage[:, None] < _LEVELS).sum(axis=1)
+    levels = (coverage[:, None] <= _LEVELS).sum(axis=1)
     has_news = news.coverage > 0
     if not levels[has_news].any():
         return past
@@ -47,13 +42,12 @@ def revised(
     inverse_scale = reciprocal(np.sqrt(past.observed.pooled(1 - share, news, share).variance))
     for level in np.unique(levels[has_news & (levels > 0)]):
         late = has_news & (levels == level)
-        # The blind guess for a feature never seen must get no weight at all.
-        known = coverage[late].mean() if coverage[late].all() else 0.0
-        predictors = inverse_scale * ((levels < level) & has_news)
-        past = _refilled(past, evidence(late) if evidence else new, late, predictors, known)
-        if rank is not None:
-            past = replace(past, within=past.within.truncated(2 * rank, inverse_scale))
-    return past if rank is not None else replace(past, within=past.within.dense())
+        predictors = inverse_scale * (has_news & (levels < level))
+        source = evidence(late) if evidence else new
+        past = _refilled(past, source, late, predictors, coverage[late].min())
+        within = past.within.truncated(2 * rank, inverse_scale) if rank else past.within.dense()
+        past = replace(past, within=within)
+    return past
 
 
 def _refilled(
@@ -63,24 +57,30 @@ def _refilled(
 
     They become their regression on the features that have a weight in `predictors`, plus noise
     like its residuals. It is fitted to the known share and `new`, and uses only the past's leading
-    directions while there are few such rows.
+    directions while those are few rows.
     """
     rows = past.within.factor()
     past = replace(past, within=Covariance(rows, past.within.leftover))
     sample = past.faded(known).pooled(new)
     sample_rows = sample.within.factor()
+    count = max(min(sample.weight, 1 / sample.concentration), 1.0)
 
-    count = int(min(sample.weight, 1 / sample.concentration) / _ROWS_PER_PREDICTOR)
-    variances, axes = Covariance.of(rows * predictors).principal_axes(max(count, 1))
-    is_used = (variances > 1e-9) & (count > 0)
-    to_scores = (axes[is_used] * predictors).T / np.sqrt(variances[is_used])
-    scores = sample_rows @ to_scores
-    slopes = np.linalg.lstsq(scores, sample_rows[:, late], rcond=1e-6)[0]
+    weighted = rows * predictors
+    variances, rotation = np.linalg.eigh(weighted @ weighted.T)
+    n_used = min(int(count / _ROWS_PER_PREDICTOR), np.count_nonzero(variances > 1e-8))
+    variances, scores = variances[::-1][:n_used], rotation[:, ::-1][:, :n_used].copy()
+    to_scores = (weighted * predictors).T @ scores / variances
+    sample_scores = sample_rows @ to_scores
+    # One more row's worth of the old slopes holds them where the sample does not vary.
+    slopes = np.linalg.solve(
+        sample_scores.T @ sample_scores + np.eye(n_used) / count,
+        sample_scores.T @ sample_rows[:, late] + scores.T @ rows[:, late] / count,
+    )
 
     residuals = np.zeros(sample_rows.shape)
-    residuals[:, late] = sample_rows[:, late] - scores @ slopes
+    residuals[:, late] = sample_rows[:, late] - sample_scores @ slopes
     refilled = rows.copy()
-    refilled[:, late] = rows @ to_scores @ slopes
+    refilled[:, late] = scores @ slopes
     leftover = np.where(late, sample.within.leftover, past.within.leftover)
 
     # A class that the sample lacks starts from the mean of all classes.
