@@ -55,3 +55,11 @@ def five_folds(make_model, X, y):
         nearest = cdist(outputs[test], outputs[~test]).argmin(axis=1)
         n_right += (y[~test][nearest] == y[test]).sum()
     return n_right / len(X)
+
+
+def spiked(n_rows, width, spreads, noise, seed=0):
+    """Rows with the given standard deviations along random axes, plus noise; and those axes."""
+    rng = np.random.default_rng(seed)
+    axes = np.linalg.qr(rng.normal(size=(width, len(spreads))))[0].T
+    scores = rng.normal(size=(n_rows, len(spreads))) * spreads
+    return scores @ axes + noise * rng.normal(size=(n_rows, width)) + rng.normal(size=width), axes

@@ -21,6 +21,7 @@ STARVED = 1e-4
 # The frame moves when the stream has grown by a quarter, within these numbers of rows.
 _SHORTEST_LEG, _LONGEST_LEG = 32, 8192
 _FADED = 1e-290
+_NEGLIGIBLE_IN_FLOAT32 = 1e-10
 
 
 class Tracker(SubspaceModel):
@@ -169,7 +170,7 @@ class Tracker(SubspaceModel):
         frame = self._present_frame()[0]
         energies, rotation = self._principal_axes(frame.scatter)
         if self.dtype == "float32":
-            energies[energies < ROUNDING["float32"] * energies.max()] = 0.0
+            energies[energies < _NEGLIGIBLE_IN_FLOAT32 * energies.max()] = 0.0
         mean, scale, mean_energy = self._normalisation()
         weight = self._moments.weight
         divisor = (self._moments.degrees_of_freedom if self.center else weight) or np.inf

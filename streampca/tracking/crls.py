@@ -128,6 +128,7 @@ def _cascade(
         r = e - y w_j;   w_j += g r;   e = r (1 - y g)
 
     A unit with next to no energy s_j is born instead: w_j = e / |e|, and the row stops there.
+    The output is the mean of w_j . e before and after the step; y alone understates variances.
 
     e is kept as a float64 factor times a vector that starts at unit length, so float32 has the
     range for any data. Several rows are in flight, each one unit behind the last, so that the
@@ -185,6 +186,6 @@ def _cascade(
                     store(residuals, t, i, r)
                     product += r * load(weights, following, i)
                     square += r * r
-                outputs[row, j] = y
+                outputs[row, j] = y + g * (energy - y * y) / 2
                 notes[t, 0] = factor * (1 - y * g)
                 notes[t, 1], notes[t, 2] = total(product), total(square)

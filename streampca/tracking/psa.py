@@ -26,7 +26,7 @@ class PSA(Tracker):
     """
 
     def _n_spare_units(self) -> int:
-        # The last axis settles slowly when the next has nearly its variance, unless that is kept too.
+        # The last axis settles slowly if the next has nearly its variance and is left out.
         return max(1, self.n_components // 4)
 
     def _resize_rates(self, n_units: int) -> None:
@@ -58,6 +58,7 @@ def _follow_subspace(
     The last step is W += g e' made orthonormal again. It turns the subspace by less than a right
     angle however large the rate, so nothing can diverge. A unit with next to no energy R_jj is
     born instead: w_j = e / |e|. Vectors are divided by |x|, so float32 has the range for any data.
+    The output is y + c g |e|^2 / 2, halfway through the step; y alone understates variances.
     """
     (k, width), d = weights.shape, rows.shape[1]
     lanes = VECTOR_BYTES // weights.itemsize
@@ -106,6 +107,7 @@ def _follow_subspace(
         c = 1 / np.sqrt(1 + gain * remaining)
         norm = np.sqrt(gain)
         for j in range(k):
+            outputs[t, j] += c * g[j] * remaining * length / 2
             g[j] /= norm
         for i in range(0, width, lanes):
             inside = zero
