@@ -1,0 +1,131 @@
+"""What one cell of a table holds: a number, a time, a status word, a name."""
+
+import re
+import unicodedata
+
+_MONTH = r"[^\W\d_]{3,10}\.?"
+_DATE = rf"""(?:[^\W\d_]{{2,10}}\.?,?\ )?
+    (?: \d{{1,4}}(?:-\d\d?-|/\d\d?/|\.\ ?\d\d?\.\ ?)\d{{1,4}}\.?
+      | \d\d?(?:st|nd|rd|th|\.)?[-/\ ]{_MONTH}[-/,\ ]\ ?\d{{2,4}}
+      | \d\d?[a-z]{{3}}\d{{2,4}}
+      | \d{{4}}[-/\ ]{_MONTH}[-/\ ]\d\d?
+      | {_MONTH}[-\ ]\d\d?(?:st|nd|rd|th)?[-,\ ]\ ?\d{{4}}
+      | \d{{4}}[年년]\ ?\d\d?[月월]\ ?\d\d?[日일]
+      | \d{{4}}-(?:\d\d|W\d\d(?:-\d)?|Q\d) )"""
+_ZONE = r"(?:\ ?(?:Z|(?-i:[A-Z]{1,3}T|UTC)))?(?:\ ?[-+]\d\d:?\d\d|[-+]\d\d(?![\d.,]))?"
+_CLOCK = r"\d{1,4}:\d\d(?::\d\d(?:[.,:]\d{1,9})?)?(?:\ ?[ap]\.?m\.?)?"
+_TIME = rf"""
+    {_DATE}(?:(?:,?\ {{1,2}}|\ at\ |[T_:-])(?:{_CLOCK}|\d\d[-.]\d\d[-.]\d\d){_ZONE})?
+  | (?:[a-z]{{3}}\ )?[a-z]{{3}}\ {{1,2}}\d\d?\ {_CLOCK}(?:(?:\ [a-z]{{3,4}})?\ (?:19|20)\d\d)?
+  | (?:\d{{1,5}}\ days?,?\ |\d\d?[/.]\d\d?\.?\ |\d{{8}}[T\ ])?{_CLOCK}{_ZONE}
+  | \d{{8}}[T_-]\d{{4,6}}(?:\.\d{{1,9}})?{_ZONE}
+"""
+TIME = re.compile(_TIME, re.IGNORECASE | re.VERBOSE)
+_NUMBER = re.compile(
+    r"""[-+]?
+    (?: \d+(?:[.,]\d*)? | [.,]\d+
+      | [1-9]\d{0,2}(?P<group>[,.'’\ ])\d{3}(?:(?P=group)\d{3})*(?:(?!(?P=group))[.,]\d+)? )
+    (?:[eEdD][-+]?\d+)?""",  # noqa: RUF001
+    re.VERBOSE,
+)
+_TWO_READINGS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_LONGEST_NUMBER = 400
+# What historians, spreadsheets and statistics programs write in place of a number.
+_STATUS = re.compile(
+    r"""\W* | [-+]?(?:nan|inf|infinity) | n/?a|n\.a\.|<na>|null|none|nil | \#\S+
+    | .*\b(?: bad|err|error|fail|failed|invalid|missing|no\ ?data|no\ sample|no\ result|offline
+            | out\ ?(?:of\ )?(?:range|serv\w*)|(?:over|under)\ ?range|pt\ created|scan\ off
+            | shutdown|timeout|not\ connect\w*|intf\ shut|configure|uncertain )\b.*""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_TIME_NAME = re.compile(
+    r"""(?: (?:date|local|utc|unix|elapsed|event|sample)?[\ _/]?time(?:[\ _]?stamp)?
+          | date|ts|epoch|zeit(?:stempel)?|uhrzeit|datum|temps|heure|fecha|hora|tempo|tijd )
+        (?:[\ _](?:s|ms|us|ns|sec|min|h|utc|local) | \ ?[(\[].*[)\]])?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_UNIT = re.compile(
+    r"""[(\[].*[)\]] | \W+ | .{0,8}[/%°℃²³].{0,8} | units?:? | deg\ ?[cfk]? | [hms:]{5,}
+    | [kmµμcg]?(?:[acfgjklmnstvwh]|pa[ag]?|bar[ag]?|hz|wh|va|nm|ohm|mol|m[23])
+    | psi[ag]?|rpm|pp[mb]|ph|gpm|min|sec|pct|mmhg|ft|lbs?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def spelt_number(cell: str) -> str | None:
+    """A number with a plain sign and digits, and its marks as typed. None for anything else."""
+    text = unicodedata.normalize("NFKC", cell).strip().replace("\N{MINUS SIGN}", "-")
+    text = text.replace("\N{EN DASH}", "-").removesuffix("%").rstrip()
+    if text.endswith("-"):
+        text = "-" + text[:-1]
+    elif text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    return text if len(text) <= _LONGEST_NUMBER and _NUMBER.fullmatch(text) else None
+
+
+def has_two_readings(number: str) -> bool:
+    """Whether the mark could be a decimal mark or could group thousands, as in 1,234."""
+    return bool(_TWO_READINGS.fullmatch(number))
+
+
+def decimal_mark(number: str) -> str | None:
+    """The decimal mark that a number proves to be in use."""
+    last = max(number.rfind("."), number.rfind(","))
+    if last < 0 or has_two_readings(number):
+        return None
+    mark = number[last]
+    return mark if number.count(mark) == 1 else ".,".replace(mark, "")
+
+
+def number_value(number: str, mark: str) -> float:
+    digits = re.sub(rf"[^-+\deEdD{mark}]", "", number)
+    return float(digits.replace(",", ".").lower().replace("d", "e"))
+
+
+def is_number(cell: str) -> bool:
+    return spelt_number(cell) is not None
+
+
+def is_time(cell: str) -> bool:
+    return len(cell) < 64 and bool(TIME.fullmatch(unicodedata.normalize("NFKC", cell).strip()))
+
+
+def is_value(cell: str) -> bool:
+    return is_number(cell) or is_time(cell)
+
+
+def is_status(cell: str) -> bool:
+    """Whether a cell is empty or holds a well-known word for a missing number."""
+    return len(cell) < 64 and bool(_STATUS.fullmatch(cell.strip()))
+
+
+def is_unit(cell: str) -> bool:
+    return bool(_UNIT.fullmatch(cell))
+
+
+def is_time_name(name: str) -> bool:
+    return bool(_TIME_NAME.fullmatch(name))
+
+
+def tidy(text: str) -> str:
+    """Text on one line, without the control characters that would act on a terminal."""
+    plain = "".join(c if c.isprintable() else " " for c in unicodedata.normalize("NFC", text))
+    return " ".join(plain.split())
+
+
+def folded(name: str) -> str:
+    """A key under which spellings of one name agree."""
+    return unicodedata.normalize("NFKC", tidy(name)).casefold()
+
+
+def class_name(cell: str) -> str:
+    """A label, in which 3.0 is 3. Empty if it is missing."""
+    name = tidy(cell)
+    is_missing = name.casefold() in ("nan", "n/a", "#n/a", "null")
+    return "" if is_missing else re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
+
+
+def quoted(cell: str) -> str:
+    """A cell as a message shows it."""
+    text = cell.strip()
+    return repr(text if len(text) <= 40 else text[:37] + "...")

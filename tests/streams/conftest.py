@@ -1,0 +1,57 @@
+import io
+from contextlib import nullcontext
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from streampca.streams import tables
+
+
+class Feed(io.RawIOBase):
+    """A pipe that hands over one piece for each read."""
+
+    def __init__(self, pieces):
+        self.pieces = pieces[::-1]
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        piece = self.pieces.pop() if self.pieces else b""
+        if len(piece) > len(buffer):
+            self.pieces.append(piece[len(buffer) :])
+        piece = piece[: len(buffer)]
+        buffer[: len(piece)] = piece
+        return len(piece)
+
+
+@pytest.fixture(scope="session")
+def read(tmp_path_factory):
+    """Reads text or bytes as a "file", a "pipe", or a "slow pipe" that gives a line at a time."""
+    path = tmp_path_factory.mktemp("tables") / "table"
+
+    def read(content, how="file", **options):
+        data = content.encode() if isinstance(content, str) else content
+        path.write_bytes(data)
+        pieces = data.splitlines(keepends=True) if how == "slow pipe" else [data]
+        pipe = mock.patch.object(
+            tables, "open", return_value=io.BufferedReader(Feed(pieces)), create=True
+        )
+        warnings = []
+        with (
+            nullcontext() if how == "file" else pipe,
+            tables.open_table(path, warn=warnings.append, **options) as table,
+        ):
+            blocks = list(table)
+        return SimpleNamespace(
+            names=table.names,
+            values=np.concatenate([block.values for block in blocks]),
+            times=[time for block in blocks for time in block.times],
+            labels=[label for block in blocks for label in block.labels],
+            notes=table.notes(),
+            warnings=warnings,
+        )
+
+    return read

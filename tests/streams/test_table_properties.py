@@ -1,0 +1,129 @@
+"""Any bytes give a table or a clear error, and any table that is written can be read back."""
+
+import csv
+import io
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from streampca.streams.table_text import MAX_LINE
+from streampca.streams.tables import TableError
+
+HOW = st.sampled_from(["file", "pipe", "slow pipe"])
+PIECES = [
+    *',,,;;\t |\n\n\n\r""#.-+e:{}[]()%\0\ufeff\u2212°',
+    *("0", "1", "2", "1.5", "1,234", "1.234", "1e999", "nan", "Bad", "a", "b", "time", "Total"),
+    *("2024-01-31", "10:00", "sep=", '{"a":', '"b":', "null", "1,2,3\n", "a,b,c\n", "\u0663"),
+]
+OPTIONS = st.fixed_dictionaries(
+    {},
+    optional={
+        "header": st.integers(0, 3),
+        "decimal": st.sampled_from(".,"),
+        "label": st.sampled_from(["a", "column1"]),
+        "time": st.just("column2"),
+        "expected": st.sampled_from([["a", "b"], ["column1"]]),
+        "ignore": st.just(["column1"]),
+    },
+)
+
+
+def saved(rows):
+    np.save(file := io.BytesIO(), rows)
+    return file.getvalue()
+
+
+SEEDS = [
+    b'Title\n\ntime;a;b\n;K;bar\n2024-01-31 10:00;1,5;Bad\n2024-01-31 10:01;"2,5";3\n',
+    b'{"time": "10:00", "a": 1, "b": {"c": [2.5]}}\n{"time": "10:01", "a": null}\n',
+    b"a b c\n1 Scan Timeout 3\n4 5 6\n",
+    "a\tb\n1\t2\n".encode("utf-16"),
+    saved(np.eye(3)),
+    saved(np.ones((3, 2), np.int16, order="F")),
+]
+
+
+@st.composite
+def damaged(draw):
+    data = bytearray(draw(st.sampled_from(SEEDS)))
+    for _ in range(draw(st.integers(1, 4))):
+        start = draw(st.integers(0, len(data)))
+        patch = draw(st.binary(max_size=2) | st.sampled_from(PIECES).map(str.encode))
+        data[start : start + draw(st.integers(0, 3))] = patch
+    return bytes(data)
+
+
+def check(read, data, how, **options):
+    try:
+        table = read(data, how, **options)
+    except TableError as error:
+        assert 0 < len(str(error)) < 2000
+    else:
+        assert table.values.shape == (len(table.times), len(table.names))
+        assert not np.isinf(table.values).any()
+
+
+@settings(max_examples=600)
+@given(
+    st.binary(max_size=200)
+    | damaged()
+    | st.lists(st.sampled_from(PIECES), max_size=40).map("".join),
+    HOW,
+    st.just({}) | OPTIONS,
+)
+def test_any_bytes_give_a_table_or_a_clear_error(read, data, how, options):
+    check(read, data, how, **options)
+
+
+@pytest.mark.parametrize(
+    "unit", ["1", "1,", " ", '"', '""', '",', "1 ", "111.", "[", '{"a":', "a\n", "\0", "Jan 1 "]
+)
+@pytest.mark.parametrize("start", ["", "a,b\n1,2\n3,", "a b\n1 2\n"])
+def test_hostile_lines_take_bounded_memory_and_do_not_hang(read, start, unit):
+    # A pattern that backtracked would not get through a line of this length.
+    tracemalloc.start()
+    check(read, start + unit * (MAX_LINE // 10 // len(unit) // (20 if "\n" in unit else 1)), "pipe")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30e6
+
+
+@pytest.mark.parametrize("shape", [(10**12, 3), (3, 10**12), (-1, 3)])
+@pytest.mark.parametrize("how", ["file", "pipe"])
+def test_a_small_file_that_declares_a_huge_array_is_refused(read, shape, how):
+    header = {"descr": "<f8", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), header)
+    with pytest.raises(TableError):
+        read(file.getvalue() + bytes(48), how)
+
+
+@settings(max_examples=150)
+@given(
+    st.integers(2, 5).flatmap(
+        lambda width: st.lists(
+            st.lists(st.floats(-1e9, 1e9) | st.just(np.nan), min_size=width, max_size=width),
+            min_size=1,
+            max_size=6,
+        )
+    ),
+    st.sampled_from([",.", ";.", ";,", "\t.", " ."]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from(["", "Export of unit 7\r\n\r\n"]),
+    st.sampled_from(["file", "pipe"]),
+)
+def test_what_is_written_is_read_back(read, rows, marks, encoding, quoting, title, how):
+    rows = [*rows, [0.5] * len(rows[0])]
+    names = [f"T{column} °C" for column in range(len(rows[0]))]
+    writer = csv.writer(text := io.StringIO(), delimiter=marks[0], quoting=quoting)
+    writer.writerow(["time", *names])
+    for minute, row in enumerate(rows):
+        cells = ["Bad" if np.isnan(value) else repr(value).replace(".", marks[1]) for value in row]
+        writer.writerow([f"2024-01-31 10:0{minute}", *cells])
+    table = read((title + text.getvalue()).encode(encoding), how)
+    assert (table.names, table.warnings) == (names, [])
+    assert_array_equal(table.values, rows)
