@@ -49,7 +49,7 @@ def test_component_images_are_in_reading_order(width, shape):
     component = model.components_[3].reshape(shape or {64: (8, 8), 48: (4, 4, 3)}[width])
     down, across = component.shape[:2]
     tile = grid[down + 1 : 2 * down + 1, across + 1 :]
-    expected = np.atleast_3d(0.5 + 0.5 * component / np.abs(component).max())
+    expected = np.atleast_3d(0.5 + 0.42 * component / np.abs(component).max())
     np.testing.assert_allclose(tile, np.broadcast_to(expected, tile.shape), atol=1e-6)
 
 

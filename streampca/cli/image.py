@@ -22,9 +22,7 @@ class Method(StrEnum):
 
 
 def image(
-    images: Annotated[
-        list[Path], typer.Argument(metavar="IMAGE...", help="PNG, JPEG or TIFF files.")
-    ],
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE", help="PNG, JPEG or TIFF files.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the pictures.")],
     components: Annotated[
         int | None,
@@ -32,6 +30,7 @@ def image(
             "--components",
             "-k",
             min=1,
+            metavar="N",
             show_default=str(DEFAULT_COMPONENTS),
             help="How many components to keep.",
         ),
@@ -39,11 +38,18 @@ def image(
     window: Annotated[
         int | None,
         typer.Option(
-            min=1, max=256, show_default=str(DEFAULT_WINDOW), help="A window's side, in pixels."
+            min=1,
+            metavar="N",
+            max=256,
+            show_default=str(DEFAULT_WINDOW),
+            help="A window's side, in pixels.",
         ),
     ] = None,
     stride: Annotated[
-        int | None, typer.Option(min=1, show_default="the window", help="The step between windows.")
+        int | None,
+        typer.Option(
+            min=1, metavar="N", show_default="the window", help="The step between windows."
+        ),
     ] = None,
     method: Annotated[
         Method | None,

@@ -13,7 +13,7 @@ from streampca.core.subspace import SubspaceModel
 from streampca.streams.images import count_windows, image_from_windows, image_windows
 
 # Exact PCA needs a square matrix over a window's values, or over the windows.
-_LARGEST_EXACT = 4096
+_LARGEST_EXACT = 32 * 32 * 3
 _WHITE = 255  # models see pixels from 0 to 255, whatever the file's depth
 
 Advance = Callable[[float], None]  # is told each share of a pass as it is done

@@ -117,6 +117,8 @@ def print_scores(coder: Coder, names: Sequence[str], scores: Sequence[Score]) ->
     width = max(len(row[0]) for row in table)
     for name, *figures in table:
         print(name.ljust(width), *(figure.rjust(11) for figure in figures))
+    if method == "PCA" and len(scores) > 1:
+        print("This model's components are shared between images; exact PCA fits each one alone.")
 
 
 def _exact_psnr(coder: Coder, picture: Picture, advance: Advance) -> float | None:

@@ -29,7 +29,8 @@ def mosaic(
     down, across = (length * zoom + gap for length in shape[:2])
     grid = np.ones((rows * down - gap, columns * across - gap, 3), np.float32)
     for i, component in enumerate(components):
-        tile = 0.5 + 0.5 * component / (np.abs(component).max() or 1.0)
+        # Stopping short of white keeps a flat component apart from the lines around it.
+        tile = 0.5 + 0.42 * component / (np.abs(component).max() or 1.0)
         tile = np.atleast_3d(tile.reshape(shape)).repeat(zoom, axis=0).repeat(zoom, axis=1)
         top, left = i // columns * down, i % columns * across
         grid[top : top + down - gap, left : left + across - gap] = tile

@@ -1,12 +1,14 @@
 """An image as a stream of flattened windows, and back."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from numbers import Integral
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, DTypeLike
 
+from streampca.core import options
+from streampca.core.arrays import reserve
 from streampca.core.jit import kernel
 
 _BATCH_VALUES = 2**17  # 1 MB: spreads the cost of a call, and stays in cache
@@ -20,15 +22,11 @@ def image_windows(
     Where the stride does not end at the right or bottom edge, one more window lies flush with it.
     An image smaller than a window is first extended by repeating its last row and column.
 
-    Parameters
-    ----------
-    image
-        An array or memmap of shape (height, width) or (height, width, channels). Values keep their
-        scale, and masked pixels become NaN.
-    size
-        The side of a window, in pixels. A row is `image[y : y + size, x : x + size].ravel()`.
-    stride
-        The step between windows. The default, `size`, tiles the image.
+    Args:
+        image: An array or memmap of shape (height, width) or (height, width, channels). Values
+            keep their scale, and masked pixels become NaN.
+        size: A window's side, in pixels. A row is `image[y : y + size, x : x + size].ravel()`.
+        stride: The step between windows. The default, `size`, tiles the image.
     """
     pixels = image if isinstance(image, np.ma.MaskedArray) else np.asarray(image)
     if pixels.dtype.kind not in "buif":
@@ -60,16 +58,12 @@ def image_from_windows(
 
     This is the inverse of `image_windows`. Beside the result it holds one band of `size` rows.
 
-    Parameters
-    ----------
-    windows
-        The flattened windows in raster order: one array, or any sequence of batches or single rows.
-    shape
-        The shape of the image.
-    size, stride
-        As given to `image_windows`. A stride above `size` leaves gaps, and is refused.
-    dtype
-        The type of the result. For an integer type, values are rounded and clipped to its range.
+    Args:
+        windows: The flattened windows in raster order: one array, or batches, or single rows.
+        shape: The shape of the image.
+        size: As given to `image_windows`.
+        stride: As given to `image_windows`. One above `size` leaves gaps, and is refused.
+        dtype: The result's type. For an integer type, values are rounded and clipped to its range.
     """
     tops, lefts = _corners(shape, size, stride)
     if stride is not None and stride > size:
@@ -95,14 +89,13 @@ def image_from_windows(
 
 def _corners(shape: Sequence[int], size: int, stride: int | None) -> tuple[np.ndarray, np.ndarray]:
     """The windows' top rows and left columns."""
-    stride = size if stride is None else stride
-    for name, value in (("size", size), ("stride", stride)):
-        if not isinstance(value, Integral) or value < 1:
-            raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
+    size = options.integer("size", size)
+    stride = size if stride is None else options.integer("stride", stride)
     if len(shape) not in (2, 3) or min(shape) < 1:
         raise ValueError(
             f"an image has shape (height, width) or (height, width, channels), not {tuple(shape)}"
         )
+    reserve(size * size * math.prod(shape[2:]), f"a window of size {size}", "use a smaller one")
     bottom, right = (max(length - size, 0) for length in shape[:2])
     return np.r_[0:bottom:stride, bottom], np.r_[0:right:stride, right]
 

@@ -87,6 +87,7 @@ def test_memory_does_not_grow_with_the_number_of_windows():
         (("photo.png",), "real numbers"),
         ((np.zeros((9, 9)), 0), "size"),
         ((np.zeros((9, 9)), 2.5), "size"),
+        ((np.zeros((9, 9)), 10**6), "smaller"),
         ((np.zeros((9, 9)), 8, 0), "stride"),
     ],
 )
