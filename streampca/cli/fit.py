@@ -1,0 +1,71 @@
+"""`streampca fit`: learn a model from a table."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streampca.cli import table_options as reading
+
+
+def fit(
+    data: reading.Data,
+    save: Annotated[Path, typer.Option(metavar="MODEL", help="Save the model here.")],
+    method: Annotated[
+        str, typer.Option(metavar="NAME", help="A model: pca, crls, lda, robust-pca, isomap, ...")
+    ] = "pca",
+    components: Annotated[
+        int | None,
+        typer.Option("--components", "-k", min=1, help="How many components, or GPCA subspaces."),
+    ] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column of class labels.")
+    ] = None,
+    standardize: Annotated[
+        bool, typer.Option("--standardize", help="Give columns in different units equal weight.")
+    ] = False,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="OPTION=VALUE", help="Any other option, as in window=5000."),
+    ] = None,
+    columns: reading.Columns = None,
+    ignore: reading.Ignore = None,
+    time: reading.Time = None,
+    header: reading.Header = None,
+    decimal: reading.Decimal = None,
+    encoding: reading.Encoding = None,
+) -> None:
+    """Learn a model from the rows of a table, in one pass."""
+    from streampca.cli import fit_models, table_output
+    from streampca.cli.show_text import describe
+    from streampca.streams.tables import open_table
+
+    model = fit_models.build(method, components, standardize, settings or [])
+    if getattr(model, "needs_labels", False) and label is None:
+        raise typer.BadParameter(
+            f"{type(model).__name__} learns from classes; name their column", param_hint="--label"
+        )
+    table_output.check_outputs(data, {"--save": save})
+    fit_models.check_replaceable(save)
+    table_output.prepare_stdout()
+    with open_table(
+        data,
+        columns=columns or (),
+        ignore=ignore or (),
+        time=time,
+        label=label,
+        header=header,
+        decimal=decimal,
+        encoding=encoding,
+        row_by_row=False,
+        warn=reading.warn,
+    ) as table:
+        for block in table:
+            model.learn_many(block.values, block.labels or None)
+    if table.n_skipped > table.n_rows:
+        raise ValueError(f"{table.name}: most lines were skipped, so no model is saved")
+    fit_models.warn_of_twin_classes(model)
+    model.metadata["columns"] = table.names
+    model.refresh()
+    model.save(save)
+    print(*describe(model), "", *table.notes(), f"Saved {save}", sep="\n")
