@@ -66,7 +66,7 @@ class CRLS(Tracker):
     def _learn_stages(self, batch: Batch, first_fit: Subspace) -> None:
         k, d = self._frame.axes.shape
         finished = np.zeros((k, d))
-        for j in range(k):
+        for j in range(min(k, self.n_components)):
             unit, energy = self._weights[j : j + 1], self._energies[j : j + 1]
             start = first_fit.components[j] - finished @ first_fit.components[j] @ finished
             unit[0, :d] = start
@@ -89,11 +89,23 @@ class CRLS(Tracker):
             add_outer_products(scatter, outputs, self._moments.decay)
         return scatter[:, :k]
 
+    def _n_spare_units(self) -> int:
+        # Under forgetting, spares learn a new regime's directions while the old ones fade.
+        return 0 if self.half_life is None else max(2, self.n_components // 4)
+
     def _resize_rates(self, n_units: int) -> None:
         self._energies: Floats = padded(getattr(self, "_energies", np.zeros(0)), (n_units,))
 
     def _scale_energies(self, factors: Floats) -> None:
         self._energies *= np.where(self._energies > 1e-290, factors, 0.0)
+
+    def _end_leg(self) -> None:
+        super()._end_leg()
+        # A fading unit goes to the back. Left in front it would take over its neighbour's
+        # direction, and that one the next's, at a cost of several half-lives each.
+        order = np.argsort(-self._energies, kind="stable")
+        self._weights[:], self._energies = self._weights[order], self._energies[order]
+        self._frame = Frame(self._frame.axes[order], self._frame.scatter[order][:, order])
 
     def _apply_rule(self, rows: Floats, outputs: Floats) -> None:
         self._run_cascade(rows, self._weights, self._energies, self._age, outputs)

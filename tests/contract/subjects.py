@@ -79,6 +79,12 @@ def size(model):
     return len(pickle.dumps(model))
 
 
+def unexplained(ours, theirs):
+    """The share of `theirs` that no affine map of `ours` gives: 0 if they differ by a rotation."""
+    ours, theirs = ours - ours.mean(axis=0), theirs - theirs.mean(axis=0)
+    return np.linalg.norm(ours @ np.linalg.lstsq(ours, theirs)[0] - theirs) / np.linalg.norm(theirs)
+
+
 def assert_same_up_to_sign(ours, theirs, tolerance=1e-7):
     signs = np.where((ours * theirs).sum(axis=0) < 0, -1, 1)
     np.testing.assert_allclose(ours * signs, theirs, rtol=0, atol=tolerance * np.abs(theirs).max())

@@ -30,6 +30,7 @@ from tests.contract.subjects import (
     read_one,
     size,
     stream,
+    unexplained,
 )
 
 X, Y = stream()
@@ -97,9 +98,7 @@ class TestReads:
         ours, theirs = read_current(watched, X), read_current(alone, X)
         if accepts(name, "window"):
             # A refit starts from the last and is aligned with it, so compare what outputs span.
-            ours, theirs = ours - ours.mean(axis=0), theirs - theirs.mean(axis=0)
-            explained = ours @ np.linalg.lstsq(ours, theirs)[0]
-            assert np.linalg.norm(explained - theirs) <= 0.1 * np.linalg.norm(theirs)
+            assert unexplained(ours, theirs) < 0.1
         else:
             assert_same_up_to_sign(ours, theirs, 1e-5 if name == "FactorAnalysis" else 1e-12)
 

@@ -1,0 +1,82 @@
+import re
+
+import numba
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from streampca.core.jit import _FLAGS
+from streampca.tracking.brockett import _turn_pairs
+from streampca.tracking.crls import _cascade
+from streampca.tracking.frame import Frame, add_outer_products
+from streampca.tracking.psa import _follow_subspace
+from streampca.tracking.vectors import as_vector_rows, vector_rows
+from tests.tracking import twins
+
+cases = given(
+    seed=st.integers(0, 999),
+    d=st.integers(6, 40),
+    k=st.integers(1, 5),
+    n=st.integers(1, 70),
+    decay=st.sampled_from([1.0, 0.97]),
+)
+
+
+def rows_and_axes(seed, d, k, n):
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(n, d)) * np.geomspace(4, 0.5, d)
+    return rows, np.linalg.qr(rng.normal(size=(d, k)))[0].T
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 2e-4)])
+@cases
+def test_cascade_equals_its_twin(dtype, tolerance, seed, d, k, n, decay):
+    rows, _ = rows_and_axes(seed, d, k, n)
+    weights, energies = vector_rows(k, d, dtype), np.zeros(k)
+    _cascade(rows, weights, energies, decay, 0, 1e-20, np.zeros((n, k)))
+    expected_weights, expected_energies = twins.cascade(rows, np.zeros((k, d)), np.zeros(k), decay)
+    assert_allclose(weights[:, :d], expected_weights, atol=tolerance)
+    assert_allclose(energies, expected_energies, rtol=tolerance)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 2e-4)])
+@cases
+def test_subspace_rule_equals_its_twin(dtype, tolerance, seed, d, k, n, decay):
+    rows, axes = rows_and_axes(seed, d, k, n)
+    weights, factor = as_vector_rows(axes.astype(dtype), k, d), 3 * np.eye(k)
+    _follow_subspace(rows, weights, factor, decay, 0, 1e-20, np.zeros((n, k)))
+    expected_weights, expected_scatter = twins.subspace(rows, axes, 9 * np.eye(k), decay)
+    assert_allclose(weights[:, :d], expected_weights, atol=tolerance)
+    assert_allclose(factor.T @ factor, expected_scatter, atol=tolerance * expected_scatter.max())
+
+
+@cases
+def test_ordering_rule_equals_its_twin(seed, d, k, n, decay):
+    outputs = rows_and_axes(seed, d, k, n)[0][:, :k].copy()
+    rotation, energies = np.eye(k), np.zeros(k)
+    _turn_pairs(outputs, rotation, energies, decay, 0)
+    expected_rotation, expected_energies = twins.turn_pairs(outputs, decay)
+    assert_allclose(rotation, expected_rotation, atol=1e-9)
+    assert_allclose(energies, expected_energies, rtol=1e-9)
+
+
+@cases
+def test_a_frame_holds_the_scatter_of_the_reconstructions(seed, d, k, n, decay):
+    rows, axes = rows_and_axes(seed, d, k, n)
+    weights = axes + 0.2 * np.random.default_rng(seed).normal(size=(k, d))
+    outputs, recent = rows[:, :k], vector_rows(k, k)
+    add_outer_products(recent, as_vector_rows(outputs, n, k), decay)
+    frame, _ = Frame(axes, np.eye(k)).moved_to(weights, recent, fade=0.5)
+    rebuilt = outputs @ weights * np.sqrt(decay ** np.arange(n)[::-1, None])
+    scatter = rebuilt.T @ rebuilt + 0.5 * axes.T @ axes
+    assert_allclose(np.abs(frame.axes), np.abs(np.linalg.qr(weights.T)[0].T), atol=1e-10)
+    assert_allclose(frame.scatter, frame.axes @ scatter @ frame.axes.T, atol=1e-9)
+
+
+def test_the_cascade_compiles_to_vector_instructions():
+    uncached = numba.njit(**_FLAGS)(_cascade.py_func)  # a cached kernel cannot be inspected
+    uncached(np.ones((1, 8)), vector_rows(1, 8), np.zeros(1), 1.0, 0, 1e-20, np.zeros((1, 1)))
+    (assembly,) = uncached.inspect_asm().values()
+    assert re.search(r"(fn?madd\d+|mul)pd|fmla.*2d", assembly)  # packed doubles on x86 or Arm
