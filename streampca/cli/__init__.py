@@ -4,8 +4,6 @@ A command reports a bad file or option by raising `ValueError`, `TypeError` or `
 models inside its function, so that `--help` and a mistyped option do not wait for numba.
 """
 
-import importlib
-import importlib.util
 import os
 import sys
 import warnings
@@ -13,10 +11,11 @@ from collections.abc import Sequence
 
 import typer
 
+from streampca.cli import fit, image, monitor, show, transform
+
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for _name in ("image", "monitor", "fit", "transform", "show"):
-    if importlib.util.find_spec(f"{__name__}.{_name}"):
-        app.command()(getattr(importlib.import_module(f"{__name__}.{_name}"), _name))
+for _command in (image.image, monitor.monitor, fit.fit, transform.transform, show.show):
+    app.command()(_command)
 
 
 @app.callback()

@@ -12,6 +12,7 @@ from streampca.cli.image_coder import Advance, Coder, psnr
 from streampca.cli.image_files import Picture, read_picture, write_picture
 from streampca.cli.image_progress import progress
 from streampca.cli.image_sheet import draw_components, draw_panel, draw_sheet
+from streampca.cli.table_output import counted, prepare_stdout
 from streampca.core.subspace import SubspaceModel
 from streampca.streams.image_mosaic import window_shape
 
@@ -96,7 +97,7 @@ def run(
             for count in counts:
                 rebuilt = coder.rebuild(picture, basis, count, advance)
                 ours = psnr(picture, rebuilt)
-                caption = f"{_components(count)}, {ours:.1f} dB"
+                caption = f"{counted(count, 'component')}, {ours:.1f} dB"
                 panels.append((caption, draw_panel(rebuilt, picture)))
             write_picture(rebuilt_file, rebuilt)
             tiles = draw_components(basis.components, (coder.size, coder.size, coder.channels))
@@ -108,12 +109,14 @@ def run(
 
 def print_scores(coder: Coder, names: Sequence[str], scores: Sequence[Score]) -> None:
     method = type(coder.model).__name__
-    print(f"{method}: {_components(coder.n_components)} of {_describe(coder.size, coder.channels)}")
+    components = counted(coder.n_components, "component")
+    prepare_stdout()
+    print(f"{method}: {components} of {_describe(coder.size, coder.channels)}")
     table = [("image", "size", "PSNR", "exact PCA")]
     for name, score in zip(names, scores, strict=True):
         size = f"{score.shape[1]}x{score.shape[0]}"
         exact = "too large" if score.exact is None else f"{score.exact:.2f} dB"
-        table.append((typer.format_filename(name), size, f"{score.ours:.2f} dB", exact))
+        table.append((name, size, f"{score.ours:.2f} dB", exact))
     width = max(len(row[0]) for row in table)
     for name, *figures in table:
         print(name.ljust(width), *(figure.rjust(11) for figure in figures))
@@ -126,10 +129,6 @@ def _exact_psnr(coder: Coder, picture: Picture, advance: Advance) -> float | Non
         advance(2)
         return None
     return psnr(picture, coder.rebuild(picture, basis, coder.n_components, advance))
-
-
-def _components(count: int) -> str:
-    return f"{count} component{'s' * (count > 1)}"
 
 
 def _describe(size: int, channels: int) -> str:
