@@ -1,0 +1,91 @@
+"""Give an adapter the constructor of the model that it wraps, so that the two cannot drift."""
+
+import inspect
+import textwrap
+from collections.abc import Callable
+from inspect import Parameter
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+
+class Option(NamedTuple):
+    """A constructor parameter that an adapter adds, or to which it gives another default."""
+
+    default: Any
+    annotation: Any
+    doc: str
+
+
+class Adapter:
+    """Keeps each constructor argument under its own name, which is how both libraries clone.
+
+    Attributes:
+        _core: The class that is wrapped. `adapts` sets it.
+        _options: This class's additions to the core's options. Those of its bases count too.
+    """
+
+    _core: ClassVar[Any]
+    _options: ClassVar[dict[str, Option]] = {}
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise TypeError(f"{type(self).__name__} wraps no model: decorate it with `adapts`")
+
+    def _prepare(self) -> None:
+        """Finish construction, once the arguments are stored."""
+
+    def _new_model(self, **overrides: Any) -> Any:
+        """A core model with this adapter's options, which it checks."""
+        names = inspect.signature(self._core).parameters
+        return self._core(**{name: getattr(self, name) for name in names} | overrides)
+
+
+Class = TypeVar("Class", bound=type[Adapter])
+
+
+def adapts(core: type) -> Callable[[Class], Class]:
+    """Give a class the parameters of `core` and its own `_options`, and document them all."""
+
+    def decorate(cls: Any) -> Any:
+        own: dict[str, Option] = {}
+        for base in reversed(cls.__mro__):
+            own |= vars(base).get("_options", {})
+        parameters = dict(inspect.signature(core).parameters)
+        for name, option in own.items():
+            parameter = parameters.get(name, Parameter(name, Parameter.KEYWORD_ONLY))
+            parameters[name] = parameter.replace(
+                default=option.default, annotation=option.annotation
+            )
+        cls._core = core
+        cls.__init__ = _constructor(cls.__name__, inspect.Signature(list(parameters.values())))
+        cls.__doc__ = _documentation(cls, own)
+        return cls
+
+    return decorate
+
+
+def _constructor(class_name: str, signature: inspect.Signature) -> Callable[..., None]:
+    def __init__(self: Adapter, *args: Any, **kwargs: Any) -> None:
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{class_name}(): {error}") from None
+        bound.apply_defaults()
+        vars(self).update(bound.arguments)
+        self._prepare()
+
+    parameters = [Parameter("self", Parameter.POSITIONAL_ONLY), *signature.parameters.values()]
+    vars(__init__)["__signature__"] = signature.replace(parameters=parameters)
+    __init__.__qualname__ = f"{class_name}.__init__"
+    return __init__
+
+
+def _documentation(cls: Any, own: dict[str, Option]) -> str:
+    parts = [inspect.cleandoc(doc) for doc in (cls.__doc__, cls._core.__doc__) if doc]
+    if own:
+        entries = (
+            textwrap.fill(
+                f"{name}: {option.doc}", 96, initial_indent=" " * 4, subsequent_indent=" " * 8
+            )
+            for name, option in own.items()
+        )
+        parts.append("\n".join(["Other Parameters:", *entries]))
+    return "\n\n".join(parts)

@@ -1,0 +1,59 @@
+"""Linear discriminant analysis as a river classifier."""
+
+from typing import Any
+
+from river import base
+from river.utils import dataframe
+
+import streampca
+from streampca.adapters.options import adapts
+from streampca.adapters.river.base import Estimator, Sample
+from streampca.adapters.river.features import FrameRows
+
+
+@adapts(streampca.LDA)
+class LDAClassifier(Estimator, base.MiniBatchClassifier):
+    """A classifier for any number of classes. Before any learning it predicts None."""
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    def learn_one(self, x: Sample, y: Any) -> None:
+        """Learn one sample and its label."""
+        self._learn_one(x, y)
+
+    def learn_many(self, X: Any, y: Any) -> None:
+        """Learn the rows of a data frame and their labels. If one is bad, none is learned."""
+        self._learn_many(X, y)
+
+    def predict_one(self, x: Sample, **kwargs: Any) -> Any:
+        """The most probable class."""
+        row = self._features.row(x)
+        return self.model.predict_one(row) if len(row) else None
+
+    def predict_proba_one(self, x: Sample, **kwargs: Any) -> dict[Any, float]:
+        """The probability of each class seen so far."""
+        row = self._features.row(x)
+        if not len(row):
+            return {}
+        probabilities = self.model.predict_proba_one(row).tolist()
+        return dict(zip(self.model.classes_.tolist(), probabilities, strict=True))
+
+    def predict_many(self, X: Any) -> Any:
+        """The most probable class of each row, as a series."""
+        frame = dataframe.into_frame(X)
+        rows = FrameRows(frame, self._features)
+        labels = self.model.predict_many(rows).tolist() if rows.shape[1] else [None] * len(frame)
+        return dataframe.to_native_series(labels, name=None, like=frame)
+
+    def predict_proba_many(self, X: Any) -> Any:
+        """The probabilities of each row, as a frame with a column for each class."""
+        frame = dataframe.into_frame(X)
+        rows = FrameRows(frame, self._features)
+        if not rows.shape[1]:
+            return dataframe.to_native_frame(rows[:], like=frame, columns=[])
+        classes = self.model.classes_.tolist()
+        return dataframe.to_native_frame(
+            self.model.predict_proba_many(rows), like=frame, columns=classes
+        )

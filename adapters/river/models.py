@@ -1,0 +1,118 @@
+"""Each model that transforms, as a river estimator."""
+
+from typing import Any, ClassVar
+
+from river import base
+
+import streampca
+from streampca.adapters.options import Option, adapts
+from streampca.adapters.river.base import Sample
+from streampca.adapters.river.transformer import SupervisedTransformer, Transformer
+
+_STEADY = {"steady": Option(True, bool, "Is on here, since the next step learns from the outputs.")}
+
+
+@adapts(streampca.PCA)
+class PCA(Transformer):
+    def _first_width(self, n_features: int) -> int:
+        return n_features if self.model.n_components is None else super()._first_width(n_features)
+
+
+@adapts(streampca.CRLS)
+class CRLS(Transformer): ...
+
+
+@adapts(streampca.PSA)
+class PSA(Transformer): ...
+
+
+@adapts(streampca.Brockett)
+class Brockett(Transformer): ...
+
+
+@adapts(streampca.FactorAnalysis)
+class FactorAnalysis(Transformer): ...
+
+
+@adapts(streampca.LDA)
+class LDA(SupervisedTransformer):
+    _options: ClassVar = _STEADY
+
+
+@adapts(streampca.DCA)
+class DCA(SupervisedTransformer):
+    _options: ClassVar = _STEADY
+
+
+@adapts(streampca.RidgeDCA)
+class RidgeDCA(SupervisedTransformer): ...
+
+
+@adapts(streampca.GPCA)
+class GPCA(Transformer, base.Clusterer):
+    """A clusterer, whose transform gives the distance to each subspace."""
+
+    def predict_one(self, x: Sample) -> int:
+        """The label of the sample's subspace, or -1 while there is none."""
+        row = self._features.row(x)
+        return self.model.predict_one(row) if len(row) else -1
+
+    def _first_width(self, n_features: int) -> int:
+        return self.model._n_labels
+
+
+@adapts(streampca.Isomap)
+class Isomap(Transformer): ...
+
+
+@adapts(streampca.LLE)
+class LLE(Transformer): ...
+
+
+@adapts(streampca.LaplacianEigenmap)
+class LaplacianEigenmap(Transformer): ...
+
+
+@adapts(streampca.LPP)
+class LPP(Transformer): ...
+
+
+@adapts(streampca.MFA)
+class MFA(SupervisedTransformer): ...
+
+
+@adapts(streampca.KernelPCA)
+class KernelPCA(Transformer): ...
+
+
+@adapts(streampca.KDA)
+class KDA(SupervisedTransformer): ...
+
+
+@adapts(streampca.KernelMFA)
+class KernelMFA(SupervisedTransformer): ...
+
+
+@adapts(streampca.CSA)
+class CSA(Transformer): ...
+
+
+@adapts(streampca.DATER)
+class DATER(SupervisedTransformer): ...
+
+
+@adapts(streampca.TensorMFA)
+class TensorMFA(SupervisedTransformer): ...
+
+
+@adapts(streampca.GraphEmbedding)
+class GraphEmbedding(SupervisedTransformer):
+    """Is supervised if its graph needs labels, or is a function, which is given any there are."""
+
+    @property
+    def _supervised(self) -> bool:
+        return self.model.needs_labels or callable(self.model.graph)
+
+    def _given(self, y: Any) -> tuple[Any, ...]:
+        is_used = self.model.needs_labels or (self._supervised and y is not None)
+        return (y,) if is_used else ()

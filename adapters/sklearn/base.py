@@ -1,0 +1,190 @@
+"""The bases of the scikit-learn estimators."""
+
+from inspect import signature
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+
+from streampca.adapters.options import Adapter, Option
+from streampca.core.arrays import Floats
+
+# The core converts block by block, and reads NaN as missing.
+_ROWS: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
+
+
+class Transformer(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Makes a core model at `fit`, and shows its fitted attributes as its own.
+
+    Attributes:
+        model_: The core model.
+    """
+
+    model_: Any
+    dtype: str
+    _takes_matrices = False
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn `X` afresh. If it is refused, the estimator stays as it was."""
+        return self._learn(X, y, afresh=True)
+
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Learn more rows: any number of them, from the first call on."""
+        return self._learn(X, y, afresh=False)
+
+    def transform(self, X: Any) -> Floats:
+        """The outputs for each row."""
+        rows = self._rows_to_read(X)
+        return self.model_.transform_many(rows)
+
+    @available_if(lambda self: hasattr(self._core, "inverse_transform_many"))
+    def inverse_transform(self, X: Any) -> Floats:
+        """The rows that have these outputs."""
+        check_is_fitted(self)
+        return self.model_.inverse_transform_many(check_array(X, estimator=self, **_ROWS))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._fitted_attributes():
+            check_is_fitted(self)
+            return getattr(self.model_, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __dir__(self) -> list[str]:
+        fitted = self._fitted_attributes() if self.__sklearn_is_fitted__() else []
+        return sorted({*super().__dir__(), *fitted})
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in vars(self)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.three_d_array = self._takes_matrices
+        tags.target_tags.required = self._needs_labels
+        tags.transformer_tags.preserves_dtype = [
+            "float32" if np.dtype("float32") == self.dtype else "float64"
+        ]
+        return tags
+
+    @classmethod
+    def _fitted_attributes(cls) -> list[str]:
+        return [name for name in dir(cls._core) if name.endswith("_") and name[0] != "_"]
+
+    @property
+    def _needs_labels(self) -> bool:
+        return getattr(self._core, "needs_labels", False)
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.model_.transform_many(np.empty((0, self.model_.n_features_in_))).shape[1]
+
+    def _learn(self, X: Any, y: Any, *, afresh: bool, **weights: Any) -> Self:
+        is_first = afresh or not self.__sklearn_is_fitted__()
+        rows = self._checked(X) if is_first else self._rows_to_read(X)
+        labels = self._checked_labels(y)
+        model = self._first_model(rows.shape[0] if afresh else 0) if is_first else self.model_
+        model.learn_many(rows, labels, **weights)
+        if afresh:
+            model.refresh()
+        if is_first:
+            validate_data(self, _flat_like(X, rows), skip_check_array=True)
+            self.model_ = model
+        return self
+
+    def _first_model(self, n_rows: int) -> Any:
+        """The model that is to hold `n_rows`, which is 0 if more are to come."""
+        return self._new_model()
+
+    def _checked(self, X: Any) -> Any:
+        return check_array(
+            X, estimator=self, input_name="X", allow_nd=self._takes_matrices, **_ROWS
+        )
+
+    def _rows_to_read(self, X: Any) -> Any:
+        check_is_fitted(self)
+        rows = self._checked(X)
+        validate_data(self, _flat_like(X, rows), reset=False, skip_check_array=True)
+        return rows
+
+    def _checked_labels(self, y: Any) -> Any:
+        if not self._needs_labels:
+            return None
+        if y is None:
+            raise ValueError(
+                f"This {type(self).__name__} estimator requires y to be passed, "
+                "but the target y is None."
+            )
+        labels = column_or_1d(y, warn=True)
+        check_classification_targets(labels)
+        return labels
+
+
+class WindowedTransformer(Transformer):
+    """Keeps `fit` from learning only the last rows of its input."""
+
+    window: int | None
+    _options: ClassVar = {
+        "window": Option(
+            None,
+            int | None,
+            "None is the core's default, or all the rows given to `fit` if they are more.",
+        )
+    }
+
+    def _first_model(self, n_rows: int) -> Any:
+        if self.window is not None:
+            return self._new_model()
+        usual = signature(self._core).parameters["window"].default
+        return self._new_model(window=max(usual, n_rows))
+
+
+class Classifier(ClassifierMixin, Transformer):
+    """A transformer that also predicts classes."""
+
+    _declared_classes: Any = None
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn `X` and its labels afresh. If they are refused, the estimator stays as it was."""
+        super().fit(X, y)
+        self._declared_classes = None
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
+        """Learn more rows. Classes may appear at any time; `classes` gives them a column now."""
+        declared = self._declared_classes if classes is None else np.unique(classes)
+        super().partial_fit(X, y)
+        self._declared_classes = declared
+        return self
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels seen or declared, sorted."""
+        seen = self.model_.classes_
+        return seen if self._declared_classes is None else np.union1d(seen, self._declared_classes)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row."""
+        rows = self._rows_to_read(X)
+        return self.model_.predict_many(rows)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's probability for each row, in the order of `classes_`."""
+        rows, classes = self._rows_to_read(X), self.classes_
+        probabilities = np.zeros((rows.shape[0], len(classes)), self.model_.dtype)
+        seen = np.searchsorted(classes, self.model_.classes_)
+        probabilities[:, seen] = self.model_.predict_proba_many(rows)
+        return probabilities
+
+
+def _flat_like(X: Any, rows: Any) -> Any:
+    """What scikit-learn should count and name the features of: a matrix has one for each cell."""
+    return X if rows.ndim == 2 else np.empty((0, np.prod(rows.shape[1:])))

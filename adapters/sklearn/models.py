@@ -1,0 +1,121 @@
+"""Each model that transforms, as a scikit-learn estimator."""
+
+from typing import Any, Self
+
+from sklearn.base import ClusterMixin
+
+import streampca
+from streampca.adapters.options import adapts
+from streampca.adapters.sklearn.base import Classifier, Transformer, WindowedTransformer
+from streampca.core.arrays import Ints
+from streampca.windowed.embedding.base import LABELLED_GRAPHS
+
+
+@adapts(streampca.PCA)
+class PCA(Transformer): ...
+
+
+@adapts(streampca.CRLS)
+class CRLS(Transformer): ...
+
+
+@adapts(streampca.PSA)
+class PSA(Transformer): ...
+
+
+@adapts(streampca.Brockett)
+class Brockett(Transformer): ...
+
+
+@adapts(streampca.FactorAnalysis)
+class FactorAnalysis(Transformer): ...
+
+
+@adapts(streampca.LDA)
+class LDA(Classifier): ...
+
+
+@adapts(streampca.DCA)
+class DCA(Classifier): ...
+
+
+@adapts(streampca.RidgeDCA)
+class RidgeDCA(Transformer): ...
+
+
+@adapts(streampca.GPCA)
+class GPCA(ClusterMixin, WindowedTransformer):
+    """A clusterer, whose transform gives the distance to each subspace.
+
+    Attributes:
+        labels_: The subspace of each row in the last call to `fit` or `partial_fit`.
+    """
+
+    def predict(self, X: Any) -> Ints:
+        """The label of each row's subspace, or -1 if there is none."""
+        rows = self._rows_to_read(X)
+        return self.model_.predict_many(rows)
+
+    def _learn(self, X: Any, y: Any, **how: Any) -> Self:
+        self.labels_ = super()._learn(X, y, **how).predict(X)
+        return self
+
+
+@adapts(streampca.Isomap)
+class Isomap(WindowedTransformer): ...
+
+
+@adapts(streampca.LLE)
+class LLE(WindowedTransformer): ...
+
+
+@adapts(streampca.LaplacianEigenmap)
+class LaplacianEigenmap(WindowedTransformer): ...
+
+
+@adapts(streampca.LPP)
+class LPP(WindowedTransformer): ...
+
+
+@adapts(streampca.MFA)
+class MFA(WindowedTransformer): ...
+
+
+@adapts(streampca.KernelPCA)
+class KernelPCA(WindowedTransformer): ...
+
+
+@adapts(streampca.KDA)
+class KDA(WindowedTransformer): ...
+
+
+@adapts(streampca.KernelMFA)
+class KernelMFA(WindowedTransformer): ...
+
+
+@adapts(streampca.CSA)
+class CSA(WindowedTransformer):
+    _takes_matrices = True
+
+
+@adapts(streampca.DATER)
+class DATER(WindowedTransformer):
+    _takes_matrices = True
+
+
+@adapts(streampca.TensorMFA)
+class TensorMFA(WindowedTransformer):
+    _takes_matrices = True
+
+
+@adapts(streampca.GraphEmbedding)
+class GraphEmbedding(WindowedTransformer):
+    graph: Any
+    _takes_matrices = True
+
+    @property
+    def _needs_labels(self) -> bool:
+        return self.graph in LABELLED_GRAPHS
+
+    def _checked_labels(self, y: Any) -> Any:
+        return y if callable(self.graph) else super()._checked_labels(y)
