@@ -53,9 +53,10 @@ def rotation(new: Floats, old: Floats, eigenvalues: Floats, width: int) -> Float
     """
     k = len(eigenvalues)
     turn = np.diag(steady_signs(np.ascontiguousarray(new.T), np.zeros((0, 0))))
-    new, old = _shape_of(new[: len(old)] @ turn), _shape_of(padded(old, (len(old), k)))
+    new, old = new[: len(old)] @ turn, padded(old, (len(old), k))
     if new.any() and old.any():
-        # The trace of identity settles outputs that were zero before.
+        new, old = new / abs(new).max(), old / abs(old).max()
+        # The tiny diagonal settles outputs that were zero before.
         best = _nearest_orthogonal(new.T @ old + 1e-12 * np.diag(np.sum(new**2, axis=0)))
         gaps = abs(np.diff(eigenvalues)) > _TIED * np.maximum(eigenvalues[1:], eigenvalues[:-1])
         groups = np.append(0, np.cumsum(gaps))
@@ -69,14 +70,6 @@ def rotation(new: Floats, old: Floats, eigenvalues: Floats, width: int) -> Float
             own = _nearest_orthogonal(best + _MOST_DRIFT / drift * (own - best))
         turn = turn @ own
     return padded(turn, (k, width))
-
-
-def _shape_of(outputs: Floats) -> Floats:
-    """Centred and at most 1 in size, since neither place nor scale bears on a rotation."""
-    if not outputs.any():
-        return outputs
-    outputs = outputs / abs(outputs).max()
-    return outputs - outputs.mean(axis=0) if len(outputs) > 2 else outputs
 
 
 def _nearest_orthogonal(matrix: Floats) -> Floats:

@@ -35,17 +35,21 @@ def _pair(name: str, value: Any) -> tuple[int, int]:
     return options.integer(name, value[0]), options.integer(name, value[1])
 
 
+def _optional(check: Function) -> Function:
+    return lambda name, value: None if value is None else check(name, value)
+
+
 _CHECKS: dict[str, Function] = {
     "graph": partial(_named_or_callable, allowed=GRAPHS),
     "form": partial(options.choice, allowed=FORMS),
-    "n_neighbors": options.integer,
-    "n_pairs": options.integer,
-    "ridge": partial(options.number, least=0),
+    "n_neighbors": _optional(options.integer),
+    "n_pairs": _optional(options.integer),
+    "ridge": _optional(partial(options.number, least=0)),
     "kernel": partial(_named_or_callable, allowed=KERNELS),
-    "gamma": lambda name, value: None if value is None else options.positive(name, value),
+    "gamma": _optional(options.positive),
     "degree": options.integer,
     "coef0": options.number,
-    "shape": lambda name, value: None if value is None else _pair(name, value),
+    "shape": _optional(_pair),
     "standardize": options.flag,
 }
 
@@ -59,9 +63,9 @@ class Embedding(Windowed[EmbeddingFit]):
     n_components: int | tuple[int, int]
     graph: str | Function
     form: str
-    n_neighbors: int = 10
-    n_pairs: int = 20
-    ridge: float = 0.1
+    n_neighbors: int | None = None
+    n_pairs: int | None = None
+    ridge: float | None = None
     kernel: str | Function = "rbf"
     gamma: float | None = None
     degree: int = 3
@@ -107,6 +111,10 @@ class Embedding(Windowed[EmbeddingFit]):
         return ranks if isinstance(ranks, tuple) else (ranks, 1)
 
     @property
+    def _n_neighbors(self) -> int:
+        return self.n_neighbors or (5 if self.graph == "mfa" else 10)
+
+    @property
     def _solved_form(self) -> str:
         """A linear kernel's feature space is the rows' own, so it needs no table of pairs."""
         return "linear" if self.form == "kernel" and self.kernel == "linear" else self.form
@@ -119,7 +127,7 @@ class Embedding(Windowed[EmbeddingFit]):
         n_outputs = self._ranks[0] * self._ranks[1]
         cells = 6 * n * n_features + 8 * (n + n_features) * n_outputs
         if self.graph in ("laplacian", "lle", "isomap", "mfa"):
-            cells += 12 * n * min(n, self.n_neighbors + self.n_pairs * (self.graph == "mfa"))
+            cells += 20 * n * min(n, self._n_neighbors)
         if form == "kernel":
             cells += (4 if self.graph == "pca" else 8) * n**2
         elif self.graph == "isomap":
@@ -182,13 +190,19 @@ class Embedding(Windowed[EmbeddingFit]):
         )
         # One row has no neighbours, and every form finds nothing in the variance graph.
         graph = self._draw(points) if len(rows) > 1 else graphs.variance_graph(points)
+        ridge = self._usual_ridge(graph) if self.ridge is None else self.ridge
         if form == "direct":
-            return forms.direct_form(points, graph, k, self.ridge, start, self.n_neighbors)
+            return forms.direct_form(points, graph, k, ridge, start, self._n_neighbors)
         if form == "linear":
-            return forms.linear_form(points, graph, k, self.ridge, start)
+            return forms.linear_form(points, graph, k, ridge, start)
         if form == "kernel":
-            return forms.kernel_form(points, graph, k, self.ridge, start, kernel)
-        return forms.tensor_form(points, graph, self._ranks, self.ridge, self._sample_shape())
+            return forms.kernel_form(points, graph, k, ridge, start, kernel)
+        return forms.tensor_form(points, graph, self._ranks, ridge, self._sample_shape())
+
+    def _usual_ridge(self, graph: graphs.Graph) -> float:
+        if self._solved_form == "kernel":  # a kernel can bend to fit single pairs of a margin
+            return 1.0 if self.graph == "mfa" else 0.1
+        return 1e-6 if graph.penalty is None else 0.1
 
     def _draw(self, points: Points) -> graphs.Graph:
         match self.graph:
@@ -197,13 +211,13 @@ class Embedding(Windowed[EmbeddingFit]):
             case "lda":
                 return graphs.class_graph(points)
             case "mfa":
-                return graphs.margin_graph(points, self.n_neighbors, self.n_pairs)
+                return graphs.margin_graph(points, self._n_neighbors, self.n_pairs)
             case "laplacian":
-                return graphs.neighbour_graph(points, self.n_neighbors)
+                return graphs.neighbour_graph(points, self._n_neighbors)
             case "lle":
-                return graphs.reconstruction_graph(points, self.n_neighbors)
+                return graphs.reconstruction_graph(points, self._n_neighbors)
             case _:
-                return graphs.geodesic_graph(points, self.n_neighbors)
+                return graphs.geodesic_graph(points, self._n_neighbors)
 
     @np.errstate(over="ignore", under="ignore", invalid="ignore")
     def _transform(self, solution: EmbeddingFit, rows: Floats) -> Floats:

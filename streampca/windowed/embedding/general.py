@@ -25,8 +25,12 @@ class GraphEmbedding(KernelForm, TensorForm, Supervised):
             orthonormal.
         form: "direct", "linear", "kernel" or "tensor".
         n_neighbors: For the graphs that link neighbours, and to place rows in the direct form.
+            None means 5 for the "mfa" graph, and otherwise 10.
         n_pairs: For the "mfa" graph: how many shortest pairs each class pushes apart.
+            None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
+            None means 0.1, but 1e-6 for a graph with no penalty outside the kernel form, and 1 for
+            "mfa" in it.
         kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
         gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
             (gamma a.b + coef0)^degree, where None means 1 / the number of features.
@@ -43,9 +47,9 @@ class GraphEmbedding(KernelForm, TensorForm, Supervised):
     _: KW_ONLY
     graph: str | Function = "laplacian"
     form: str = "linear"
-    n_neighbors: int = 10
-    n_pairs: int = 20
-    ridge: float = 0.1
+    n_neighbors: int | None = None
+    n_pairs: int | None = None
+    ridge: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -20,6 +20,10 @@ from streampca.windowed.embedding.points import Points
 
 Operator = Any  # (n, n), and multiplies with @: an array, a sparse array or a LinearOperator
 
+# With few pairs, a handful of stray rows makes up the whole margin.
+_PAIRS_A_ROW, _MOST_PAIRS = 10, 400
+_LISTED_RIVALS = 12
+
 
 @dataclass
 class Graph:
@@ -55,15 +59,42 @@ def class_graph(points: Points) -> Graph:
     return Graph(np.ones(n), aslinearoperator(eye_array(n)) - class_means, class_means)
 
 
-def margin_graph(points: Points, n_neighbors: int, n_pairs: int) -> Graph:
+def margin_graph(points: Points, n_neighbors: int, n_pairs: int | None) -> Graph:
     """MFA: pull in each row's nearest classmates; push apart each class's shortest pairs out."""
     classmates, _ = points.neighbours(n_neighbors, SAME_CLASS)
-    rivals, distance = points.neighbours(n_pairs, OTHER_CLASS)
-    codes = np.repeat(points.codes, rivals.shape[1])
-    order = np.lexsort((distance.ravel(), codes))
-    rank_in_class = np.arange(len(order)) - np.searchsorted(codes[order], codes[order])
-    rivals.flat[order[rank_in_class >= n_pairs]] = -1
-    return _paired(_either_way(classmates), _either_way(rivals), len(rivals))
+    return _paired(_either_way(classmates), _margins(points, n_pairs), len(classmates))
+
+
+def _margins(points: Points, n_pairs: int | None) -> csr_array:
+    """Links each class's `n_pairs` shortest pairs with rows of other classes."""
+    codes, n = points.codes, len(points.codes)
+    sizes = np.bincount(codes)
+    quotas = np.minimum(_PAIRS_A_ROW * sizes, _MOST_PAIRS)
+    if n_pairs is not None:
+        quotas[:] = min(n_pairs, n * n)
+
+    def ranks(tails: Ints, lengths: Floats) -> Ints:
+        """Each pair's place in its class, counted so that the last of the quota is 0."""
+        order = np.lexsort((lengths, codes[tails]))
+        classes, places = codes[tails[order]], np.empty_like(order)
+        places[order] = np.arange(1, len(order) + 1) - np.searchsorted(classes, classes)
+        return places - quotas[codes[tails]]
+
+    rivals, distance = points.neighbours(_LISTED_RIVALS, OTHER_CLASS)
+    tails, heads, lengths = (rivals >= 0).nonzero()[0], rivals[rivals >= 0], distance[rivals >= 0]
+    last = ranks(tails, lengths) == 0
+    reach = np.full(len(sizes), np.inf)
+    reach[codes[tails[last]]] = lengths[last]
+    # Only a row whose whole list is within its class's reach can have short pairs beyond it.
+    is_deep = distance[:, -1] < reach[codes]
+    deep, listed = np.flatnonzero(is_deep), ~is_deep[tails] & (lengths <= reach[codes[tails]])
+    table = points.distances(deep)
+    within = (table <= reach[codes[deep], None]) & (codes[deep, None] != codes)
+    tails = np.append(tails[listed], deep[within.nonzero()[0]])
+    heads = np.append(heads[listed], within.nonzero()[1])
+    kept = ranks(tails, np.append(lengths[listed], table[within])) <= 0
+    links = csr_array((np.ones(kept.sum()), (tails[kept], heads[kept])), shape=(n, n))
+    return links.maximum(links.T)
 
 
 def neighbour_graph(points: Points, n_neighbors: int) -> Graph:

@@ -87,7 +87,7 @@ class LPP(LinearForm):
     n_components: int = 2
     _: KW_ONLY
     n_neighbors: int = 10
-    ridge: float = 0.1
+    ridge: float = 1e-6
 
 
 @dataclass(eq=False, repr=False)
@@ -98,6 +98,7 @@ class MFA(LinearForm, Supervised):
         n_components: The number of outputs.
         n_neighbors: How many nearest classmates each row is pulled towards.
         n_pairs: How many of its shortest pairs with other classes each class pushes apart.
+            None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
         window: How many of the latest rows are kept.
         standardize: Whether to divide each feature by its standard deviation in the window.
@@ -109,7 +110,7 @@ class MFA(LinearForm, Supervised):
     n_components: int = 2
     _: KW_ONLY
     n_neighbors: int = 5
-    n_pairs: int = 20
+    n_pairs: int | None = None
     ridge: float = 0.1
 
 
@@ -166,7 +167,9 @@ class KernelMFA(KernelForm, Supervised):
         n_components: The number of outputs.
         n_neighbors: How many nearest classmates each row is pulled towards.
         n_pairs: How many of its shortest pairs with other classes each class pushes apart.
+            None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
+            None means 1, or `MFA`'s 0.1 with the linear kernel.
         kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
         gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
             (gamma a.b + coef0)^degree, where None means 1 / the number of features.
@@ -182,8 +185,8 @@ class KernelMFA(KernelForm, Supervised):
     n_components: int = 2
     _: KW_ONLY
     n_neighbors: int = 5
-    n_pairs: int = 20
-    ridge: float = 0.1
+    n_pairs: int | None = None
+    ridge: float | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -245,6 +248,7 @@ class TensorMFA(TensorForm, Supervised):
         n_components: (rows, columns) of the output, which comes flat. A number k means (k, 1).
         n_neighbors: How many nearest classmates each row is pulled towards.
         n_pairs: How many of its shortest pairs with other classes each class pushes apart.
+            None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
         shape: (rows, columns), for samples that come flat. Without it they are one column.
         window: How many of the latest rows are kept.
@@ -257,5 +261,5 @@ class TensorMFA(TensorForm, Supervised):
     n_components: int | tuple[int, int] = (2, 2)
     _: KW_ONLY
     n_neighbors: int = 5
-    n_pairs: int = 20
+    n_pairs: int | None = None
     ridge: float = 0.1
