@@ -1,0 +1,177 @@
+"""Alternating robust regressions: the scores of every row, then the loadings of every feature."""
+
+import numpy as np
+
+from streampca.core.arrays import Floats
+from streampca.windowed.robust.cells import RESOLUTION, Cells, median
+from streampca.windowed.robust.lines import (
+    COUNTED,
+    ENERGY,
+    FLOOR,
+    GAIN,
+    SCALE,
+    TRUST,
+    regress,
+)
+from streampca.windowed.robust.noise import WIDE, CellNoise
+
+# A row with less trust than this counts as rejected.
+ACCEPTED = 0.25
+
+
+class Fit:
+    """rows ≈ mean + scores @ axes, with orthonormal axes, in the units of `cells`.
+
+    Attributes:
+        trust: (n,), each row's weight by its misfit: a soft form of Xu and Yuille's switch.
+        scales: (d,), the robust scale of each feature's residual.
+        energies: (d,), its weighted mean square.
+        variances: (k,), of the scores.
+    """
+
+    def __init__(
+        self,
+        cells: Cells,
+        outliers: str,
+        mean: Floats,
+        axes: Floats,
+        scores: Floats,
+        trust: Floats,
+        scales: Floats,
+    ) -> None:
+        self.cells, self.mean, self.axes, self.scores = cells, mean, axes, scores
+        self.trust, self.scales, self.energies = trust, scales, scales**2
+        self.discounts_cells = outliers in ("cells", "both")
+        self.discounts_rows = outliers in ("rows", "both")
+        self.is_robust = outliers != "none"
+        self._rotate()
+        self._update_noise()
+
+    @property
+    def accepted(self) -> np.ndarray:
+        return self.trust >= ACCEPTED
+
+    def sweep(self, width: float, stride: float = 1.0) -> float:
+        """Improve everything once. Returns how far the loadings moved, in standard errors."""
+        self.step_rows(width, stride)
+        return self._step_features(width, stride)
+
+    def step_rows(self, width: float = WIDE, stride: float = 1.0) -> None:
+        cells = self.cells
+        table = self.noise.improve(
+            self.scores, cells.rows, cells.row_weights, self.mean, self.axes, width, stride=stride
+        )
+        self.misfits = self._misfits(table)
+        if self.discounts_rows:
+            self.trust = self._trust(self.misfits, width)
+        self._rotate()
+
+    def residual_variance(self) -> float:
+        """The variance of good cells about the subspace, summed over the features."""
+        if self.discounts_cells:
+            return float(self.scales @ self.scales)
+        return float(np.nansum(self.energies)) * self._weights.sum() / self._freedom
+
+    def misfits_by(self, tolerances: Floats) -> Floats:
+        """How far each row is from the subspace, in multiples of `tolerances`."""
+        cells = self.cells
+        problem = (self.scores, cells.rows, cells.row_weights, self.mean, self.axes)
+        table = self.noise.improve(*problem, WIDE, stride=0.0, tolerances=tolerances)
+        return self._misfits(table) / self.noise.typical
+
+    def _misfits(self, table: Floats) -> Floats:
+        # Where cells are not discounted, one bad cell makes a bad row.
+        return np.maximum(
+            table[SCALE] if self.discounts_cells else table[ENERGY] ** 0.5, RESOLUTION
+        )
+
+    def _trust(self, misfits: Floats, width: float) -> Floats:
+        (n, k), n_live = self.scores.shape, np.count_nonzero(self.cells.spreads)
+        # Any k + 1 rows can be fitted exactly, so the typical misfit is that of the rest.
+        middle = min((n + k + 1) // 2, n - 1)
+        typical = np.partition(misfits, middle)[middle]
+        # Misfits scatter by chance where few cells, or few rows, are left over from the fit.
+        slack = max(1.0, 8 / max(n_live - k, 1) ** 0.5, 8 * (k + 1) / n) * width / WIDE
+        excess = np.maximum(misfits / typical - 1, 0) / slack
+        # A row far out inside the subspace fits well, and would still own the variances.
+        reaches = np.einsum("ij,ij->i", self.scores, self.scores)
+        usual = reaches[excess < 1]
+        rank = 9 * len(usual) // 10
+        limit = 9 * max(np.partition(usual, rank)[rank], k * self.noise.typical**2)
+        excess = np.maximum(excess, np.sqrt(reaches) / np.sqrt(limit) - 1)
+        return 1 / (1 + np.minimum(excess, 1e70) ** 2) ** 2
+
+    def _rotate(self) -> None:
+        """Centre the scores and turn to their principal axes. The fitted rows stay the same."""
+        self._weights = weights = self.trust * self.cells.row_trust
+        total = weights.sum()
+        if self.cells.center:
+            shift = weights @ self.scores / total
+            self.scores = self.scores - shift
+            self.mean = self.mean + shift @ self.axes
+            total -= weights @ weights / total
+        weighted = self.scores * np.sqrt(weights)[:, None]
+        _, self._lengths, turn = np.linalg.svd(weighted, full_matrices=False)
+        self.scores, self.axes = self.scores @ turn.T, turn @ self.axes
+        self._freedom = max(total, RESOLUTION)
+        self.variances = self._lengths**2 / self._freedom
+
+    def _step_features(self, width: float, stride: float) -> float:
+        cells, (n, k), d = self.cells, self.scores.shape, len(self.mean)
+        # Regress on the whitened scores and a constant, which are orthonormal under the weights.
+        is_live = self._lengths > max(1e-13 * self._lengths[0], 1e-3 * RESOLUTION)
+        lengths = np.where(is_live, self._lengths, np.inf)
+        root = self._weights.sum() ** 0.5
+        basis, loadings = np.empty((k + 1, n)), np.empty((d, k + 1))
+        basis[:k], basis[k] = self.scores.T / lengths[:, None], cells.center / root
+        loadings[:, :k], loadings[:, k] = self.axes.T * (self._lengths * is_live), self.mean * root
+        ridge = np.zeros(k + 1)
+        ridge[:k] = np.minimum(d * (self.noise.typical / lengths) ** 2, 1)
+
+        by_row, by_feature = np.ones((3, n)), np.empty((4, d))
+        by_row[COUNTED], by_row[TRUST] = np.where(self.accepted, 1, np.nan), self._weights
+        by_feature[GAIN], by_feature[FLOOR] = self._gains, self._floors
+        before = loadings.copy()
+        regress(
+            cells.features,
+            cells.feature_weights,
+            np.zeros(n),
+            basis,
+            ridge,
+            by_row,
+            by_feature,
+            loadings,
+            width if self.discounts_cells else np.inf,
+            np.inf,
+            stride,
+        )
+        self.scales, self.energies = by_feature[SCALE], by_feature[ENERGY]
+
+        self.mean = loadings[:, k] / root
+        axes, self._lengths, turn = np.linalg.svd(loadings[:, :k], full_matrices=False)
+        self.axes = np.ascontiguousarray(axes.T)
+        self.scores = basis[:k].T @ (turn.T * self._lengths)
+        self.variances = (self._lengths / root) ** 2
+        self._update_noise()
+        moves = (loadings - before) / self.noise.tolerances[:, None]
+        return float(np.linalg.norm(moves) / np.sqrt(moves.size)) / stride
+
+    def _update_noise(self) -> None:
+        (n, k), spreads = self.scores.shape, self.cells.spreads
+        # Residuals understate the noise by the share of the rows that the fit has used up.
+        used = (k + 1) / max(self.trust.sum(), k + 2)
+        scales = self.scales / (1 - used)
+        typical = max(median(scales[spreads > 0]), RESOLUTION)
+        ridge = typical**2 / np.maximum(self.variances, typical**2)
+        # A cell with leverage h pulls the fit towards itself, and must be allowed more when it is
+        # left out. Without this, a feature that is a component by itself is all outliers.
+        free = np.maximum(1 - 1 / (1 + ridge) @ self.axes**2, 1e-16)
+        ceilings = np.maximum(spreads, typical)
+        # A scale from few rows, or from a feature that mostly holds one value, may be far too low.
+        least = typical * np.where(spreads > 0, min(1.0, 10 * used), 1.0)
+        borrowed = np.minimum(typical * np.sqrt(np.maximum(1 / free - 1, 0)), ceilings)
+        self._floors = np.maximum(np.maximum(least, borrowed), RESOLUTION)
+        inflations = np.clip(ceilings / np.maximum(scales, RESOLUTION), 1, np.maximum(1 / free, 1))
+        self._gains = inflations / (1 - used)
+        tolerances = np.maximum(scales * inflations, self._floors)
+        self.noise = CellNoise(typical, tolerances, spreads, ridge, self.discounts_cells)

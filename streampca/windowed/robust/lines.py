@@ -1,0 +1,182 @@
+"""Robust regression of each line of a matrix on one basis. A line is a row, or a feature."""
+
+import numpy as np
+
+from streampca.core.arrays import Floats
+from streampca.core.jit import kernel
+
+# Turns the median absolute value of normal noise into its standard deviation.
+MAD_TO_DEVIATION = 1.4826
+# A median is sought on a log scale: 128 octaves, quartered seven times.
+_LEAST_SIZE = np.float32(2.0**-40)
+_LEAPS = (2.0**2.0 ** np.arange(5, -8, -2)).astype(np.float32)
+# Keeps a step finite when the cells that are left do not determine it.
+_DAMPING = 1e-10
+_MOST_STEPS = 20
+
+# The rows of `regress`'s two tables.
+PRECISION, COUNTED, TRUST = range(3)
+GAIN, FLOOR, SCALE, ENERGY = range(4)
+
+
+@kernel
+def _scale(residual: Floats, factors: Floats, sizes: Floats) -> float:
+    """1.4826 median |residual * factors|, leaving out NaN, to within 1%.
+
+    The search only counts, which vectorises, so it is several times quicker than selection.
+    `sizes` is float32 scratch space, padded with NaN.
+    """
+    n_seen = 0
+    for p in range(len(residual)):
+        size = abs(residual[p] * factors[p])
+        sizes[p] = size
+        n_seen += size == size
+    median = _LEAST_SIZE
+    for leap in _LEAPS:
+        low = median * leap
+        middle = low * leap
+        high = middle * leap
+        n_low = n_middle = n_high = np.int32(0)
+        for p in range(len(sizes)):
+            n_low = np.int32(n_low + (sizes[p] < low))
+            n_middle = np.int32(n_middle + (sizes[p] < middle))
+            n_high = np.int32(n_high + (sizes[p] < high))
+        median = low if 2 * n_low <= n_seen else median
+        median = middle if 2 * n_middle <= n_seen else median
+        median = high if 2 * n_high <= n_seen else median
+    return MAD_TO_DEVIATION * median if n_seen else 0.0
+
+
+@kernel
+def _subtract(line: Floats, offset: Floats, basis: Floats, x: Floats, residual: Floats) -> None:
+    """residual = line - offset - x basis, four axes to a pass."""
+    k, m = basis.shape
+    for p in range(m):
+        residual[p] = line[p] - offset[p]
+    for j in range(0, k - 3, 4):
+        x0, x1, x2, x3 = x[j], x[j + 1], x[j + 2], x[j + 3]
+        b0, b1, b2, b3 = basis[j], basis[j + 1], basis[j + 2], basis[j + 3]
+        for p in range(m):
+            residual[p] -= x0 * b0[p] + x1 * b1[p] + x2 * b2[p] + x3 * b3[p]
+    for j in range(k - k % 4, k):
+        x0, b0 = x[j], basis[j]
+        for p in range(m):
+            residual[p] -= x0 * b0[p]
+
+
+@kernel
+def _solve(matrix: Floats, x: Floats) -> None:
+    """x = matrix⁻¹ x, by Cholesky's method on the lower triangle, which is overwritten."""
+    k = len(x)
+    for a in range(k):
+        pivot = matrix[a, a]
+        for c in range(a):
+            pivot -= matrix[a, c] ** 2
+            x[a] -= matrix[a, c] * x[c]
+        matrix[a, a] = inverse = 1 / np.sqrt(max(pivot, _DAMPING))
+        x[a] *= inverse
+        for b in range(a + 1, k):
+            total = matrix[b, a]
+            for c in range(a):
+                total -= matrix[a, c] * matrix[b, c]
+            matrix[b, a] = total * inverse
+    for a in range(k - 1, -1, -1):
+        x[a] *= matrix[a, a]
+        for c in range(a):
+            x[c] -= matrix[a, c] * x[a]
+
+
+@kernel
+def regress(
+    lines: Floats,
+    weights: Floats,
+    offset: Floats,
+    basis: Floats,
+    ridge: Floats,
+    by_cell: Floats,
+    by_line: Floats,
+    coefficients: Floats,
+    width: float,
+    settled: float,
+    stride: float,
+) -> None:
+    """Improve each line's `coefficients` x, in place, by reweighted least squares.
+
+    With r = line - offset - x B, and B = `basis` (k, m) orthonormal under the cells' TRUST v:
+
+        SCALE = 1.4826 median |r COUNTED|
+        t = width max(GAIN SCALE, FLOOR) / PRECISION
+        w = 1 / (1 + (r / t)²)², the Geman-McClure weight, or 0 for a missing cell
+        x += stride (I - B diag(v (1 - u (1 - l))) B' + P)⁻¹ (B (v u w r) - P x)
+
+    Here u is the user's `weights`, or 1 if that array is empty. The lost weight l is 1 - w,
+    rounded to 0 for a good cell, so that only the bad cells cost k² each. That changes the
+    steps, but not where they end. P = diag(ridge B² (v l)) is a prior that stands in for the
+    lost cells. ENERGY = Σ v u w (r PRECISION)² / Σ v u w.
+    """
+    k, m = basis.shape
+    residual, kept, spare = np.empty(m), np.empty(m), np.empty(m)
+    places = np.empty(m, np.uint64)
+    picked = np.empty((k, m))
+    matrix, step, prior = np.empty((k, k)), np.empty(k), np.empty(k)
+    precision, counted, trust = by_cell[PRECISION], by_cell[COUNTED], by_cell[TRUST]
+    sizes = np.full(-(-m // 64) * 64, np.nan, np.float32)  # whole vectors leave no slow tail
+    user, losses, discounts = np.ones(m), np.empty(m), np.empty(m)
+    for line in range(len(lines)):
+        x = coefficients[line]
+        if len(weights):
+            user = weights[line]
+        for _ in range(_MOST_STEPS):
+            _subtract(lines[line], offset, basis, x, residual)
+            by_line[SCALE, line] = _scale(residual, counted, sizes)
+            scale = max(by_line[GAIN, line] * by_line[SCALE, line], by_line[FLOOR, line])
+            sharpness = 1 / (width * scale)
+            energy = total = 0.0
+            for p in range(m):
+                is_seen = residual[p] == residual[p]
+                r = residual[p] if is_seen else 0.0
+                z = r * precision[p]
+                root = is_seen / (1 + (z * sharpness) ** 2)
+                kept[p] = root * root
+                weight = trust[p] * user[p] * kept[p]
+                residual[p] = weight * r
+                energy += weight * z * z
+                total += weight
+            by_line[ENERGY, line] = energy / total if total > 0 else np.nan
+            if stride == 0:
+                break
+
+            count = np.uint64(0)
+            for p in range(m):
+                places[count] = p
+                count += np.uint64((kept[p] < 0.6) | (user[p] != 1))
+            n_picked = np.int64(count)
+            for i in range(n_picked):
+                p = places[i]
+                lost = max(0.0, min(1 - kept[p], 3 * (0.6 - kept[p])))
+                losses[i] = trust[p] * lost
+                discounts[i] = trust[p] * (1 - user[p] * (1 - lost))
+            for a in range(k):
+                pull = absent = 0.0
+                for p in range(m):
+                    pull += basis[a, p] * residual[p]
+                for i in range(n_picked):
+                    picked[a, i] = basis[a, places[i]]
+                for i in range(n_picked):
+                    spare[i] = discounts[i] * picked[a, i]
+                    absent += losses[i] * picked[a, i] * picked[a, i]
+                for b in range(a + 1):
+                    total = 0.0
+                    for i in range(n_picked):
+                        total -= spare[i] * picked[b, i]
+                    matrix[a, b] = total
+                prior[a] = ridge[a] * absent
+                matrix[a, a] += 1 + prior[a] + _DAMPING
+                step[a] = pull - prior[a] * x[a]
+            _solve(matrix, step)
+            length = 0.0
+            for a in range(k):
+                x[a] += stride * step[a]
+                length += step[a] ** 2
+            if length < k * (settled * scale) ** 2:
+                break

@@ -1,0 +1,226 @@
+"""Robust PCA on a sliding window."""
+
+from typing import Any
+
+import numpy as np
+
+from streampca.core import options
+from streampca.core.arrays import Floats, reserve
+from streampca.core.subspace import Subspace, SubspaceModel
+from streampca.core.window import Window
+from streampca.windowed.base import Windowed
+from streampca.windowed.robust.cells import RESOLUTION, Cells
+from streampca.windowed.robust.noise import WIDE
+from streampca.windowed.robust.refit import RobustSubspace, refit
+from streampca.windowed.robust.user_weights import checked_weights
+
+# The arrays of the window's size that are alive at the peak of a refit.
+_COPIES = 6
+_COPIES_WITH_WEIGHTS = 9
+
+
+class RobustPCA(Windowed[Subspace], SubspaceModel):
+    """PCA of the latest rows that discounts bad cells and bad rows (De la Torre and Black).
+
+    It follows the majority of the window: the rest, however wild, hardly moves it.
+
+    Args:
+        n_components: The rank of the low-rank part.
+        window: How many of the latest rows are kept and fitted. Allow ten or more a component.
+        outliers: What is discounted: single "cells", whole "rows" (Xu and Yuille), "both", or
+            "none", which is ordinary PCA with missing cells and weights.
+        center: Fit a robust mean. False fits a subspace through zero.
+        standardize: Divide each feature by its robust spread.
+        whiten: True gives the outputs of good rows unit variance. "zca" also rotates them back
+            into the input's axes, so there is one for each feature.
+        max_stale: A read refits once the rows since the last fit pass this share of those in the
+            window. 0 is always current.
+        dtype: "float64" or "float32", for outputs and components. Fitting is always in float64.
+        seed: For the random directions that a first guess at the components starts from.
+    """
+
+    _is_one_product = False
+
+    def __init__(
+        self,
+        n_components: int,
+        window: int = 500,
+        *,
+        outliers: str = "both",
+        center: bool = True,
+        standardize: bool = False,
+        whiten: bool | str = False,
+        max_stale: float = 0.1,
+        dtype: str = "float64",
+        seed: int = 0,
+    ) -> None:
+        super().__init__(window=window, whiten=whiten, max_stale=max_stale, dtype=dtype)
+        self.n_components = options.integer("n_components", n_components)
+        self.outliers = options.choice("outliers", outliers, ("both", "cells", "rows", "none"))
+        self.center = options.flag("center", center)
+        self.standardize = options.flag("standardize", standardize)
+        self.seed = options.integer("seed", seed, least=0)
+        self._weights: Window | None = None  # until the user gives some
+
+    def learn_one(self, x: Any, y: Any = None, *, weights: Any = None) -> None:
+        """Learn one row. `weights` has a number for each cell, or is one for the whole row."""
+        if weights is None:
+            return super().learn_one(x)
+        row = self._checked_row(x)
+        self._learn_weighted(row[None], [weights if np.ndim(weights) else [weights]])
+
+    def learn_many(self, X: Any, y: Any = None, *, weights: Any = None) -> None:
+        """Learn the rows of `X` in order. If one of them is bad, none is learned.
+
+        `weights` has the shape of `X`, or one column. It multiplies each cell's loss: 0 makes the
+        cell missing, and cells that were given no weight have 1.
+        """
+        if weights is None:
+            return super().learn_many(X)
+        self._learn_weighted(X, weights)
+        self._expire()
+
+    def decompose_one(self, x: Any) -> tuple[Floats, Floats]:
+        """A row's low-rank part and its outlier part, which add up to it.
+
+        The outlier part is all the rest, noise included. A missing cell is filled in the low-rank
+        part, and is zero in the outlier part.
+        """
+        low_rank, rest = self._read_one(self._decompose, x).astype(self.dtype, copy=False)
+        return low_rank, rest
+
+    def decompose_many(self, X: Any) -> tuple[Floats, Floats]:
+        """The low-rank parts and the outlier parts of the rows, as in `decompose_one`."""
+        parts = self._read_many(self._decompose, X, self.dtype)
+        return parts[:, 0], parts[:, 1]
+
+    def outlier_mask_one(self, x: Any) -> np.ndarray:
+        """True for each cell whose outlier part passes four times its feature's `noise_scale_`."""
+        return self._read_one(self._outlier_mask, x)
+
+    def outlier_mask_many(self, X: Any) -> np.ndarray:
+        """The outlier mask of each row."""
+        return self._read_many(self._outlier_mask, X)
+
+    @property
+    def noise_scale_(self) -> Floats:
+        """For each feature, the robust standard deviation of a good cell about the subspace."""
+        return self._noise_scale(self._current())
+
+    @property
+    def row_weights_(self) -> Floats:
+        """How far each row of the last fit was trusted, from 0 to 1, oldest first."""
+        solution = _robust(self._current())
+        first = max(0, self._solved_at - self.window)
+        weights = np.zeros(self._solved_at - first, self.dtype)
+        weights[solution.numbers - first] = solution.trust
+        return weights
+
+    def _reserve(self, n_features: int, is_weighted: bool = False) -> None:
+        copies = _COPIES_WITH_WEIGHTS if is_weighted or self._weights else _COPIES
+        n_values = copies * self.window * n_features
+        n_values += _COPIES * self.n_components * (self.window + n_features)
+        what = f"fitting a window of {self.window:,} rows of {n_features:,} features"
+        reserve(n_values, what, "choose a smaller window or fewer components")
+
+    def _widen(self, n_features: int, past: float) -> None:
+        super()._widen(n_features, past)
+        if self._weights:
+            self._weights.widen(n_features, 1.0)
+
+    def _learn(self, rows: Floats) -> None:
+        super()._learn(rows)
+        if self._weights:
+            self._weights.append(np.broadcast_to(1.0, rows.shape))
+
+    def _learn_weighted(self, X: Any, weights: Any) -> None:
+        batch = self._checked_batch(X)
+        weights = checked_weights(weights, batch.n_rows, batch.width)
+        if not batch.n_rows:
+            return
+        self._reserve(batch.width, is_weighted=True)
+        self._start(batch.width)
+        self._flush()
+        if self._weights is None:
+            self._weights = Window(self.window, (batch.width,))
+            self._weights.append(np.broadcast_to(1.0, (self._n_rows, batch.width)))
+        for _, block in weights.blocks():
+            self._weights.append(block)
+        for _, rows in batch.blocks():
+            self._window.append(rows)
+        self._n_rows += batch.n_rows
+
+    def _solve(self, previous: Subspace | None) -> Subspace:
+        cells, numbers = self._cells()
+        k = min(self.n_components, *cells.rows.shape)
+        last = _robust(previous) if previous else None
+        fit, landmarks, checked_at = refit(cells, numbers, last, self.outliers, k, self.seed)
+        fit.step_rows()
+
+        # The units' square may underflow, and then the components are not determined.
+        variances = np.where(fit.variances > (10 * RESOLUTION) ** 2, fit.variances, 0.0)
+        subspace = self._publish(
+            previous,
+            width=self.n_components,
+            axes=fit.axes,
+            variances=variances * cells.unit**2,
+            total=(variances.sum() + fit.residual_variance()) * cells.unit**2,
+            mean=cells.origin + fit.mean * cells.unit * cells.scale,
+            scale=cells.scale,
+        )
+        scores = fit.scores @ (fit.axes @ subspace.components[:k].T)
+        return RobustSubspace(
+            **vars(subspace),
+            unit=cells.unit,
+            cell_noise=fit.noise,
+            residual_scales=fit.scales,
+            numbers=numbers,
+            scores=scores,
+            trust=fit.trust,
+            landmarks=landmarks,
+            checked_at=checked_at,
+        )
+
+    def _cells(self) -> tuple[Cells, np.ndarray]:
+        """The window's rows that hold anything, and their positions in the stream."""
+        rows, numbers = self._window.ordered(), self._window.numbers()
+        weights = self._weights.ordered() if self._weights else None
+        if weights is not None:
+            rows[weights == 0] = np.nan
+        is_empty = np.isnan(rows).all(axis=1)
+        if is_empty.all():  # one row of zeros determines nothing, as it should
+            rows, numbers, weights = np.zeros_like(rows[-1:]), numbers[-1:], None
+        elif is_empty.any():
+            rows, numbers = rows[~is_empty], numbers[~is_empty]
+            weights = None if weights is None else weights[~is_empty]
+        robust = self.outliers != "none"
+        cells = Cells(
+            rows, weights, center=self.center, standardize=self.standardize, robust=robust
+        )
+        return cells, numbers
+
+    def _scores(self, solution: Subspace, rows: Floats) -> Floats:
+        fitted = _robust(solution)
+        k = len(fitted.cell_noise.ridge)
+        scores = np.zeros((len(rows), self.n_components))
+        scores[:, :k] = fitted.cell_noise.project(fitted.standard(rows), fitted.components[:k])
+        return scores * fitted.unit
+
+    def _decompose(self, solution: Subspace, rows: Floats) -> Floats:
+        parts = np.empty((len(rows), 2, rows.shape[1]))
+        inside = self._scores(solution, rows) @ solution.components
+        parts[:, 0] = solution.mean + inside * solution.scale
+        parts[:, 1] = np.where(np.isnan(rows), 0.0, rows - parts[:, 0])
+        return parts
+
+    def _outlier_mask(self, solution: Subspace, rows: Floats) -> np.ndarray:
+        return np.abs(self._decompose(solution, rows)[:, 1]) > WIDE * self._noise_scale(solution)
+
+    def _noise_scale(self, solution: Subspace) -> Floats:
+        fitted = _robust(solution)
+        return fitted.cell_noise.tolerances * fitted.unit * fitted.scale
+
+
+def _robust(solution: Subspace) -> RobustSubspace:
+    assert isinstance(solution, RobustSubspace)
+    return solution

@@ -1,0 +1,69 @@
+"""How far each feature may stray from a subspace, and the robust projection that follows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.core.arrays import Floats
+from streampca.core.state import State
+from streampca.windowed.robust.cells import NO_WEIGHTS
+from streampca.windowed.robust.lines import COUNTED, FLOOR, PRECISION, regress
+
+# A cell's weight is a quarter at this many scales. A narrow loss finds the good cells more
+# surely, and a wide one then wastes less of them.
+NARROW, WIDE = 2.0, 4.0
+
+
+@dataclass(eq=False)
+class CellNoise(State):
+    """What a row's cells are judged by, in the units of `Cells`.
+
+    Attributes:
+        typical: The scale of a typical feature's residual.
+        tolerances: (d,), the scale of each cell's distance from what the other cells predict.
+        spreads: (d,), the scale of its distance from the mean; 0 if it mostly holds one value.
+        ridge: (k,), noise over each component's variance, and at most 1.
+        discounts_cells: False gives every observed cell its full weight.
+    """
+
+    typical: float
+    tolerances: Floats
+    spreads: Floats
+    ridge: Floats
+    discounts_cells: bool
+
+    def improve(
+        self,
+        scores: Floats,
+        rows: Floats,
+        weights: Floats,
+        mean: Floats,
+        axes: Floats,
+        width: float,
+        *,
+        settled: float = np.inf,
+        stride: float = 1.0,
+        tolerances: Floats | None = None,
+    ) -> Floats:
+        """Take reweighted steps on `scores`, in place. Returns `regress`'s table of the rows."""
+        by_cell, by_row = np.ones((3, len(mean))), np.ones((4, len(rows)))
+        by_cell[PRECISION] = self.typical / (self.tolerances if tolerances is None else tolerances)
+        # Constant features fit any row, and so say nothing of how well it fits.
+        by_cell[COUNTED] = np.where(self.spreads > 0, by_cell[PRECISION], np.nan)
+        by_row[FLOOR] = self.typical
+        width = width if self.discounts_cells else np.inf
+        regress(
+            rows, weights, mean, axes, self.ridge, by_cell, by_row, scores, width, settled, stride
+        )
+        return by_row
+
+    def project(self, rows: Floats, axes: Floats) -> Floats:
+        """The scores of centred rows, each found from nothing but the row."""
+        scores = np.zeros((len(rows), len(axes)))
+        problem = (scores, rows, NO_WEIGHTS, np.zeros(axes.shape[1]), axes)
+        # With no scores yet, a cell can only be judged by its distance from the mean.
+        self.improve(*problem, NARROW, tolerances=np.maximum(self.spreads, self.tolerances))
+        if self.discounts_cells:
+            self.improve(*problem, NARROW, settled=1.0)
+        self.improve(*problem, WIDE, settled=0.05)
+        return scores

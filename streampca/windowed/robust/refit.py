@@ -1,0 +1,93 @@
+"""From a window to a fit: warm from the last one, and cold whenever that might mislead."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.core.arrays import Floats, Ints
+from streampca.core.subspace import Subspace
+from streampca.windowed.robust import search
+from streampca.windowed.robust.cells import RESOLUTION, Cells, in_units
+from streampca.windowed.robust.fit import Fit
+from streampca.windowed.robust.noise import CellNoise
+
+# A warm fit is checked against a cold one when a landmark has moved by this factor.
+_DRIFT = 1.5
+# And at least once in this many windows.
+_MOST_WARM_WINDOWS = 8
+
+
+@dataclass(eq=False)
+class RobustSubspace(Subspace):
+    """Adds what a robust transform needs, and what the next refit starts from.
+
+    Attributes:
+        unit: What (x - mean) / scale is divided by to be in the units of `cell_noise`.
+        residual_scales: (d,), in those units.
+        numbers: (n,), the positions in the stream of the rows fitted.
+        scores, trust: (n, k) and (n,), of those rows. Scores are in the same units.
+        landmarks: Those of the last fit that was checked against a cold one.
+        checked_at: The position in the stream of the newest row at that time.
+    """
+
+    unit: float
+    cell_noise: CellNoise
+    residual_scales: Floats
+    numbers: Ints
+    scores: Floats
+    trust: Floats
+    landmarks: Floats
+    checked_at: int
+
+    def standard(self, rows: Floats) -> Floats:
+        return in_units(rows - self.mean, self.unit * self.scale)
+
+
+def landmarks(fit: Fit) -> Floats:
+    """Figures that hold steady while the stream does, scaled so that each may drift alike."""
+    n = len(fit.trust)
+    sizes = np.append(fit.noise.typical, np.sqrt(fit.variances) + RESOLUTION) * fit.cells.unit
+    return np.append(np.log(sizes), [np.log(n), np.log(0.1 + 1 - fit.accepted.mean())])
+
+
+def refit(
+    cells: Cells, numbers: Ints, last: RobustSubspace | None, outliers: str, k: int, seed: int
+) -> tuple[Fit, Floats, int]:
+    """The fit of the rows with these `numbers`, and its `landmarks` and `checked_at`."""
+    warm = None
+    if last is not None and _can_go_on(last, cells, numbers, k):
+        warm = _warm_fit(cells, numbers, last, outliers, k)
+        has_drifted = np.abs(landmarks(warm) - last.landmarks).max() > np.log(_DRIFT)
+        is_due = numbers[-1] - last.checked_at > _MOST_WARM_WINDOWS * len(numbers)
+        if not (has_drifted or is_due):
+            return warm, last.landmarks, last.checked_at
+    fit = search.cold_fit(cells, outliers, k, seed)
+    if warm is not None and fit.is_robust and search.fits_better(warm, fit):
+        fit = warm
+    return fit, landmarks(fit), int(numbers[-1])
+
+
+def _can_go_on(last: RobustSubspace, cells: Cells, numbers: Ints, k: int) -> bool:
+    """Whether `last` has the same shape, a use for every component, and most of these rows."""
+    return (
+        len(last.mean) == len(cells.origin)
+        and np.count_nonzero(last.variances) == last.scores.shape[1] == k
+        and 2 * np.count_nonzero(last.numbers >= numbers[0]) > len(numbers)
+        and bool(np.abs(np.log(last.unit * last.scale / (cells.unit * cells.scale))).max() < 1)
+    )
+
+
+def _warm_fit(cells: Cells, numbers: Ints, last: RobustSubspace, outliers: str, k: int) -> Fit:
+    units = cells.unit * cells.scale
+    stretch = last.unit * last.scale / units
+    mean, axes = in_units(last.mean - cells.origin, units), last.components[:k]
+    stays = last.numbers >= numbers[0]
+    n_old = np.count_nonzero(stays)
+    arrivals = (cells.rows[n_old:] - mean) / stretch
+    scores = np.vstack([last.scores[stays], last.cell_noise.project(arrivals, axes)])
+    # New rows are not trusted until the first sweep has seen how they fit.
+    trust = np.full(len(numbers), float(outliers in ("cells", "none")))
+    trust[:n_old] = last.trust[stays]
+    axes, triangle = np.linalg.qr((axes * stretch).T)
+    scales = last.residual_scales * stretch
+    return search.settle(Fit(cells, outliers, mean, axes.T, scores @ triangle.T, trust, scales))
