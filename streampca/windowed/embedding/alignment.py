@@ -10,7 +10,8 @@ from streampca.windowed.embedding.fits import EmbeddingFit, TensorEmbeddingFit
 
 _TIED = 0.2  # eigenvalues this close, relatively, are within a window's sampling error
 _MOST_DRIFT = 0.1  # of an output's size, at each refit
-_ANCHORS = 200
+_ANCHORS = 200  # rows enough to fix a rotation
+_NOTHING: Floats = np.zeros((0, 0))
 
 
 def align(
@@ -20,12 +21,12 @@ def align(
     if isinstance(fit, TensorEmbeddingFit):
         _align_modes(fit, previous, rows, ranks)
         return
-    new, old = fit.embedding, np.zeros((0, 0))
+    old = _NOTHING
     if previous is not None:
         old = previous.embedding[fit.first - previous.first :]
         if len(old) < min(_ANCHORS, len(previous.embedding) / 2):  # too few are shared
             old = _outputs_under(previous, rows[:_ANCHORS])
-    fit.turn(rotation(new, old, fit.eigenvalues, ranks[0]))
+    fit.turn(rotation(fit.embedding, old, fit.eigenvalues, ranks[0]))
 
 
 def _outputs_under(previous: EmbeddingFit, rows: Floats) -> Floats:
@@ -36,7 +37,7 @@ def _align_modes(
     fit: TensorEmbeddingFit, previous: EmbeddingFit | None, rows: Floats, ranks: tuple[int, ...]
 ) -> None:
     anchors = rows[:_ANCHORS] * fit.gain
-    new, old = fit.mode_outputs(anchors), (np.zeros((0, 0)),) * 2
+    new, old = fit.mode_outputs(anchors), (_NOTHING, _NOTHING)
     if isinstance(previous, TensorEmbeddingFit):
         weights = padded(previous.weights, (len(fit.weights), ranks[0]))  # rows may have widened
         old = replace(previous, weights=weights, mean=fit.mean).mode_outputs(anchors)
@@ -52,7 +53,7 @@ def rotation(new: Floats, old: Floats, eigenvalues: Floats, width: int) -> Float
     eased towards the solver's own axes, wherever distinct eigenvalues make those meaningful.
     """
     k = len(eigenvalues)
-    turn = np.diag(steady_signs(np.ascontiguousarray(new.T), np.zeros((0, 0))))
+    turn = np.diag(steady_signs(np.ascontiguousarray(new.T), _NOTHING))
     new, old = new[: len(old)] @ turn, padded(old, (len(old), k))
     if new.any() and old.any():
         new, old = new / abs(new).max(), old / abs(old).max()
@@ -60,7 +61,7 @@ def rotation(new: Floats, old: Floats, eigenvalues: Floats, width: int) -> Float
         best = _nearest_orthogonal(new.T @ old + 1e-12 * np.diag(np.sum(new**2, axis=0)))
         gaps = abs(np.diff(eigenvalues)) > _TIED * np.maximum(eigenvalues[1:], eigenvalues[:-1])
         groups = np.append(0, np.cumsum(gaps))
-        own = np.zeros((k, k))
+        own = np.zeros_like(best)
         for group in np.unique(groups):
             block = np.ix_(groups == group, groups == group)
             own[block] = _nearest_orthogonal(best[block])
@@ -68,7 +69,7 @@ def rotation(new: Floats, old: Floats, eigenvalues: Floats, width: int) -> Float
         drift = np.max(np.linalg.norm(new @ (own - best), axis=0) / np.maximum(sizes, 1e-100))
         if drift > _MOST_DRIFT:
             own = _nearest_orthogonal(best + _MOST_DRIFT / drift * (own - best))
-        turn = turn @ own
+        turn = turn @ own * np.where(np.sum(new @ own * old, axis=0) < 0, -1, 1)
     return padded(turn, (k, width))
 
 

@@ -125,7 +125,7 @@ class Embedding(Windowed[EmbeddingFit]):
     def _reserve(self, n_features: int) -> None:
         n, form = self.window, self._solved_form
         n_outputs = self._ranks[0] * self._ranks[1]
-        cells = 6 * n * n_features + 8 * (n + n_features) * n_outputs
+        cells = 8 * (n * n_features + (n + n_features) * n_outputs)  # a refit's working copies
         if self.graph in ("laplacian", "lle", "isomap", "mfa"):
             cells += 20 * n * min(n, self._n_neighbors)
         if form == "kernel":
@@ -154,8 +154,8 @@ class Embedding(Windowed[EmbeddingFit]):
     def _solve(self, previous: EmbeddingFit | None) -> EmbeddingFit:
         rows, gain = self._prepared_window()
         first = self._window.n_added - len(rows)
-        if len(rows) == 0:
-            fit = forms.undetermined(self._solved_form, self._sample_shape())
+        if (rows == rows[:1]).all():
+            fit = forms.undetermined(rows * gain, self._solved_form, self._sample_shape())
         else:
             start = None
             if previous is not None:
@@ -169,18 +169,17 @@ class Embedding(Windowed[EmbeddingFit]):
         """The window with its missing cells filled, and what to multiply each column by."""
         rows = self._window.ordered()
         missing = np.isnan(rows)
-        counts = len(rows) - missing.sum(axis=0)
-        gain = (counts > 0).astype(float)
-        if self.standardize or missing.any():
-            mean = np.nansum(rows, axis=0) / np.maximum(counts, 1)
-            if self.standardize:
-                variance = np.nansum((rows - mean) ** 2, axis=0) / np.maximum(counts, 1)
-                gain /= standard_scale(variance, mean)
-            if self._solved_form in ("direct", "kernel"):
-                scaled = np.where(counts > 0, rows * gain, 0.0)
-                mean = filled_from_nearest(scaled, scaled) / np.where(counts > 0, gain, 1.0)
-            rows = np.where(missing, mean, rows)
-        return rows, gain
+        is_live = ~missing.all(axis=0)
+        if not (self.standardize or missing.any()):
+            return rows, is_live.astype(float)
+        counts = np.maximum(len(rows) - missing.sum(axis=0), 1)
+        fill = np.nansum(rows, axis=0) / counts
+        variance = np.nansum((rows - fill) ** 2, axis=0) / counts
+        scale = standard_scale(variance, fill) if self.standardize else np.ones(len(fill))
+        if self._solved_form in ("direct", "kernel"):
+            scaled = rows / scale
+            fill = scale * filled_from_nearest(scaled, scaled, variance / scale**2)
+        return np.where(missing, fill, rows), is_live / scale
 
     def _fit(self, rows: Floats, first: int, start: Floats | None) -> EmbeddingFit:
         form, k = self._solved_form, self._ranks[0]
@@ -188,8 +187,7 @@ class Embedding(Windowed[EmbeddingFit]):
         points = self._points = Points(
             rows, self._codes.ordered(), first, kernel if form == "kernel" else None, self._points
         )
-        # One row has no neighbours, and every form finds nothing in the variance graph.
-        graph = self._draw(points) if len(rows) > 1 else graphs.variance_graph(points)
+        graph = self._draw(points)
         ridge = self._usual_ridge(graph) if self.ridge is None else self.ridge
         if form == "direct":
             return forms.direct_form(points, graph, k, ridge, start, self._n_neighbors)

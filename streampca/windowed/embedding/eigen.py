@@ -1,6 +1,7 @@
 """The eigenproblems that the forms reduce to. Each returns only what the data determine.
 
-`start` is last refit's embedding of the rows, summed over its outputs. It only saves iterations.
+`start` is the last refit's embedding of the rows, summed over its outputs. Lanczos begins there.
+The answer does not depend on it, unless eigenvalues tie.
 """
 
 from collections.abc import Callable
@@ -117,13 +118,14 @@ def best_axes(features: Floats, graph: Graph, k: int, ridge: float, start: Float
     """
     n, m, d = features.shape
     flat, total = features.reshape(n * m, d), m * graph.mass.sum()
-    penalty = diags_array(graph.mass) if graph.penalty is None else graph.penalty
+    penalty = diags_array(graph.mass, format="csr") if graph.penalty is None else graph.penalty
 
     def scatter(operator: Operator, outputs: Floats) -> Floats:
         return flat.T @ (operator @ outputs.reshape(n, -1)).reshape(outputs.shape) / total
 
     start = None if start is None else flat.T @ start
     if graph.intrinsic is None:
+        penalty = penalty / max(abs(penalty).max(), 1e-290)
         values, axes = leading(lambda w: scatter(penalty, flat @ w), d, k, start)
         real = values > 10 * _ROUNDING * max(values[0], 1)
         return values[real], axes[:, real]

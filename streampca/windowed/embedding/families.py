@@ -1,7 +1,7 @@
 """What the models of each form have in common: options, attributes, and the kind of sample."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from streampca.core.arrays import Floats
 from streampca.core.checks import Batch
@@ -15,20 +15,21 @@ from streampca.windowed.embedding.matrices import (
     matrix_shape,
 )
 
-Fit = TypeVar("Fit", bound=fits.EmbeddingFit)
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class AnyForm(Embedding):
+    """The options of every embedding."""
+
     window: int = 1000
     standardize: bool = False
     max_stale: float = 0.1
     dtype: str = "float64"
 
-    def _fit_with(self, attribute: str, kind: type[Fit]) -> Fit:
-        if not isinstance(fit := self._current(), kind):
-            raise AttributeError(f"{self!r} has no {attribute}")
-        return fit
+    def _fit_with(self, attribute: str, *forms: str) -> Any:
+        """The current fit, for an attribute that `GraphEmbedding` has only in some forms."""
+        if self.form not in forms:
+            raise AttributeError(f"the {self.form} form has no {attribute}")
+        return self._current()
 
 
 class DirectForm(AnyForm):
@@ -41,15 +42,12 @@ class LinearForm(AnyForm):
     @property
     def components_(self) -> Floats:
         """(n_outputs, n_features): the outputs are `(x - mean_) / scale_ @ components_.T`."""
-        return self._published(self._linear_fit("components_").components())
+        return self._published(self._fit_with("components_", "linear", "tensor").components())
 
     @property
     def mean_(self) -> Floats:
         """The window's mean row. The Laplacian graph weights each row by its number of links."""
-        return self._linear_fit("mean_").mean * self.scale_
-
-    def _linear_fit(self, attribute: str) -> fits.LinearEmbeddingFit:
-        return self._fit_with(attribute, fits.LinearEmbeddingFit)
+        return self._fit_with("mean_", "linear", "tensor").mean * self.scale_
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -63,7 +61,7 @@ class KernelForm(AnyForm):
     @property
     def gamma_(self) -> float:
         """The `gamma` in use: yours, or the one chosen at the last refit."""
-        fit = self._current()
+        fit = self._fit_with("gamma_", "kernel")
         chosen = fit.similarity.gamma if isinstance(fit, fits.KernelFit) else self.gamma
         return chosen or 1 / self._n_features
 
@@ -94,7 +92,7 @@ class TensorForm(LinearForm):
     @property
     def mode_components_(self) -> tuple[Floats, Floats]:
         """U1' and U2'. A centred sample X gives the outputs U1' X U2."""
-        fit = self._fit_with("mode_components_", fits.TensorEmbeddingFit)
+        fit = self._fit_with("mode_components_", "tensor")
         return self._published(fit.weights.T), self._published(fit.column_weights.T)
 
     def _sample_shape(self) -> Shape:

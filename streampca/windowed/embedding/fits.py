@@ -104,10 +104,13 @@ class LocalFit(EmbeddingFit):
     rows: Floats
 
     def place(self, rows: Floats) -> Floats:
+        missing = np.isnan(rows)
+        if is_gappy := missing.any():
+            rows = filled_from_nearest(rows, self.rows, np.zeros(len(self.gain)))
         outputs = np.empty((len(rows), self.weights.shape[1]))
         for block in blocks(len(rows), len(self.rows)):
-            outputs[block] = self._place_whole(filled_from_nearest(rows[block], self.rows))
-        if (missing := np.isnan(rows)).any():
+            outputs[block] = self._place_whole(rows[block])
+        if is_gappy:
             outputs[missing[:, self.gain > 0].all(axis=1)] = 0.0
         return outputs
 

@@ -56,7 +56,8 @@ def kernel_form(
     products = kernel.finish(points.table)
     if graph.intrinsic is None and graph.penalty is None:  # K's own eigenvectors are the answer
         values, vectors = eigen.principal(products, k, start)
-        embedding, weights = vectors * np.sqrt(values), vectors / np.sqrt(values)
+        embedding: Floats = vectors * np.sqrt(values)
+        weights: Floats = vectors / np.sqrt(values)
     else:
         values, embedding, weights = _dual_axes(products, graph, k, ridge, start)
     centre = graph.mass / graph.mass.sum() @ products
@@ -73,7 +74,8 @@ def tensor_form(
     """
     mean, deviations = _centred(points.rows, graph.mass)
     matrices = deviations.reshape(-1, *shape)
-    reduced, right = matrices, np.empty((0, 0))
+    reduced = matrices
+    right: Floats = np.empty((0, 0))
     for _ in range(_MOST_SWEEPS):
         earlier = right
         row_values, left = _unit_axes(reduced.mT, graph, ranks[0], ridge)
@@ -85,9 +87,9 @@ def tensor_form(
     return fits.TensorEmbeddingFit(row_values, embedding, left, mean, column_values, right)
 
 
-def undetermined(form: str, shape: tuple[int, int]) -> fits.EmbeddingFit:
-    """The fit of a window that is empty, since no row so far has had a cell."""
-    values, embedding, mean = np.zeros(0), np.zeros((0, 0)), np.zeros(shape[0] * shape[1])
+def undetermined(rows: Floats, form: str, shape: tuple[int, int]) -> fits.EmbeddingFit:
+    """The fit of a window in which no two rows differ, and which may be empty."""
+    values, embedding, mean = np.zeros(0), np.zeros((len(rows), 0)), rows[:1].sum(axis=0)
     if form == "tensor":
         left, right = (np.zeros((size, 0)) for size in shape)
         return fits.TensorEmbeddingFit(values, embedding, left, mean, values, right)
@@ -124,7 +126,7 @@ def _axes(samples: Floats, graph: Graph, k: int, ridge: float, start: Floats | N
     if d <= n * m:
         values, axes = eigen.best_axes(flat.reshape(n, m, d), graph, k, ridge, start)
     else:  # the axes lie in the span of the samples
-        factor, basis = eigen.factorise(flat @ flat.T, -1.0)
+        factor, basis = eigen.factorise(flat @ flat.T, n * m * d * _EPSILON)
         values, axes = eigen.best_axes(factor.reshape(n, m, -1), graph, k, ridge, start)
         axes = flat[basis].T @ solve_triangular(factor[basis], axes, "T", lower=True)
     if graph.intrinsic is None:

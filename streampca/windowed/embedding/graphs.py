@@ -146,7 +146,10 @@ def _checked_weights(weights: Any, n: int) -> Operator:
         raise ValueError(f"graph(X, y) gave weights of shape {weights.shape} for {n} rows")
     if not np.isfinite(abs(weights).sum()):
         raise ValueError("graph(X, y) gave weights that are not finite")
-    return (weights + weights.T) / 2
+    weights = (weights + weights.T) / 2
+    if weights.trace() > 0 and abs(weights.sum(axis=1)).max() < 1e-9 * abs(weights).max():
+        return diags_array(weights.diagonal()) - weights  # this was a Laplacian already
+    return weights
 
 
 def _paired(intrinsic: Operator, penalty: Operator, n: int) -> Graph:

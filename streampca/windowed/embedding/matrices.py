@@ -9,7 +9,7 @@ Shape = tuple[int, int]
 
 def matrix_shape(sample: Any) -> Shape | None:
     """The shape of a sample that is a matrix; None for anything else."""
-    shape = getattr(sample, "shape", ())
+    shape: Any = getattr(sample, "shape", ())
     if (
         isinstance(sample, list | tuple)
         and sample
@@ -23,7 +23,7 @@ def batch_shape(samples: Any) -> Shape | None:
     """The shape of the matrices in a batch; None if it holds flat rows."""
     if isinstance(samples, list | tuple):
         return matrix_shape(samples[0]) if samples else None
-    shape = getattr(samples, "shape", ())
+    shape: Any = getattr(samples, "shape", ())
     return (shape[1], shape[2]) if len(shape) == 3 else None
 
 

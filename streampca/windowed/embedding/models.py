@@ -206,14 +206,14 @@ class CSA(TensorForm):
     n_components: int | tuple[int, int] = (2, 2)
 
     def inverse_transform_one(self, y: Any) -> Floats:
-        """The sample that these outputs stand for: a matrix, if samples have a shape."""
+        """The sample that these outputs stand for: a matrix if the shape was learned from one."""
         return self.inverse_transform_many(as_row(y)[None])[0]
 
     def inverse_transform_many(self, Y: Any) -> Floats:
         """The sample that each row of outputs stands for."""
         height, width = self._ranks
         rows = self._map_blocks(self._rebuild, Batch(Y), height * width, self.dtype)
-        return rows.reshape(len(rows), *self._shape) if self._shape else rows
+        return rows.reshape(len(rows), *self._shape) if self._shape and not self.shape else rows
 
     def _rebuild(self, fit: Any, outputs: Floats) -> Floats:
         matrices = fit.weights @ np.nan_to_num(outputs).reshape(-1, *self._ranks)

@@ -86,11 +86,12 @@ def _local_grams(queries: Floats, rows: Floats, neighbours: Ints) -> Floats:
 
 
 @kernel
-def filled_from_nearest(queries: Floats, rows: Floats) -> Floats:
+def filled_from_nearest(queries: Floats, rows: Floats, variances: Floats) -> Floats:
     """`queries`, with each missing cell taken from the nearest row that has it, or else zero.
 
-    Nearness is the mean squared difference over the cells that both have. A column's mean would
-    put the row off the manifold, where it links sheets that should stay apart.
+    A column's mean would put the row off the manifold, where it links sheets that should stay
+    apart. A cell that a donor lacks adds the column's variance to its squared distance, or donors
+    with few cells would be nearest by chance.
     """
     filled = queries.copy()
     d = rows.shape[1]
@@ -103,12 +104,11 @@ def filled_from_nearest(queries: Floats, rows: Floats) -> Floats:
                 missing[n_missing], best[i], filled[t, i] = i, np.inf, 0.0
                 n_missing += 1
         for j in range(len(rows) if n_missing else 0):
-            total, n_shared = 0.0, 0
+            distance = 0.0
             for i in range(d):
                 gap = x[i] - rows[j, i]
-                total += gap * gap if gap == gap else 0.0
-                n_shared += gap == gap
-            distance = total / n_shared if n_shared else CEILING
+                distance += gap * gap if gap == gap else 0.0
+                distance += variances[i] if rows[j, i] != rows[j, i] else 0.0
             for i in missing[:n_missing]:
                 if distance < best[i] and rows[j, i] == rows[j, i]:
                     best[i], filled[t, i] = distance, rows[j, i]

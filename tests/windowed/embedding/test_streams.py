@@ -1,0 +1,212 @@
+"""What the embeddings do as the window slides, and when the stream turns awkward."""
+
+import copy
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import spearmanr
+from sklearn.datasets import make_blobs
+
+import streampca as sp
+from benchmarks.embedding import error_up_to_rotation, error_up_to_sign, rings, swiss_roll
+from streampca.windowed import embedding
+from streampca.windowed.embedding.base import FORMS, GRAPHS
+
+MODELS = [getattr(embedding, name) for name in embedding.__all__]
+ROLL, ALONG = swiss_roll(2200)
+HALVES = np.median(ALONG) < ALONG
+
+
+def fitted(model, X, y=None):
+    model.learn_many(X, y)
+    return model
+
+
+def readings(model, X, y, probes, step=100):
+    for start in range(0, len(X), step):
+        model.learn_many(X[start : start + step], y[start : start + step])
+        yield model.transform_many(probes)
+
+
+def change(before, after):
+    return np.linalg.norm(after - before) / np.linalg.norm(before)
+
+
+@pytest.mark.parametrize("kind", [sp.Isomap, sp.LaplacianEigenmap, sp.KernelPCA, sp.LPP, sp.MFA])
+def test_the_embedding_does_not_jump(kind):
+    outputs = list(readings(kind(2), ROLL, HALVES, ROLL[:200]))[9:]
+    assert max(map(change, outputs, outputs[1:])) < 0.2
+
+
+@pytest.mark.parametrize("step", [50, 600])  # with the second, no row is shared
+@pytest.mark.parametrize("model", [sp.KernelPCA(2, window=500), sp.CSA((2, 1), window=500)])
+def test_axes_with_tied_eigenvalues_do_not_wander(model, step):
+    X, y = rings(3600)
+    outputs = list(readings(copy.deepcopy(model), X, y, X[:200], step))[500 // step :]
+    assert max(change(outputs[0], later) for later in outputs) < 0.15
+
+
+def test_axes_with_distinct_eigenvalues_settle_on_the_solvers_own():
+    *_, streamed = readings(sp.Isomap(), ROLL, HALVES, ROLL, step=50)
+    assert error_up_to_sign(streamed, fitted(sp.Isomap(), ROLL).transform_many(ROLL)) < 1e-8
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_reads_only_rotate_the_answer(kind):
+    *_, streamed = readings(kind(2, window=300), ROLL[:600], HALVES, ROLL[:50], step=30)
+    fresh = fitted(kind(2, window=300), ROLL[:600], HALVES[:600]).transform_many(ROLL[:50])
+    assert error_up_to_rotation(streamed, fresh) < 1e-6 * abs(fresh).max()
+
+
+def test_a_refit_asks_the_kernel_only_about_new_rows():
+    n_pairs = []
+
+    def kernel(A, B):
+        n_pairs.append(len(A) * len(B))
+        return A @ B.T
+
+    model = fitted(sp.KernelPCA(kernel=kernel, window=200), ROLL[:200])
+    model.refresh()
+    n_pairs.clear()
+    fitted(model, ROLL[200:220]).refresh()
+    assert 20 * 200 <= sum(n_pairs) < 21 * 200
+
+
+@pytest.mark.parametrize("kind", [sp.Isomap, sp.LLE, sp.LaplacianEigenmap])
+def test_new_rows_are_unrolled(kind):
+    outputs = fitted(kind(2), ROLL[:1000]).transform_many(ROLL[1000:])
+    assert abs(spearmanr(outputs[:, 0], ALONG[1000:]).statistic) > 0.98
+
+
+def test_missing_cells_do_not_short_circuit_the_roll():
+    X = ROLL[:1000].copy()
+    X[np.random.default_rng(0).random(X.shape) < 0.05] = np.nan
+    outputs = fitted(sp.Isomap(), X).transform_many(ROLL[1000:])
+    assert abs(spearmanr(outputs[:, 0], ALONG[1000:]).statistic) > 0.98
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_sensor_that_the_window_never_saw_is_ignored(kind):
+    dead = fitted(kind(2), np.c_[ROLL[:150], np.full(150, np.nan)], HALVES[:150])
+    assert_allclose(*(dead.transform_one([*ROLL[200], value]) for value in (np.nan, 1e6)))
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_units_and_offsets_do_not_matter(kind):
+    def outputs(scale, offset=0.0, **options):
+        X = ROLL[:200] * scale + offset
+        found = fitted(kind(2, **options), X[:150], HALVES[:150]).transform_many(X)
+        return found / abs(found).max()
+
+    for other in (outputs(1e-100), outputs(1e100), outputs(1, 1e7)):
+        assert_allclose(other, outputs(1), atol=1e-6)
+    assert_allclose(*(outputs(s, standardize=True) for s in (1, [1e-6, 1, 1e6])), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [sp.LLE, sp.LaplacianEigenmap])
+def test_the_first_outputs_of_a_graph_in_pieces_name_the_pieces(kind):
+    X, piece = make_blobs([90, 60, 40], 3, cluster_std=0.1, random_state=0)
+    model = fitted(kind(3), X)
+    outputs = model.transform_many(X + 1e-3)
+    for members in (piece == 0, piece == 1, piece == 2):
+        assert np.ptp(outputs[members, :2], axis=0).max() < 1e-12
+    assert len(np.unique(outputs[:, :2].round(9), axis=0)) == 3
+    assert model.eigenvalues_[:2].tolist() == [0, 0] and model.eigenvalues_[2] > 0
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_equal_rows_get_equal_outputs(kind):
+    X = np.repeat(ROLL[:40], 3, axis=0)
+    outputs = fitted(kind(2), X, np.repeat(HALVES[:40], 3)).transform_many(X)
+    assert outputs.any()
+    assert_allclose(outputs[::3], outputs[1::3], atol=1e-9)
+
+
+def test_fewer_rows_than_neighbours_are_all_linked():
+    X = ROLL[:6]
+    pca = fitted(sp.GraphEmbedding(2, graph="pca"), X)
+    assert error_up_to_sign(fitted(sp.Isomap(), X).embedding_, pca.embedding_) < 1e-9
+
+
+@pytest.mark.parametrize("kind", [sp.MFA, sp.KDA, sp.KernelMFA, sp.DATER, sp.TensorMFA])
+def test_a_class_that_has_left_the_window_has_no_say(kind):
+    model = fitted(kind(2, window=100), ROLL[:100], np.arange(100) % 3)
+    model.refresh()
+    fitted(model, ROLL[100:200], HALVES[100:200].astype(int))
+    fresh = fitted(kind(2), ROLL[100:200], HALVES[100:200])
+    assert error_up_to_rotation(model.embedding_, fresh.embedding_) < 1e-8
+    assert_array_equal(model.classes_, [0, 1, 2])
+    assert not fitted(model, ROLL[200:300], np.zeros(100, int)).transform_many(ROLL[:5]).any()
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("graph", GRAPHS)
+@pytest.mark.filterwarnings("error")
+def test_a_hostile_stream_stays_finite_and_is_forgotten(graph, form):
+    spiked, dead, gappy, huge, calm = np.random.default_rng(0).normal(size=(5, 120, 4))
+    spiked[60, 1], dead[:, 2], huge[5] = 1e12, np.nan, 1e150
+    gappy[gappy > 0.3] = np.nan
+    frozen, repeated = np.tile(calm[0], (150, 1)), np.repeat(calm[:10], 12, axis=0)
+    empty = np.full((30, 4), np.nan)
+    X = np.vstack([empty, spiked, frozen, dead, gappy, repeated, huge, 1e-200 * calm, calm])
+    y = np.arange(len(X)) % 4
+    model, fresh = (sp.GraphEmbedding(3, graph=graph, form=form, window=110) for _ in range(2))
+    for outputs in readings(model, X, y, X[::20], step=30):
+        assert np.isfinite(outputs).all() and np.isfinite(model.eigenvalues_).all()
+    assert_allclose(model.eigenvalues_, fitted(fresh, calm, y[-120:]).eigenvalues_, atol=1e-9)
+
+
+@pytest.mark.parametrize("kind", [sp.Isomap, sp.KernelPCA, sp.KDA, sp.KernelMFA])
+def test_a_window_too_large_for_a_dense_form_is_refused(kind):
+    model = kind(window=20_000)
+    with pytest.raises(sp.TooLargeError, match="smaller window"):
+        model.learn_one([1.0, 2.0], 0)
+    assert not hasattr(model, "n_samples_seen_")
+
+
+@pytest.mark.parametrize("kind", [sp.LLE, sp.LaplacianEigenmap, sp.LPP, sp.MFA])
+def test_the_sparse_forms_take_that_window(kind):
+    assert fitted(kind(window=20_000), ROLL[:50], HALVES[:50]).transform_one(ROLL[0]).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"graph": "knn"}, "graph must be one of"),
+        ({"form": "dual"}, "form must be one of"),
+        ({"n_neighbors": 0}, "n_neighbors must be at least 1"),
+        ({"ridge": -1}, "ridge must be at least 0"),
+        ({"n_components": (2, 2)}, "n_components must be a whole number"),
+        ({"shape": (2, 2)}, "shape is for the tensor form"),
+        ({"graph": lambda X, y: np.ones((2, 2))}, r"shape \(2, 2\) for 30 rows"),
+        ({"graph": lambda X, y: np.full((30, 30), np.nan)}, "not finite"),
+        ({"graph": lambda X, y: None}, "must return a weight matrix"),
+        ({"graph": lambda X, y: -np.ones((30, 30))}, "negative weights"),
+        ({"graph": lambda X, y: -np.ones((30, 30)), "form": "direct"}, "negative weights"),
+        ({"kernel": lambda a, b: np.nan, "form": "kernel"}, "not NaN"),
+    ],
+)
+def test_a_bad_option_graph_or_kernel_is_named(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        fitted(sp.GraphEmbedding(**options), ROLL[:30]).refresh()
+
+
+def test_a_users_graph_gets_the_windows_own_labels():
+    seen = []
+
+    def graph(X, y):
+        seen.append(y if y is None else y.tolist())
+        return np.ones((len(X), len(X)))
+
+    model = sp.GraphEmbedding(graph=graph, window=3)
+    fitted(model, ROLL[:2]).refresh()
+    fitted(model, ROLL[:2], ["z", "a"]).refresh()
+    fitted(model, ROLL[:1], ["m"]).refresh()
+    assert seen == [None, [None, "z", "a"], ["z", "a", "m"]]
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_a_frozen_window_determines_nothing(kind):
+    frozen = fitted(kind(2), np.tile(ROLL[0], (120, 1)), HALVES[:120])
+    assert not frozen.transform_many(ROLL[:5]).any()
