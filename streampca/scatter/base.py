@@ -1,5 +1,6 @@
 """The bases of models that read their answer off a `Scatter`."""
 
+import math
 from abc import abstractmethod
 from typing import Any, Self
 
@@ -83,7 +84,10 @@ class ScatterModel(Model[Solution]):
 
     def _reserve(self, n_features: int, n_classes: int = 1) -> None:
         rank = self._rank(n_features)
-        n_rows = (rank or n_features) + block_rows(n_features, rank) + 2 * n_classes
+        n_rows = (rank or n_features) + block_rows(n_features, rank, math.inf) + 2 * n_classes
+        n_components = getattr(self, "n_components", None)
+        if isinstance(n_components, int):
+            reserve(2 * n_components * n_features, "the components", "lower n_components")
         what = f"{type(self).__name__} on {n_features:,} features"
         if n_classes > 1:
             what += f" in {n_classes:,} classes"

@@ -61,6 +61,10 @@ class ClassRule(State):
                 scores[members] = self._partial_scores(standard[members], missing)
         return scores
 
+    def best(self, x: Floats, largest: float) -> int:
+        """The place of one row's most probable class; -1 if it is bad or has a missing cell."""
+        return _best(x, self.mean, self.scale, self.weights, self.biases, largest)
+
     def probabilities(self, rows: Floats) -> Floats:
         return _softmax(self.scores(rows))
 
@@ -81,7 +85,7 @@ class ClassRule(State):
 
 
 def _biases(priors: Floats, offsets: Floats, weights: Floats) -> Floats:
-    return np.log(priors + 1e-300) - np.einsum("ij,ij->i", offsets, weights) / 2
+    return np.log(priors + 1e-300) - np.vecdot(offsets, weights) / 2
 
 
 def _softmax(scores: Floats) -> Floats:
@@ -108,3 +112,25 @@ def _standardize(rows: Floats, mean: Floats, scale: Floats, standard: Floats) ->
             n_missing += z != z
             standard[t, i] = min(max(z, -_FARTHEST), _FARTHEST) if z == z else 0.0
     return n_missing
+
+
+@kernel
+def _best(
+    x: Floats, mean: Floats, scale: Floats, weights: Floats, biases: Floats, largest: float
+) -> int:
+    """The c with the highest z . weights_c + bias_c."""
+    if len(x) != len(mean):
+        return -1
+    z = np.empty(len(x))
+    n_good = 0
+    for i in range(len(x)):
+        z[i] = (x[i] - mean[i]) / scale[i]
+        n_good += (abs(x[i]) <= largest) & (abs(z[i]) <= _FARTHEST)
+    best, highest = -1, -np.inf
+    for c in range(len(biases)):
+        score = biases[c]
+        for i in range(len(x)):
+            score += z[i] * weights[c, i]
+        if score > highest:
+            best, highest = c, score
+    return best if n_good == len(x) else -1

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dpstrf
 
 from streampca.core.arrays import Floats
+from streampca.core.jit import kernel
 from streampca.core.state import State
+from streampca.scatter.eigen import leading_eigenpairs
 
 EPSILON = float(np.finfo(np.float64).eps)
 # An eigensolver's error is EPSILON times the largest eigenvalue: nine digits are left down to here.
@@ -15,11 +18,6 @@ _WELL_RESOLVED = 1e-6
 def reciprocal(values: Floats) -> Floats:
     """1 / values, and 0 where a value is 0."""
     return np.divide(1.0, values, out=np.zeros(values.shape), where=values > 1e-300)
-
-
-def column_squares(rows: Floats) -> Floats:
-    """The diagonal of rows' rows."""
-    return np.einsum("ij,ij->j", rows, rows)
 
 
 @dataclass(eq=False)
@@ -77,15 +75,15 @@ class Covariance(State):
 
     def to_array(self, ridge: float = 0.0) -> Floats:
         """C + ridge I, as a new d x d array."""
-        total = self.rows.T @ self.rows
-        if self.matrix is not None:
-            total += self.matrix
-        total.flat[:: len(total) + 1] += self.leftover + ridge
+        total = self._gathered().copy()
+        total.ravel()[:: len(total) + 1] += self.leftover + ridge
         return total
 
     def dense(self) -> "Covariance":
+        """The same, all in `matrix`."""
         width = len(self.leftover)
-        return Covariance(np.empty((0, width)), np.zeros(width), self.to_array())
+        matrix = self.to_array() if self.leftover.any() else self._gathered()
+        return Covariance(np.empty((0, width)), np.zeros(width), matrix)
 
     def truncated(self, rank: int, factors: Floats | None = None) -> "Covariance":
         """Keep `rank` directions, the largest once each feature is multiplied by its factor.
@@ -105,33 +103,54 @@ class Covariance(State):
         """Rows F with F'F = C - diag(leftover)."""
         if self.matrix is None:
             return self.rows
-        from scipy.linalg.lapack import dpstrf  # slow to import, and most streams never get here
-
         # Pivoting on the correlations finds the rank whatever the features' units.
-        matrix = self.matrix + self.rows.T @ self.rows
+        matrix = self._gathered()
         deviation = np.sqrt(np.maximum(matrix.diagonal(), 0.0))
         inverse = reciprocal(deviation)
         tolerance = 8 * len(matrix) * EPSILON
         upper, pivots, rank, _ = dpstrf(matrix * inverse * inverse[:, None], tol=tolerance)
         return np.triu(upper[:rank])[:, np.argsort(pivots)] * deviation
 
-    def principal_axes(self, count: int) -> tuple[Floats, Floats]:
-        """Up to `count` eigenvalues of C - diag(leftover), largest first, and their vectors as rows."""
+    def principal_axes(self, count: int, enough: float = np.inf) -> tuple[Floats, Floats]:
+        """Eigenvalues of C - diag(leftover), largest first, and their vectors as rows.
+
+        They stop at `count`, or once they add up to more than `enough`.
+        """
         if self.is_tall():
-            matrix = self.rows.T @ self.rows
-            values, vectors = np.linalg.eigh(
-                matrix if self.matrix is None else matrix + self.matrix
-            )
-            values, axes = values[::-1][:count], vectors.T[::-1][:count]
-            if values[-1] >= _WELL_RESOLVED * values[0]:
-                return values, axes
+            values, axes = leading_eigenpairs(self._gathered(), count)
+            count = _needed(values, enough)
+            if values[count - 1] >= _WELL_RESOLVED * values[0]:
+                return values[:count], axes[:count]
             rows = self.factor()
         else:
-            rows = self.truncated(count).rows
-            values = np.einsum("ij,ij->i", rows, rows)
-            if len(values) and values[-1] > _WELL_RESOLVED**0.5 * values[0]:
-                return values, rows / np.sqrt(values)[:, None]
             rows = self.truncated(2 * count).rows
+            values = np.vecdot(rows[:count], rows[:count])
+            count = _needed(values, enough)
+            if count and values[count - 1] > _WELL_RESOLVED**0.5 * values[0]:
+                return values[:count], rows[:count] / np.sqrt(values[:count, None])
         # Squaring has blurred the small axes. A singular value decomposition does not square.
         vectors, singular_values, _ = np.linalg.svd(rows.T, full_matrices=False)
         return singular_values[:count] ** 2, vectors.T[:count]
+
+    def _gathered(self) -> Floats:
+        """matrix + rows' rows, which may be `matrix` itself."""
+        if self.matrix is not None and not len(self.rows):
+            return self.matrix
+        total = self.rows.T @ self.rows
+        return total if self.matrix is None else np.add(total, self.matrix, out=total)
+
+
+def _needed(values: Floats, enough: float) -> int:
+    if enough == np.inf:
+        return len(values)
+    return min(len(values), 1 + int(np.count_nonzero(values.cumsum() <= enough)))
+
+
+@kernel
+def column_squares(rows: Floats) -> Floats:
+    """The diagonal of rows' rows."""
+    sums = np.zeros(rows.shape[1])
+    for t in range(len(rows)):
+        for i in range(len(sums)):
+            sums[i] += rows[t, i] * rows[t, i]
+    return sums

@@ -16,6 +16,8 @@ from streampca.scatter.ridged import Ridged
 
 # Without any ridge, a class with no spread or a repeated column would divide by zero.
 _LEAST_RIDGE = 1e-12
+# A class with less has been forgotten, or has had only empty rows: its mean says nothing.
+_LEAST_PRIOR = 1e-100
 
 
 @dataclass(eq=False)
@@ -53,13 +55,15 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
 
     def predict_one(self, x: Any) -> Any:
         """The most probable class of one row."""
-        code = self._read_one(self._best_codes, x)
-        return next(islice(self._labels.codes, code, None))
+        rule = self._current().rule
+        place = rule.best(self._as_row(x), self._largest)
+        if place < 0:
+            place = self._read_one(self._places, x)
+        return next(islice(self._labels.codes, rule.codes[place], None))
 
     def predict_many(self, X: Any) -> np.ndarray:
         """The most probable class of each row."""
-        codes = self._read_many(self._best_codes, X)
-        return self.classes_[np.argsort(self._current().rule.codes)[codes]]
+        return self.classes_[self._read_many(self._places, X)]
 
     def predict_proba_one(self, x: Any) -> Floats:
         """Each class's probability for one row, in the order of `classes_`."""
@@ -80,8 +84,8 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
         solution = self._current()
         return self._published(solution.separations / (solution.total or 1.0))
 
-    def _best_codes(self, solution: Discriminants, rows: Floats) -> Ints:
-        return solution.rule.codes[solution.rule.scores(rows).argmax(axis=1)]
+    def _places(self, solution: Discriminants, rows: Floats) -> Ints:
+        return solution.rule.scores(rows).argmax(axis=1)
 
     def _probabilities(self, solution: Discriminants, rows: Floats) -> Floats:
         return solution.rule.probabilities(rows)
@@ -93,8 +97,10 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
         summary, codes = self._scatter.summary(), self._labels.order()
         mean, scale, inverse_scale = summary.standardization()
         within = Ridged(summary.within.scaled(inverse_scale), max(self.ridge, _LEAST_RIDGE))
+        priors = summary.shares[codes]
         offsets = ((summary.means[0] - mean) + summary.means[1])[codes] * inverse_scale
-        rule = ClassRule.of(codes, summary.shares[codes], mean, scale, offsets, within)
+        offsets[priors < _LEAST_PRIOR] = 0.0
+        rule = ClassRule.of(codes, priors, mean, scale, offsets, within)
 
         width = self.n_components or max(1, min(len(codes) - 1, len(mean)))
         separations, axes, duals = _discriminant_axes(rule)

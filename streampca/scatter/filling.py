@@ -64,7 +64,7 @@ def fill_from_directions(
             cells = np.flatnonzero(pattern)
             absent = loadings[cells]
             gains = absent @ np.linalg.inv(information - absent.T @ absent)
-            variances = np.einsum("ij,ij->i", gains, absent)
+            variances = np.vecdot(gains, absent)
         filled[t, cells] = gains @ pulls[t]
         doubt[cells] += weights[t] * variances
     doubt = np.maximum(doubt, 0.0) * spread**2 + (weights @ missing) * model.leftover

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from streampca.core.arrays import Floats, Ints
-from streampca.scatter.covariance import reciprocal
+from streampca.core.checks import LARGEST
+from streampca.scatter.covariance import Covariance, reciprocal
 from streampca.scatter.filling import fill_exactly, fill_from_directions
 from streampca.scatter.late import revised
 from streampca.scatter.summary import Observed, Summary
@@ -18,6 +19,8 @@ _SETTLED = 1e-5
 # Ridges, as shares of a feature's variance.
 _LEAST_RIDGE, _MOST_RIDGE = 1e-6, 0.1
 _ROWS_PER_DIRECTION = 4
+# Only a row that has no weight left can be so many standard deviations out. It must not overflow.
+_FARTHEST = 1e100
 # A feature is dropped once its observed cells weigh less than this: after 30 half-lives or more.
 _FORGOTTEN = 1e-9
 
@@ -37,41 +40,54 @@ def pooled_with_incomplete(
     count = 1 / ((1 - share) ** 2 * past.concentration + share**2 * (shares @ shares))
     marginals = past.marginals().pooled(1 - share, observed, share)
     novelty = share * observed.coverage * reciprocal(marginals.coverage)
-    scale = np.sqrt(marginals.variance) * (marginals.coverage > 0)
-    inverse_scale = reciprocal(scale)
+    variance = marginals.variance * (marginals.coverage > 0)
 
     # What the past cannot account for, such as a spike or a new feature, is noise at first.
     centers = _first_centers(past, rows, codes, marginals.mean.sum(axis=0))
-    model = past.within.scaled(inverse_scale * (past.weight > 0))
-    standard = np.where(missing, 0.0, (rows - centers) * inverse_scale)
-    energy = shares @ np.square(standard) * reciprocal(observed.coverage)
-    surprise = np.maximum(novelty * energy - model.diagonal(), 0.0)
-    model = replace(model, leftover=model.leftover + surprise)
+    filled = np.where(missing, centers, rows)
+    energy = shares @ np.square(filled - centers) * reciprocal(observed.coverage)
+    surprise = np.maximum(novelty * energy - past.within.diagonal(), 0.0)
+    model = replace(past.within, leftover=past.within.leftover + surprise)
 
-    # With few rows for each unknown, a regression without a ridge would fit noise.
-    ridge = min(_LEAST_RIDGE + _MOST_RIDGE * ((rank or len(scale)) / count) ** 2, _MOST_RIDGE)
     has_new_class = (past.weight * past.shares[codes] == 0).any()
     importance = max(share, novelty[missing.any(axis=0)].max(), 0.1 * has_new_class)
-    filled = np.where(missing, centers, rows)
     for round_number in range(1 + int(_ROUNDS * importance)):
-        standard = (rows - centers) * inverse_scale
-        if rank is None:
-            standard, doubt = fill_exactly(standard, shares, model, ridge)
-        else:
-            model = model.truncated(min(rank, 1 + int(count / _ROWS_PER_DIRECTION)))
-            standard, doubt = fill_from_directions(standard, shares, model, ridge)
-        previous, filled = filled, np.where(missing, centers + standard * scale, rows)
+        deviations, doubt = _expected(rows - centers, shares, model, variance, count, rank)
+        previous, filled = filled, np.where(missing, centers + deviations, rows)
         block = Summary.of(filled, codes, weights, len(past.shares))
-        within = block.within.mixed(1.0, doubt.scaled(scale), 1.0, rows[:0])
+        within = block.within.mixed(1.0, doubt, 1.0, rows[:0])
         block = replace(block, within=within, observed=observed)
         evidence = partial(_rows_having, filled, codes, weights, missing, len(past.shares))
         whole = revised(past, block, rank, evidence).pooled(block)
-        change = share * np.mean(shares @ np.square((filled - previous) * inverse_scale))
-        if round_number and change < _SETTLED:
+        change = share * (shares @ np.square(filled - previous))
+        if round_number and np.mean(change / (variance + change + 1e-300)) < _SETTLED:
             break
-        centers = whole.means.sum(axis=0)[codes]
-        model = whole.within.scaled(inverse_scale)
+        centers, model = whole.means.sum(axis=0)[codes], whole.within
     return whole
+
+
+def _expected(
+    deviations: Floats,
+    shares: Floats,
+    model: Covariance,
+    variance: Floats,
+    count: float,
+    rank: int | None,
+) -> tuple[Floats, Covariance]:
+    """Fill `deviations` from a model that rests on `count` rows; also their mean uncertainty."""
+    # In these units no variance passes 1, so the ridge bounds the condition number.
+    scale = np.sqrt(np.maximum(variance, model.diagonal()))
+    inverse_scale = reciprocal(scale * (scale > 1e-145))
+    standard: Floats = np.clip(deviations * inverse_scale, -_FARTHEST, _FARTHEST)
+    model = model.scaled(inverse_scale)
+    # With few rows for each unknown, a regression without a ridge would fit noise.
+    ridge = min(_LEAST_RIDGE + _MOST_RIDGE * ((rank or len(scale)) / count) ** 2, _MOST_RIDGE)
+    if rank is None:
+        standard, doubt = fill_exactly(standard, shares, model, ridge)
+    else:
+        model = model.truncated(min(rank, 1 + int(count / _ROWS_PER_DIRECTION)))
+        standard, doubt = fill_from_directions(standard, shares, model, ridge)
+    return np.clip(standard * scale, -LARGEST["float64"], LARGEST["float64"]), doubt.scaled(scale)
 
 
 def _rows_having(

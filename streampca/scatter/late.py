@@ -18,6 +18,7 @@ from streampca.scatter.summary import Summary
 # Those between two of these levels are revised together.
 _LEVELS = np.array([1 / 2, 1 / 8, 1 / 64, 1 / 4096, 0.0])
 _ROWS_PER_PREDICTOR = 3
+_ABOVE_NOISE = 3
 
 
 def revised(
@@ -38,8 +39,14 @@ def revised(
     has_news = news.coverage > 0
     if not levels[has_news].any():
         return past
-    share = new.weight / (past.weight + new.weight)
-    inverse_scale = reciprocal(np.sqrt(past.observed.pooled(1 - share, news, share).variance))
+    # In these units neither side has a variance above 1, however much the stream has changed.
+    variances = [
+        past.observed.variance,
+        past.within.diagonal(),
+        news.variance,
+        new.within.diagonal(),
+    ]
+    inverse_scale = np.sqrt(reciprocal(np.max(variances, axis=0)))
     for level in np.unique(levels[has_news & (levels > 0)]):
         late = has_news & (levels == level)
         predictors = inverse_scale * (has_news & (levels < level))
@@ -67,7 +74,13 @@ def _refilled(
 
     weighted = rows * predictors
     variances, rotation = np.linalg.eigh(weighted @ weighted.T)
-    n_used = min(int(count / _ROWS_PER_PREDICTOR), np.count_nonzero(variances > 1e-8))
+    # A sketch's weakest directions predict nothing. They are what noise like the part that it
+    # dropped would show in n rows of d features: up to (1 + sqrt(d / n))^2 times its variance.
+    width = max(int(np.count_nonzero(predictors)), 1)
+    dropped = np.maximum(past.within.leftover, sample.within.leftover) @ predictors**2 / width
+    noise = dropped * (1 + np.sqrt(width * past.concentration)) ** 2
+    n_strong = np.count_nonzero(variances > 1e-8 + _ABOVE_NOISE * noise)
+    n_used = min(int(count / _ROWS_PER_PREDICTOR), int(n_strong))
     variances, scores = variances[::-1][:n_used], rotation[:, ::-1][:, :n_used].copy()
     to_scores = (weighted * predictors).T @ scores / variances
     sample_scores = sample_rows @ to_scores

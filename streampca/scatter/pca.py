@@ -1,12 +1,13 @@
 """Principal component analysis from a running covariance: exact, or sketched for wide rows."""
 
+import warnings
 from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
 
 from streampca.core import options
-from streampca.core.arrays import Floats, reserve
+from streampca.core.arrays import Floats
 from streampca.core.subspace import NEGLIGIBLE, Subspace, SubspaceModel
 from streampca.scatter.base import ScatterModel
 
@@ -93,14 +94,10 @@ class PCA(ScatterModel[Subspace], SubspaceModel):
             return None
         return None if self.method == "exact" else min(rank, n_features)
 
-    def _reserve(self, n_features: int, n_classes: int = 1) -> None:
-        if isinstance(self.n_components, int):
-            reserve(2 * self.n_components * n_features, "the components", "lower n_components")
-        super()._reserve(n_features)
-
     def _solve(self, previous: Subspace | None) -> Subspace:
         summary = self._scatter.summary()
-        mean, scale, inverse_scale = summary.standardization()
+        marginals = summary.marginals()
+        mean, scale, inverse_scale = marginals.standardization()
         if self.center:
             covariance, correction = summary.within, summary.correction()
         else:
@@ -112,12 +109,19 @@ class PCA(ScatterModel[Subspace], SubspaceModel):
             scale = np.ones(len(mean))
 
         total = float(covariance.diagonal().sum())
-        is_fixed = isinstance(self.n_components, int)
-        width = int(self.n_components or 0) if is_fixed else self._scatter.rank or len(mean)
-        variances, axes = covariance.principal_axes(width)
+        width = self._scatter.rank or len(mean)
         if isinstance(self.n_components, float):
-            is_needed = np.cumsum(variances) - variances <= self.n_components * total
-            width = max(1, int(np.sum(is_needed & (variances > NEGLIGIBLE * total))))
+            variances, axes = covariance.principal_axes(width, enough=self.n_components * total)
+            if len(variances) == width and variances.sum() < (1 - 1e-9) * self.n_components * total:
+                warnings.warn(
+                    f"the {width} directions of the sketch explain less than {self.n_components} "
+                    'of the variance; ask for a number of components, or use method="exact"',
+                    stacklevel=4,
+                )
+            width = max(1, int(np.count_nonzero(variances > NEGLIGIBLE * total)))
+        else:
+            width = self.n_components or width
+            variances, axes = covariance.principal_axes(width)
         subspace = self._publish(
             previous,
             width=width,
@@ -127,7 +131,7 @@ class PCA(ScatterModel[Subspace], SubspaceModel):
             mean=mean,
             scale=scale,
         )
-        return PrincipalSubspace(**vars(subspace), feature_variances=summary.marginals().variance)
+        return PrincipalSubspace(**vars(subspace), feature_variances=marginals.variance)
 
 
 def _count_or_share(value: object) -> int | float | None:

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from streampca.core.arrays import Floats
 from streampca.core.state import State
@@ -36,10 +37,10 @@ class Ridged(State):
         if self._matrix is None:
             answers = self._solve_by_woodbury(vectors, missing)
         elif missing is None:
-            answers = np.linalg.solve(self._matrix, vectors.T).T
+            answers = _solved(self._matrix, vectors)
         else:
             answers, absent = vectors @ self._inverse, self._inverse[missing]
-            answers -= np.linalg.solve(absent[:, missing], answers[:, missing].T).T @ absent
+            answers -= _solved(absent[:, missing], answers[:, missing]) @ absent
         return answers if missing is None else np.where(missing, 0.0, answers)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -57,4 +58,12 @@ class Ridged(State):
             absent = rows[:, missing]
             gram = gram - absent @ absent.T
         vectors = vectors / root
-        return (vectors - np.linalg.solve(gram, rows @ vectors.T).T @ rows) / root
+        return (vectors - _solved(gram, vectors @ rows.T) @ rows) / root
+
+
+def _solved(matrix: Floats, vectors: Floats) -> Floats:
+    """v M^-1 for each row v, by Cholesky unless rounding has spoilt M's positive definiteness."""
+    if not vectors.size:
+        return vectors
+    _, answers, failed = dposv(matrix.T, vectors.T, lower=1)
+    return (np.linalg.lstsq(matrix, vectors.T)[0] if failed else answers).T

@@ -1,5 +1,6 @@
 """The state that all scatter models share: a summary, and the rows not yet added to it."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -14,14 +15,18 @@ from streampca.scatter.incomplete import pooled_with_incomplete
 from streampca.scatter.late import revised
 from streampca.scatter.summary import Summary
 
-_EXACT_BLOCK_ROWS = 512
+_FEWEST_ROWS, _MOST_ROWS = 256, 1024
 _SKETCH_BLOCK_CELLS = 2**20
 
 
-def block_rows(n_features: int, rank: int | None) -> int:
-    """How many rows are added to the summary at a time."""
+def block_rows(n_features: int, rank: int | None, weight: float) -> int:
+    """How many rows are added at a time to a summary of this weight.
+
+    Long blocks spread Python's overhead, but every read goes over the waiting rows again. So they
+    grow as reads become rare.
+    """
     if rank is None:
-        return _EXACT_BLOCK_ROWS
+        return int(min(max(weight / 2, n_features, _FEWEST_ROWS), _MOST_ROWS))
     return min(max(rank // 2, _SKETCH_BLOCK_CELLS // n_features), max(rank, 64))
 
 
@@ -48,6 +53,7 @@ class Scatter(State):
         self._summary = Summary.empty(n_features)
         self._n_rows = 0  # with any cell, the waiting ones included
         self._n_waiting = 0
+        self._block_rows = block_rows(n_features, rank, 0)
         self._rows = np.empty((0, n_features))
         self._codes = np.empty(0, np.int64)
 
@@ -60,18 +66,17 @@ class Scatter(State):
 
     def learn(self, rows: Floats, codes: Ints | None = None) -> None:
         """Take in rows, each with its class number, which must be below `n_classes`."""
-        size = block_rows(rows.shape[1], self.rank)
         start = 0
         while start < len(rows):
             if self._n_waiting == len(self._rows):
-                self._resize(min(size, 2 * self._n_waiting + len(rows)), rows.shape[1])
+                self._resize(min(self._block_rows, 2 * self._n_waiting + len(rows)), rows.shape[1])
             start, n_waiting = _queue(
                 rows, _NO_CODES if codes is None else codes, start, self._rows, self._codes,
                 self._n_waiting,
             )  # fmt: skip
             self._n_rows += n_waiting - self._n_waiting
             self._n_waiting = n_waiting
-            if n_waiting >= size:
+            if n_waiting == self._block_rows:
                 self._commit(self.summary())
 
     def summary(self) -> Summary:
@@ -83,9 +88,13 @@ class Scatter(State):
         rows, codes = self._rows[:count], self._codes[:count]
         weights = np.ones(count) if self.decay == 1 else self.decay ** np.arange(count)[::-1]
         block = Summary.of(rows, codes, weights, self.n_classes)
-        if np.isnan(block.means).any():
-            return pooled_with_incomplete(past, rows, codes, weights, self.rank)
-        return revised(past, block, self.rank).pooled(block)
+        if math.isnan(block.means.sum()):
+            whole = pooled_with_incomplete(past, rows, codes, weights, self.rank)
+        else:
+            whole = revised(past, block, self.rank).pooled(block)
+        if self.rank is None and whole.within.is_tall():
+            whole = replace(whole, within=whole.within.dense())
+        return whole
 
     def merge(self, other: "Scatter", codes: Ints | None = None) -> None:
         """Take in `other`'s rows as if they came next. Its class c is `codes[c]` here."""
@@ -107,9 +116,11 @@ class Scatter(State):
     def widen(self, n_features: int, past: float, rank: int | None) -> None:
         """Append features, which were `past` in earlier rows, and keep `rank` directions."""
         width = self._rows.shape[1]
-        if rank != self.rank or self._n_waiting >= block_rows(n_features, rank):
+        size = block_rows(n_features, rank, self._summary.weight)
+        if rank != self.rank or self._n_waiting >= size:
             summary, self.rank = self.summary(), rank
             self._commit(summary)
+        self._block_rows = size
         self._summary = self._summary.widened(n_features - width, past)
         self._resize(self._n_waiting, n_features, past)
 
@@ -129,6 +140,8 @@ class Scatter(State):
             factors = summary.standardization()[2] if self.standardize else None
             within = summary.within.truncated(self.rank, factors)
         self._summary, self._n_waiting = replace(summary, within=within), 0
+        self._block_rows = block_rows(len(within.leftover), self.rank, summary.weight)
+        self._rows = self._rows[: self._block_rows]
 
 
 _NO_CODES = np.empty(0, np.int64)

@@ -8,7 +8,7 @@ from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
 from streampca.core.moments import standard_scale
 from streampca.core.state import State
-from streampca.scatter.covariance import EPSILON, Covariance
+from streampca.scatter.covariance import EPSILON, Covariance, reciprocal
 
 
 @dataclass(eq=False)
@@ -38,11 +38,18 @@ class Observed(State):
         return cls(totals / weights.sum(), np.array([origin, offset]), variance)
 
     def pooled(self, share: float, other: "Observed", other_share: float) -> "Observed":
-        coverage = share * self.coverage + other_share * other.coverage
-        gain = other_share * other.coverage / np.where(coverage > 0, coverage, 1.0)
-        mean, shift = _moved(self.mean, other.mean, gain)
-        variance = (1 - gain) * (self.variance + gain * shift * shift) + gain * other.variance
-        return Observed(coverage, mean, variance)
+        old, new = share * self.coverage, other_share * other.coverage
+        # Each feature has a weight of its own, as if it were a class of width 1.
+        mean, shifts = _pool_means(
+            old, self.mean.reshape(2, -1, 1), new, other.mean.reshape(2, -1, 1)
+        )
+        scatter = old * self.variance + new * other.variance + np.square(shifts[:, 0])
+        return Observed(old + new, mean.reshape(2, -1), scatter * reciprocal(old + new))
+
+    def standardization(self) -> tuple[Floats, Floats, Floats]:
+        mean = self.mean[0] + self.mean[1]
+        scale = standard_scale(self.variance, mean)
+        return mean, scale, (scale == np.sqrt(self.variance)) / scale
 
 
 @dataclass(eq=False)
@@ -96,18 +103,15 @@ class Summary(State):
         weight = self.weight + other.weight
         mine, theirs = self.weight / weight, other.weight / weight
         old, new = mine * self.shares, theirs * other.shares
-        shares = old + new
-        gains = new / np.maximum(shares, 5e-324)
-        means, shifts = _moved(self.means, other.means, gains[:, None])
-        spreads = np.sqrt(old * gains)
-        within = self.within.mixed(
-            mine, other.within, theirs, (spreads[:, None] * shifts)[spreads > 0]
-        )
+        means, shifts = _pool_means(old, self.means, new, other.means)
+        if len(shifts) > 1:
+            shifts = shifts[old * new > 0]
+        within = self.within.mixed(mine, other.within, theirs, shifts)
         concentration = mine * mine * self.concentration + theirs * theirs * other.concentration
         observed = None
         if self.observed or other.observed:
             observed = self.marginals().pooled(mine, other.marginals(), theirs)
-        return Summary(weight, concentration, shares, means, within, observed)
+        return Summary(weight, concentration, old + new, means, within, observed)
 
     def relabelled(self, n_classes: int, codes: Ints | None = None) -> "Summary":
         """Among `n_classes`, of which the new ones are empty. Class c becomes `codes[c]`."""
@@ -142,64 +146,74 @@ class Summary(State):
         """Each feature's mean and variance over its observed cells, in all classes together."""
         if self.observed:
             return self.observed
+        if len(self.shares) == 1:
+            return Observed(np.ones(self.means.shape[2]), self.means[:, 0], self.within.diagonal())
         mean, offsets = self.centered_means()
         variance = self.within.diagonal() + self.shares @ np.square(offsets)
         return Observed(np.ones(len(variance)), mean, variance)
 
     def standardization(self) -> tuple[Floats, Floats, Floats]:
         """Each feature's mean, its scale, and 1 / scale, which is 0 if the feature is constant."""
-        marginals = self.marginals()
-        mean = marginals.mean[0] + marginals.mean[1]
-        scale = standard_scale(marginals.variance, mean)
-        return mean, scale, (scale == np.sqrt(marginals.variance)) / scale
+        return self.marginals().standardization()
 
     def correction(self) -> float:
         """The factor that makes a covariance unbiased: n / (n - 1) if the weights are equal."""
         return 1 / max(1 - self.concentration, EPSILON)
 
 
-def _moved(mean: Floats, target: Floats, gain: Floats) -> tuple[Floats, Floats]:
-    """mean + gain (target - mean), in two parts like the arguments; and target - mean.
-
-    Not a kernel, because the compiler would cancel the rounding error that this keeps.
-    """
-    shift = (target[0] - mean[0]) + (target[1] - mean[1])
-    # Stepping from the nearer end returns it exactly when the other has no weight.
-    is_far = gain > 0.5
-    moved = np.where(is_far, target, mean)
-    step = moved[1] + (gain - is_far) * shift
-    total = moved[0] + step
-    moved[1] = step - (total - moved[0])
-    moved[0] = total
-    return moved, shift
-
-
 @kernel
 def _center_classes(
     rows: Floats, codes: Ints, weights: Floats, shares: Floats, means: Floats, residuals: Floats
 ) -> None:
-    """s_c = sum w_t;  m_c = sum w_t x_t / s_c;  r_t = sqrt(w_t) (x_t - m_c), for rows of class c.
+    """Welford's update of class c, whose residuals r add up to the scatter as sum r r':
 
-    The parts of a mean are the class's newest row and the mean difference from it, so identical
-    rows leave residuals of exactly zero.
+        g = w / (s_c + w);  e = x - m_c;  r = sqrt(s_c g) e;  m_c += g e;  s_c += w
+
+    The first part of a mean is its class's newest row, so identical rows leave exactly zero.
     """
     d = rows.shape[1]
-    origins, offsets = means[0], means[1]
+    is_started = np.zeros(len(shares), np.bool_)
     for t in range(len(rows) - 1, -1, -1):
-        c, weight = codes[t], weights[t]
-        if shares[c] == 0:
+        if not is_started[codes[t]]:
+            is_started[codes[t]] = True
             for i in range(d):
-                origins[c, i] = rows[t, i]
+                means[0, codes[t], i] = rows[t, i]
+    for t in range(len(rows)):
+        c, weight = codes[t], weights[t]
+        gain = weight / (shares[c] + weight) if weight > 0 else 0.0
+        root = np.sqrt(shares[c] * gain)
         shares[c] += weight
         for i in range(d):
-            residuals[t, i] = rows[t, i] - origins[c, i]
-        for i in range(d):
-            offsets[c, i] += weight * residuals[t, i]
-    for c in range(len(shares)):
-        if shares[c] > 0:
-            for i in range(d):
-                offsets[c, i] /= shares[c]
-    for t in range(len(rows)):
-        c, root = codes[t], np.sqrt(weights[t])
-        for i in range(d):
-            residuals[t, i] = root * (residuals[t, i] - offsets[c, i])
+            error = _rounded(rows[t, i] - means[0, c, i]) - means[1, c, i]
+            means[1, c, i] += gain * error
+            residuals[t, i] = root * error
+
+
+@kernel
+def _pool_means(
+    weights: Floats, means: Floats, other_weights: Floats, other_means: Floats
+) -> tuple[Floats, Floats]:
+    """Chan's formula for each class: its pooled mean, and the row r that adds r r' to the scatter.
+
+    g = b / (a + b);    m = m_a + g (m_b - m_a);    r = sqrt(a g) (m_b - m_a)
+    """
+    pooled, shifts = np.empty(means.shape), np.empty(means.shape[1:])
+    for c in range(len(weights)):
+        gain = other_weights[c] / (weights[c] + other_weights[c]) if other_weights[c] > 0 else 0.0
+        root = np.sqrt(weights[c] * gain)
+        # Stepping from the nearer end returns it exactly when the other has no weight.
+        near, step = (other_means, gain - 1) if gain > 0.5 else (means, gain)
+        for i in range(means.shape[2]):
+            shift = _rounded(other_means[0, c, i] - means[0, c, i])
+            shift += _rounded(other_means[1, c, i] - means[1, c, i])
+            small = _rounded(near[1, c, i] + step * shift)
+            pooled[0, c, i] = large = _rounded(near[0, c, i] + small)
+            pooled[1, c, i] = small - _rounded(large - near[0, c, i])
+            shifts[c, i] = root * shift
+    return pooled, shifts
+
+
+@kernel
+def _rounded(value: float) -> float:
+    """`value`, behind a test that keeps the compiler from regrouping a sum across it."""
+    return -1e300 if value < -1e300 else value

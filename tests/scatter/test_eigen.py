@@ -1,0 +1,23 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from streampca.scatter.eigen import leading_eigenpairs
+
+
+@settings(max_examples=200)
+@given(
+    spectrum=st.lists(st.sampled_from([0, 1e-9, 1, 1 + 1e-13, 1.001, 7]), min_size=1, max_size=40),
+    count=st.integers(1, 8),
+    n_rotated=st.integers(1, 40),
+    unit=st.sampled_from([1e-200, 1.0, 1e280]),
+)
+def test_ties_zeros_and_split_matrices(spectrum, count, n_rotated, unit):
+    rotation, size = np.eye(len(spectrum)), min(n_rotated, len(spectrum))
+    rotation[:size, :size] = np.linalg.qr(np.random.default_rng(0).normal(size=(size, size)))[0]
+    matrix = rotation * spectrum @ rotation.T
+    values, axes = leading_eigenpairs(matrix * unit, count)
+    assert_allclose(values / unit, sorted(spectrum, reverse=True)[:count], atol=1e-12)
+    assert_allclose(axes @ axes.T, np.eye(len(axes)), atol=1e-11)
+    assert_allclose(axes @ matrix, values[:, None] / unit * axes, atol=1e-11)
