@@ -31,6 +31,7 @@ svg text { font-size: 12px; fill: #51606f; } .grid { stroke: #dde3e9; }
 .stuck { color: #6b46c1; fill: #6b46c1; }
 """
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 990, 10, 260  # of the plot, in a picture 1000 wide
+_FLOOR = 0.1  # keeps a score of zero on the logarithmic axis
 _KINDS = ("alarm", "drift", "stuck")
 _MOST_BLAMED = 10
 
@@ -59,9 +60,7 @@ def page(journal: Journal, table: Table) -> str:
 
 def _chart(journal: Journal, events: dict[str, list[Entry]]) -> Iterator[str]:
     points = journal.points
-    # The floor keeps a score of zero on the logarithmic axis.
-    floor = min(point[3] for point in points) / 100
-    heights = [math.log10(max(value, floor)) for point in points for value in point[2:]]
+    heights = [math.log10(max(value, _FLOOR)) for point in points for value in point[2:]]
     low, high = math.floor(min(heights)), math.floor(max(heights)) + 1
     first = points[0][0] // journal.stretch * journal.stretch
 
@@ -70,7 +69,7 @@ def _chart(journal: Journal, events: dict[str, list[Entry]]) -> Iterator[str]:
         return round(_LEFT + along * (_RIGHT - _LEFT), 1)
 
     def y(value: float) -> float:
-        up = (math.log10(max(value, floor)) - low) / (high - low)
+        up = (math.log10(max(value, _FLOOR)) - low) / (high - low)
         return round(_BOTTOM - up * (_BOTTOM - _TOP), 1)
 
     def line(field: int) -> str:
@@ -81,7 +80,7 @@ def _chart(journal: Journal, events: dict[str, list[Entry]]) -> Iterator[str]:
         return "".join(f"{m}{x(p[0])} {y(p[field])}" for m, p in zip(moves, points, strict=True))
 
     worst = f" Each point is the worst of {journal.stretch:,} rows." if journal.stretch > 1 else ""
-    yield f"<p>The score is in alarm above its limit, the dashed line.{worst}</p>"
+    yield f"<p>A score above the dashed limit is an alarm. A gap is a warm-up.{worst}</p>"
     yield '<div class="wide"><svg viewBox="0 0 1000 340" role="img" aria-label="Control chart">'
     for power in range(low, high + 1, 1 + (high - low) // 8):
         level, text = y(10.0**power), f"{10.0**power:g}" if power < 5 else f"1e{power}"
@@ -118,7 +117,8 @@ def _contributions(alarms: list[Entry], n_rows: int) -> Iterator[str]:
         for sensor, share in zip(entry["sensors"], entry["shares"], strict=True):
             shares[sensor] += share * length(entry, n_rows) / total
     yield "<p>Each sensor's share of the blame for the alarms, weighted by their length.</p>"
-    yield _bars(sorted(shares.items(), key=lambda item: -item[1])[:_MOST_BLAMED])
+    leaders = sorted(shares.items(), key=lambda item: -item[1])[:_MOST_BLAMED]
+    yield _bars([(sensor, share) for sensor, share in leaders if share > leaders[0][1] / 50])
 
 
 def _bars(shares: list[tuple[str, float]]) -> str:

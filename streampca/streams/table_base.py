@@ -71,6 +71,8 @@ class Table(ABC):
     def notes(self) -> list[str]:
         """A sentence for each thing that was left out, missing or skipped."""
         notes = []
+        if timelike := self._columns.timelike:
+            notes.append(f"Taken as time or index: {listed([self._titles[c] for c in timelike])}")
         if text := self._columns.text:
             notes.append(f"Left out as text: {listed([self._titles[c] for c in text])}")
         if unused := self._columns.unused:

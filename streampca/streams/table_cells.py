@@ -2,12 +2,15 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
-_MONTH = r"[^\W\d_]{3,10}\.?"
+# Months are spelt out here, or a tag such as 10-FIC-101 would pass for a date.
+_MONTH = r"""(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|m[äa]rz?|mrz|ma[ijg]|okt|d[eéi][zc]
+    |ene|abr|ago|f[eé]v|avr|jui|ao[uû]|set|out|gen|giu|lug|ott|mrt|mei)[^\W\d_]{0,7}\.?"""
+_YEAR = r"(?:\d{4}|\d\d)"
 _DATE = rf"""(?:[^\W\d_]{{2,10}}\.?,?\ )?
     (?: \d{{1,4}}(?:-\d\d?-|/\d\d?/|\.\ ?\d\d?\.\ ?)\d{{1,4}}\.?
-      | \d\d?(?:st|nd|rd|th|\.)?[-/\ ]{_MONTH}[-/,\ ]\ ?\d{{2,4}}
-      | \d\d?[a-z]{{3}}\d{{2,4}}
+      | \d\d?(?:st|nd|rd|th|\.)?[-/\ ]?{_MONTH}[-/,\ ]{{0,2}}{_YEAR}
       | \d{{4}}[-/\ ]{_MONTH}[-/\ ]\d\d?
       | {_MONTH}[-\ ]\d\d?(?:st|nd|rd|th)?[-,\ ]\ ?\d{{4}}
       | \d{{4}}[年년]\ ?\d\d?[月월]\ ?\d\d?[日일]
@@ -16,7 +19,7 @@ _ZONE = r"(?:\ ?(?:Z|(?-i:[A-Z]{1,3}T|UTC)))?(?:\ ?[-+]\d\d:?\d\d|[-+]\d\d(?![\d
 _CLOCK = r"\d{1,4}:\d\d(?::\d\d(?:[.,:]\d{1,9})?)?(?:\ ?[ap]\.?m\.?)?"
 _TIME = rf"""
     {_DATE}(?:(?:,?\ {{1,2}}|\ at\ |[T_:-])(?:{_CLOCK}|\d\d[-.]\d\d[-.]\d\d){_ZONE})?
-  | (?:[a-z]{{3}}\ )?[a-z]{{3}}\ {{1,2}}\d\d?\ {_CLOCK}(?:(?:\ [a-z]{{3,4}})?\ (?:19|20)\d\d)?
+  | (?:[a-z]{{3}}\ )?{_MONTH}\ {{1,2}}\d\d?\ {_CLOCK}(?:(?:\ [a-z]{{3,4}})?\ (?:19|20)\d\d)?
   | (?:\d{{1,5}}\ days?,?\ |\d\d?[/.]\d\d?\.?\ |\d{{8}}[T\ ])?{_CLOCK}{_ZONE}
   | \d{{8}}[T_-]\d{{4,6}}(?:\.\d{{1,9}})?{_ZONE}
 """
@@ -80,6 +83,12 @@ def decimal_mark(number: str) -> str | None:
 def number_value(number: str, mark: str) -> float:
     digits = re.sub(rf"[^-+\deEdD{mark}]", "", number)
     return float(digits.replace(",", ".").lower().replace("d", "e"))
+
+
+def rough_values(row: Iterable[str]) -> list[float]:
+    """The numbers among some cells, taking 1,234 as a fraction: good enough to see their order."""
+    numbers = filter(None, map(spelt_number, row))
+    return [number_value(n, decimal_mark(n) or ("," if "," in n else ".")) for n in numbers]
 
 
 def is_number(cell: str) -> bool:

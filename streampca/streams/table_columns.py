@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
@@ -36,8 +36,9 @@ class Columns:
     numeric: list[int | None]
     time: list[int]
     label: int | None
-    text: list[int] = field(default_factory=list)
-    unused: list[int] = field(default_factory=list)
+    timelike: list[int]  # taken for a time or an index, and perhaps wrongly
+    text: list[int]
+    unused: list[int]
 
 
 def titles(names: Sequence[str]) -> list[str]:
@@ -108,14 +109,16 @@ def choose(
         times = finder.matching([choice.time])
     free = [c for c in asked or range(len(names)) if c != label and c not in times]
     free = [c for c in free if c not in ignored]
+    timelike = [c for c in times if c not in ignored and choice.time is None]
     if choice.time is None:
-        times = _best_time([c for c in times if c not in ignored], head)
+        times = _best_time(timelike, head)
+    timelike = [c for c in timelike if c not in times or not _are_timestamps(_filled(head[:20], c))]
 
     if by_name:
         numeric = _match(finder, expected, free, ignored, bool(asked))
         used = set(numeric)
         return Columns(
-            list(expected), numeric, times, label, [], [c for c in free if c not in used]
+            list(expected), numeric, times, label, timelike, [], [c for c in free if c not in used]
         )
     text = _text_columns([c for c in free if c not in needed], head, more)
     empty = {c for c in free if not names[c] and not any(row[c].strip() for row in head)}
@@ -137,7 +140,9 @@ def choose(
     _refuse_twins(finder.titles, kept)
     unused = sorted(set(free) - set(kept) - text)
     used_names = [finder.titles[c] for c in kept]
-    return Columns(list(expected) or used_names, [*kept], times, label, sorted(text), unused)
+    return Columns(
+        list(expected) or used_names, [*kept], times, label, timelike, sorted(text), unused
+    )
 
 
 def _is_positional(names: Sequence[str]) -> bool:
@@ -189,11 +194,7 @@ def _time_columns(names: Sequence[str], head: Sequence[Row], taken: set[int | No
 
 
 def _never_falls(filled: list[str]) -> bool:
-    numbers = filter(None, map(cells.spelt_number, filled))
-    values = [
-        cells.number_value(number, cells.decimal_mark(number) or ".,"["," in number])
-        for number in numbers
-    ]
+    values = cells.rough_values(filled)
     return values == sorted(values)
 
 

@@ -30,10 +30,14 @@ class Numbers:
 
     def study(self, rows: Iterable[Sequence[str]]) -> None:
         """Learn the decimal marks from the first rows."""
+        has_commas = False
         for row in rows:
             for column, cell in enumerate(row):
                 if not self._column_marks[column] and (number := cells.spelt_number(cell)):
                     self._note(column, cells.decimal_mark(number))
+                    has_commas |= "," in number
+        if has_commas and not self._marks and self._separator == ";":
+            self._marks.add(",")  # semicolons are used because the comma is taken
 
     def read(self, row: Sequence[str]) -> list[float]:
         plain: Sequence[str] = row

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from streampca.streams import table_cells as cells
 from streampca.streams.table_columns import listed
-from streampca.streams.table_header import COMMENT, Layout, find_layout
+from streampca.streams.table_header import COMMENT
+from streampca.streams.table_layout import Layout, find_layout
 from streampca.streams.table_split import find_separator, has_open_quote, split
 from streampca.streams.table_text import TOO_LONG, Line, Lines, TableError, check_width
 
@@ -86,7 +87,7 @@ def _recognise(
     if not (separator := find_separator(texts)):
         return None
     layout = find_layout(
-        list(_whole_lines(iter(head), separator)), separator, header, more_may_come
+        list(_whole_lines(iter(head), separator)), separator, header, more_may_come, warn
     )
     table = Delimited(lines, head, separator, layout) if layout else None
     return table if table and table.head else None

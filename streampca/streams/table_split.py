@@ -12,7 +12,7 @@ SPACES = " "
 _SEPARATORS = "\t;|,"
 _HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
 _TOKEN = re.compile(
-    rf"""\"[^"]*"
+    rf"""\"[^"]*" | -\S+ | \d+[.,]\d+(?!\S)  # the usual cases first, for speed
     | (?: {cells.TIME.pattern}
         | (?:scan|i/o|comm|inp|calc|pt|no|intf|over|under|out\ of|not|bad)
           \ (?:timeout|fail|failed|(?:out)?range|created|data|shut|serv|connect|input) ) (?!\S)
@@ -25,7 +25,7 @@ _ENOUGH_TO_TELL = 1000  # characters of a line
 def find_separator(texts: Iterable[str]) -> str | None:
     """The separator that most lines with values in them use. None if no line has a value."""
     votes: Counter[str] = Counter()
-    hint = None
+    hint = names = None
     for text in texts:
         if match := _HINT.fullmatch(text.strip(" ")):
             hint = match[1]
@@ -34,9 +34,14 @@ def find_separator(texts: Iterable[str]) -> str | None:
         counts = {s: _count_values(start, s) for s in hint or _SEPARATORS if s in start}
         best = max(counts, key=counts.__getitem__, default=SPACES)
         tokens = _tokens(start)
-        if best == "," and len(tokens) > 1 and all(cells.is_value(t) for t in tokens if "," in t):
+        # Under a single name, 21,5 is one number.
+        may_be_decimals = len(tokens) > 1 or (names and "," not in names)
+        if best == "," and may_be_decimals and all(cells.is_value(t) for t in tokens if "," in t):
             best = SPACES
-        votes[best] += _count_values(start, best)
+        n_values = _count_values(start, best)
+        votes[best] += n_values
+        if not votes.total():
+            names = start if len(tokens) == 1 else None
     return max(reversed(votes), key=votes.__getitem__) if votes.total() else None
 
 

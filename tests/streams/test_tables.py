@@ -64,6 +64,8 @@ SAME = {
     "comments": "# logger 2, v1.5\n" + CLEAN + "# end\n",
     "code fence": "```csv\n" + CLEAN + "```\n",
     "units": HEADER + ",°C,bar,m³/h\n" + BODY,
+    "a unit of 1": HEADER + ",1,1/s,%\n" + BODY,
+    "descriptions": HEADER + "Time stamp,Cooler outlet,Feed pressure,Feed flow\n" + BODY,
     "unknown units": HEADER + "stamp,furlong,stone,gill\n" + BODY,
     "units, spaces": (HEADER + "- degC bar m3/h\n" + BODY).replace(",", " "),
     "groups and units": ",Reactor,Reactor,Pump\n" + HEADER + "\n,[K],[bar],[-]\n" + BODY,
@@ -129,6 +131,21 @@ def test_timestamps_are_carried_as_typed(read, time, form):
 def test_a_numeric_time_is_no_sensor(read, name):
     table = read(f"{name},a\n0.0,5.5\n0.50,6\n")
     assert (table.names, table.times) == (["a"], ["0.0", "0.50"])
+    assert table.notes == [f"Taken as time or index: {name or 'column1'}"]
+
+
+def test_two_lines_that_could_be_the_names_are_mentioned(read):
+    assert read("Plant export, unit 7\nx,y\n1,2\n").names == ["x", "y"]
+    assert "line 1 is taken for the names" in read("Export,North\nx,y\n1,2\n").warnings[0]
+
+
+def test_one_column_with_decimal_commas(read):
+    assert read("level\n21,5\n3,25\n").values.tolist() == [[21.5], [3.25]]
+
+
+def test_tags_that_look_like_dates_are_names(read):
+    table = read("10-FIC-101,21PIT10,3 Pump 20\n1,2,3\n")
+    assert table.names == ["10-FIC-101", "21PIT10", "3 Pump 20"]
 
 
 def test_a_temperature_is_no_time(read):
@@ -196,12 +213,17 @@ WAVELENGTHS = "400,410,420\n" + "0.5,0.25,0.75\n" * 9
     ("text", "message"),
     [
         ("a;b\n1;0,5\n1.234;2\n", "line 3, column a: 1.234 could be 1234 or 1 and a fraction"),
+        ("a;b\n1,234;1.234\n", "line 2, column b: 1.234 could be"),
         ("a\tb\n1\t1,234\n", "line 2, column b: 1,234 could be"),
         ("a,b\n1,5,2,5\n3,5,4,5\n", "line 1 names 2 columns, but line 2 has 4"),
         ("a,b,c,d\n1,2,3\n", "line 1 names 4 columns, but line 2 has 3"),
         ("a,b,a\n1,2,3\n", "columns 1 and 3 are both called 'a'"),
         ("a,b,c\n1,2,3\nc,b,a\n3,2,1\n", "line 3: a second header"),
         (WAVELENGTHS, "line 1 could be names or a row"),
+        (
+            "".join(f"{400.5 + n}," for n in range(10)) + "\n" + ("0.5,0.25," * 5 + "\n") * 9,
+            "line 1 could be names or a row",
+        ),
         ("time,tag,value\n" + "".join(f"{t},A,1\n{t},B,2\n" for t in TIMES), "pivot"),
         ('[\n{"a": 1}\n]\n', "one JSON document"),
         ("", "it is empty"),
