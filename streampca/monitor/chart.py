@@ -1,15 +1,26 @@
 """The control chart: from prediction errors to a smoothed score and its limit."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from streampca.core.arrays import Floats
+from streampca.core.jit import kernel
 from streampca.core.state import State
 
 _SMOOTHING = 0.15
 _LIMIT_SIGMAS = 3.0
 _SPIKE_SIGMAS = 6.0
+_LEAST_LEAN = 2.5  # standard deviations
+_LEAN_MARGIN = 2.0  # times the largest lean of the warm-up
+
+
+class Step(NamedTuple):
+    level: float
+    leans: Floats  # as shares of their limits
+    score: float
+    excess: float  # how much the row adds to an alarm: 0 for one that is only in its wake
 
 
 def severity(error: float, n_seen: int, n_sensors: int) -> float:
@@ -23,39 +34,72 @@ def severity(error: float, n_seen: int, n_sensors: int) -> float:
 
 
 class Chart(State):
-    """Smooths severities, with a limit set by those of healthy rows that were not learned.
+    """Watches for three things, with limits set by healthy rows that the model had not learned.
 
-    Scores and the limit are published cubed, which is the scale of a squared error.
+    They are a raised level of severity, one gross row, and one sensor that leans one way, which
+    among many would hardly raise the level. The score is the worst of the three, on the level's
+    scale, and cubed to be a squared error again.
+
+    Args:
+        severities: (n,) those of the healthy rows.
+        pushes: (n, d) their standardised residuals, sensor by sensor.
     """
 
-    def __init__(self, healthy: Floats, n_sensors: int) -> None:
-        healthy = np.minimum(healthy, np.quantile(healthy, 0.99))
-        self.level = float(healthy.mean())
-        smoothed = []
-        for value in healthy.tolist():
-            self.level += _SMOOTHING * (value - self.level)
-            smoothed.append(self.level)
+    def __init__(self, severities: Floats, pushes: Floats, n_sensors: int) -> None:
+        severities = np.minimum(severities, np.quantile(severities, 0.99))
+        mean = float(severities.mean())
         # A lucky warm-up must not set a limit below that of ideal, independent rows.
         ideal = math.sqrt(2 / (9 * n_sensors))
-        spread = max(float(healthy.std()), ideal)
-        sway = max(float(np.std(smoothed)), ideal * math.sqrt(_SMOOTHING / (2 - _SMOOTHING)))
-        self.level = max(float(healthy.mean()), 1.0)
+        spread = max(float(severities.std()), ideal)
+        sway = float(_smoothed(severities - mean).std())
+        sway = max(sway, ideal * math.sqrt(_SMOOTHING / (2 - _SMOOTHING)))
+        self.level = max(mean, 1.0)
         self.line = self.level + _LIMIT_SIGMAS * sway
         self._cap = self.line + _LIMIT_SIGMAS * spread
         self._spike = self.line + _SPIKE_SIGMAS * spread
+        leans = _smoothed(np.clip(pushes, -2 * _LEAST_LEAN, 2 * _LEAST_LEAN))
+        self._lean_limits = np.maximum(_LEAN_MARGIN * np.abs(leans).max(axis=0), _LEAST_LEAN)
+        self.leans: Floats = np.zeros(pushes.shape[1])
 
     @property
     def limit(self) -> float:
         return self.line**3
 
-    def step(self, value: float) -> tuple[float, float]:
-        """The next level and score, changing nothing.
-
-        The cap keeps a spike from echoing in the level. A gross one alarms by itself instead.
-        """
+    def step(self, value: float, pushes: Floats) -> Step:
+        """Where a row of this severity would take the chart. Changes nothing."""
+        # The cap keeps a spike from echoing in the level.
         level = self.level + _SMOOTHING * (min(value, self._cap) - self.level)
-        return level, max(level, value * self.line / self._spike) ** 3
+        leans = self.leans.copy()
+        lean = self.line * _lean(leans, pushes, self._lean_limits) ** (1 / 3)
+        score = max(level, value * self.line / self._spike, lean) ** 3
+        excess = max(min(value, self._spike), lean, self.line) - self.line
+        return Step(level, leans, score, excess)
 
-    def excess(self, value: float) -> float:
-        """How much a row adds to an alarm: 0 for one that is only in its wake."""
-        return max(min(value, self._spike) - self.line, 0.0)
+    def stay(self) -> Step:
+        """The step for a row with no values, which is no news."""
+        lean = self.line * float(np.abs(self.leans).max()) ** (1 / 3)
+        return Step(self.level, self.leans, max(self.level, lean) ** 3, 0.0)
+
+    def take(self, step: Step) -> None:
+        self.level, self.leans = step.level, step.leans
+
+    def loosen_to(self, other: "Chart") -> None:
+        if other.line > self.line:
+            self.line, self._cap, self._spike = other.line, other._cap, other._spike
+
+
+def _smoothed(series: Floats) -> Floats:
+    result = _SMOOTHING * series
+    for t in range(1, len(series)):
+        result[t] += (1 - _SMOOTHING) * result[t - 1]
+    return result
+
+
+@kernel
+def _lean(leans: Floats, pushes: Floats, limits: Floats) -> float:
+    """leans += 0.15 (clip(pushes / limits, -2, 2) - leans). Returns max |leans|."""
+    worst = 0.0
+    for j in range(len(leans)):
+        leans[j] += _SMOOTHING * (min(max(pushes[j] / limits[j], -2.0), 2.0) - leans[j])
+        worst = max(worst, abs(leans[j]))
+    return worst

@@ -1,12 +1,21 @@
-"""Kernels on a zero-mean Gaussian with precision P, where NaN cells are marginalised.
+"""Kernels on a Gaussian with precision P, where NaN cells are marginalised.
 
-A vector v holds the d sensors at each lag in turn, oldest first. M is its set of missing cells.
+A window holds the d sensors at each lag, oldest first. v is the window less its mean, flattened,
+and M and O are its missing and its observed cells.
 """
 
 import numpy as np
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
+
+
+@kernel
+def _dot(a: Floats, b: Floats) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
 
 
 @kernel
@@ -59,10 +68,7 @@ def _fill(precision: Floats, v: Floats) -> tuple[Ints, Floats]:
             m += 1
     for a in range(m):
         row = precision[missing[a]]
-        total = 0.0
-        for i in range(len(v)):
-            total -= row[i] * v[i]
-        x[a] = total
+        x[a] = -_dot(row, v)
         for b in range(a + 1):
             factor[a, b] = row[missing[b]]
     _cholesky(factor, m)
@@ -74,75 +80,89 @@ def _fill(precision: Floats, v: Floats) -> tuple[Ints, Floats]:
 
 
 @kernel
-def _pull(precision: Floats, v: Floats) -> Floats:
-    """P v. Once v is filled, this is 0 on M, and v'Pv is the observed cells' own distance."""
-    pull = np.empty(len(v))
-    for a in range(len(v)):
-        total = 0.0
-        for i in range(len(v)):
-            total += precision[a, i] * v[i]
-        pull[a] = total
-    return pull
+def _centre(window: Floats, mean: Floats, v: Floats) -> bool:
+    """v = window - mean, flattened, as far as v reaches. Returns whether a cell is missing."""
+    cells = window.ravel()
+    n_missing = 0
+    for i in range(len(v)):
+        v[i] = cells[i] - mean[i]
+        n_missing += v[i] != v[i]
+    return n_missing > 0
 
 
 @kernel
-def complete(precision: Floats, v: Floats) -> Floats:
-    """Fill v in place, and return P v."""
-    _fill(precision, v)
-    return _pull(precision, v)
+def complete(precision: Floats, mean: Floats, window: Floats, out: Floats) -> None:
+    """out[0] = v, the first cells of window - mean with those missing filled, and out[1] = P v.
+
+    P v is then 0 on M, and v'Pv is the distance of the observed cells alone.
+    """
+    v = out[0]
+    if _centre(window, mean, v):
+        _fill(precision, v)
+    for a in range(len(v)):
+        out[1, a] = _dot(precision[a], v)
 
 
 @kernel
 def prediction_error(
-    precision: Floats, past_precision: Floats, v: Floats, slope: Floats
+    precision: Floats,
+    past_precision: Floats,
+    mean: Floats,
+    unit: Floats,
+    window: Floats,
+    pushes: Floats,
 ) -> tuple[float, int]:
     """The distance of the newest row from what the past u predicts, and the cells observed.
 
-    With Q the precision of u alone, D = v'Pv - u'Qu. `slope` (d,) gets half of D's derivative
-    by a shift of each sensor at every lag. v is overwritten.
+    With Q the precision of u alone, D = v'Pv - u'Qu. `pushes` (d,) gets half of D's derivative
+    by a shift of each sensor at every lag, in steps of `unit`.
     """
-    d = len(slope)
-    past = v[: len(v) - d].copy()
-    missing, _ = _fill(precision, v)
-    pull, past_pull = _pull(precision, v), complete(past_precision, past)
-    distance = 0.0
+    depth, d = window.shape
+    whole, past = np.empty((2, depth * d)), np.empty((2, (depth - 1) * d))
+    complete(precision, mean, window, whole)
+    complete(past_precision, mean, window, past)
+    distance, n_cells = 0.0, 0
     for j in range(d):
-        slope[j] = 0.0
-        for i in range(j, len(v), d):
-            distance += v[i] * pull[i]
-            slope[j] += pull[i]
-        for i in range(j, len(past), d):
-            distance -= past[i] * past_pull[i]
-            slope[j] -= past_pull[i]
-    return max(distance, 0.0), len(v) - len(missing)
+        slope = 0.0
+        for lag in range(depth):
+            i = lag * d + j
+            n_cells += not np.isnan(window[lag, j])
+            distance += whole[0, i] * whole[1, i]
+            slope += whole[1, i]
+            if lag < depth - 1:
+                distance -= past[0, i] * past[1, i]
+                slope -= past[1, i]
+        pushes[j] = slope * unit[j]
+    return max(distance, 0.0), n_cells
 
 
 @kernel
-def sensor_distances(precision: Floats, v: Floats, distances: Floats) -> None:
+def add_sensor_distances(
+    precision: Floats, mean: Floats, window: Floats, distances: Floats
+) -> None:
     """How far v'Pv would fall if a sensor's observed cells J were missing too.
 
         distance_j = (Pv)_J' (P_JJ - P_JM P_MM^-1 P_MJ)^-1 (Pv)_J
 
     With no lags and nothing missing this is (Pv)_j^2 / P_jj. It is 0 for a sensor that the
-    newest row lacks. v is overwritten.
+    newest row lacks. The results are added to `distances`.
     """
-    d = len(distances)
-    depth = len(v) // d
-    given = v.copy()
+    depth, d = window.shape
+    v = np.empty(depth * d)
+    _centre(window, mean, v)
     missing, factor = _fill(precision, v)
-    pull = _pull(precision, v)
     m = len(missing)
     cells, x = np.empty(depth, np.int64), np.empty(depth)
     block, coupling = np.empty((depth, depth)), np.empty((depth, m))
     for j in range(d):
-        distances[j] = 0.0
-        if np.isnan(given[len(v) - d + j]):
+        if np.isnan(window[-1, j]):
             continue
         size = 0
-        for i in range(j, len(v), d):
-            if np.isnan(given[i]):
+        for lag in range(depth):
+            if np.isnan(window[lag, j]):
                 continue
-            cells[size], x[size] = i, pull[i]
+            i = cells[size] = lag * d + j
+            x[size] = _dot(precision[i], v)
             for c in range(m):
                 coupling[size, c] = precision[i, missing[c]]
             _forward(factor, coupling[size], m)
@@ -153,7 +173,7 @@ def sensor_distances(precision: Floats, v: Floats, distances: Floats) -> None:
                 block[size, b] = total
             size += 1
         _cholesky(block, size)
-        distances[j] = _forward(block, x, size)
+        distances[j] += _forward(block, x, size)
 
 
 @kernel
@@ -163,6 +183,8 @@ def expect(precision: Floats, rows: Floats, doubt: Floats) -> None:
     Without that term a dead sensor would come to look perfectly predictable.
     """
     for t in range(len(rows)):
+        if not np.isnan(_dot(rows[t], rows[t])):
+            continue
         missing, factor = _fill(precision, rows[t])
         m = len(missing)
         column = np.empty(m)

@@ -11,7 +11,7 @@ from streampca.core.state import State
 
 Names = Sequence[str] | None
 _MOST_LEADERS = 5
-_LEAST_NOTICES = 2000
+_MOST_NOTICES = 2000
 
 
 @dataclass(frozen=True)
@@ -94,17 +94,19 @@ class EventLog(State):
             self.open[key] = Episode(key if isinstance(key, str) else "stuck", row)
         self.open[key].extend(row, height, columns, blame)
         if is_new:
-            self.notices.append(self.open[key].describe(names, row))
+            self._post(self.open[key].describe(names, row))
 
     def close(self, key: str | int, row: int, names: Names) -> None:
         episode = self.open.pop(key)
-        self.notices.append(replace(episode.describe(names, row), end=episode.last))
-
-    def trim(self, n_features: int) -> None:
-        """Drop the oldest notices, but leave room for every sensor to stick and come back."""
-        del self.notices[: -(_LEAST_NOTICES + 2 * n_features)]
+        self._post(replace(episode.describe(names, row), end=episode.last))
 
     def since(self, row: int) -> list[Event]:
         if not self.notices or self.notices[-1].reported < row:
             return []
         return self.notices[bisect_left(self.notices, row, key=lambda event: event.reported) :]
+
+    def _post(self, notice: Event) -> None:
+        self.notices.append(notice)
+        # One row may bring news of every sensor, and all of that must be there to be read.
+        while len(self.notices) > _MOST_NOTICES and self.notices[0].reported < notice.reported - 1:
+            del self.notices[0]

@@ -20,7 +20,8 @@ class Gaussian(State):
     Attributes:
         floor: (depth, d) variance that is allowed on top of what the data show.
         weight: The total weight of the windows learned.
-        stiffness: (d,) half the curvature of the prediction error, for a shift of each sensor.
+        curvature: (d, d) C, such that a lasting shift s of the sensors adds s'Cs to the error.
+        unit: (d,) the lasting shift of each sensor that adds 1 to the error, or 1 if that is less.
     """
 
     def __init__(self, floor: Floats) -> None:
@@ -28,7 +29,7 @@ class Gaussian(State):
         self.mean = np.zeros(floor.size)
         self.covariance = np.eye(floor.size)
         self.weight = self.squared_weight = 0.0
-        self.precision = np.eye(floor.size)
+        self.precision: Floats = np.eye(floor.size)
 
     def fit(self, windows: Floats, start: "Gaussian | None" = None) -> "Gaussian":
         """Estimate from these windows alone, by EM. A nearby `start` saves steps."""
@@ -53,15 +54,15 @@ class Gaussian(State):
         self._absorb(windows, keep)
         self.refactor()
 
-    def inherit(self, old: "Gaussian") -> None:
-        """Take the first sensors' distribution from `old`. The rest keep their regression on them."""
-        known = np.zeros(self.floor.shape, bool)
-        known[:, : old.floor.shape[1]] = True
-        known = known.ravel()
+    def inherit(self, old: "Gaussian", shift: Floats | float = 0.0) -> None:
+        """Give the first sensors `old`'s distribution, shifted. The rest stay regressed on them."""
+        depth, d = self.floor.shape
+        known = np.tile(np.arange(d) < old.floor.shape[1], depth)
         corner = np.ix_(known, known)
         slopes = np.linalg.solve(self._floored()[corner], self.covariance[known]).T
         slopes[known] = np.eye(len(old.mean))
-        self.mean = self.mean + slopes @ (old.mean - self.mean[known])
+        old_mean = (old.mean.reshape(old.floor.shape) + shift).ravel()
+        self.mean = self.mean + slopes @ (old_mean - self.mean[known])
         self.covariance += slopes @ (old.covariance - self.covariance[corner]) @ slopes.T
         # The ridge in that regression can leave a tiny negative variance.
         variances, axes = np.linalg.eigh(self.covariance)
@@ -70,27 +71,40 @@ class Gaussian(State):
 
     def refactor(self) -> None:
         depth, d = self.floor.shape
-        factor, _ = lapack.dpotrf(self._floored().T, lower=True, overwrite_a=True)
-        self.precision = _inverse(factor)
-        self.past_precision = _inverse(factor[:-d, :-d]) if depth > 1 else np.empty((0, 0))
-        self.stiffness = _block_sums(self.precision, d) - _block_sums(self.past_precision, d)
+        matrix = self._floored()
+        newest = _whitening(matrix[-d:, -d:].copy())
+        whole = _whitening(matrix)
+        # The whitening is triangular: its first rows see only the past, its last d the error.
+        past, shifted = whole[:-d, :-d], whole[-d:].reshape(d, depth, d).sum(axis=1)
+        self.precision, self.past_precision = whole.T @ whole, past.T @ past
+        self._row_precision, self.curvature = newest.T @ newest, shifted.T @ shifted
+        self.unit = np.maximum(self.curvature.diagonal(), 1.0) ** -0.5
 
     def error(self, window: Floats) -> tuple[float, Floats]:
-        """The newest row's squared prediction error, and its slope for a shift of each sensor.
+        """The newest row's squared prediction error, and how hard each sensor pushes for a shift.
 
         The error is scaled so that a fresh row averages 1 a sensor, however few were learned.
+        A push is a standardised residual, so it is about the shift that it asks for, in `unit`s.
         """
-        slope = np.empty(window.shape[1])
+        pushes = np.empty(window.shape[1])
         distance, n_cells = conditioning.prediction_error(
-            self.precision, self.past_precision, window.ravel() - self.mean, slope
+            self.precision, self.past_precision, self.mean, self.unit, window, pushes
         )
         n = self.weight**2 / self.squared_weight
-        return distance * max(n - n_cells - 2, 1.0) / (n + 1), slope
+        return distance * max(n - n_cells - 2, 1.0) / (n + 1), pushes
 
     def blame(self, window: Floats) -> Floats:
-        """Each sensor's squared distance from what all the others imply."""
-        distances = np.empty(window.shape[1])
-        conditioning.sensor_distances(self.precision, window.ravel() - self.mean, distances)
+        """Each sensor's squared distance from what all the others imply.
+
+        It is summed over two views. The whole window shows a break in a sensor's course, and the
+        newest row alone shows a bias with less noise.
+        """
+        d = window.shape[1]
+        distances = np.zeros(d)
+        conditioning.add_sensor_distances(self.precision, self.mean, window, distances)
+        conditioning.add_sensor_distances(
+            self._row_precision, self.mean[-d:], window[-1:], distances
+        )
         return distances
 
     def _absorb(self, windows: Floats, keep: float) -> None:
@@ -113,12 +127,7 @@ class Gaussian(State):
         return matrix
 
 
-def _inverse(factor: Floats) -> Floats:
-    """(F F')^-1 for lower triangular F."""
-    root, _ = lapack.dtrtri(factor, lower=True)
-    return np.ascontiguousarray(root.T @ root)
-
-
-def _block_sums(matrix: Floats, d: int) -> Floats:
-    depth = len(matrix) // d
-    return np.einsum("ajbj->j", matrix.reshape(depth, d, depth, d))
+def _whitening(matrix: Floats) -> Floats:
+    """The lower triangular W with W'W = matrix^-1. The matrix is overwritten."""
+    factor, _ = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+    return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]

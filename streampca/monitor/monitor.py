@@ -91,7 +91,7 @@ class Monitor(Learner):
     def score_one(self, x: Any) -> float:
         """The score that `observe_one(x)` would give: 0 during a warm-up. Changes nothing."""
         row = self._checked_row(x)
-        return self._detector.judge(self._ending_in(row)).score if self._detector else 0.0
+        return self._detector.judge(self._ending_in(row)).step.score if self._detector else 0.0
 
     def contributions(self, x: Any) -> Floats:
         """Each sensor's share of the blame for a row about to be observed. Changes nothing.
@@ -108,13 +108,16 @@ class Monitor(Learner):
         """Say that the next row does not follow the last, so it is scored without a past."""
         if self._n_features:
             self._window[:] = np.nan
+        if self._detector:
+            self._detector.jumps.release()
 
     def rebaseline(self) -> None:
-        """Accept the present state as normal: end the open events and start a new warm-up."""
+        """Accept the present state as normal: end the open events and start a new warm-up.
+
+        Their ends are reported under the number of the next row.
+        """
         if self._n_features:
-            for key in list(self._log.open):
-                self._log.close(key, self._n_rows, self.feature_names)
-            self._allocate(self._n_features)
+            self._restart(self._n_rows)
 
     def refresh(self) -> None:
         """Do nothing: unlike other models, a monitor has no solution that waits for a read."""
@@ -151,7 +154,7 @@ class Monitor(Learner):
         self._require_fitted()
         if not (self._detector and self._detector.baseline.drift):
             return ()
-        blame = self._detector.baseline.drift_blame()
+        blame = self._detector.baseline.blame
         order = np.argsort(-blame, kind="stable")[: np.count_nonzero(blame)]
         return named(self._detector.sensors.columns[order], self.feature_names)
 
@@ -196,38 +199,50 @@ class Monitor(Learner):
         self._idle = np.concatenate([self._idle, np.arange(self._n_features, n_features)])
         self._holds.widen(n_features)
 
+    def _restart(self, reported: int) -> None:
+        self._allocate(self._n_features)
+        for key in list(self._log.open):
+            self._log.close(key, reported, self.feature_names)
+
     def _ending_in(self, row: Floats) -> Floats:
-        return np.concatenate((self._window[1:], row[None]))
+        window = np.empty_like(self._window)
+        window[:-1], window[-1] = self._window[1:], row
+        return window
 
     def _observe(self, row: Floats) -> Reading:
         self._window = self._ending_in(row)
         row, now, detector = self._window[-1], self._n_rows, self._detector
         self._n_rows += 1
-        n_stuck = self._holds.update(row, judge=detector is not None)
+        was_stuck = self._holds.n_stuck
+        self._holds.update(row, judge=detector is not None)
         if detector is None:
             self._collect()
             return Reading()
 
         verdict = detector.judge(self._window)
         chart, baseline = detector.chart, detector.baseline
-        chart.level, limit = verdict.level, chart.limit
+        chart.take(verdict.step)
+        score, limit = verdict.step.score, chart.limit
         t2, spe = baseline.observe(verdict.row)
-        alarm = verdict.score > limit
-        if alarm or baseline.drift or n_stuck or self._log.open:
-            self._report(detector, verdict, alarm, now)
+        alarm = score > limit
+        self._report(detector, verdict, alarm, now)
+        if was_stuck or self._holds.n_stuck:
+            self._report_stuck(now)
 
         if event := self._log.open.get("alarm"):
-            if self.adapt:
-                detector.hold_back(verdict, row, is_first=event.start == now)
+            detector.hold_back(verdict, row, is_first=event.start == now)
+            if alarm:
+                detector.jumps.hold(self._window, detector.sensors)
+            else:
+                detector.jumps.release()
             if alarm and self.accept_after and now + 1 - event.start >= self.accept_after:
-                self.rebaseline()
+                self._restart(now)
         else:
-            if self.adapt:
-                detector.learn(verdict, self._holds.stuck if n_stuck else None, self.half_life)
+            detector.learn(verdict, self._holds, self.half_life)
             if len(self._idle):
                 self._collect()
         classic = t2, baseline.t2_limit, spe, baseline.spe_limit
-        return Reading(True, verdict.score, limit, alarm, baseline.drift, *classic)
+        return Reading(True, score, limit, alarm, baseline.drift, *classic)
 
     def _collect(self) -> None:
         """Keep windows from an idle sensor's first value on, and fit once they make a warm-up."""
@@ -252,24 +267,24 @@ class Monitor(Learner):
     def _report(self, detector: Detector, verdict: Verdict, alarm: bool, now: int) -> None:
         log, names, columns = self._log, self.feature_names, detector.sensors.columns
         if alarm:
-            blame = verdict.excess and verdict.excess * detector.shares(verdict)
-            log.extend("alarm", now, verdict.score, columns, blame, names)
+            step = verdict.step
+            blame = step.excess and step.excess * detector.shares(verdict)
+            log.extend("alarm", now, step.score, columns, blame, names)
         elif "alarm" in log.open and now - log.open["alarm"].last >= max(QUIET_ROWS, self.lags + 1):
             log.close("alarm", now, names)
 
         baseline = detector.baseline
         if baseline.drift:
-            height = float(np.abs(baseline.shifts).max())
-            log.extend("drift", now, height, columns, baseline.drift_blame(), names)
+            log.extend("drift", now, baseline.height, columns, baseline.blame, names)
         elif "drift" in log.open:
             log.close("drift", now, names)
 
-        stuck = self._holds.stuck
+    def _report_stuck(self, now: int) -> None:
+        log, names, stuck = self._log, self.feature_names, self._holds.stuck
         for key in [key for key in log.open if isinstance(key, int) and not stuck[key]]:
             log.close(key, now, names)
         for j in np.flatnonzero(stuck).tolist():
             log.extend(j, now, float(self._holds.rows_held[j]), np.array([j]), 1.0, names)
-        log.trim(self._n_features)
 
 
 def _count(name: str, value: Any) -> int | None:

@@ -7,7 +7,7 @@ from streampca.core.jit import kernel
 from streampca.core.state import State
 
 N_BLOCKS = 10  # a warm-up is cut into this many stretches, to test each against the others
-_LEAST_VALUES = 10
+_LEAST_VALUES = 12
 _FARTHEST = 1e5  # standard deviations; keeps every square finite
 _FLICKERS = 3
 
@@ -45,6 +45,11 @@ class Sensors(State):
         constant: Which never changed. Their scale is so small that any change is far out.
     """
 
+    columns: Ints
+    center: Floats
+    scale: Floats
+    step: Floats
+
     def __init__(self, rows: Floats, known: "Sensors | None") -> None:
         columns = usable(rows)
         if known is not None:
@@ -62,20 +67,24 @@ class Sensors(State):
         self._away = np.zeros(len(columns), bool)
         self._flickers = np.zeros(len(columns), int)
 
-    def standardise(self, window: Floats) -> tuple[Floats, int]:
-        """The window in standard units, and how many varying sensors its newest row has.
+    def standardise(self, raw: Floats, offset: Floats) -> tuple[Floats, Floats, int]:
+        """A window in standard units less `offset`, and its newest row (1, d) with no offset.
 
-        The count is at least 1, unless that row has no sensor at all.
+        Third comes the number of varying sensors in that row: at least 1, unless the row is empty.
         """
-        result = np.empty((len(window), len(self.columns)))
-        return result, _standardise(
-            window, self.columns, self.center, self.scale, self._bound, result
+        window, row = np.empty((len(raw), len(offset))), np.empty((1, len(offset)))
+        return (
+            window,
+            row,
+            _standardise(
+                raw, self.columns, self.center, self.scale, self._bound, offset, window, row
+            ),
         )
 
     def floor(self, depth: int) -> Floats:
         """The variance that lets a coarse sensor take one step without surprise."""
         floor = np.zeros((depth, len(self.columns)))
-        floor[-1] = self.step**2 / 6
+        floor[-1] = self.step**2 / 8
         floor[:, self.constant] = 1.0
         return floor
 
@@ -98,7 +107,7 @@ class Sensors(State):
 
 def _units(column: Floats) -> tuple[float, float, float]:
     values = column[np.isfinite(column)]
-    center, span = np.median(values), np.ptp(values)
+    center, span = float(np.median(values)), float(np.ptp(values))
     if span <= 1e-14 * abs(center):  # no more than rounding
         return center, max(1e-12 * abs(center), 1e-300), 0.0
     unit = (values - center) / span  # squares of very small values would vanish
@@ -108,15 +117,23 @@ def _units(column: Floats) -> tuple[float, float, float]:
 
 @kernel
 def _standardise(
-    window: Floats, columns: Ints, center: Floats, scale: Floats, bound: Floats, result: Floats
+    raw: Floats,
+    columns: Ints,
+    center: Floats,
+    scale: Floats,
+    bound: Floats,
+    offset: Floats,
+    window: Floats,
+    row: Floats,
 ) -> int:
-    """result = clip((window - center) / scale, -bound, bound), where NaN stays NaN."""
+    """window = clip((raw - center) / scale, -bound, bound) - offset, where NaN stays NaN."""
     n_seen = n_varying = 0
     for j in range(len(columns)):
-        for lag in range(len(window)):
-            z = (window[lag, columns[j]] - center[j]) / scale[j]
-            result[lag, j] = np.copysign(bound[j], z) if abs(z) > bound[j] else z
-        if not np.isnan(result[-1, j]):
+        for lag in range(len(raw)):
+            z = (raw[lag, columns[j]] - center[j]) / scale[j]
+            row[0, j] = np.copysign(bound[j], z) if abs(z) > bound[j] else z
+            window[lag, j] = row[0, j] - offset[j]
+        if not np.isnan(row[0, j]):
             n_seen += 1
             n_varying += bound[j] == _FARTHEST
     return max(n_varying, min(n_seen, 1))

@@ -1,0 +1,88 @@
+"""Accuracy on the Tennessee Eastman process, a real historian export and simulated rigs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks import monitor as trials
+from streampca import Monitor
+
+
+@pytest.fixture(scope="module")
+def tep(reference):
+    data = np.load(reference("tep.npz"))
+    return data["train"].astype(float), data["test"].astype(float)
+
+
+@pytest.fixture(scope="module")
+def monitor(tep):
+    return trials.warmed(tep[0])
+
+
+@pytest.mark.parametrize(
+    ("options", "least"), [({}, 78), ({"lags": 2, "adapt": False, "warmup": 500}, 83.5)]
+)
+def test_detection_and_false_alarms(tep, options, least):
+    detection, false_alarms = trials.rates(trials.alarms(*tep, **options))
+    assert detection >= least
+    assert false_alarms <= 2
+
+
+def test_missing_sensors_raise_no_alarms(tep, monitor):
+    assert trials.missing_sensor_alarms(monitor, tep[1][0]) <= 3
+
+
+def test_holes_everywhere_cost_little(tep):
+    rng = np.random.default_rng(0)
+    train, runs = (np.where(rng.random(X.shape) < 0.1, np.nan, X) for X in tep)
+    detection, false_alarms = trials.rates(trials.alarms(train, runs))
+    assert detection >= 76
+    assert false_alarms <= 2
+
+
+def test_a_biased_sensor_is_ranked_first(tep, monitor):
+    assert trials.blame_accuracy(monitor, tep[1][0], tep[0].std(axis=0)) >= 95
+
+
+@pytest.mark.parametrize("cells", [np.s_[499, 8], np.s_[0, :], np.s_[200:230, 20]])
+def test_spikes_in_the_warm_up_do_no_harm(tep, cells):
+    spiked = tep[0].copy()
+    spiked[cells] = 1e6
+    detection, false_alarms = trials.rates(trials.alarms(spiked, tep[1]))
+    assert detection >= 78
+    assert false_alarms <= 2
+
+
+def test_a_ramp_on_any_sensor_is_reported(tep, monitor):
+    assert max(trials.ramp_delays(monitor, tep[1][0], tep[0].std(axis=0))) < 400
+
+
+def test_a_healthy_run_has_no_drift_and_no_stuck_analyser(tep, monitor):
+    monitor = trials.fresh_run(monitor)
+    assert monitor.observe_many(tep[1][0]).drift.mean() <= 0.05
+    assert not [event for event in monitor.notices() if event.kind == "stuck"]
+
+
+def test_rows_rounded_to_four_digits_are_still_normal(tep, monitor):
+    rounded = np.vectorize(lambda value: float(f"{value:.4g}"))(tep[1][0])
+    assert trials.fresh_run(monitor).observe_many(rounded).alarm.mean() <= 0.02
+
+
+@pytest.mark.parametrize("options", [{}, {"warmup": 1000}, {"accept_after": 200}])
+def test_a_real_export_reads_as_a_few_long_events(reference, options):
+    table = pd.read_csv(reference("plant_export.csv"), index_col=0)
+    monitor = trials.warmed(table.apply(pd.to_numeric, errors="coerce").to_numpy(), **options)
+    assert 1 <= len(monitor.events_) <= 10
+    assert len(monitor.notices()) <= 60
+
+
+@pytest.mark.parametrize("kind", trials.RIGS)
+@pytest.mark.parametrize("seed", [20, 21, 22])
+def test_a_wandering_rig_is_quiet_until_a_sensor_jumps(kind, seed):
+    run = trials.rig(kind, seed)
+    run[3400:, 3] += 15 * run[:500, 3].std()
+    monitor = Monitor()
+    alarm = monitor.observe_many(run).alarm
+    assert alarm[500:3400].mean() <= 0.02
+    assert alarm[3405:3450].all()
+    assert monitor.events_[-1].sensors[0] == 3
