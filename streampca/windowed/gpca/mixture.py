@@ -23,10 +23,16 @@ _MOST_ROUNDS = 40
 
 
 class Family(NamedTuple):
-    """Which mixtures may be fitted: `dimensions` is one for all, one for each, or None for any."""
+    """Which mixtures may be fitted.
+
+    `dimensions` is one for all, one for each, or None for any. `coloured` noise has a variance
+    for each normal, in order of size, that all subspaces share. It leaves no room for outliers:
+    on real data their class would swallow a small subspace whole.
+    """
 
     affine: bool
     dimensions: int | tuple[int, ...] | None
+    coloured: bool = False
 
     def choices(self, width: int) -> list[int]:
         """Return the dimensions that a proper subspace may have in `width` coordinates."""
@@ -37,7 +43,10 @@ class Family(NamedTuple):
     def parameters(self, dimensions: np.ndarray, width: int) -> np.ndarray:
         """Count the free parameters of subspaces: orientation, covariance, share and centre."""
         k = dimensions
-        return k * (width - k) + k * (k + 1) / 2 + 1 + (width if self.affine else 0)
+        covariance = k * (width - k) + k * (k + 1) / 2
+        if self.coloured:
+            covariance += (width - k) * (width - k - 1) / 2
+        return covariance + 1 + (width if self.affine else 0)
 
 
 @dataclass
@@ -70,6 +79,15 @@ class Subspaces:
         weights = ~self.inside * self.sizes[:, None]
         return max(float(np.vdot(weights, self.spectra) / (weights.sum() or 1.0)), NOISE_FLOOR)
 
+    def variances(self, coloured: bool) -> np.ndarray:
+        """Return the model's variance along every axis."""
+        inside = self.inside
+        if not coloured:
+            return np.maximum(self.spectra * inside, self.noise())
+        weights = ~inside * self.sizes[:, None]
+        pooled = (weights * self.spectra).sum(axis=0) / (weights.sum(axis=0) + 1e-100)
+        return np.where(inside, np.maximum(self.spectra, pooled.max()), pooled)
+
 
 class Fit(NamedTuple):
     """Refined subspaces with their cost, and each row's membership; the last is the outliers'."""
@@ -83,6 +101,10 @@ class Fit(NamedTuple):
     def groups(self) -> np.ndarray:
         """Each row's likeliest subspace, or the number of subspaces for an outlier."""
         return self.memberships.argmax(axis=0)
+
+    @property
+    def outlier_share(self) -> float:
+        return float(self.memberships[-1].mean())
 
 
 def from_seed(rows: np.ndarray, seed: Seed, affine: bool) -> Subspaces:
@@ -119,12 +141,12 @@ def refine(
     centres = np.zeros((count + 1, rows.width))
     axes = np.tile(np.eye(rows.width), (count + 1, 1, 1))
     variances = np.full((count + 1, rows.width), _OUTLIER_VARIANCE)
-    shares = np.full(count + 1, 0.05)
+    most_outliers = 1e-300 if family.coloured else _MOST_OUTLIERS
+    shares = np.full(count + 1, min(0.05, most_outliers))
     last = math.inf
     for remaining in reversed(range(_MOST_ROUNDS)):
-        noise = subspaces.noise()
         centres[:count], axes[:count] = subspaces.centres, subspaces.axes
-        variances[:count] = np.maximum(subspaces.spectra * subspaces.inside, noise)
+        variances[:count] = subspaces.variances(family.coloured)
         shares[:count] = (1 - shares[count]) * subspaces.sizes / subspaces.sizes.sum()
         likelihood, memberships, sums, scatters, filled = rows.expect(
             centres, axes, variances, shares
@@ -133,13 +155,16 @@ def refine(
         cost = parameters * math.log(rows.count) - 2 * likelihood
 
         sizes = memberships.sum(axis=1)
-        shares[count] = min(max(sizes[count] / rows.count, 1e-4), _MOST_OUTLIERS)
+        shares[count] = min(max(sizes[count] / rows.count, 1e-4), most_outliers)
+        variances[count] = max(
+            scatters[count].trace() / (rows.width * sizes[count] + 1), _OUTLIER_VARIANCE
+        )
         before = subspaces.dimensions
         subspaces = _from_moments(sizes[:-1], sums[:-1], scatters[:-1], before, family.affine)
         subspaces.dimensions = _best_dimensions(subspaces, family, rows.count, ceilings)
         progress, last = abs(last - cost), cost
         settled = progress < 1e-3 * rows.count and (before == subspaces.dimensions).all()
-        if settled or cost - progress * remaining > rival:
+        if settled or cost - progress * min(remaining, 10) > rival:
             break
     entropy = scipy.special.entr(memberships[:-1]).sum()
     entropy -= scipy.special.entr(1 - memberships[-1]).sum()
@@ -169,11 +194,16 @@ def _best_dimensions(
 
 
 def single_gaussian(rows: Rows) -> Fit:
-    """Fit the model of no structure: one Gaussian of full rank, with outliers."""
-    everything = Seed(np.zeros(rows.count, int), np.array([rows.width]))
-    return refine(rows, from_seed(rows.filled, everything, True), _FullRank(True, None))
+    """Fit the model of no structure: one Gaussian, with outliers.
 
-
-class _FullRank(Family):
-    def choices(self, width: int) -> list[int]:
-        return [width]
+    Its cost is that of the best probabilistic PCA, as few rows cannot pay for a full covariance.
+    """
+    everything = Seed(np.zeros(rows.count, int), np.array([rows.width - 1]))
+    family = Family(True, rows.width - 1)
+    fit = refine(rows, from_seed(rows.filled, everything, True), family)
+    smallest = fit.subspaces.spectra[0, ::-1]
+    pooled = np.arange(1, rows.width + 1)
+    losses = pooled * np.log(smallest.cumsum() / pooled) - np.log(smallest).cumsum()
+    parameters = family.parameters(rows.width - pooled, rows.width)
+    changes = fit.subspaces.sizes[0] * losses + (parameters - parameters[0]) * math.log(rows.count)
+    return fit._replace(cost=fit.cost + changes.min())

@@ -8,12 +8,13 @@ import numpy as np
 from streampca.core import options
 from streampca.core.arrays import Floats, Ints, reserve
 from streampca.windowed.base import Windowed
+from streampca.windowed.gpca.labels import relabel
 from streampca.windowed.gpca.mixture import Family
 from streampca.windowed.gpca.polynomials import count_monomials
 from streampca.windowed.gpca.projection import MOST_COORDINATES
-from streampca.windowed.gpca.search import MOST_MONOMIALS
-from streampca.windowed.gpca.segmentation import FoundSubspace, segment
-from streampca.windowed.gpca.union import Union, relabel
+from streampca.windowed.gpca.segmentation import FoundSubspace, Request, segment
+from streampca.windowed.gpca.starts import MOST_MONOMIALS
+from streampca.windowed.gpca.union import Union
 
 
 class GPCA(Windowed[Union]):
@@ -151,15 +152,30 @@ class GPCA(Windowed[Union]):
         reserve(self.window * per_row, what, "choose a smaller window")
 
     def _solve(self, previous: Union | None) -> Union:
-        family = Family(self.affine, self.dimensions)
-        found = segment(self._window.ordered(), self._count, self.max_subspaces, family)
-        subspaces = sorted(found.subspaces, key=self._seniority) if found else []
-        # Until the window has lost a row, no subspace can really have left it.
-        remember = self._n_rows > self.window
-        present, departed = relabel(subspaces, previous, self._n_labels, remember)
+        request = Request(Family(self.affine, self.dimensions), self._count, self.max_subspaces)
+        found, units = segment(self._window.ordered(), request)
+        before, departed = (previous.present, previous.departed) if previous else ({}, {})
+        known = {label: old.widened(len(units)) for label, old in (departed | before).items()}
+        # Until the window has lost a row, a subspace that goes was a mistake: free its label.
+        is_settled = self._n_rows > self.window
+        fitted: dict[int, FoundSubspace] = {}
         if found:
-            return Union(present, departed, found.noise, found.is_structure)
-        return Union(present, departed, 0.0, False)
+            subspaces = sorted(found.subspaces, key=self._seniority)
+            rescaled = {label: old.stretched(1 / units) for label, old in known.items()}
+            labels = relabel(
+                subspaces, found.noise, rescaled, len(departed), self._n_labels, is_settled
+            )
+            fitted = dict(sorted(zip(labels, subspaces, strict=True)))
+        return Union(
+            present={label: new.stretched(units) for label, new in fitted.items()},
+            departed={
+                label: old for label, old in known.items() if is_settled and label not in fitted
+            },
+            units=units,
+            fitted=list(fitted.values()),
+            noise=found.noise if found else 0.0,
+            is_structure=bool(found and found.is_structure),
+        )
 
     def _seniority(self, subspace: FoundSubspace) -> tuple[float, ...]:
         """The order in which newcomers get labels: by dimension, then points left to right."""

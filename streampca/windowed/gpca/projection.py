@@ -8,7 +8,7 @@ from streampca.core.missing import fill_missing
 
 MOST_COORDINATES = 32
 _NARROW = 12  # up to this width, a gap in the spectrum is no reason to drop coordinates
-_ROUNDING = 1e-12  # a variance this far below the largest is zero, for float32 input too
+ROUNDING = 1e-12  # a variance this far below the largest is zero, for float32 input too
 
 
 class Projected(NamedTuple):
@@ -38,7 +38,7 @@ def principal_axes(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray
     return squares[:count] / len(rows), np.ascontiguousarray(axes[:count])
 
 
-def project(rows: np.ndarray, least: int) -> Projected:
+def project(rows: np.ndarray, least: int, is_enough: bool) -> Projected:
     """Project rows of unit mean square, keeping at least `least` coordinates if they have them.
 
     Any projection maps a union of subspaces to another. Narrow rows keep their missing cells.
@@ -49,14 +49,16 @@ def project(rows: np.ndarray, least: int) -> Projected:
     missing = np.isnan(rows)
     filled = _complete(rows, most) if missing.any() else rows
     variances, axes = principal_axes(filled, most + 1)
-    rank = max(int(np.sum(variances > _ROUNDING * variances[0])), 1)
+    rank = max(int(np.sum(variances > ROUNDING * variances[0])), 1)
     span = min(rank, most)
     gaps = np.flatnonzero(variances[: rank - 1] > 2 * variances[1:rank])
     if width > _NARROW and rank > most - (most == width) and len(gaps):
         span = int(gaps[-1]) + 1
+    if is_enough:
+        span = min(span, least)
     if missing.any() and most == width:
         return Projected(rows, np.eye(width), span, filled, False)
-    axes = axes[: min(max(span + 2, least), rank, most)]
+    axes = axes[: min(least if is_enough else max(span + 2, least), rank, most)]
     is_exact = len(axes) == rank < min(width, count - 4)
     return Projected(filled @ axes.T, axes, span, filled, is_exact)
 
@@ -66,12 +68,14 @@ def _complete(rows: np.ndarray, most: int) -> np.ndarray:
     filled = np.nan_to_num(rows)
     if most == rows.shape[1]:
         return filled  # the mixture will do better
-    for _ in range(25):
+    for _ in range(40):
         variances, axes = principal_axes(filled, most + 1)
-        noise = variances[-1]
-        strong = variances > 2 * noise
+        # Stop at a gap if there is one: weaker directions are made of the guesses' own errors.
+        gaps = np.flatnonzero(variances[:-1] > 3 * variances[1:] + ROUNDING * variances[0])
+        noise = variances[gaps[-1] + 1 :].mean() if len(gaps) else variances[-1]
+        strong = slice(gaps[-1] + 1) if len(gaps) else variances > 2 * noise
         last, filled = filled, rows.copy()
         fill_missing(filled, axes[strong], variances[strong] - noise, noise)
-        if np.mean((filled - last) ** 2) <= 1e-3 * noise + 1e-14:
+        if np.mean((filled - last) ** 2) <= 1e-3 * noise + 1e-16:
             break
     return filled

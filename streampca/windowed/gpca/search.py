@@ -1,7 +1,6 @@
 """Choose among counts, seeds and dimensions, and decide whether there is any structure."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,17 +9,14 @@ from streampca.windowed.gpca.mixture import (
     Family,
     Fit,
     Subspaces,
-    from_seed,
     refine,
     single_gaussian,
 )
-from streampca.windowed.gpca.polynomials import count_monomials
-from streampca.windowed.gpca.seeding import Seed, algebraic_seeds, spread
+from streampca.windowed.gpca.starts import CHEAP_MONOMIALS, MOST_MONOMIALS, Starts
 
-MOST_MONOMIALS = 1000
-_MONOMIALS_PER_GUESS = 240  # a search for the count tries several degrees, so each must be cheap
 CONTRAST = 9.0  # a subspace is this many times longer than it is thick, in variance
 _SHARP = 0.01  # noise variance, as a share of the mean square
+_MANY_OUTLIERS = 0.15
 _LEAST_GAIN = 0.5  # over one Gaussian, in -2 log likelihood a row
 
 
@@ -37,7 +33,9 @@ class Search:
         self._null = single_gaussian(rows)
         # A guess at a missing cell is off its subspace, which misleads the algebra.
         enough = rows.n_complete >= max(rows.count / 5, 10 * rows.width)
-        self._n_seeding = rows.n_complete if enough else rows.count
+        self._starts = Starts(
+            self._null.filled[: rows.n_complete if enough else None], span, family
+        )
 
     def with_any_count(self, most: int) -> Fit | None:
         """Return the best union of up to `most` subspaces, or None if none is convincing."""
@@ -45,24 +43,23 @@ class Search:
         best = self._grow(single, most) if self.is_structure(single) else None
         slack = 0.5 * self._rows.count  # what tidying and growing may yet save
         for count in range(2, most + 1):
-            # Look one degree past a sharp fit. A blurred one may hide many more subspaces.
-            if best and best.subspaces.noise() < _SHARP and count > len(best.subspaces) + 1:
+            if best and self._is_final(best, count):
                 break
-            for start in self._starts(count, _MONOMIALS_PER_GUESS):
+            for start in self._starts.usual(count, CHEAP_MONOMIALS):
                 rival = best.cost if best else self._null.cost - _LEAST_GAIN * self._rows.count
                 fit = refine(self._rows, start, self._family, rival + slack)
                 if fit.cost < rival + slack:
                     fit = self._grow(self._tidy(fit), most)
                     if fit.cost < rival and self._is_thin(fit):
                         best = fit
-        return best
+        return self._with_noisier_subspaces(best, most) if best else None
 
     def with_count(self, count: int) -> Fit:
         """Return the best union of exactly `count` subspaces."""
         if count == 1:
             return self._thin(self._one_subspace())
         fits: list[Fit] = []
-        for start in self._starts(count, MOST_MONOMIALS):
+        for start in self._starts.usual(count, MOST_MONOMIALS):
             rival = min((fit.cost for fit in fits), default=math.inf)
             fits.append(self._thin(refine(self._rows, start, self._family, rival)))
         best = min(fits, key=lambda fit: fit.cost)
@@ -70,7 +67,7 @@ class Search:
         for _ in range(count - 1):
             spare = self._spare(best)
             others = np.arange(count) != (best.subspaces.sizes.argmin() if spare is None else spare)
-            newcomer = self._among_outliers(best, 1)
+            newcomer = self._among_outliers(best)
             if not newcomer:
                 break
             start = best.subspaces[others] + newcomer
@@ -78,23 +75,72 @@ class Search:
             if fit.cost >= best.cost - 1:
                 break
             best = fit
-        return best
+        return self._with_coloured_noise(best) or best
+
+    def gain(self, fit: Fit) -> float:
+        """Return how much better than one cloud the fit is, in -2 log likelihood a row."""
+        return (self._null.cost - fit.cost) / self._rows.count
+
+    def _is_final(self, best: Fit, count: int) -> bool:
+        """Look one degree past a sharp fit. A blurred or partial one may hide many subspaces."""
+        subspaces = best.subspaces
+        if subspaces.noise() > _SHARP or best.outlier_share > _MANY_OUTLIERS:
+            return False
+        # So may a plane among lines, and in few coordinates another degree is cheap.
+        may_hide = self._rows.width <= 3 and len(set(subspaces.dimensions)) > 1
+        return count > len(subspaces) + 1 + may_hide
+
+    def _with_noisier_subspaces(self, fit: Fit, most: int) -> Fit:
+        """Search the outliers if they are many: beside exact subspaces, a noisy one is lost."""
+        outliers = fit.filled[fit.groups == len(fit.subspaces)]
+        room = most - len(fit.subspaces)
+        if fit.outlier_share < _MANY_OUTLIERS or len(outliers) < 20 or not room:
+            return fit
+        if others := Search(outliers, self._span, self._family).with_any_count(room):
+            start = fit.subspaces + others.subspaces
+            # Stop at once, or the shared noise would shrink again and shed the newcomers' rows.
+            joined = refine(self._rows, start, self._family, rival=-math.inf)
+            if self._spare(joined) is None and self._is_thin(joined):
+                return joined
+        return fit
+
+    def _with_coloured_noise(self, fit: Fit) -> Fit | None:
+        """Start afresh if the noise is plainly stronger along some normals than along others."""
+        subspaces, rows = fit.subspaces, self._rows
+        normals = subspaces.variances(coloured=True)[subspaces.dimensions.argmin()]
+        normals = normals[subspaces.dimensions.min() :]
+        if normals.max() < 4 * normals.min():
+            return None
+        family = Family(self._family.affine, tuple(subspaces.dimensions.tolist()), coloured=True)
+        best = refine(rows, subspaces, family)
+        for start in self._starts.whitened(len(subspaces)):
+            best = min(best, refine(rows, start, family, best.cost), key=lambda fit: fit.cost)
+        # Under the wrong noise, it may pay to split a large subspace and call a small one outliers.
+        hidden = self._among_outliers(fit)
+        if hidden and hidden.noise() < _SHARP and not self._too_small(hidden).any():
+            return best
+        return best if best.cost < fit.cost else None
 
     def is_structure(self, fit: Fit) -> bool:
         """Tell whether the subspaces are thin, hold most rows, and are more than one cloud."""
-        if not self._is_thin(fit):
-            return False
-        gain = (self._null.cost - fit.cost) / self._rows.count
-        return gain > _LEAST_GAIN or self._stands_alone(fit)
+        return self._is_thin(fit) and (self.gain(fit) > _LEAST_GAIN or self._stands_alone(fit))
 
     def _is_thin(self, fit: Fit) -> bool:
         subspaces = fit.subspaces
-        if subspaces.sizes.sum() < self._rows.count / 2 or self._too_small(subspaces).any():
+        if (
+            subspaces.sizes.sum() < self._rows.count / 2
+            or self._too_small(subspaces, fit.memberships[-1].sum()).any()
+        ):
             return False
         if len(subspaces) == 1:
             return self._stands_alone(fit)
-        lengths = subspaces.spectra[subspaces.dimensions > 0, 0]
-        return bool((lengths >= CONTRAST * subspaces.noise()).all())
+        spectra, dimensions = subspaces.spectra, subspaces.dimensions
+        thickness = np.maximum(spectra[np.arange(len(spectra)), dimensions], subspaces.noise())
+        # A point has no length, so it is judged by the way to the nearest other centre.
+        apart = ((subspaces.centres - subspaces.centres[:, None]) ** 2).sum(axis=2)
+        np.fill_diagonal(apart, np.inf)
+        lengths = np.where(dimensions > 0, spectra[:, 0], apart.min(axis=1) / 2)
+        return bool((lengths >= CONTRAST * thickness).all())
 
     def _stands_alone(self, fit: Fit) -> bool:
         """Tell whether one subspace holds most rows, and has a clear gap in its spectrum."""
@@ -109,45 +155,19 @@ class Search:
         return bool(weakest >= CONTRAST * subspaces.spectra[j, k])
 
     def _one_subspace(self) -> Fit:
-        starts = [*self._starts(1, MOST_MONOMIALS)]
+        starts = [*self._starts.usual(1, MOST_MONOMIALS)]
         return min((refine(self._rows, s, self._family) for s in starts), key=lambda f: f.cost)
 
-    def _starts(self, count: int, budget: int) -> Iterator[Subspaces]:
-        rows = self._null.filled[: self._n_seeding]
-        return self._seed(rows, count, budget)
-
-    def _seed(self, rows: np.ndarray, count: int, budget: int) -> Iterator[Subspaces]:
-        """Yield starting points from the algebra, in as many coordinates as it can afford."""
-        family = self._family
-        widest = self._span if count > 1 else self._rows.width
-        least = 1 if family.affine else 2
-        if family.dimensions is not None:
-            least = max(family.choices(self._rows.width)) + 1
-            widest = min(max(widest, least), least + 2)
-        width = max(widest, least)
-        budget = min(budget, len(rows) // 2)
-        while width > least and count_monomials(count, width + family.affine) > budget:
-            width -= 1
-        rows = rows[spread(len(rows), 2 * MOST_MONOMIALS)]
-        projected = rows
-        if width < rows.shape[1]:
-            projected = rows @ np.linalg.eigh(rows.T @ rows)[1][:, -width:]
-        last = None
-        for seed in algebraic_seeds(projected, count, family.choices(width), family.affine):
-            if last is None or not _same(seed, last):
-                yield from_seed(rows, seed, family.affine)
-            last = seed
-
-    def _among_outliers(self, fit: Fit, count: int) -> Subspaces | None:
-        """Propose subspaces for the rows that `fit` leaves unexplained."""
+    def _among_outliers(self, fit: Fit) -> Subspaces | None:
+        """Propose a subspace for the rows that `fit` leaves unexplained."""
         outliers = fit.filled[fit.groups == len(fit.subspaces)]
         if len(outliers) < 5:
             return None
-        return next(self._seed(outliers, count, _MONOMIALS_PER_GUESS))
+        return next(Starts(outliers, self._span, self._family).usual(1, CHEAP_MONOMIALS))
 
     def _grow(self, fit: Fit, most: int) -> Fit:
         """Add subspaces that hold too few rows to have shown in the polynomials of them all."""
-        while len(fit.subspaces) < most and (newcomer := self._among_outliers(fit, 1)):
+        while len(fit.subspaces) < most and (newcomer := self._among_outliers(fit)):
             grown = refine(self._rows, fit.subspaces + newcomer, self._family, fit.cost)
             if grown.cost >= fit.cost:
                 break
@@ -189,7 +209,7 @@ class Search:
     def _spare(self, fit: Fit) -> int | None:
         """Find a subspace that has too few rows, or whose rows lie on another one too."""
         subspaces, groups = fit.subspaces, fit.groups
-        if (small := self._too_small(subspaces)).any():
+        if (small := self._too_small(subspaces, fit.memberships[-1].sum())).any():
             return int(np.where(small, subspaces.sizes, np.inf).argmin())
         normal = ~subspaces.inside
         offsets = fit.filled - subspaces.centres[:, None]
@@ -205,21 +225,11 @@ class Search:
                 return int(j)
         return None
 
-    def _too_small(self, subspaces: Subspaces) -> np.ndarray:
+    def _too_small(self, subspaces: Subspaces, n_outliers: float = 0.0) -> np.ndarray:
         """Any k rows lie on a subspace of dimension k, and a few more do by chance."""
-        return subspaces.sizes < 2 * (subspaces.dimensions + self._family.affine) + 2.5
+        by_chance = 2.5 + n_outliers / 6
+        return subspaces.sizes < 2 * (subspaces.dimensions + self._family.affine) + by_chance
 
 
 def _median(values: np.ndarray) -> np.ndarray:
     return np.sort(values, axis=0)[len(values) // 2]
-
-
-def _same(one: Seed, other: Seed) -> bool:
-    """Tell whether two seeds agree on nearly every row, whatever they call their groups."""
-    if sorted(one.dimensions) != sorted(other.dimensions):
-        return False
-    side = len(one.dimensions) + 1
-    table = np.bincount((one.groups + 1) * side + other.groups + 1, minlength=side**2)
-    table = table.reshape(side, side)
-    agreeing = min(table.max(axis=0).sum(), table.max(axis=1).sum())
-    return bool(agreeing >= 0.98 * len(one.groups))

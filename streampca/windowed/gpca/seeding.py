@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 
 from streampca.core.jit import kernel
 from streampca.windowed.gpca.polynomials import Embedding
@@ -47,6 +48,26 @@ def algebraic_seeds(
         chosen = _choose_proposals(gains, count)
         groups = np.where(gains[chosen].max(axis=0) > 0, gains[chosen].argmax(axis=0), -1)
         yield Seed(groups, np.array(dimensions)[chosen % len(dimensions)])
+
+
+def spectral_groups(white: np.ndarray, count: int, affine: bool) -> np.ndarray:
+    """Group whitened rows by the normalised cut of their Veronese kernel, cos^4.
+
+    Whitening sets independent subspaces at right angles, so this needs no monomials at all.
+    """
+    points = np.column_stack([white, np.ones(len(white))]) if affine else white
+    points = points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-100)
+    affinity = np.square(np.square(points @ points.T))
+    scales = (affinity.sum(axis=1) + 1e-100) ** -0.5
+    leading = (len(points) - count, len(points) - 1)
+    _, places = scipy.linalg.eigh(scales[:, None] * affinity * scales, subset_by_index=leading)
+    places /= np.linalg.norm(places, axis=1, keepdims=True) + 1e-100
+    centres = places[scipy.linalg.qr(places.T, mode="r", pivoting=True)[1][:count]]
+    for _ in range(8):  # k-means on the sphere
+        groups = (places @ centres.T).argmax(axis=1)
+        centres = (groups == np.arange(count)[:, None]) @ places
+        centres /= np.linalg.norm(centres, axis=1, keepdims=True) + 1e-100
+    return groups
 
 
 def spread(length: int, most: int) -> np.ndarray:

@@ -1,0 +1,86 @@
+"""Where to run the algebra: which rows, and how many coordinates it can afford."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from streampca.windowed.gpca.mixture import NOISE_FLOOR, Family, Subspaces, from_seed
+from streampca.windowed.gpca.polynomials import count_monomials
+from streampca.windowed.gpca.seeding import Seed, algebraic_seeds, spectral_groups, spread
+
+MOST_MONOMIALS = 1000
+CHEAP_MONOMIALS = 240  # for searches that try many degrees or projections
+_MOST_SPECTRAL_ROWS = 400
+
+
+class Starts:
+    """Starting points for refinement, from complete rows whose first `span` axes carry signal."""
+
+    def __init__(self, rows: np.ndarray, span: int, family: Family) -> None:
+        self._rows = rows = rows[spread(len(rows), 2 * MOST_MONOMIALS)]
+        self._span = span
+        self._family = family
+        variances, axes = np.linalg.eigh(rows.T @ rows / len(rows))
+        self._scores = rows @ axes[:, ::-1]
+        self._deviations = np.sqrt(np.maximum(variances[::-1], NOISE_FLOOR))
+
+    def usual(self, count: int, budget: int) -> Iterator[Subspaces]:
+        """Yield up to three starts, using no more than `budget` monomials where that can be."""
+        family, full = self._family, self._rows.shape[1]
+        widest = self._span if count > 1 else full
+        least = 1 if family.affine else 2
+        width = max(widest, least)
+        if family.dimensions is not None:
+            least = max(family.choices(full)) + 1
+            width = min(max(width, least), least + 2)
+        while width > least and not self._affords(count, width, budget):
+            width -= 1
+        if count > 1 and widest > max(width, count):
+            yield self._spectral(count, widest)
+        yield from self._algebraic(self._scores[:, :width], count)
+
+    def whitened(self, count: int) -> Iterator[Subspaces]:
+        """Yield starts from projections of many widths, for when no gap shows the right one."""
+        full = self._rows.shape[1]
+        for width in range(2, full + 1):
+            if width <= 7 and self._affords(count, width, CHEAP_MONOMIALS):
+                white = self._scores[:, :width] / self._deviations[:width]
+                yield from self._algebraic(white, count)
+            if width % max(1, full // 8) == 0:
+                yield self._spectral(count, width)
+
+    def _affords(self, count: int, width: int, budget: int) -> bool:
+        needed = count_monomials(count, width + self._family.affine)
+        return needed <= min(budget, len(self._rows) // 2)
+
+    def _algebraic(self, scores: np.ndarray, count: int) -> Iterator[Subspaces]:
+        family, last = self._family, None
+        for seed in algebraic_seeds(scores, count, family.choices(scores.shape[1]), family.affine):
+            if last is None or not _same(seed, last):
+                yield self._subspaces(self._rows, seed)
+            last = seed
+
+    def _spectral(self, count: int, width: int) -> Subspaces:
+        some = spread(len(self._rows), _MOST_SPECTRAL_ROWS)
+        white = self._scores[some, :width] / self._deviations[:width]
+        groups = spectral_groups(white, count, self._family.affine)
+        even_share = min(-(-width // count), self._rows.shape[1] - 1)
+        return self._subspaces(self._rows[some], Seed(groups, np.full(count, even_share)))
+
+    def _subspaces(self, rows: np.ndarray, seed: Seed) -> Subspaces:
+        subspaces = from_seed(rows, seed, self._family.affine)
+        if self._family.dimensions is not None:  # a projection may have cut them short
+            allowed = self._family.choices(rows.shape[1])
+            subspaces.dimensions = np.clip(seed.dimensions, allowed[0], allowed[-1])
+        return subspaces
+
+
+def _same(one: Seed, other: Seed) -> bool:
+    """Tell whether two seeds agree on nearly every row, whatever they call their groups."""
+    if sorted(one.dimensions) != sorted(other.dimensions):
+        return False
+    side = len(one.dimensions) + 1
+    table = np.bincount((one.groups + 1) * side + other.groups + 1, minlength=side**2)
+    table = table.reshape(side, side)
+    agreeing = min(table.max(axis=0).sum(), table.max(axis=1).sum())
+    return bool(agreeing >= 0.98 * len(one.groups))
