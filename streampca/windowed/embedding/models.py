@@ -16,13 +16,11 @@ from streampca.windowed.embedding.families import DirectForm, KernelForm, Linear
 class Isomap(DirectForm):
     """Keeps the distances along the data's surface: the shortest paths through neighbours.
 
+    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
+
     Args:
         n_components: The number of outputs.
         n_neighbors: How many nearest rows each row is linked to.
-        window: How many of the latest rows are kept.
-        standardize: Whether to divide each feature by its standard deviation in the window.
-        max_stale: The share of the window that may be new before a read refits.
-        dtype: Of the outputs. The arithmetic is always float64.
     """
 
     graph = "isomap"
@@ -35,13 +33,11 @@ class Isomap(DirectForm):
 class LLE(DirectForm):
     """Locally linear embedding: keeps the weights that rebuild each row from its neighbours.
 
+    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
+
     Args:
         n_components: The number of outputs.
         n_neighbors: How many nearest rows each row is linked to.
-        window: How many of the latest rows are kept.
-        standardize: Whether to divide each feature by its standard deviation in the window.
-        max_stale: The share of the window that may be new before a read refits.
-        dtype: Of the outputs. The arithmetic is always float64.
     """
 
     graph = "lle"
@@ -54,13 +50,11 @@ class LLE(DirectForm):
 class LaplacianEigenmap(DirectForm):
     """Keeps neighbours close together.
 
+    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
+
     Args:
         n_components: The number of outputs.
         n_neighbors: How many nearest rows each row is linked to.
-        window: How many of the latest rows are kept.
-        standardize: Whether to divide each feature by its standard deviation in the window.
-        max_stale: The share of the window that may be new before a read refits.
-        dtype: Of the outputs. The arithmetic is always float64.
     """
 
     graph = "laplacian"
@@ -73,14 +67,12 @@ class LaplacianEigenmap(DirectForm):
 class LPP(LinearForm):
     """Locality preserving projection: the linear map that keeps neighbours close together.
 
+    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
+
     Args:
         n_components: The number of outputs.
         n_neighbors: How many nearest rows each row is linked to.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
-        window: How many of the latest rows are kept.
-        standardize: Whether to divide each feature by its standard deviation in the window.
-        max_stale: The share of the window that may be new before a read refits.
-        dtype: Of the outputs. The arithmetic is always float64.
     """
 
     graph = "laplacian"
@@ -94,16 +86,14 @@ class LPP(LinearForm):
 class MFA(LinearForm, Supervised):
     """Marginal Fisher analysis: the linear map that widens the margins between classes.
 
+    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
+
     Args:
         n_components: The number of outputs.
         n_neighbors: How many nearest classmates each row is pulled towards.
         n_pairs: How many of its shortest pairs with other classes each class pushes apart.
             None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
-        window: How many of the latest rows are kept.
-        standardize: Whether to divide each feature by its standard deviation in the window.
-        max_stale: The share of the window that may be new before a read refits.
-        dtype: Of the outputs. The arithmetic is always float64.
     """
 
     graph = "mfa"
@@ -118,17 +108,11 @@ class MFA(LinearForm, Supervised):
 class KernelPCA(KernelForm):
     """The principal components in a kernel's feature space.
 
+    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`, and so are
+    `kernel`, `gamma`, `degree` and `coef0`.
+
     Args:
         n_components: The number of outputs.
-        kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
-        gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
-            (gamma a.b + coef0)^degree, where None means 1 / the number of features.
-        degree: Of the polynomial kernel.
-        coef0: Of the polynomial kernel.
-        window: How many of the latest rows are kept.
-        standardize: Whether to divide each feature by its standard deviation in the window.
-        max_stale: The share of the window that may be new before a read refits.
-        dtype: Of the outputs. The arithmetic is always float64.
     """
 
     graph = "pca"
@@ -139,18 +123,12 @@ class KernelPCA(KernelForm):
 class KDA(KernelForm, Supervised):
     """Kernel discriminant analysis: Fisher's discriminants in a kernel's feature space.
 
+    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`, and so are
+    `kernel`, `gamma`, `degree` and `coef0`.
+
     Args:
         n_components: The number of outputs. At most one fewer than the classes are not zero.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
-        kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
-        gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
-            (gamma a.b + coef0)^degree, where None means 1 / the number of features.
-        degree: Of the polynomial kernel.
-        coef0: Of the polynomial kernel.
-        window: How many of the latest rows are kept.
-        standardize: Whether to divide each feature by its standard deviation in the window.
-        max_stale: The share of the window that may be new before a read refits.
-        dtype: Of the outputs. The arithmetic is always float64.
     """
 
     graph = "lda"
@@ -163,6 +141,9 @@ class KDA(KernelForm, Supervised):
 class KernelMFA(KernelForm, Supervised):
     """Marginal Fisher analysis in a kernel's feature space.
 
+    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`, and so are
+    `kernel`, `gamma`, `degree` and `coef0`.
+
     Args:
         n_components: The number of outputs.
         n_neighbors: How many nearest classmates each row is pulled towards.
@@ -170,15 +151,6 @@ class KernelMFA(KernelForm, Supervised):
             None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
             None means 1, or `MFA`'s 0.1 with the linear kernel.
-        kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
-        gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
-            (gamma a.b + coef0)^degree, where None means 1 / the number of features.
-        degree: Of the polynomial kernel.
-        coef0: Of the polynomial kernel.
-        window: How many of the latest rows are kept.
-        standardize: Whether to divide each feature by its standard deviation in the window.
-        max_stale: The share of the window that may be new before a read refits.
-        dtype: Of the outputs. The arithmetic is always float64.
     """
 
     graph = "mfa"
@@ -193,13 +165,11 @@ class KernelMFA(KernelForm, Supervised):
 class CSA(TensorForm):
     """Concurrent subspace analysis: principal components of a matrix's rows and columns at once.
 
+    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
+
     Args:
         n_components: (rows, columns) of the output, which comes flat. A number k means (k, 1).
         shape: (rows, columns), for samples that come flat. Without it they are one column.
-        window: How many of the latest rows are kept.
-        standardize: Whether to divide each feature by its standard deviation in the window.
-        max_stale: The share of the window that may be new before a read refits.
-        dtype: Of the outputs. The arithmetic is always float64.
     """
 
     graph = "pca"
@@ -224,14 +194,12 @@ class CSA(TensorForm):
 class DATER(TensorForm, Supervised):
     """Discriminant analysis with tensor representation: Fisher's discriminants for matrices.
 
+    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
+
     Args:
         n_components: (rows, columns) of the output, which comes flat. A number k means (k, 1).
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
         shape: (rows, columns), for samples that come flat. Without it they are one column.
-        window: How many of the latest rows are kept.
-        standardize: Whether to divide each feature by its standard deviation in the window.
-        max_stale: The share of the window that may be new before a read refits.
-        dtype: Of the outputs. The arithmetic is always float64.
     """
 
     graph = "lda"
@@ -244,6 +212,8 @@ class DATER(TensorForm, Supervised):
 class TensorMFA(TensorForm, Supervised):
     """Marginal Fisher analysis for matrices.
 
+    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
+
     Args:
         n_components: (rows, columns) of the output, which comes flat. A number k means (k, 1).
         n_neighbors: How many nearest classmates each row is pulled towards.
@@ -251,10 +221,6 @@ class TensorMFA(TensorForm, Supervised):
             None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
         shape: (rows, columns), for samples that come flat. Without it they are one column.
-        window: How many of the latest rows are kept.
-        standardize: Whether to divide each feature by its standard deviation in the window.
-        max_stale: The share of the window that may be new before a read refits.
-        dtype: Of the outputs. The arithmetic is always float64.
     """
 
     graph = "mfa"
