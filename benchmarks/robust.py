@@ -1,7 +1,31 @@
-"""RobustPCA against PyPI's `pyrpca` and `rpca`, and the data that its tests share."""
+"""RobustPCA against PyPI's `pyrpca` and `rpca`, and the data that its tests share.
+
+`python -m benchmarks.robust` prints the accuracy table of docs/robust-pca.md, then the timings.
+"""
+
+import contextlib
+import io
+import itertools
+import tracemalloc
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
+
+import streampca as sp
+from benchmarks.harness import Row, best_time, print_table
+from benchmarks.measures import sine
+
+CASES = [
+    ("clean", 0.0),
+    ("cells", 0.05),
+    ("cells", 0.3),
+    ("one-sided cells", 0.2),
+    ("rows", 0.2),
+    ("missing", 0.2),
+    ("another plane", 0.2),
+    ("a quieter plane", 0.2),
+    ("a tight cluster", 0.2),
+]
 
 
 def low_rank(kind="clean", share=0.0, *, n=500, d=100, k=5, noise=0.05, seed=0):
@@ -43,3 +67,97 @@ def occluded_video(n=256, shape=(120, 160), k=20, seed=0):
         for top, left in rng.integers(0, np.subtract(shape, side), (2, 2)):
             frame[top : top + side, left : left + side] = rng.uniform(0, 255)
     return frames.reshape(n, -1), background
+
+
+def fitted(X, k, **options):
+    """A model whose window holds all of `X`."""
+    model = sp.RobustPCA(k, window=len(X), **options)
+    model.learn_many(X)
+    model.refresh()
+    return model
+
+
+def leading_axes(X, k):
+    return np.linalg.svd(X - X.mean(axis=0), full_matrices=False)[2][:k]
+
+
+def _pyrpca(X):
+    from pyrpca import rpca_pcp_ialm
+
+    return rpca_pcp_ialm(X, max(X.shape) ** -0.5, verbose=False)[0]
+
+
+def _rpca(X):
+    from rpca import RobustPCA
+
+    model = RobustPCA(5, verbose=False)
+    with contextlib.redirect_stdout(io.StringIO()):  # it prints even when told not to
+        return model.fit(X).L_
+
+
+def print_accuracy(n_seeds=10):
+    """The median sine in each case. The others get column means in place of missing cells."""
+    print("| Spoilt | RobustPCA | PCA | pyrpca | rpca |\n|---|--:|--:|--:|--:|")
+    for kind, share in CASES:
+        sines = []
+        for seed in range(n_seeds):
+            X, axes, _ = low_rank(kind, share, seed=seed)
+            full = np.where(np.isnan(X), np.nanmean(X, axis=0), X)
+            peers = [leading_axes(low, 5) for low in (full, _pyrpca(full), _rpca(full))]
+            sines.append([sine(found, axes) for found in (fitted(X, 5).components_, *peers)])
+        cells = " | ".join(f"{value:.4f}" for value in np.median(sines, axis=0))
+        print(f"| {share:.0%} {kind} | {cells} |", flush=True)
+
+
+def rows():
+    stream, axes, _ = low_rank("cells", 0.1, n=2500)
+    X = stream[:500]
+    cold = best_time(lambda: fitted(X, 5), 20)
+    model = fitted(X, 5)
+    ours = f"sine {sine(model.components_, axes):.4f}"
+    work = "RobustPCA cold fit, 500 x 100, k = 5, 10% bad cells"
+    for name, peer, goal in (("pyrpca", _pyrpca, 5), ("rpca", _rpca, 1)):
+        accuracy = f"{ours}; peer {sine(leading_axes(peer(X), 5), axes):.4f}"
+        yield Row(work, cold, name, best_time(lambda peer=peer: peer(X)), accuracy, goal)
+
+    arrivals = itertools.cycle(np.split(stream[500:], 40))
+
+    def refit():
+        model.learn_many(next(arrivals))
+        model.refresh()
+
+    warm = best_time(refit, 20)
+    accuracy = f"sine {sine(model.components_, axes):.4f}"
+    yield Row("RobustPCA warm refit after 50 rows", warm, "its cold fit", cold, accuracy, 3)
+    seconds = best_time(lambda: [model.transform_one(x) for x in X]) / len(X)
+    yield Row("RobustPCA.transform_one, d = 100, k = 5", seconds)
+    yield _video_row()
+
+
+def _video_row():
+    frames, background = occluded_video()
+    errors = {}
+
+    def timed(name, find_background):
+        def work():
+            errors[name] = np.sqrt(np.mean((find_background() - background) ** 2))
+
+        return best_time(work, 1, warm_up=False)
+
+    def ours():
+        return fitted(frames, 20).decompose_many(frames)[0]
+
+    tracemalloc.start()
+    ours()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    seconds, peer_seconds = timed("ours", ours), timed("peer", lambda: _pyrpca(frames))
+    accuracy = f"RMSE {errors['ours']:.2f} in {peak / 1e6:.0f} MB; peer {errors['peer']:.2f}"
+    work = "RobustPCA fit and decompose, 256 frames of 120 x 160, k = 20"
+    return Row(work, seconds, "pyrpca", peer_seconds, accuracy, 10)
+
+
+if __name__ == "__main__":
+    print_accuracy()
+    print()
+    print_table(rows())

@@ -3,19 +3,61 @@
 import numpy as np
 
 from streampca.core.arrays import Floats
+from streampca.core.jit import kernel
 from streampca.windowed.robust.lines import MAD_TO_DEVIATION
 
 # In these units: the least noise that a fit assumes, and a size whose square is still safe to sum.
 RESOLUTION = 1e-9
 _FARTHEST = 1e100
+# Fewer equal rows in a run than this may be chance.
+_LEAST_FROZEN = 10
 NO_WEIGHTS = np.empty((0, 0))
 
 
-def in_units(deviations: Floats, units: Floats) -> Floats:
-    """Divide in place, holding a wild cell back from overflow."""
-    with np.errstate(over="ignore"):
-        deviations /= units
-    return np.clip(deviations, -_FARTHEST, _FARTHEST, out=deviations)
+@kernel
+def in_units(rows: Floats, origin: Floats, units: Floats) -> Floats:
+    """(rows - origin) / units, with wild cells held back from overflow."""
+    result = np.empty(rows.shape)
+    for i in range(rows.shape[0]):
+        for p in range(rows.shape[1]):
+            cell = (rows[i, p] - origin[p]) / units[p]
+            cell = _FARTHEST if cell > _FARTHEST else cell
+            result[i, p] = -_FARTHEST if cell < -_FARTHEST else cell
+    return result
+
+
+def medians_and_spreads(lines: Floats, center: bool = True) -> tuple[Floats, Floats]:
+    """Each line's median, or 0 without `center`, and 1.4826 median |cell - that|.
+
+    Missing cells are left out, and a line with no other gives zeros.
+    """
+    ordered = lines.copy()
+    ordered.sort()
+    return _medians_and_spreads(ordered, center)
+
+
+@kernel
+def _medians_and_spreads(ordered: Floats, center: bool) -> tuple[Floats, Floats]:
+    """In a sorted line the h cells nearest to any point are a run, so one sort gives both."""
+    medians, spreads = np.zeros(len(ordered)), np.zeros(len(ordered))
+    for p in range(len(ordered)):
+        line, n = ordered[p], ordered.shape[1]
+        while n and line[n - 1] != line[n - 1]:
+            n -= 1
+        if n == 0:
+            continue
+        middle = (line[(n - 1) // 2] + line[n // 2]) / 2 if center else 0.0
+        for last in ((n - 1) // 2, n // 2):
+            low, high = 0, n - 1 - last
+            while low < high:  # find the start of the nearest run of last + 1 cells
+                start = (low + high) // 2
+                if middle - line[start] > line[start + last + 1] - middle:
+                    low = start + 1
+                else:
+                    high = start
+            spreads[p] += MAD_TO_DEVIATION * max(middle - line[low], line[low + last] - middle) / 2
+        medians[p] = middle
+    return medians, spreads
 
 
 def median(values: Floats) -> float:
@@ -24,69 +66,70 @@ def median(values: Floats) -> float:
     return float(ordered[(n - 1) // 2] + ordered[n // 2]) / 2 if n else 0.0
 
 
+def frozen_rows(rows: Floats) -> np.ndarray:
+    """The repeats in each long run of equal rows, unless such runs are most of the rows.
+
+    Copies fit each other exactly, so a frozen feed would pass for the best of the data.
+    """
+    bits = rows.view(np.int64)  # so that missing cells compare equal
+    is_repeat = np.append(False, (bits[1:] == bits[:-1]).all(axis=1))
+    runs = np.cumsum(~is_repeat)
+    is_frozen = np.bincount(runs)[runs] >= _LEAST_FROZEN
+    return is_frozen & is_repeat & (2 * is_frozen.sum() <= len(rows))
+
+
 class Cells:
-    """(x - origin) / (unit * scale) for the rows of a window. It takes over `rows`.
+    """(x - origin) / (unit * scale) for the rows of a window. It takes over `weights`.
 
     Attributes:
         rows, features: The cells, (n, d), and their transpose. Missing ones are NaN.
         origin, scale: (d,). The scale is 1 unless standardised.
         unit: The spread of a typical feature.
         spreads: (d,), each feature's spread in these units; 0 if it mostly holds one value.
-        row_trust: (n,), the mean of the user's weights in each row, the largest being 1.
+        counts: (n,), each row's observed cells in the features that have a spread.
+        row_trust: (n,), the mean of the user's weights in each row, relative to all rows.
         row_weights, feature_weights: What is left of those weights, with mean 1 on each line.
     """
 
     def __init__(
         self, rows: Floats, weights: Floats | None, *, center: bool, standardize: bool, robust: bool
     ) -> None:
-        features = rows.T.copy()
         self.center = center
-        self.origin = _medians(features.copy()) if center else np.zeros(len(features))
-        features -= self.origin[:, None]
-        spreads = _median_spreads(features) if robust else _plain_spreads(features, center)
+        self.origin, spreads = medians_and_spreads(rows.T, center)
+        if not robust:
+            spreads = _plain_spreads(rows - self.origin, center)
         self.scale = np.where(spreads > 0, spreads, 1.0) if standardize else np.ones(len(spreads))
         spreads /= self.scale
         if spreads.any():
             self.unit = median(spreads[spreads > 0])
         else:  # whatever differs from the common value must stand out
-            sizes = np.abs(features)
+            sizes = np.abs(rows - self.origin)
             self.unit = float(sizes.min(initial=1.0, where=sizes > 0))
-        self.spreads = in_units(spreads, np.array(self.unit))
-        self.features = in_units(features, (self.unit * self.scale)[:, None])
-        rows[:] = features.T
-        self.rows = rows
+        self.spreads = np.minimum(spreads, _FARTHEST * self.unit) / self.unit
+        self.rows = in_units(rows, self.origin, self.unit * self.scale)
+        self.features = self.rows.T.copy()
+        self.counts = np.count_nonzero((rows == rows) & (spreads > 0), axis=1)
 
         self.row_trust = np.ones(len(rows))
         self.row_weights = self.feature_weights = NO_WEIGHTS
         if weights is not None:
             weights[np.isnan(rows)] = np.nan
             means = _divide_by_means(weights)
-            self.row_trust = means / means.max()
+            self.row_trust = means / means.mean()
             self.row_weights, self.feature_weights = weights, weights.T.copy()
             _divide_by_means(self.feature_weights)
             for array in (self.row_weights, self.feature_weights):
                 array[np.isnan(array)] = 1.0
 
 
-def _medians(lines: Floats) -> Floats:
-    """The median of each line's observed cells, or 0 of none. It sorts `lines` in place."""
-    lines.sort()
-    counts, each = (lines == lines).sum(axis=1), np.arange(len(lines))
-    return np.where(counts, (lines[each, (counts - 1) // 2] + lines[each, counts // 2]) / 2, 0.0)
-
-
-def _median_spreads(features: Floats) -> Floats:
-    return MAD_TO_DEVIATION * _medians(np.abs(features))
-
-
-def _plain_spreads(features: Floats, center: bool) -> Floats:
+def _plain_spreads(rows: Floats, center: bool) -> Floats:
     """Standard deviations, or root mean squares, safe from overflow and underflow."""
-    cells = np.nan_to_num(features)
-    peaks = np.abs(cells).max(axis=1)
-    cells /= np.where(peaks > 0, peaks, 1.0)[:, None]
-    counts = np.maximum((features == features).sum(axis=1), 1)
-    means = cells.sum(axis=1) / counts if center else 0.0
-    return peaks * np.sqrt(np.einsum("pi,pi->p", cells, cells) / counts - means**2)
+    counts = np.maximum((rows == rows).sum(axis=0), 1)
+    np.nan_to_num(rows, copy=False)
+    peaks = np.abs(rows).max(axis=0)
+    rows /= np.where(peaks > 0, peaks, 1.0)
+    means = rows.sum(axis=0) / counts if center else 0.0
+    return peaks * np.sqrt(np.einsum("ip,ip->p", rows, rows) / counts - means**2)
 
 
 def _divide_by_means(lines: Floats) -> Floats:

@@ -17,6 +17,8 @@ from streampca.windowed.robust.noise import WIDE, CellNoise
 
 # A row with less trust than this counts as rejected.
 ACCEPTED = 0.25
+# The highest rate of convergence that is assumed.
+SLOWEST = 0.95
 
 
 class Fit:
@@ -27,6 +29,8 @@ class Fit:
         scales: (d,), the robust scale of each feature's residual.
         energies: (d,), its weighted mean square.
         variances: (k,), of the scores.
+        misfits: (n,), the robust scale of each row's residual, once there has been a sweep.
+        rate: A sweep's movement as a share of the one before, as last measured.
     """
 
     def __init__(
@@ -43,6 +47,11 @@ class Fit:
         self.trust, self.scales, self.energies = trust, scales, scales**2
         self.discounts_cells = outliers in ("cells", "both")
         self.discounts_rows = outliers in ("rows", "both")
+        # A row with no more cells than components always fits, and says nothing of the noise.
+        n_spare = cells.counts - len(axes)
+        self._is_testable = n_spare > 0 if n_spare.max() > 0 else np.full(len(trust), True)
+        self._chance = np.maximum(0.7, 7 / np.sqrt(np.maximum(n_spare, 1)))
+        self.rate = SLOWEST
         self.is_robust = outliers != "none"
         self._rotate()
         self._update_noise()
@@ -51,12 +60,17 @@ class Fit:
     def accepted(self) -> np.ndarray:
         return self.trust >= ACCEPTED
 
+    @property
+    def judged(self) -> np.ndarray:
+        """The rows whose residuals show the noise."""
+        return self.accepted & self._is_testable
+
     def sweep(self, width: float, stride: float = 1.0) -> float:
         """Improve everything once. Returns how far the loadings moved, in standard errors."""
-        self.step_rows(width, stride)
+        self._step_rows(width, stride)
         return self._step_features(width, stride)
 
-    def step_rows(self, width: float = WIDE, stride: float = 1.0) -> None:
+    def _step_rows(self, width: float, stride: float) -> None:
         cells = self.cells
         table = self.noise.improve(
             self.scores, cells.rows, cells.row_weights, self.mean, self.axes, width, stride=stride
@@ -86,12 +100,12 @@ class Fit:
         )
 
     def _trust(self, misfits: Floats, width: float) -> Floats:
-        (n, k), n_live = self.scores.shape, np.count_nonzero(self.cells.spreads)
+        k, tested = len(self.axes), misfits[self._is_testable]
         # Any k + 1 rows can be fitted exactly, so the typical misfit is that of the rest.
-        middle = min((n + k + 1) // 2, n - 1)
-        typical = np.partition(misfits, middle)[middle]
+        middle = min((len(tested) + k + 1) // 2, len(tested) - 1)
+        typical = np.partition(tested, middle)[middle]
         # Misfits scatter by chance where few cells, or few rows, are left over from the fit.
-        slack = max(1.0, 8 / max(n_live - k, 1) ** 0.5, 8 * (k + 1) / n) * width / WIDE
+        slack = np.maximum(self._chance, 8 * (k + 1) / len(tested)) * width / WIDE
         excess = np.maximum(misfits / typical - 1, 0) / slack
         # A row far out inside the subspace fits well, and would still own the variances.
         reaches = np.einsum("ij,ij->i", self.scores, self.scores)
@@ -99,7 +113,7 @@ class Fit:
         rank = 9 * len(usual) // 10
         limit = 9 * max(np.partition(usual, rank)[rank], k * self.noise.typical**2)
         excess = np.maximum(excess, np.sqrt(reaches) / np.sqrt(limit) - 1)
-        return 1 / (1 + np.minimum(excess, 1e70) ** 2) ** 2
+        return 1 / (1 + np.minimum(excess, 1e35) ** 4) ** 2
 
     def _rotate(self) -> None:
         """Centre the scores and turn to their principal axes. The fitted rows stay the same."""
@@ -129,7 +143,7 @@ class Fit:
         ridge[:k] = np.minimum(d * (self.noise.typical / lengths) ** 2, 1)
 
         by_row, by_feature = np.ones((3, n)), np.empty((4, d))
-        by_row[COUNTED], by_row[TRUST] = np.where(self.accepted, 1, np.nan), self._weights
+        by_row[COUNTED], by_row[TRUST] = np.where(self.judged, 1, np.nan), self._weights
         by_feature[GAIN], by_feature[FLOOR] = self._gains, self._floors
         before = loadings.copy()
         regress(
@@ -147,17 +161,21 @@ class Fit:
         )
         self.scales, self.energies = by_feature[SCALE], by_feature[ENERGY]
 
+        # Movement inside the subspace is undone by the next scores, so it does not count.
+        moves = loadings - before
+        moves -= self.axes.T @ (self.axes @ moves)
+        moves /= self.noise.tolerances[:, None]
+
         self.mean = loadings[:, k] / root
         axes, self._lengths, turn = np.linalg.svd(loadings[:, :k], full_matrices=False)
         self.axes = np.ascontiguousarray(axes.T)
         self.scores = basis[:k].T @ (turn.T * self._lengths)
-        self.variances = (self._lengths / root) ** 2
+        self.variances = self._lengths**2 / self._freedom
         self._update_noise()
-        moves = (loadings - before) / self.noise.tolerances[:, None]
         return float(np.linalg.norm(moves) / np.sqrt(moves.size)) / stride
 
     def _update_noise(self) -> None:
-        (n, k), spreads = self.scores.shape, self.cells.spreads
+        k, spreads = len(self.axes), self.cells.spreads
         # Residuals understate the noise by the share of the rows that the fit has used up.
         used = (k + 1) / max(self.trust.sum(), k + 2)
         scales = self.scales / (1 - used)

@@ -113,6 +113,9 @@ def regress(
     rounded to 0 for a good cell, so that only the bad cells cost k² each. That changes the
     steps, but not where they end. P = diag(ridge B² (v l)) is a prior that stands in for the
     lost cells. ENERGY = Σ v u w (r PRECISION)² / Σ v u w.
+
+    Steps end when their root mean square is under `settled` times the scale. A `stride` of 0
+    only measures. The capitals are the rows of `by_cell` (3, m) and `by_line` (4, n).
     """
     k, m = basis.shape
     residual, kept, spare = np.empty(m), np.empty(m), np.empty(m)

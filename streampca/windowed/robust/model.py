@@ -9,7 +9,7 @@ from streampca.core.arrays import Floats, reserve
 from streampca.core.subspace import Subspace, SubspaceModel
 from streampca.core.window import Window
 from streampca.windowed.base import Windowed
-from streampca.windowed.robust.cells import RESOLUTION, Cells
+from streampca.windowed.robust.cells import RESOLUTION, Cells, frozen_rows
 from streampca.windowed.robust.noise import WIDE
 from streampca.windowed.robust.refit import RobustSubspace, refit
 from streampca.windowed.robust.user_weights import checked_weights
@@ -155,9 +155,6 @@ class RobustPCA(Windowed[Subspace], SubspaceModel):
         k = min(self.n_components, *cells.rows.shape)
         last = _robust(previous) if previous else None
         fit, landmarks, checked_at = refit(cells, numbers, last, self.outliers, k, self.seed)
-        fit.step_rows()
-
-        # The units' square may underflow, and then the components are not determined.
         variances = np.where(fit.variances > (10 * RESOLUTION) ** 2, fit.variances, 0.0)
         subspace = self._publish(
             previous,
@@ -177,22 +174,25 @@ class RobustPCA(Windowed[Subspace], SubspaceModel):
             numbers=numbers,
             scores=scores,
             trust=fit.trust,
+            rate=fit.rate,
             landmarks=landmarks,
             checked_at=checked_at,
         )
 
     def _cells(self) -> tuple[Cells, np.ndarray]:
-        """The window's rows that hold anything, and their positions in the stream."""
+        """The window's rows that say anything, and their positions in the stream."""
         rows, numbers = self._window.ordered(), self._window.numbers()
         weights = self._weights.ordered() if self._weights else None
         if weights is not None:
             rows[weights == 0] = np.nan
-        is_empty = np.isnan(rows).all(axis=1)
-        if is_empty.all():  # one row of zeros determines nothing, as it should
+        is_used = ~np.isnan(rows).all(axis=1)
+        if self.outliers in ("rows", "both"):
+            is_used &= ~frozen_rows(rows)
+        if not is_used.any():  # one row of zeros determines nothing, as it should
             rows, numbers, weights = np.zeros_like(rows[-1:]), numbers[-1:], None
-        elif is_empty.any():
-            rows, numbers = rows[~is_empty], numbers[~is_empty]
-            weights = None if weights is None else weights[~is_empty]
+        elif not is_used.all():
+            rows, numbers = rows[is_used], numbers[is_used]
+            weights = None if weights is None else weights[is_used]
         robust = self.outliers != "none"
         cells = Cells(
             rows, weights, center=self.center, standardize=self.standardize, robust=robust

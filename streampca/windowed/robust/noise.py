@@ -12,6 +12,8 @@ from streampca.windowed.robust.lines import COUNTED, FLOOR, PRECISION, regress
 # A cell's weight is a quarter at this many scales. A narrow loss finds the good cells more
 # surely, and a wide one then wastes less of them.
 NARROW, WIDE = 2.0, 4.0
+# Under the wide loss a reweighted step falls short of Newton's by about this factor.
+STRIDE = 1.2
 
 
 @dataclass(eq=False)
@@ -45,7 +47,7 @@ class CellNoise(State):
         stride: float = 1.0,
         tolerances: Floats | None = None,
     ) -> Floats:
-        """Take reweighted steps on `scores`, in place. Returns `regress`'s table of the rows."""
+        """Step `scores` in place, once unless `settled` is given. Returns the table by row."""
         by_cell, by_row = np.ones((3, len(mean))), np.ones((4, len(rows)))
         by_cell[PRECISION] = self.typical / (self.tolerances if tolerances is None else tolerances)
         # Constant features fit any row, and so say nothing of how well it fits.
@@ -65,5 +67,5 @@ class CellNoise(State):
         self.improve(*problem, NARROW, tolerances=np.maximum(self.spreads, self.tolerances))
         if self.discounts_cells:
             self.improve(*problem, NARROW, settled=1.0)
-        self.improve(*problem, WIDE, settled=0.05)
+            self.improve(*problem, WIDE, settled=0.05, stride=STRIDE)
         return scores

@@ -26,6 +26,7 @@ class RobustSubspace(Subspace):
         residual_scales: (d,), in those units.
         numbers: (n,), the positions in the stream of the rows fitted.
         scores, trust: (n, k) and (n,), of those rows. Scores are in the same units.
+        rate: How quickly the sweeps converged.
         landmarks: Those of the last fit that was checked against a cold one.
         checked_at: The position in the stream of the newest row at that time.
     """
@@ -36,11 +37,12 @@ class RobustSubspace(Subspace):
     numbers: Ints
     scores: Floats
     trust: Floats
+    rate: float
     landmarks: Floats
     checked_at: int
 
     def standard(self, rows: Floats) -> Floats:
-        return in_units(rows - self.mean, self.unit * self.scale)
+        return in_units(rows, self.mean, self.unit * self.scale)
 
 
 def landmarks(fit: Fit) -> Floats:
@@ -72,7 +74,7 @@ def _can_go_on(last: RobustSubspace, cells: Cells, numbers: Ints, k: int) -> boo
     return (
         len(last.mean) == len(cells.origin)
         and np.count_nonzero(last.variances) == last.scores.shape[1] == k
-        and 2 * np.count_nonzero(last.numbers >= numbers[0]) > len(numbers)
+        and 2 * np.count_nonzero(_places(numbers, last.numbers) >= 0) > len(numbers)
         and bool(np.abs(np.log(last.unit * last.scale / (cells.unit * cells.scale))).max() < 1)
     )
 
@@ -80,14 +82,20 @@ def _can_go_on(last: RobustSubspace, cells: Cells, numbers: Ints, k: int) -> boo
 def _warm_fit(cells: Cells, numbers: Ints, last: RobustSubspace, outliers: str, k: int) -> Fit:
     units = cells.unit * cells.scale
     stretch = last.unit * last.scale / units
-    mean, axes = in_units(last.mean - cells.origin, units), last.components[:k]
-    stays = last.numbers >= numbers[0]
-    n_old = np.count_nonzero(stays)
-    arrivals = (cells.rows[n_old:] - mean) / stretch
-    scores = np.vstack([last.scores[stays], last.cell_noise.project(arrivals, axes)])
+    mean, axes = (last.mean - cells.origin) / units, last.components[:k]
+    places = _places(numbers, last.numbers)
+    scores, trust, is_new = last.scores[places], last.trust[places], places < 0
+    scores[is_new] = last.cell_noise.project((cells.rows[is_new] - mean) / stretch, axes)
     # New rows are not trusted until the first sweep has seen how they fit.
-    trust = np.full(len(numbers), float(outliers in ("cells", "none")))
-    trust[:n_old] = last.trust[stays]
+    trust[is_new] = outliers in ("cells", "none")
     axes, triangle = np.linalg.qr((axes * stretch).T)
     scales = last.residual_scales * stretch
-    return search.settle(Fit(cells, outliers, mean, axes.T, scores @ triangle.T, trust, scales))
+    fit = Fit(cells, outliers, mean, axes.T, scores @ triangle.T, trust, scales)
+    fit.rate = last.rate
+    return search.settle(fit)
+
+
+def _places(numbers: Ints, earlier: Ints) -> Ints:
+    """Where each of `numbers` stands in `earlier`, or -1. Both are sorted."""
+    places = np.minimum(np.searchsorted(earlier, numbers), len(earlier) - 1)
+    return np.where(earlier[places] == numbers, places, -1)

@@ -1,0 +1,77 @@
+"""First guesses at a fit, from PCA of cells that were clipped to do no great harm."""
+
+import numpy as np
+
+from streampca.core.arrays import Floats
+from streampca.windowed.robust.cells import RESOLUTION, Cells, medians_and_spreads
+from streampca.windowed.robust.fit import Fit
+
+
+# Directions beyond the rank asked for, in which bad rows can show up.
+_EXTRA = 5
+
+
+class Starts:
+    """Makes fits of rank `k` to be improved."""
+
+    def __init__(self, cells: Cells, outliers: str, k: int, seed: int) -> None:
+        self._cells, self._outliers, self._k = cells, outliers, k
+        self._rng = np.random.default_rng(seed)
+        limits = 2 * np.maximum(cells.spreads, 1.0 if cells.spreads.any() else RESOLUTION)
+        self._clipped = clipped = self._filled().clip(-limits, limits)
+        self._sizes = np.maximum(np.sqrt(np.einsum("ip,ip->i", clipped, clipped)), RESOLUTION)
+
+    def from_central_rows(self) -> Fit:
+        """From the half of the rows that are nearest the medians."""
+        return self.from_lowest_half(self._sizes)
+
+    def from_typical_rows(self) -> Fit:
+        """From the half of the rows whose directions are least unusual.
+
+        Bad rows that lie together make a principal axis on which most rows score nothing, and
+        scattered ones lie off all the axes. Both stand out against the median spread.
+        """
+        directions = self._clipped / self._sizes[:, None]
+        scores = self._leading_axes(directions) @ directions.T
+        traits = np.vstack([scores, np.square(scores).sum(axis=0)])
+        medians, spreads = medians_and_spreads(traits)
+        oddities = (traits.T - medians) / np.maximum(spreads, RESOLUTION)
+        return self.from_lowest_half(np.square(oddities).sum(axis=1))
+
+    def from_lowest_half(self, ranks: Floats) -> Fit:
+        """From the directions of the rows that rank lowest, whatever their lengths."""
+        n = len(ranks)
+        chosen = np.argsort(ranks, kind="stable")[: (n + self._k + 2) // 2]
+        axes = self._leading_axes(self._clipped[chosen] / self._sizes[chosen, None])
+        trust = np.full(n, float(self._outliers == "cells"))
+        trust[chosen] = 1.0
+        return self._fit(np.zeros(axes.shape[1]), axes, self._clipped, trust)
+
+    def from_all(self, share_clipped: float) -> Fit:
+        """From every row, with this share of each feature's cells clipped."""
+        rows = self._filled()
+        n = len(rows)
+        limits = np.sort(np.abs(rows), axis=0)[n - 1 - int(share_clipped * n)]
+        rows.clip(-limits, limits, out=rows)
+        mean = rows.mean(axis=0) * self._cells.center
+        rows -= mean
+        return self._fit(mean, self._leading_axes(rows), rows, np.ones(n))
+
+    def _fit(self, mean: Floats, axes: Floats, rows: Floats, trust: Floats) -> Fit:
+        cells, axes = self._cells, axes[: self._k].copy()
+        return Fit(cells, self._outliers, mean, axes, rows @ axes.T, trust, cells.spreads)
+
+    def _filled(self) -> Floats:
+        """The cells with the missing ones at the centre, and the light ones drawn towards it."""
+        cells = self._cells
+        rows = np.where(np.isnan(cells.rows), 0.0, cells.rows)
+        if len(cells.row_weights):
+            rows *= np.minimum(cells.row_weights * cells.row_trust[:, None], 1)
+        return rows
+
+    def _leading_axes(self, rows: Floats) -> Floats:
+        """The leading right singular vectors, near enough, by randomised subspace iteration."""
+        left = self._rng.normal(size=(len(rows), min(self._k + _EXTRA, *rows.shape)))
+        for _ in range(2):
+            left = np.linalg.qr(rows @ (left.T @ rows).T)[0]
+        return np.linalg.svd((left.T @ rows).T, full_matrices=False)[0].T
