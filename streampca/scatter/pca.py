@@ -92,7 +92,7 @@ class PCA(ScatterModel[Subspace], SubspaceModel):
         # A sketch and its block take 2 * rank rows: the whole matrix may be smaller.
         if self.method == "auto" and n_features <= max(exact_width, 2 * rank):
             return None
-        return None if self.method == "exact" else min(rank, n_features)
+        return None if self.method == "exact" or rank >= n_features else rank
 
     def _solve(self, previous: Subspace | None) -> Subspace:
         summary = self._scatter.summary()

@@ -17,6 +17,7 @@ from streampca.scatter.summary import Summary
 
 _FEWEST_ROWS, _MOST_ROWS = 256, 1024
 _SKETCH_BLOCK_CELLS = 2**20
+_NO_CODES = np.empty(0, np.int64)
 
 
 def block_rows(n_features: int, rank: int | None, weight: float) -> int:
@@ -66,14 +67,12 @@ class Scatter(State):
 
     def learn(self, rows: Floats, codes: Ints | None = None) -> None:
         """Take in rows, each with its class number, which must be below `n_classes`."""
+        codes = _NO_CODES if codes is None else codes
         start = 0
         while start < len(rows):
             if self._n_waiting == len(self._rows):
                 self._resize(min(self._block_rows, 2 * self._n_waiting + len(rows)), rows.shape[1])
-            start, n_waiting = _queue(
-                rows, _NO_CODES if codes is None else codes, start, self._rows, self._codes,
-                self._n_waiting,
-            )  # fmt: skip
+            start, n_waiting = _queue(rows, codes, start, self._rows, self._codes, self._n_waiting)
             self._n_rows += n_waiting - self._n_waiting
             self._n_waiting = n_waiting
             if n_waiting == self._block_rows:
@@ -125,9 +124,16 @@ class Scatter(State):
         self._resize(self._n_waiting, n_features, past)
 
     def __getstate__(self) -> dict[str, Any]:
-        count = self._n_waiting
-        waiting = {"_rows": self._rows[:count].copy(), "_codes": self._codes[:count].copy()}
-        return super().__getstate__() | waiting
+        """With room for the longest block, so that a file's size does not depend on the moment."""
+        count, width = self._n_waiting, self._rows.shape[1]
+        room = block_rows(width, self.rank, math.inf)
+        rows = padded(self._rows[:count], (room, width))
+        codes = padded(self._codes[:count], (room,))
+        return super().__getstate__() | {"_rows": rows, "_codes": codes}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._resize(self._n_waiting, self._rows.shape[1])
 
     def _resize(self, n_rows: int, n_features: int, fill: float = 0.0) -> None:
         self._rows = padded(self._rows, (n_rows, n_features), fill)
@@ -142,9 +148,6 @@ class Scatter(State):
         self._summary, self._n_waiting = replace(summary, within=within), 0
         self._block_rows = block_rows(len(within.leftover), self.rank, summary.weight)
         self._rows = self._rows[: self._block_rows]
-
-
-_NO_CODES = np.empty(0, np.int64)
 
 
 @kernel

@@ -56,10 +56,10 @@ class TestExact:
         half_life=st.sampled_from([None, 20, 400]),
         center=st.booleans(),
         standardize=st.booleans(),
-        method=st.sampled_from(["exact", "sketch"]),  # this narrow, a sketch drops nothing
+        method=st.sampled_from(["exact", "sketch"]),
     )
     def test_equals_weighted_batch_pca(self, n_rows, half_life, center, standardize, method):
-        X = correlated(n_rows, 6, seed=n_rows)
+        X = correlated(n_rows, 6, seed=n_rows) @ correlated(6, 30)  # a sketch loses none of rank 6
         weights = 0.5 ** (np.arange(n_rows)[::-1] / (half_life or np.inf))
         scale = np.sqrt(np.cov(X.T, aweights=weights, ddof=0).diagonal()) ** standardize
         Z = X / scale
