@@ -104,7 +104,7 @@ def choose(
     # A wildcard may catch the time, but a column asked for by name is wanted as a number.
     needed |= {c for p in choice.columns for part in p.split(",") for c in finder.named(part)}
     if choice.time is None:
-        times = _time_columns(names, head, {label, *needed})
+        times = [c for c in _time_columns(names, head, needed) if c != label]
     else:
         times = finder.matching([choice.time])
     free = [c for c in asked or range(len(names)) if c != label and c not in times]
@@ -175,12 +175,16 @@ def _refuse_twins(names: Sequence[str], *groups: list[int]) -> None:
                 )
 
 
-def _time_columns(names: Sequence[str], head: Sequence[Row], taken: set[int | None]) -> list[int]:
+def _time_columns(names: Sequence[str], head: Sequence[Row], needed: set[int]) -> list[int]:
     """Every column that tells when or which a row is, and so is no measurement."""
 
     def tells_time(column: int) -> bool:
         filled = _filled(head[:20], column)
-        if cells.is_time_name(names[column]) or _are_timestamps(filled):
+        if _are_timestamps(filled):
+            return True
+        if column in needed:
+            return False
+        if cells.is_time_name(names[column]):
             return True
         if column or not filled or len(names) == 1:
             return False
@@ -190,7 +194,7 @@ def _time_columns(names: Sequence[str], head: Sequence[Row], taken: set[int | No
             return any(names)
         return (names[0] == "t" or names[0].casefold() in _INDEX_NAMES) and _never_falls(filled)
 
-    return [c for c in range(len(names)) if c not in taken and tells_time(c)]
+    return [c for c in range(len(names)) if tells_time(c)]
 
 
 def _never_falls(filled: list[str]) -> bool:

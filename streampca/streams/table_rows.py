@@ -65,7 +65,7 @@ class TextTable(Table):
         time_columns, label_column = self._columns.time, self._columns.label
         for record in self._source.records(self._source.lines):
             has_value = any(map(cells.is_value, record.cells))
-            if not has_value and self._repeats_header(record):
+            if not (has_value or record.fault) and self._repeats_header(record):
                 continue
             if fault := record.fault or self._fault(record.cells, has_value):
                 self._skip(record.line, fault)
@@ -79,11 +79,8 @@ class TextTable(Table):
                 continue
             self._watch_text(record)
             time = " ".join([record.cells[c].strip() for c in time_columns])
-            yield (
-                values,
-                time,
-                "" if label_column is None else cells.class_name(record.cells[label_column]),
-            )
+            label = "" if label_column is None else cells.class_name(record.cells[label_column])
+            yield values, time, label
 
     def _numeric_cells(self, row: list[str]) -> list[str]:
         return ["" if c is None else row[c] for c in self._columns.numeric]
@@ -103,7 +100,9 @@ class TextTable(Table):
         holds_words = columns.label == 0 or 0 in columns.text
         if _TOTALS.fullmatch(row[0]) or (not holds_words and _STATISTICS.fullmatch(row[0])):
             return f"{cells.quoted(row[0])} sums up other rows"
-        if not has_value and not all(map(cells.is_status, self._numeric_cells(row))):
+        if not has_value and (
+            columns.time or not all(map(cells.is_status, self._numeric_cells(row)))
+        ):
             return "it holds no number"
         if columns.label is not None and not cells.class_name(row[columns.label]):
             return f"column {self._titles[columns.label]} has no label"

@@ -83,7 +83,9 @@ def _recognise(
         raise TableError("this is one JSON document; write an object a line, with jq -c '.[]'")
     # A feed may be joined in the middle of a line.
     if any(map(_JSON_START.match, texts[:3])) and (source := JsonLines(lines, head, warn)).head:
-        return source
+        # A broker's greeting does not show the columns.
+        has_number = any(cells.is_number(cell) for row in source.head for cell in row.cells)
+        return source if has_number or not more_may_come else None
     if not (separator := find_separator(texts)):
         return None
     layout = find_layout(
@@ -195,7 +197,8 @@ class JsonLines(Source):
                         f"line {line.number}: the new key {cells.quoted(key)} is left out; "
                         "to use it, list it in --columns"
                     )
-            yield Record(line.number, row)
+            is_row = not self._columns.keys().isdisjoint(fields)
+            yield Record(line.number, row, None if is_row else "it has none of the table's keys")
 
 
 def _parse(text: str) -> dict[str, str] | None:

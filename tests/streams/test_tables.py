@@ -184,6 +184,7 @@ def test_a_sensor_that_wakes_late_is_kept(read):
         ('2024-01-31 10:01:30,1,2,"3', "a quote is not closed"),
         ("Total,9,9,9", "'Total' sums up other rows"),
         ("Average,9,9,9", "'Average' sums up other rows"),
+        ("time,Kühler,PI-2", "it has 3 of 4 cells"),
         ("lost,the,link,again", "it holds no number"),
     ],
 )
@@ -270,6 +271,7 @@ def test_numbered_tags_beside_a_time(read):
 
 def test_columns_are_chosen_by_name_wildcard_or_position(read):
     assert read(CLEAN, columns=["FLOW, pi-2"]).names == ["flow", "PI-2"]
+    assert read(CLEAN, columns=["time,flow"]).times == TIMES
     assert read(CLEAN, columns=["*"], ignore=["P*", "column2"]).names == ["flow"]
     assert read("T,t,c\n1,2,3\n", columns=["t"]).values.tolist() == [[2]]
     assert read(CLEAN, time="PI-2", ignore=["time"]).times == ["-2", "3", "4", "5"]
@@ -302,6 +304,12 @@ def test_json_lines_nest_and_come_in_any_order(read):
     assert "the new key 'c.0' is left out" in read(text, "slow pipe").warnings[1]
     assert read(text, "slow pipe", columns=["p.a,c.0"]).values[1, 1] == 3
     assert read("[1, 2]\n[3, 4]\n").values.tolist() == [[1, 2], [3, 4]]
+
+
+def test_other_messages_in_a_json_feed_are_no_rows(read):
+    table = read('{"msg": "hello"}\n{"a": 1}\n' + '{"a": 2}\n{"ping": 1}\n', "slow pipe")
+    assert table.values[~np.isnan(table.values)].tolist() == [1, 2]
+    assert table.warnings[-1] == "line 4 is skipped: it has none of the table's keys"
 
 
 @pytest.mark.parametrize("order", "CF")
