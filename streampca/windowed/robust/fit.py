@@ -3,17 +3,9 @@
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.windowed.robust.cells import RESOLUTION, Cells, median
-from streampca.windowed.robust.lines import (
-    COUNTED,
-    ENERGY,
-    FLOOR,
-    GAIN,
-    SCALE,
-    TRUST,
-    regress,
-)
-from streampca.windowed.robust.noise import WIDE, CellNoise
+from streampca.windowed.robust.cells import RESOLUTION, Cells
+from streampca.windowed.robust.lines import COUNTED, ENERGY, FLOOR, GAIN, SCALE, TRUST, regress
+from streampca.windowed.robust.noise import WIDE, estimate_noise
 
 # A row with less trust than this counts as rejected.
 ACCEPTED = 0.25
@@ -28,7 +20,8 @@ class Fit:
         trust: (n,), each row's weight by its misfit: a soft form of Xu and Yuille's switch.
         scales: (d,), the robust scale of each feature's residual.
         energies: (d,), its weighted mean square.
-        variances: (k,), of the scores.
+        variances: (k,), of the scores, largest first.
+        noise: What cells are now judged by.
         misfits: (n,), the robust scale of each row's residual, once there has been a sweep.
         rate: A sweep's movement as a share of the one before, as last measured.
     """
@@ -50,6 +43,7 @@ class Fit:
         # A row with no more cells than components always fits, and says nothing of the noise.
         n_spare = cells.counts - len(axes)
         self._is_testable = n_spare > 0 if n_spare.max() > 0 else np.full(len(trust), True)
+        # A misfit from m cells scatters by about 1.2 / √m: allow six times that.
         self._chance = np.maximum(0.7, 7 / np.sqrt(np.maximum(n_spare, 1)))
         self.rate = SLOWEST
         self.is_robust = outliers != "none"
@@ -60,25 +54,10 @@ class Fit:
     def accepted(self) -> np.ndarray:
         return self.trust >= ACCEPTED
 
-    @property
-    def judged(self) -> np.ndarray:
-        """The rows whose residuals show the noise."""
-        return self.accepted & self._is_testable
-
     def sweep(self, width: float, stride: float = 1.0) -> float:
         """Improve everything once. Returns how far the loadings moved, in standard errors."""
         self._step_rows(width, stride)
         return self._step_features(width, stride)
-
-    def _step_rows(self, width: float, stride: float) -> None:
-        cells = self.cells
-        table = self.noise.improve(
-            self.scores, cells.rows, cells.row_weights, self.mean, self.axes, width, stride=stride
-        )
-        self.misfits = self._misfits(table)
-        if self.discounts_rows:
-            self.trust = self._trust(self.misfits, width)
-        self._rotate()
 
     def residual_variance(self) -> float:
         """The variance of good cells about the subspace, summed over the features."""
@@ -93,18 +72,27 @@ class Fit:
         table = self.noise.improve(*problem, WIDE, stride=0.0, tolerances=tolerances)
         return self._misfits(table) / self.noise.typical
 
+    def _step_rows(self, width: float, stride: float) -> None:
+        cells = self.cells
+        table = self.noise.improve(
+            self.scores, cells.rows, cells.row_weights, self.mean, self.axes, width, stride=stride
+        )
+        self.misfits = self._misfits(table)
+        if self.discounts_rows:
+            self.trust = self._trust(self.misfits, width)
+        self._rotate()
+
     def _misfits(self, table: Floats) -> Floats:
         # Where cells are not discounted, one bad cell makes a bad row.
-        return np.maximum(
-            table[SCALE] if self.discounts_cells else table[ENERGY] ** 0.5, RESOLUTION
-        )
+        sizes = table[SCALE] if self.discounts_cells else np.sqrt(table[ENERGY])
+        return np.fmax(sizes, RESOLUTION)
 
     def _trust(self, misfits: Floats, width: float) -> Floats:
         k, tested = len(self.axes), misfits[self._is_testable]
         # Any k + 1 rows can be fitted exactly, so the typical misfit is that of the rest.
         middle = min((len(tested) + k + 1) // 2, len(tested) - 1)
         typical = np.partition(tested, middle)[middle]
-        # Misfits scatter by chance where few cells, or few rows, are left over from the fit.
+        # With few rows to a component, one that is left out fits far worse than one that is in.
         slack = np.maximum(self._chance, 8 * (k + 1) / len(tested)) * width / WIDE
         excess = np.maximum(misfits / typical - 1, 0) / slack
         # A row far out inside the subspace fits well, and would still own the variances.
@@ -143,7 +131,8 @@ class Fit:
         ridge[:k] = np.minimum(d * (self.noise.typical / lengths) ** 2, 1)
 
         by_row, by_feature = np.ones((3, n)), np.empty((4, d))
-        by_row[COUNTED], by_row[TRUST] = np.where(self.judged, 1, np.nan), self._weights
+        by_row[COUNTED] = np.where(self.accepted & self._is_testable, 1, np.nan)
+        by_row[TRUST] = self._weights
         by_feature[GAIN], by_feature[FLOOR] = self._gains, self._floors
         before = loadings.copy()
         regress(
@@ -175,21 +164,11 @@ class Fit:
         return float(np.linalg.norm(moves) / np.sqrt(moves.size)) / stride
 
     def _update_noise(self) -> None:
-        k, spreads = len(self.axes), self.cells.spreads
-        # Residuals understate the noise by the share of the rows that the fit has used up.
-        used = (k + 1) / max(self.trust.sum(), k + 2)
-        scales = self.scales / (1 - used)
-        typical = max(median(scales[spreads > 0]), RESOLUTION)
-        ridge = typical**2 / np.maximum(self.variances, typical**2)
-        # A cell with leverage h pulls the fit towards itself, and must be allowed more when it is
-        # left out. Without this, a feature that is a component by itself is all outliers.
-        free = np.maximum(1 - 1 / (1 + ridge) @ self.axes**2, 1e-16)
-        ceilings = np.maximum(spreads, typical)
-        # A scale from few rows, or from a feature that mostly holds one value, may be far too low.
-        least = typical * np.where(spreads > 0, min(1.0, 10 * used), 1.0)
-        borrowed = np.minimum(typical * np.sqrt(np.maximum(1 / free - 1, 0)), ceilings)
-        self._floors = np.maximum(np.maximum(least, borrowed), RESOLUTION)
-        inflations = np.clip(ceilings / np.maximum(scales, RESOLUTION), 1, np.maximum(1 / free, 1))
-        self._gains = inflations / (1 - used)
-        tolerances = np.maximum(scales * inflations, self._floors)
-        self.noise = CellNoise(typical, tolerances, spreads, ridge, self.discounts_cells)
+        self.noise, self._gains, self._floors = estimate_noise(
+            self.scales,
+            self.cells.spreads,
+            self.axes,
+            self.variances,
+            n_rows=self.trust.sum(),
+            discounts_cells=self.discounts_cells,
+        )

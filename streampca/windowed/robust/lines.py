@@ -121,7 +121,7 @@ def regress(
     residual, kept, spare = np.empty(m), np.empty(m), np.empty(m)
     places = np.empty(m, np.uint64)
     picked = np.empty((k, m))
-    matrix, step, prior = np.empty((k, k)), np.empty(k), np.empty(k)
+    matrix, step = np.empty((k, k)), np.empty(k)
     precision, counted, trust = by_cell[PRECISION], by_cell[COUNTED], by_cell[TRUST]
     sizes = np.full(-(-m // 64) * 64, np.nan, np.float32)  # whole vectors leave no slow tail
     user, losses, discounts = np.ones(m), np.empty(m), np.empty(m)
@@ -134,6 +134,7 @@ def regress(
             by_line[SCALE, line] = _scale(residual, counted, sizes)
             scale = max(by_line[GAIN, line] * by_line[SCALE, line], by_line[FLOOR, line])
             sharpness = 1 / (width * scale)
+            # Weigh the cells. The residual becomes v u w r.
             energy = total = 0.0
             for p in range(m):
                 is_seen = residual[p] == residual[p]
@@ -149,6 +150,7 @@ def regress(
             if stride == 0:
                 break
 
+            # List the cells that take something away from the identity matrix.
             count = np.uint64(0)
             for p in range(m):
                 places[count] = p
@@ -159,6 +161,8 @@ def regress(
                 lost = max(0.0, min(1 - kept[p], 3 * (0.6 - kept[p])))
                 losses[i] = trust[p] * lost
                 discounts[i] = trust[p] * (1 - user[p] * (1 - lost))
+
+            # Form the normal equations, and step.
             for a in range(k):
                 pull = absent = 0.0
                 for p in range(m):
@@ -173,9 +177,9 @@ def regress(
                     for i in range(n_picked):
                         total -= spare[i] * picked[b, i]
                     matrix[a, b] = total
-                prior[a] = ridge[a] * absent
-                matrix[a, a] += 1 + prior[a] + _DAMPING
-                step[a] = pull - prior[a] * x[a]
+                prior = ridge[a] * absent
+                matrix[a, a] += 1 + prior + _DAMPING
+                step[a] = pull - prior * x[a]
             _solve(matrix, step)
             length = 0.0
             for a in range(k):

@@ -154,7 +154,7 @@ class RobustPCA(Windowed[Subspace], SubspaceModel):
         cells, numbers = self._cells()
         k = min(self.n_components, *cells.rows.shape)
         last = _robust(previous) if previous else None
-        fit, landmarks, checked_at = refit(cells, numbers, last, self.outliers, k, self.seed)
+        fit, landmarks, due_at = refit(cells, numbers, last, self.outliers, k, self.seed)
         variances = np.where(fit.variances > (10 * RESOLUTION) ** 2, fit.variances, 0.0)
         subspace = self._publish(
             previous,
@@ -176,7 +176,7 @@ class RobustPCA(Windowed[Subspace], SubspaceModel):
             trust=fit.trust,
             rate=fit.rate,
             landmarks=landmarks,
-            checked_at=checked_at,
+            due_at=due_at,
         )
 
     def _cells(self) -> tuple[Cells, np.ndarray]:

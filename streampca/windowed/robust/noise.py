@@ -6,7 +6,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.state import State
-from streampca.windowed.robust.cells import NO_WEIGHTS
+from streampca.windowed.robust.cells import NO_WEIGHTS, RESOLUTION, median
 from streampca.windowed.robust.lines import COUNTED, FLOOR, PRECISION, regress
 
 # A cell's weight is a quarter at this many scales. A narrow loss finds the good cells more
@@ -69,3 +69,38 @@ class CellNoise(State):
             self.improve(*problem, NARROW, settled=1.0)
             self.improve(*problem, WIDE, settled=0.05, stride=STRIDE)
         return scores
+
+
+def estimate_noise(
+    scales: Floats,
+    spreads: Floats,
+    axes: Floats,
+    variances: Floats,
+    *,
+    n_rows: float,
+    discounts_cells: bool,
+) -> tuple[CellNoise, Floats, Floats]:
+    """The noise of a fit whose features have residuals of these `scales`.
+
+    Also returns gains and floors, by which tolerances = max(gains * scales, floors).
+    """
+    k = len(axes)
+    # Residuals understate the noise by the share of the rows that the fit has used up.
+    used = (k + 1) / max(n_rows, k + 2)
+    scales = scales / (1 - used)
+    typical = max(median(scales[spreads > 0]), RESOLUTION)
+    ridge = typical**2 / np.maximum(variances, typical**2)
+
+    # A cell with leverage h draws the fit to itself, and lies 1 / (1 - h) times further from what
+    # the others predict. Without this, a feature that is a component by itself is all outliers.
+    inflations = 1 / np.clip(1 - 1 / (1 + ridge) @ axes**2, 1e-16, 1)
+    ceilings = np.maximum(spreads, typical)
+    from_others = np.minimum(typical * np.sqrt(inflations - 1), ceilings)
+    inflations = np.clip(ceilings / np.maximum(scales, RESOLUTION), 1, inflations)
+
+    # A scale from few rows, or from a feature that mostly holds one value, may be far too low.
+    least = typical * np.where(spreads > 0, min(1.0, 10 * used), 1.0)
+    floors = np.maximum(np.maximum(least, from_others), RESOLUTION)
+    tolerances = np.maximum(scales * inflations, floors)
+    noise = CellNoise(typical, tolerances, spreads, ridge, discounts_cells)
+    return noise, inflations / (1 - used), floors

@@ -13,8 +13,8 @@ from streampca.windowed.robust.noise import CellNoise
 
 # A warm fit is checked against a cold one when a landmark has moved by this factor.
 _DRIFT = 1.5
-# And at least once in this many windows.
-_MOST_WARM_WINDOWS = 8
+# And after this many windows. Half-way through a change, a fit of both regimes looks steady.
+_WINDOWS_WHEN_STEADY, _WINDOWS_AFTER_DRIFT = 8, 0.1
 
 
 @dataclass(eq=False)
@@ -28,7 +28,7 @@ class RobustSubspace(Subspace):
         scores, trust: (n, k) and (n,), of those rows. Scores are in the same units.
         rate: How quickly the sweeps converged.
         landmarks: Those of the last fit that was checked against a cold one.
-        checked_at: The position in the stream of the newest row at that time.
+        due_at: The position in the stream by which the next such check is due.
     """
 
     unit: float
@@ -39,43 +39,45 @@ class RobustSubspace(Subspace):
     trust: Floats
     rate: float
     landmarks: Floats
-    checked_at: int
+    due_at: int
 
     def standard(self, rows: Floats) -> Floats:
         return in_units(rows, self.mean, self.unit * self.scale)
 
 
-def landmarks(fit: Fit) -> Floats:
-    """Figures that hold steady while the stream does, scaled so that each may drift alike."""
-    n = len(fit.trust)
-    sizes = np.append(fit.noise.typical, np.sqrt(fit.variances) + RESOLUTION) * fit.cells.unit
-    return np.append(np.log(sizes), [np.log(n), np.log(0.1 + 1 - fit.accepted.mean())])
+def _landmarks(fit: Fit) -> Floats:
+    """Logs of what holds steady while the stream does: noise, spreads, rows, share rejected."""
+    sizes = np.append(fit.noise.typical, np.sqrt(fit.variances) + RESOLUTION)
+    counts = np.log([len(fit.trust), 0.1 + np.mean(~fit.accepted)])
+    return np.append(np.log(sizes) + np.log(fit.cells.unit), counts)
 
 
 def refit(
     cells: Cells, numbers: Ints, last: RobustSubspace | None, outliers: str, k: int, seed: int
 ) -> tuple[Fit, Floats, int]:
-    """The fit of the rows with these `numbers`, and its `landmarks` and `checked_at`."""
-    warm = None
+    """The fit of the rows with these `numbers`, and its `landmarks` and `due_at`."""
+    warm, has_drifted = None, False
     if last is not None and _can_go_on(last, cells, numbers, k):
         warm = _warm_fit(cells, numbers, last, outliers, k)
-        has_drifted = np.abs(landmarks(warm) - last.landmarks).max() > np.log(_DRIFT)
-        is_due = numbers[-1] - last.checked_at > _MOST_WARM_WINDOWS * len(numbers)
-        if not (has_drifted or is_due):
-            return warm, last.landmarks, last.checked_at
+        has_drifted = np.abs(_landmarks(warm) - last.landmarks).max() > np.log(_DRIFT)
+        if not has_drifted and numbers[-1] < last.due_at:
+            return warm, last.landmarks, last.due_at
     fit = search.cold_fit(cells, outliers, k, seed)
     if warm is not None and fit.is_robust and search.fits_better(warm, fit):
         fit = warm
-    return fit, landmarks(fit), int(numbers[-1])
+    wait = _WINDOWS_AFTER_DRIFT if has_drifted else _WINDOWS_WHEN_STEADY
+    return fit, _landmarks(fit), int(numbers[-1] + wait * len(numbers))
 
 
 def _can_go_on(last: RobustSubspace, cells: Cells, numbers: Ints, k: int) -> bool:
-    """Whether `last` has the same shape, a use for every component, and most of these rows."""
+    """Whether `last` has the same shape, a use for each component, most rows, and like units."""
     return (
         len(last.mean) == len(cells.origin)
         and np.count_nonzero(last.variances) == last.scores.shape[1] == k
         and 2 * np.count_nonzero(_places(numbers, last.numbers) >= 0) > len(numbers)
-        and bool(np.abs(np.log(last.unit * last.scale / (cells.unit * cells.scale))).max() < 1)
+        and bool(
+            np.abs(np.log(last.unit * last.scale) - np.log(cells.unit * cells.scale)).max() < 1
+        )
     )
 
 

@@ -50,7 +50,7 @@ def settle(fit: Fit) -> Fit:
             break
         # Components that only fit noise never come to rest, and in time they take in outliers.
         is_stalled = fit.is_robust and last and SLOWEST * last < moved < 0.3
-        if is_stalled and (n_done >= _PATIENCE):
+        if is_stalled and n_done >= _PATIENCE:
             break
         # Slow sweeps gain from overshooting: successive over-relaxation.
         if last and moved < 1 and fit.rate > 0.6:
@@ -59,14 +59,14 @@ def settle(fit: Fit) -> Fit:
     return fit
 
 
-def _quickest_rate(fit: Fit) -> float:
-    """The best rate to hope for, as the noisiest direction outside rivals the weakest inside."""
-    return max(0.1, fit.scales.max() ** 2 / max(fit.variances[-1], RESOLUTION**2))
-
-
 def fits_better(rival: Fit, holder: Fit) -> bool:
     """Whether `rival` is clearly closer to most rows."""
     return median(_losses(rival, holder)) < -_MARGIN
+
+
+def _quickest_rate(fit: Fit) -> float:
+    """The best rate to hope for, as the noisiest direction outside rivals the weakest inside."""
+    return max(0.1, float(fit.scales.max() ** 2 / max(fit.variances[-1], RESOLUTION**2)))
 
 
 def _anneal(fit: Fit) -> Fit:

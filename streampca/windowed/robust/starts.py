@@ -6,7 +6,6 @@ from streampca.core.arrays import Floats
 from streampca.windowed.robust.cells import RESOLUTION, Cells, medians_and_spreads
 from streampca.windowed.robust.fit import Fit
 
-
 # Directions beyond the rank asked for, in which bad rows can show up.
 _EXTRA = 5
 
