@@ -23,6 +23,7 @@ from streampca.adapters.river.models import (
     KernelPCA,
     LaplacianEigenmap,
     RidgeDCA,
+    RobustPCA,
     TensorMFA,
 )
 
@@ -50,5 +51,6 @@ __all__ = [
     "Monitor",
     "ReconstructionDetector",
     "RidgeDCA",
+    "RobustPCA",
     "TensorMFA",
 ]

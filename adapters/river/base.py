@@ -6,13 +6,13 @@ from inspect import Parameter, signature
 from math import isnan, nan
 from typing import Any, ClassVar
 
-import numpy as np
 from river import base
 from river.utils import dataframe
 
 from streampca.adapters.options import Adapter, Option
 from streampca.adapters.river.features import Features, FrameRows, named
 from streampca.core import options
+from streampca.core.arrays import Floats
 from streampca.core.labels import Supervised
 
 Sample = Mapping[Any, Any]
@@ -64,26 +64,35 @@ class Estimator(Adapter, base.Estimator):
         parameter = signature(cls).parameters.get("n_components")
         yield {"n_components": 2} if parameter and parameter.default is Parameter.empty else {}
 
-    def _learn_one(self, x: Sample, *label: Any) -> None:
+    def _learn_one(self, x: Sample, *label: Any) -> Floats | None:
+        """Learn a sample, and return the row that the model got."""
         if (row := self._features.whole_row(x)) is None:
             features = self._including(named(x).keys())
             row = features.row(x)
             if not self._adopt(features, [label]):
-                return
+                return None
         self.model.learn_one(row, *label)
+        return row
 
-    def _learn_many(self, X: Any, *labels: Any) -> None:
+    def _learn_many(self, X: Any, *labels: Any) -> FrameRows | None:
+        """Learn a frame, and return the rows that the model got."""
         frame = dataframe.into_frame(X)
         features = self._including(frame.columns)
         rows = FrameRows(frame, features)
         for y in labels:
-            if not hasattr(y, "__len__") or isinstance(y, str | bytes) or np.ndim(y) > 1:
+            if (
+                not hasattr(y, "__len__")
+                or isinstance(y, str | bytes)
+                or getattr(y, "ndim", 1) != 1
+            ):
                 raise TypeError(f"y must be a series with a label for each row, not {y!r:.40}")
             if len(y) != len(frame):
                 raise ValueError(f"there are {len(frame)} rows but {len(y)} labels")
         each = zip(*labels, strict=True) if labels else [()] * len(frame)
-        if len(frame) and self._adopt(features, each):
-            self.model.learn_many(rows, *labels)
+        if not (len(frame) and self._adopt(features, each)):
+            return None
+        self.model.learn_many(rows, *labels)
+        return rows
 
     def _including(self, names: Iterable[Hashable]) -> Features:
         return self._features.including(names, self.max_features)

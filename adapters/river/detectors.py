@@ -12,6 +12,10 @@ from streampca.adapters.river.features import Features, named
 from streampca.core import options
 from streampca.monitor import Reading
 
+_SHARE = 0.95
+_LEAST_NOISE = 1e-6  # of a feature's mean variance
+_HIGHEST_SCORE = 1e300  # infinity would make a filter's quantile NaN
+
 
 class Detector(Estimator, base.AnomalyDetector):
     def learn_one(self, x: Sample) -> None:
@@ -25,36 +29,42 @@ class Detector(Estimator, base.AnomalyDetector):
 
 @adapts(streampca.PCA)
 class ReconstructionDetector(Detector):
-    """Scores a sample by its squared distance from the principal subspace of those before it.
+    """Scores a sample by how badly the principal components of those before it rebuild it.
 
     It learns whatever it is given. Put it in `anomaly.QuantileFilter` to keep anomalies out.
     """
 
+    n_components: int | float | None
     warmup: int
     _options: ClassVar = {
         "n_components": Option(
-            0.9, int | float, "Must leave something over. A share leaves at least one direction."
+            None,
+            int | float | None,
+            "With a number or a share, the score is the squared reconstruction error. None keeps "
+            "95% of the variance, counts the error in units of the noise, and adds Hotelling's T², "
+            "so that anomalies which were learned cannot hide in a component of their own.",
         ),
         "standardize": Option(True, bool, "Is on here, so that the features' units do not matter."),
         "warmup": Option(30, int, "How many samples are learned before the first is scored."),
     }
 
     def _prepare(self) -> None:
-        super()._prepare()
         options.integer("warmup", self.warmup, least=0)
-        if self.model.n_components is None:
-            raise ValueError("n_components=None would leave no error: give a number or a share")
+        super()._prepare()
+        if self.n_components is None:
+            self.model = self._new_model(n_components=_SHARE)
 
     def score_one(self, x: Sample) -> float:
-        """The squared reconstruction error of the sample's features; 0.0 during the warm-up."""
+        """How unusual the sample is, judged by the features it has; 0.0 during the warm-up."""
         row, model = self._features.row(x), self.model
         if not len(row) or model.n_samples_seen_ < self.warmup:
             return 0.0
-        if isinstance(model.n_components, float) and model.n_components_ == len(row):
-            # The share takes every direction, which would hide every anomaly: give up the last.
-            rebuilt = model.inverse_transform_one(model.transform_one(row))
-            return float(model.components_[-1] @ ((rebuilt - model.mean_) / model.scale_)) ** 2
-        return model.spe_one(row)
+        score = model.spe_one(row)
+        if self.n_components is None:
+            fit = model._current()
+            noise = max(fit.noise, _LEAST_NOISE * fit.total / len(row)) or 1.0
+            score = score / noise + model.t2_one(row)
+        return min(score, _HIGHEST_SCORE)
 
 
 @adapts(streampca.Monitor)

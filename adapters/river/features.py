@@ -6,7 +6,7 @@ from decimal import Decimal
 from math import hypot, nan
 from numbers import Real
 from operator import itemgetter
-from struct import pack_into
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,11 @@ class Features:
         self.columns = {name: column for column, name in enumerate(self.names)}
         # An itemgetter of one name would not return a tuple.
         self._values = itemgetter(*self.names) if len(self.names) > 1 else None
-        self._format = f"{len(self.names)}d"
+        self._pack_into = Struct(f"{len(self.names)}d").pack_into
+        self._latest: tuple[tuple[Any, ...], Floats | None] = (), None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Features, (self.names, self.absent, self.largest)
 
     def including(self, names: Iterable[Hashable], limit: int) -> "Features":
         """These features followed by any new ones in `names`; `self` if there are none."""
@@ -48,18 +52,29 @@ class Features:
         return Features([*self.names, *new], self.absent, self.largest) if new else self
 
     def whole_row(self, x: Mapping[Any, Any]) -> Floats | None:
-        """The quick way to a row: None unless `x` has a good number for just these features."""
+        """The quick way to a row: None unless `x` has a good number for just these features.
+
+        A sample is usually read and then learned, so the latest row is kept. Do not change it.
+        """
         # A subclass of dict, such as Counter, might make up the values that it lacks.
         if type(x) is not dict or len(x) != len(self.names) or self._values is None:
             return None
+        latest_values, row = self._latest
         try:
             values = self._values(x)
-            if not (_PLAIN_NUMBERS.issuperset(map(type, values)) and hypot(*values) < self.largest):
+            if values == latest_values:
+                return row
+            # Adding is the quickest test that Python's numbers are real, but is slow for numpy's.
+            is_real = type(values[0]) is float and type(sum(values)) is float
+            if not (is_real or _PLAIN_NUMBERS.issuperset(map(type, values))):
                 return None
-        except (KeyError, OverflowError):
+            if not hypot(*values) < self.largest:
+                return None
+        except (KeyError, TypeError, ValueError, OverflowError):
             return None
         row = np.empty(len(values))
-        pack_into(self._format, row.data, 0, *values)
+        self._pack_into(row, 0, *values)
+        self._latest = values, row
         return row
 
     def row(self, x: Mapping[Any, Any]) -> Floats:

@@ -1,5 +1,6 @@
 """Each model that transforms, as a river estimator."""
 
+from collections.abc import Hashable
 from typing import Any, ClassVar
 
 from river import base
@@ -46,6 +47,19 @@ class DCA(SupervisedTransformer):
 
 @adapts(streampca.RidgeDCA)
 class RidgeDCA(SupervisedTransformer): ...
+
+
+@adapts(streampca.RobustPCA)
+class RobustPCA(Transformer):
+    def decompose_one(self, x: Sample) -> tuple[dict[Hashable, float], dict[Hashable, float]]:
+        """The low-rank part and the outlier part of each feature that has been learned."""
+        row, names = self._features.row(x), self._features.names
+        if not len(row):
+            return {}, {}
+        low_rank, outliers = (
+            dict(zip(names, part.tolist(), strict=True)) for part in self.model.decompose_one(row)
+        )
+        return low_rank, outliers
 
 
 @adapts(streampca.GPCA)

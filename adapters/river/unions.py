@@ -7,23 +7,21 @@ the call stack for the unions that it is joining.
 
 import inspect
 from collections.abc import Iterator
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
-from river import compose
 
-
-def free_prefix(prefix: str) -> str:
-    """`prefix`, numbered as river numbers its steps if a union that is being joined has it."""
+def free_prefix(wanted: str, stem: str) -> str:
+    """`wanted`, unless a union that is being joined has it: then `stem` with a number."""
     taken = {name for union in _unions_being_joined() for name in _prefixes(union)}
-    candidates = (f"{prefix}{number or ''}" for number in count())
+    candidates = chain([wanted], (f"{stem}{number}" for number in count(1)))
     return next(name for name in candidates if name not in taken)
 
 
-def _unions_being_joined() -> Iterator[compose.TransformerUnion]:
+def _unions_being_joined() -> Iterator[Any]:
     frame = inspect.currentframe()
     while frame:
-        if frame.f_code is compose.TransformerUnion._add_step.__code__:
+        if frame.f_code.co_qualname == "TransformerUnion._add_step":
             yield frame.f_locals["self"]
         frame = frame.f_back
 

@@ -22,6 +22,7 @@ from streampca.adapters.sklearn.models import (
     KernelPCA,
     LaplacianEigenmap,
     RidgeDCA,
+    RobustPCA,
     TensorMFA,
 )
 
@@ -47,5 +48,6 @@ __all__ = [
     "KernelPCA",
     "LaplacianEigenmap",
     "RidgeDCA",
+    "RobustPCA",
     "TensorMFA",
 ]

@@ -49,10 +49,6 @@ class IncrementalPCA(decomposition.IncrementalPCA):
         self._validate_params()
         rows = self._checked(X)
         n_rows, n_features = rows.shape
-        if (self.n_components or 0) > n_rows and self.n_components <= n_features:
-            raise ValueError(
-                f"n_components={self.n_components} must be at most the number of samples, {n_rows}"
-            )
         batch_size = self.batch_size or 5 * n_features
         self._begin(X, rows, min(batch_size, n_rows))
         self.batch_size_ = batch_size
@@ -62,8 +58,8 @@ class IncrementalPCA(decomposition.IncrementalPCA):
     def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
         """Learn more rows. Nothing is solved until a result is read."""
         self._validate_params()
-        rows = self._checked(X) if check_input else X
         if "model_" not in self.__dict__:
+            rows = self._checked(X) if check_input else X
             self._begin(X, rows, rows.shape[0])
             self.batch_size_ = self.batch_size or 5 * rows.shape[1]
         elif self.n_components not in (None, self.n_components_):
@@ -73,8 +69,8 @@ class IncrementalPCA(decomposition.IncrementalPCA):
             )
         else:
             if check_input:
-                validate_data(self, X, reset=False, skip_check_array=True)
-            self.model_.learn_many(rows)
+                X = validate_data(self, X, reset=False, accept_sparse="csr")
+            self.model_.learn_many(X)
             self.n_samples_seen_ = self.model_.n_samples_seen_
         for name in _SOLVED:
             self.__dict__.pop(name, None)
@@ -98,7 +94,7 @@ class IncrementalPCA(decomposition.IncrementalPCA):
         k = self.n_components or min(batch_size, n_features)
         if k > n_features:
             raise ValueError(
-                f"n_components={k} invalid for n_features={n_features}: it must not be more"
+                f"n_components={k} invalid for n_features={n_features}: choose at most {n_features}"
             )
         model = _model_for(int(k), n_features, batch_size)
         model.learn_many(rows)

@@ -1,13 +1,13 @@
 """Each model that transforms, as a scikit-learn estimator."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from sklearn.base import ClusterMixin
 
 import streampca
-from streampca.adapters.options import adapts
+from streampca.adapters.options import Option, adapts
 from streampca.adapters.sklearn.base import Classifier, Transformer, WindowedTransformer
-from streampca.core.arrays import Ints
+from streampca.core.arrays import Floats, Ints
 from streampca.windowed.embedding.base import LABELLED_GRAPHS
 
 
@@ -43,6 +43,22 @@ class DCA(Classifier): ...
 class RidgeDCA(Transformer): ...
 
 
+@adapts(streampca.RobustPCA)
+class RobustPCA(WindowedTransformer):
+    def fit(self, X: Any, y: Any = None, weights: Any = None) -> Self:
+        """Learn `X` afresh. `weights` has a number for each cell, or one column."""
+        return self._learn(X, y, afresh=True, weights=weights)
+
+    def partial_fit(self, X: Any, y: Any = None, weights: Any = None) -> Self:
+        """Learn more rows, with `weights` as in `fit`."""
+        return self._learn(X, y, afresh=False, weights=weights)
+
+    def decompose(self, X: Any) -> tuple[Floats, Floats]:
+        """The rows' low-rank parts and their outlier parts, which add up to them."""
+        rows = self._rows_to_read(X)
+        return self.model_.decompose_many(rows)
+
+
 @adapts(streampca.GPCA)
 class GPCA(ClusterMixin, WindowedTransformer):
     """A clusterer, whose transform gives the distance to each subspace.
@@ -51,10 +67,22 @@ class GPCA(ClusterMixin, WindowedTransformer):
         labels_: The subspace of each row in the last call to `fit` or `partial_fit`.
     """
 
+    n_clusters: int | None
+    _options: ClassVar = {
+        "n_clusters": Option(
+            None, int | None, "scikit-learn's name for `n_subspaces`, which it overrides."
+        )
+    }
+
     def predict(self, X: Any) -> Ints:
         """The label of each row's subspace, or -1 if there is none."""
         rows = self._rows_to_read(X)
         return self.model_.predict_many(rows)
+
+    def _new_model(self, **overrides: Any) -> Any:
+        if self.n_clusters is not None:
+            overrides["n_subspaces"] = self.n_clusters
+        return super()._new_model(**overrides)
 
     def _learn(self, X: Any, y: Any, **how: Any) -> Self:
         self.labels_ = super()._learn(X, y, **how).predict(X)

@@ -1,0 +1,137 @@
+"""Learning partitions apart equals one pass: in this process, and on a cluster on loopback."""
+
+import os
+import signal
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose
+
+import streampca as sp
+from streampca.adapters.dask import learn
+
+Y = np.repeat([2, 0, 1], 200)  # sorted, so that most partitions lack classes
+X = np.random.default_rng(0).normal(size=(600, 6)) + Y[:, None] ** np.linspace(0, 2, 6)
+X = X + np.random.default_rng(1).normal(size=(600, 1)) + 1e4
+SIZES = (0, 150, 1, 0, 49, 100, 100, 0, 120, 80, 0)
+ARRAY = da.from_array(X, chunks=(SIZES, (4, 2)))
+TABLE = pd.DataFrame(X).add_prefix("x").assign(label=Y)
+MAKERS = [sp.PCA, sp.LDA, sp.DCA, sp.RidgeDCA, lambda: sp.FactorAnalysis(2, method="principal")]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # a free port for its health page
+    ) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        yield client
+
+
+def assert_one_pass(model, rows=X, labels=Y):
+    whole = type(model)(**model.get_options())
+    whole.learn_many(rows, labels)
+    assert model.n_samples_seen_ == len(rows)
+    assert_allclose(model.transform_many(X), whole.transform_many(X), atol=1e-7)
+
+
+@pytest.mark.parametrize("make", MAKERS)
+def test_an_array_on_a_cluster(client, make):
+    model = make()
+    assert learn(model, ARRAY, da.from_array(Y, chunks=77)) is model
+    assert_one_pass(model)
+
+
+def test_a_frame_on_a_cluster(client):
+    frame = dd.from_pandas(TABLE, npartitions=7).shuffle("x0", npartitions=5)
+    assert_one_pass(learn(sp.LDA(), frame, "label"))
+
+
+def test_a_worker_killed_on_the_way(client, tmp_path):
+    tester, marker = os.getpid(), tmp_path / "killed"
+
+    def die_once(block, block_id):
+        if block_id[0] == 5 and os.getpid() != tester and not marker.exists():
+            marker.write_text(str(os.getpid()))
+            os.kill(os.getpid(), signal.SIGKILL)
+        return block
+
+    rows = ARRAY.rechunk({1: -1}).map_blocks(die_once, meta=X[:0])
+    assert_one_pass(learn(sp.LDA(), rows, Y))
+    client.wait_for_workers(2, timeout=60)
+    assert int(marker.read_text()) not in client.run(os.getpid).values()
+
+
+FRAME = dd.from_pandas(TABLE, npartitions=5)
+KEEP = da.from_array(np.ones(600, bool), chunks=(SIZES,))
+
+
+@pytest.mark.parametrize("rows", [ARRAY, ARRAY[KEEP], FRAME.drop(columns="label")], ids=range(3))
+@pytest.mark.parametrize(
+    "labels",
+    [
+        Y.tolist(),
+        TABLE.label,
+        da.from_array(Y, 64),
+        FRAME.label,
+        FRAME.label.repartition(npartitions=2),
+    ],
+    ids=["list", "pandas", "array", "series", "other series"],
+)
+def test_labels_are_matched_to_rows_by_position(rows, labels):
+    assert_one_pass(learn(sp.LDA(), rows, labels))
+
+
+def test_text_labels_nullable_columns_and_a_filter():
+    table = TABLE.astype({"x0": "Float64"}).assign(label=np.array(["a", "b", "c"])[Y])
+    frame = dd.from_pandas(table, npartitions=6)
+    model = learn(sp.LDA(), frame[frame.label != "b"], "label")
+    assert model.classes_.tolist() == ["a", "c"]
+    assert_one_pass(model, X[Y != 1], Y[Y != 1])
+
+
+def test_what_the_model_knew_counts_once():
+    model = sp.PCA(3)
+    model.learn_many(X[:100])
+    assert_one_pass(learn(learn(model, ARRAY[100:]), ARRAY[:0]))
+
+
+def test_a_bad_cell_names_its_partition_and_changes_nothing():
+    model, bad = sp.PCA(3), X.copy()
+    model.learn_many(X)
+    bad[305, 2] = np.inf
+    with pytest.raises(ValueError, match="partition 3: row 5, column 2"):
+        learn(model, da.from_array(bad, chunks=(100, 6)))
+    assert_one_pass(model)
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "reason"),
+    [
+        (sp.CRLS(2), (ARRAY,), "no merge"),
+        (sp.Isomap(), (ARRAY,), "no merge"),
+        (sp.PCA(half_life=10), (ARRAY,), "half_life"),
+        (sp.PCA, (ARRAY,), "streampca's own"),
+        (sp.PCA(), (X,), "learn_many"),
+        (sp.PCA(), (ARRAY[:, 0],), "two-dimensional"),
+        (sp.LDA(), (ARRAY,), "needs labels"),
+        (sp.LDA(), (ARRAY, Y[1:]), "600 rows but 599 labels"),
+        (sp.LDA(), (FRAME, "kind"), "not a column"),
+    ],
+)
+def test_refusals_give_the_reason(model, arguments, reason):
+    with pytest.raises((TypeError, ValueError), match=reason):
+        learn(model, *arguments)

@@ -1,0 +1,231 @@
+"""The adapters among river's own steps."""
+
+import pickle
+import random
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+from river import anomaly, base, compose, datasets, evaluate, metrics, naive_bayes, preprocessing
+from sklearn.datasets import load_digits
+from sklearn.metrics import roc_auc_score
+
+import streampca
+from streampca.adapters import river as sp
+
+SEGMENTS = list(datasets.ImageSegments())
+TRANSFORMERS = [name for name in streampca.MODELS if name != "Monitor"]
+
+
+def dicts(X):
+    return [{f"x{i}": value for i, value in enumerate(row)} for row in X.tolist()]
+
+
+def accuracy(stream, model):
+    return evaluate.progressive_val_score(stream, model, metrics.Accuracy()).get()
+
+
+def taught(model, n=60):
+    for x, y in SEGMENTS[:n]:
+        model.learn_one(x, y) if model._supervised else model.learn_one(x)
+    return model
+
+
+def plane_with_faults(n, faults, size=2.0):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, 2)) @ rng.normal(size=(2, 8)) + 0.1 * rng.normal(size=(n, 8))
+    X[faults, 3] += size
+    return dicts(X)
+
+
+@pytest.mark.parametrize("seed", [None, 2, 3])
+def test_lda_before_naive_bayes_on_image_segments(seed):
+    stream = SEGMENTS if seed is None else random.Random(seed).sample(SEGMENTS, len(SEGMENTS))
+    assert accuracy(stream, sp.LDA() | naive_bayes.GaussianNB()) >= 0.86
+
+
+def test_lda_before_naive_bayes_on_digits():
+    X, y = load_digits(return_X_y=True)
+    assert accuracy(zip(dicts(X), y, strict=True), sp.LDA() | naive_bayes.GaussianNB()) >= 0.86
+
+
+def test_clipping_spares_every_learned_sample():
+    clipped, plain = taught(sp.LDA()), taught(sp.LDA(clip=False))
+    for x, _ in SEGMENTS[:60]:
+        assert clipped.transform_one(x) == plain.transform_one(x)
+    wild = SEGMENTS[0][0] | {"hue-mean": 1e12}
+    assert max(map(abs, clipped.transform_one(wild).values())) < 100
+    assert max(map(abs, plain.transform_one(wild).values())) > 1e9
+
+
+class Recorder(base.Classifier):
+    def learn_one(self, x, y):
+        self.learned = x
+
+    def predict_one(self, x):
+        self.asked = x
+
+
+@pytest.mark.parametrize(
+    "make", [sp.LDA, lambda: sp.LDA() + sp.MFA(), lambda: sp.GraphEmbedding(graph="lda")]
+)
+def test_the_next_step_trains_and_predicts_in_one_space(make):
+    recorder = Recorder()
+    pipeline = make() | recorder
+    for x, y in SEGMENTS[:40]:
+        pipeline.predict_one(x)
+        pipeline.learn_one(x, y)
+        assert recorder.learned == recorder.asked
+    assert all(recorder.learned.values()) and not recorder.learned.keys() & x.keys()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda name=name: getattr(sp, name)(2) for name in TRANSFORMERS]
+    + [sp.PCA, sp.LDA, sp.GPCA, sp.CSA, lambda: sp.PCA(0.9), lambda: sp.CRLS(2, whiten="zca")],
+)
+def test_zeros_before_learning_have_the_keys_that_follow(make):
+    model, x = make(), SEGMENTS[0][0]
+    before = model.transform_one(x)
+    assert set(before.values()) == {0.0}
+    assert list(before) == list(taught(model, 1).transform_one(x))
+    assert list(before) == [f"{type(model).__name__.lower()}_{i}" for i in range(len(before))]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: sp.PCA(2) + sp.CRLS(2) + sp.LDA(2),
+        lambda: sp.PCA(2) + sp.PCA(2, whiten=True) + sp.PCA(2),
+        lambda: compose.TransformerUnion(sp.PCA(2), sp.PCA(2) + sp.PCA(2)),
+        lambda: (
+            (compose.Select("hue-mean", "value-mean") | sp.PCA(2))
+            + (preprocessing.StandardScaler() | (sp.PCA(2) + sp.PCA(2)))
+        ),
+    ],
+)
+def test_adapters_in_a_union_do_not_collide(make):
+    union, x = taught(make()), SEGMENTS[0][0]
+    outputs = union.transform_one(x)
+    assert len(outputs) == 6
+    assert taught(union.clone()).transform_one(x) == outputs
+    assert pickle.loads(pickle.dumps(union)).transform_one(x) == outputs
+    assert set(union.transform_many(pl.DataFrame([x])).columns) == set(outputs)
+
+
+def test_a_prefix_is_kept_as_given():
+    union = sp.PCA(1, prefix="shape") + sp.PCA(1) + sp.PCA(1)
+    assert set(union.transform_one({})) == {"shape_0", "pca_0", "pca1_0"}
+
+
+def test_a_pickled_pipeline_goes_on_as_the_original():
+    original = taught(sp.CRLS(5, standardize=True) | sp.LDA() | naive_bayes.GaussianNB())
+    copy, x = pickle.loads(pickle.dumps(original)), SEGMENTS[-1][0]
+    assert taught(copy).predict_proba_one(x) == taught(original).predict_proba_one(x)
+
+
+def test_debug_one():
+    pipeline, x = taught(sp.LDA() | sp.LDAClassifier()), SEGMENTS[0][0]
+    assert "lda_5" in pipeline.debug_one(x)
+    lines = pipeline[0].debug_one({"hue-mean": 2, "other": 1}).splitlines()
+    cells = dict(line.split(maxsplit=1) for line in lines if line)
+    assert (cells["hue-mean"], cells["value-mean"]) == ("2", "missing")
+    assert cells["other"] == "not learned yet" and "lda_0" in cells
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_pipeline_learns_in_batches(library):
+    pipeline = preprocessing.StandardScaler() | sp.LDA(6) | sp.LDAClassifier()
+    X, y = [x for x, _ in SEGMENTS], [y for _, y in SEGMENTS]
+    for start in range(0, 2000, 50):
+        rows = slice(start, start + 50)
+        pipeline.learn_many(library.DataFrame(X[rows]), library.Series(y[rows]))
+    predicted = pipeline.predict_many(library.DataFrame(X[2000:]))
+    assert np.mean(predicted.to_numpy() == np.array(y[2000:])) > 0.85
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_the_classifier_is_the_core_classifier(library):
+    model, x = sp.LDAClassifier(), SEGMENTS[0][0]
+    frame = library.DataFrame([x])
+    assert model.predict_one(x) is None and model.predict_proba_one(x) == {}
+    assert model.predict_many(frame).to_list() == [None]
+    assert model.predict_proba_many(frame).shape[1] == 0
+    core = streampca.LDA()
+    core.learn_many([list(x.values()) for x, _ in SEGMENTS[:60]], [y for _, y in SEGMENTS[:60]])
+    expected = dict(zip(core.classes_, core.predict_proba_one(list(x.values())), strict=True))
+    assert taught(model).predict_proba_one(x) == pytest.approx(expected)
+    assert_allclose(model.predict_proba_many(frame).to_numpy(), [list(expected.values())])
+
+
+def test_gpca_clusters_lines():
+    rng, lines = np.random.default_rng(0), np.arange(200) % 2
+    xs = dicts(rng.normal(size=(200, 1)) * np.array([[1, 2], [3, -1]])[lines])
+    pipeline = compose.Select("x0", "x1") | sp.GPCA()
+    assert isinstance(pipeline, base.Clusterer) and pipeline.predict_one(xs[0]) == -1
+    for x in xs:
+        pipeline.learn_one(x)
+    pairs = {(line, pipeline.predict_one(x)) for line, x in zip(lines, xs, strict=True)}
+    assert len(pairs) == len({label for _, label in pairs}) == 2
+
+
+def test_robust_pca_names_the_bad_feature():
+    model, xs = sp.RobustPCA(2), plane_with_faults(200, [199], size=50)
+    for x in xs:
+        model.learn_one(x)
+    low_rank, outliers = model.decompose_one(xs[199])
+    assert outliers["x3"] == pytest.approx(50, abs=1)
+    assert {name: low_rank[name] + outliers[name] for name in low_rank} == pytest.approx(xs[199])
+
+
+@pytest.mark.parametrize("n_components", [None, 2])
+def test_the_reconstruction_detector_inside_a_quantile_filter(n_components):
+    faults = np.arange(300, 1500, 100)
+    detector = sp.ReconstructionDetector(n_components)
+    guard, flags = anomaly.QuantileFilter(detector, q=0.97), []
+    for x in plane_with_faults(1500, faults):
+        flags.append(guard.classify(guard.score_one(x)))
+        guard.learn_one(x)
+    assert np.array(flags)[faults].all() and np.mean(flags) < 0.06
+    assert detector.model.n_samples_seen_ == 1500 - sum(flags)
+
+
+def test_the_reconstruction_detector_survives_anomalies_that_it_learns():
+    stream, scores = list(datasets.Shuttle().take(2000)), []
+    guard = anomaly.QuantileFilter(sp.ReconstructionDetector(), q=0.95)
+    for x, _ in stream:
+        scores.append(guard.score_one(x))
+        guard.learn_one(x)
+    assert roc_auc_score([y for _, y in stream], scores) > 0.95
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("x", [{"a": 0.5}, {"a": 1e-140, "b": 2e-140}, {"a": 0.0}])
+def test_the_reconstruction_detector_is_neither_blind_nor_infinite(x):
+    detector = sp.ReconstructionDetector(warmup=10)
+    for step in range(10):
+        assert detector.score_one(x) == 0.0
+        detector.learn_one({name: value * (step % 3) for name, value in x.items()})
+    assert detector.score_one(x) < detector.score_one({"a": 1e149}) < np.inf
+
+
+def test_the_monitor_does_not_learn_a_fault_and_names_its_sensor():
+    xs, monitor, scores = plane_with_faults(900, slice(600, None)), sp.Monitor(), []
+    for x in xs:
+        scores.append(monitor.score_one(x))
+        monitor.learn_one(x)
+    core = streampca.Monitor().observe_many([list(x.values()) for x in xs])
+    assert_allclose(scores, core.score)
+    assert monitor.model.events_[-1].sensors[0] == "x3"
+    shares = monitor.contributions(xs[-1])
+    assert max(shares, key=shares.get) == "x3" and monitor.observe_one(xs[-1]).alarm
+
+
+def test_the_monitor_names_late_sensors_too():
+    monitor = sp.Monitor(feature_names=["z", "a"])
+    monitor.learn_one({"b": 1.0, "a": 2.0})
+    monitor.observe_one({7: 1.0})
+    assert monitor.model.feature_names == ["z", "a", "b", "7"]
+    assert monitor.clone().feature_names == ["z", "a"]

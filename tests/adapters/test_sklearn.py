@@ -1,0 +1,131 @@
+"""The models as scikit-learn estimators."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.datasets import load_digits, load_wine
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import adjusted_rand_score
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.utils import estimator_checks
+
+import streampca
+from streampca.adapters import sklearn as sp
+
+X, Y = load_wine(return_X_y=True)
+NEEDS_A_COUNT = {"CRLS", "PSA", "Brockett", "FactorAnalysis", "RobustPCA"}
+MODELS = [name for name in sp.__all__ if name != "IncrementalPCA"]
+
+pytestmark = pytest.mark.filterwarnings("ignore:Heywood")
+
+
+def made(library, name):
+    return getattr(library, name)(*[2] * (name in NEEDS_A_COUNT))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", sp.__all__)
+def test_check_estimator(name):
+    estimator_checks.check_estimator(made(sp, name))
+    # scikit-learn holds its own transformers to these too.
+    for check in (
+        estimator_checks.check_dataframe_column_names_consistency,
+        estimator_checks.check_transformer_get_feature_names_out,
+        estimator_checks.check_transformer_get_feature_names_out_pandas,
+        estimator_checks.check_get_feature_names_out_error,
+        estimator_checks.check_set_output_transform_pandas,
+        estimator_checks.check_set_output_transform_polars,
+    ):
+        check(name, made(sp, name))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_fit_and_partial_fit_give_the_core_model(name):
+    core, parts = made(streampca, name), made(sp, name)
+    core.learn_many(X, Y)
+    expected = core.transform_many(X)
+    assert_allclose(made(sp, name).fit(X[::2], Y[::2]).fit(X, Y).transform(X), expected)
+    parts.partial_fit(X[:1], Y[:1]).partial_fit(sparse.csc_array(X[1:]), Y[1:])
+    assert_allclose(parts.transform(X), expected, atol=1e-8)
+
+
+def test_attributes_and_the_inverse():
+    pca = sp.PCA(whiten=True)
+    assert not hasattr(pca, "components_") and not hasattr(sp.LDA(), "inverse_transform")
+    with pytest.raises(NotFittedError):
+        pca.inverse_transform(X)
+    assert_allclose(pca.fit(X).mean_, X.mean(axis=0))
+    assert "explained_variance_" in dir(pca)
+    assert_allclose(pca.inverse_transform(pca.transform(X)), X, rtol=1e-7)
+
+
+def test_a_grid_search_over_a_pipeline():
+    pipeline = make_pipeline(sp.PCA(10, standardize=True), sp.LDA(), KNeighborsClassifier())
+    search = GridSearchCV(pipeline.set_output(transform="pandas"), {"lda__n_components": [1, 2]})
+    search.fit(*load_wine(return_X_y=True, as_frame=True))
+    assert search.best_params_ == {"lda__n_components": 2} and search.best_score_ > 0.95
+    assert search.best_estimator_[-1].feature_names_in_.tolist() == ["lda0", "lda1"]
+
+
+def test_fit_uses_every_row_unless_a_window_is_given():
+    digits = load_digits().data
+    assert len(sp.LPP().fit(digits).embedding_) == len(digits)
+    assert len(sp.LPP(window=100).fit(digits).embedding_) == 100
+    assert len(sp.LPP().partial_fit(digits).embedding_) == streampca.LPP().window
+
+
+def test_a_refused_fit_changes_nothing():
+    pca = sp.PCA(2).fit(pd.DataFrame(X).add_prefix("x"))
+    before = pickle.dumps(pca)
+    with pytest.raises(ValueError, match="row 1, column 0"):
+        pca.fit([[1, 2], [1e200, 3]])
+    assert pickle.dumps(pca) == before
+
+
+def test_declared_classes_have_a_column_from_the_start():
+    lda = sp.LDA().partial_fit(X[Y > 0], Y[Y > 0], classes=[2, 1, 0])
+    assert lda.classes_.tolist() == [0, 1, 2]
+    probabilities = lda.predict_proba(X)
+    assert not probabilities[:, 0].any()
+    assert_array_equal(probabilities.argmax(axis=1), lda.predict(X))
+    assert lda.partial_fit(X[Y == 0], Y[Y == 0]).score(X, Y) > 0.98
+
+
+def test_tensor_models_take_matrices():
+    images = load_digits().images[:100]
+    csa = sp.CSA((8, 8)).fit(images)
+    assert csa.n_features_in_ == len(csa.get_feature_names_out()) == 64
+    assert_allclose(csa.transform(images), csa.transform(images.reshape(100, 64)))
+    assert_allclose(csa.inverse_transform(csa.transform(images)), images, atol=1e-8)
+
+
+def test_gpca_clusters_lines():
+    lines = np.arange(200) % 2
+    rows = np.random.default_rng(0).normal(size=(200, 1)) * np.array([[1, 2], [3, -1]])[lines]
+    gpca = sp.GPCA()
+    assert adjusted_rand_score(gpca.fit_predict(rows), lines) == 1
+    assert gpca.dimensions_ == [1, 1]
+
+
+def test_robust_pca_takes_weights():
+    weights = np.ones(X.shape)
+    weights[::3, 4] = 0
+    weighted = sp.RobustPCA(2).fit(X, weights=weights)
+    masked = sp.RobustPCA(2).fit(np.where(weights, X, np.nan))
+    assert_allclose(weighted.components_, masked.components_, atol=1e-6)
+    assert_allclose(sum(weighted.decompose(X)), X)
+
+
+def test_a_graph_function_gets_the_labels():
+    def same_class(rows, labels):
+        return (labels[:, None] == labels).astype(float)
+
+    core = streampca.GraphEmbedding(graph=same_class)
+    core.learn_many(X, Y)
+    assert_allclose(sp.GraphEmbedding(graph=same_class).fit_transform(X, Y), core.transform_many(X))
