@@ -8,7 +8,7 @@ from scipy.linalg.lapack import dpstrf
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
 from streampca.core.state import State
-from streampca.scatter.eigen import leading_eigenpairs
+from streampca.scatter.eigen import leading_eigenpairs, leading_span
 
 EPSILON = float(np.finfo(np.float64).eps)
 # An eigensolver's error is EPSILON times the largest eigenvalue: nine digits are left down to here.
@@ -82,20 +82,19 @@ class Covariance(State):
     def dense(self) -> "Covariance":
         """The same, all in `matrix`."""
         width = len(self.leftover)
-        matrix = self.to_array() if self.leftover.any() else self._gathered()
+        matrix = self.to_array() if np.count_nonzero(self.leftover) else self._gathered()
         return Covariance(np.empty((0, width)), np.zeros(width), matrix)
 
     def truncated(self, rank: int, factors: Floats | None = None) -> "Covariance":
         """Keep `rank` directions, the largest once each feature is multiplied by its factor.
 
-        With V the leading eigenvectors of the small Gram matrix A A', the new rows are V' A.
+        With V spanning the leading eigenvectors of the small Gram matrix A A', the rows are V' A.
         """
         rows = self.factor()
-        weighted = rows if factors is None else rows * factors
-        rotation = np.linalg.eigh(weighted @ weighted.T)[1][:, ::-1]
-        kept = np.ascontiguousarray(rotation[:, :rank].T) @ rows
         if len(rows) <= rank:
-            return Covariance(kept, self.leftover)
+            return Covariance(rows, self.leftover)
+        weighted = rows if factors is None else rows * factors
+        kept = leading_span(weighted @ weighted.T, rank) @ rows
         dropped = np.maximum(column_squares(rows) - column_squares(kept), 0.0)
         return Covariance(kept, self.leftover + dropped)
 
@@ -123,7 +122,8 @@ class Covariance(State):
                 return values[:count], axes[:count]
             rows = self.factor()
         else:
-            rows = self.truncated(2 * count).rows
+            rotation = np.linalg.eigh(self.rows @ self.rows.T)[1].T[::-1]
+            rows = np.ascontiguousarray(rotation[: 2 * count]) @ self.rows
             values = np.vecdot(rows[:count], rows[:count])
             count = _needed(values, enough)
             if count and values[count - 1] > _WELL_RESOLVED**0.5 * values[0]:

@@ -6,7 +6,7 @@ from scipy.linalg import lapack
 from streampca.core.arrays import Floats
 
 # Inverse iteration is the quicker way while it finds at most this share of the vectors.
-_FEW = 0.2
+_FEW = 0.25
 
 
 def leading_eigenpairs(matrix: Floats, count: int) -> tuple[Floats, Floats]:
@@ -31,3 +31,16 @@ def leading_eigenpairs(matrix: Floats, count: int) -> tuple[Floats, Floats]:
             return unit * values[::-1][:count], vectors.T[::-1]
     values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors.T[::-1][:count]
+
+
+def leading_span(gram: Floats, count: int) -> Floats:
+    """Up to `count` orthonormal rows that nearly span a Gram matrix's leading eigenvectors.
+
+    Two steps of subspace iteration, from the columns that pivoted Cholesky picks. That is exact
+    if the rank is at most `count`, and several times quicker than an eigensolver.
+    """
+    upper, pivots, rank, _ = lapack.dpstrf(gram.T, tol=0.0)
+    basis = np.linalg.qr(np.triu(upper[: min(rank, count)])[:, np.argsort(pivots)].T)[0]
+    for _ in range(2):
+        basis = np.linalg.qr(gram @ basis)[0]
+    return basis.T

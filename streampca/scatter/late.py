@@ -53,7 +53,7 @@ def revised(
         source = evidence(late) if evidence else new
         past = _refilled(past, source, late, predictors, coverage[late].min())
         within = past.within.truncated(2 * rank, inverse_scale) if rank else past.within.dense()
-        past = replace(past, within=within)
+        past = past.holding(within)
     return past
 
 
@@ -67,7 +67,7 @@ def _refilled(
     directions while those are few rows.
     """
     rows = past.within.factor()
-    past = replace(past, within=Covariance(rows, past.within.leftover))
+    past = past.holding(Covariance(rows, past.within.leftover))
     sample = past.faded(known).pooled(new)
     sample_rows = sample.within.factor()
     count = max(min(sample.weight, 1 / sample.concentration), 1.0)

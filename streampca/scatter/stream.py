@@ -1,7 +1,6 @@
 """The state that all scatter models share: a summary, and the rows not yet added to it."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -90,9 +89,11 @@ class Scatter(State):
         if math.isnan(block.means.sum()):
             whole = pooled_with_incomplete(past, rows, codes, weights, self.rank)
         else:
+            if self.rank is None and count > _FEWEST_ROWS:  # pooling would copy every row
+                block = block.holding(block.within.dense())
             whole = revised(past, block, self.rank).pooled(block)
         if self.rank is None and whole.within.is_tall():
-            whole = replace(whole, within=whole.within.dense())
+            whole = whole.holding(whole.within.dense())
         return whole
 
     def merge(self, other: "Scatter", codes: Ints | None = None) -> None:
@@ -145,7 +146,7 @@ class Scatter(State):
         else:
             factors = summary.standardization()[2] if self.standardize else None
             within = summary.within.truncated(self.rank, factors)
-        self._summary, self._n_waiting = replace(summary, within=within), 0
+        self._summary, self._n_waiting = summary.holding(within), 0
         self._block_rows = block_rows(len(within.leftover), self.rank, summary.weight)
         self._rows = self._rows[: self._block_rows]
 

@@ -96,6 +96,12 @@ class Summary(State):
         """With every row's weight multiplied by `factor`."""
         return self if factor == 1 else replace(self, weight=self.weight * factor)
 
+    def holding(self, within: Covariance) -> "Summary":
+        """With another form of `within`. Several times quicker than `replace`."""
+        return Summary(
+            self.weight, self.concentration, self.shares, self.means, within, self.observed
+        )
+
     def pooled(self, other: "Summary") -> "Summary":
         """The summary of both sets of rows, by Chan's formula. Both need the same classes."""
         if self.weight == 0 or other.weight == 0:

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from streampca.scatter.eigen import leading_eigenpairs
+from streampca.scatter.eigen import leading_eigenpairs, leading_span
 
 
 @settings(max_examples=200)
@@ -21,3 +21,11 @@ def test_ties_zeros_and_split_matrices(spectrum, count, n_rotated, unit):
     assert_allclose(values / unit, sorted(spectrum, reverse=True)[:count], atol=1e-12)
     assert_allclose(axes @ axes.T, np.eye(len(axes)), atol=1e-11)
     assert_allclose(axes @ matrix, values[:, None] / unit * axes, atol=1e-11)
+
+
+@given(rank=st.integers(0, 8), spread=st.sampled_from([1, 1e3, 1e6]))
+def test_the_leading_span_loses_nothing_of_low_rank(rank, spread):
+    rng = np.random.default_rng(rank)
+    rows = rng.normal(size=(30, rank)) / np.geomspace(1, spread, rank) @ rng.normal(size=(rank, 50))
+    span = leading_span(rows @ rows.T, 8)
+    assert_allclose(span.T @ span @ rows, rows, atol=1e-8)
