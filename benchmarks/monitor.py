@@ -119,6 +119,7 @@ def print_faults(train: np.ndarray, runs: np.ndarray) -> None:
     readings = [fresh_run(monitor).observe_many(run) for run in runs]
     columns = {
         "Defaults": np.array([r.alarm for r in readings]),
+        "With drift": np.array([r.alarm | r.drift for r in readings]),
         "2 lags, frozen": alarms(train, runs, lags=2, adapt=False, warmup=500),
         "T²": np.array([r.t2 > r.t2_limit for r in readings]),
         "SPE": np.array([r.spe > r.spe_limit for r in readings]),

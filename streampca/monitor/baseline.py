@@ -61,9 +61,11 @@ class Baseline(State):
         """Update the drift with a (1, d) row, and return its T² and SPE."""
         model, filled = self._model, np.empty((2, row.shape[1]))
         complete(model.precision, model.mean, row, filled)
-        worst, self.height = _smooth(self._table, row, filled)
+        worst, self.height, t2, spe = _observe(
+            self._table, self._components, self._variances, row, filled
+        )
         self.drift = worst > (_RELEASE if self.drift else 1.0)
-        return _classic(self._components, self._variances, filled)
+        return t2, spe
 
     def _solve_classic(self, n: int, n_components: int | None) -> None:
         variances, axes = np.linalg.eigh(self._model.covariance)
@@ -76,6 +78,14 @@ class Baseline(State):
         # Box's scaled chi-squared, with the mean and variance of the residual.
         first, second = variances[k:].sum() + RIDGE, (variances[k:] ** 2).sum() + RIDGE**2
         self.spe_limit = float(second / first * chdtri(first**2 / second, 0.01))
+
+
+@kernel
+def _observe(
+    table: Floats, components: Floats, variances: Floats, row: Floats, filled: Floats
+) -> tuple[float, float, float, float]:
+    """Both kernels below, for the price of one call from Python."""
+    return _smooth(table, row, filled) + _classic(components, variances, filled[0])
 
 
 @kernel
@@ -101,9 +111,8 @@ def _smooth(table: Floats, row: Floats, filled: Floats) -> tuple[float, float]:
 
 
 @kernel
-def _classic(components: Floats, variances: Floats, filled: Floats) -> tuple[float, float]:
+def _classic(components: Floats, variances: Floats, z: Floats) -> tuple[float, float]:
     """With y = components z: T² = sum(y² / variances), and SPE = |z|² - |y|²."""
-    z = filled[0]
     t2 = spe = 0.0
     for j in range(len(z)):
         spe += z[j] * z[j]

@@ -17,8 +17,8 @@ _LEAN_MARGIN = 2.0  # times the largest lean of the warm-up
 
 
 class Step(NamedTuple):
-    level: float
     leans: Floats  # as shares of their limits
+    level: float
     score: float
     excess: float  # how much the row adds to an alarm: 0 for one that is only in its wake
 
@@ -67,18 +67,25 @@ class Chart(State):
 
     def step(self, value: float, pushes: Floats) -> Step:
         """Where a row of this severity would take the chart. Changes nothing."""
-        # The cap keeps a spike from echoing in the level.
-        level = self.level + _SMOOTHING * (min(value, self._cap) - self.level)
         leans = self.leans.copy()
-        lean = self.line * _lean(leans, pushes, self._lean_limits) ** (1 / 3)
-        score = max(level, value * self.line / self._spike, lean) ** 3
-        excess = max(min(value, self._spike), lean, self.line) - self.line
-        return Step(level, leans, score, excess)
+        return Step(
+            leans,
+            *_step(
+                leans,
+                pushes,
+                self._lean_limits,
+                value,
+                self.level,
+                self.line,
+                self._cap,
+                self._spike,
+            ),
+        )
 
     def stay(self) -> Step:
         """The step for a row with no values, which is no news."""
         lean = self.line * float(np.abs(self.leans).max()) ** (1 / 3)
-        return Step(self.level, self.leans, max(self.level, lean) ** 3, 0.0)
+        return Step(self.leans, self.level, max(self.level, lean) ** 3, 0.0)
 
     def take(self, step: Step) -> None:
         self.level, self.leans = step.level, step.leans
@@ -96,10 +103,29 @@ def _smoothed(series: Floats) -> Floats:
 
 
 @kernel
-def _lean(leans: Floats, pushes: Floats, limits: Floats) -> float:
-    """leans += 0.15 (clip(pushes / limits, -2, 2) - leans). Returns max |leans|."""
+def _step(
+    leans: Floats,
+    pushes: Floats,
+    limits: Floats,
+    value: float,
+    level: float,
+    line: float,
+    cap: float,
+    spike: float,
+) -> tuple[float, float, float]:
+    """Update the leans in place, and return the level, the score and the excess.
+
+        leans += 0.15 (clip(pushes / limits, -2, 2) - leans)
+        level += 0.15 (min(value, cap) - level)
+        score = max(level^3, (line value / spike)^3, line^3 max |leans|)
+
+    The clip and the cap keep a spike from echoing.
+    """
     worst = 0.0
     for j in range(len(leans)):
         leans[j] += _SMOOTHING * (min(max(pushes[j] / limits[j], -2.0), 2.0) - leans[j])
         worst = max(worst, abs(leans[j]))
-    return worst
+    lean = line * np.cbrt(worst)
+    level += _SMOOTHING * (min(value, cap) - level)
+    score = max(level, line * value / spike, lean) ** 3
+    return level, score, max(min(value, spike), lean, line) - line

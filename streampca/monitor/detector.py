@@ -63,9 +63,8 @@ class Detector(State):
         self._wander = Wander(windows, self._model, sensors.constant) if adapt else None
         if self._wander:  # bring the offset to where the warm-up left the plant
             for window in windows:
-                self._wander.follow(
-                    self._offset, self._model.error(window - self._offset)[1], False
-                )
+                _, push = self._model.error(window - self._offset)
+                self._wander.follow(self._offset, push, in_event=False)
 
         self._least_weight = len(windows)
         # A refit costs p^3 for windows of p cells, so it waits for a number of rows like p.
@@ -137,6 +136,6 @@ def _standardised(raw: Floats, sensors: Sensors) -> tuple[Floats, Ints]:
     for t, window in enumerate(raw):
         windows[t], _, counts[t] = sensors.standardise(window, no_offset)
     # Windows that span a gap are slow to fit, and a few of them will not be missed.
-    whole = np.isfinite(windows).any(axis=2).all(axis=1)
+    whole = np.isfinite(windows).sum(axis=2).min(axis=1) > 0
     kept = whole if whole.mean() > 0.9 else counts > 0
     return windows[kept], counts[kept]

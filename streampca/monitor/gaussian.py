@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-from scipy.linalg import lapack
 
 from streampca.core.arrays import Floats
 from streampca.core.state import State
 from streampca.monitor import conditioning
+from streampca.monitor.dense import gram, whitening
 
 # Share of each variance added to the diagonal, so that duplicated and derived tags do no harm.
 RIDGE = 1e-5
@@ -72,12 +72,12 @@ class Gaussian(State):
     def refactor(self) -> None:
         depth, d = self.floor.shape
         matrix = self._floored()
-        newest = _whitening(matrix[-d:, -d:].copy())
-        whole = _whitening(matrix)
+        newest = whitening(matrix[-d:, -d:])
+        whole = whitening(matrix)
         # The whitening is triangular: its first rows see only the past, its last d the error.
         past, shifted = whole[:-d, :-d], whole[-d:].reshape(d, depth, d).sum(axis=1)
-        self.precision, self.past_precision = whole.T @ whole, past.T @ past
-        self._row_precision, self.curvature = newest.T @ newest, shifted.T @ shifted
+        self.precision, self.past_precision = gram(whole), gram(past)
+        self._row_precision, self.curvature = gram(newest), gram(shifted)
         self.unit = np.maximum(self.curvature.diagonal(), 1.0) ** -0.5
 
     def error(self, window: Floats) -> tuple[float, Floats]:
@@ -114,7 +114,7 @@ class Gaussian(State):
         self.weight = keep * self.weight + len(rows)
         self.squared_weight = keep**2 * self.squared_weight + len(rows)
         shift = rows.sum(axis=0) / self.weight
-        scatter += rows.T @ rows
+        scatter += gram(rows)
         scatter /= self.weight
         scatter -= np.outer(shift, shift)
         self.mean, self.covariance = self.mean + shift, scatter
@@ -125,9 +125,3 @@ class Gaussian(State):
             matrix.diagonal(), 1.0
         )
         return matrix
-
-
-def _whitening(matrix: Floats) -> Floats:
-    """The lower triangular W with W'W = matrix^-1. The matrix is overwritten."""
-    factor, _ = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-    return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]

@@ -7,6 +7,7 @@ import numpy as np
 
 from streampca.core import options
 from streampca.core.arrays import Floats, padded, reserve
+from streampca.core.jit import kernel
 from streampca.core.learner import Learner
 from streampca.monitor.detector import Detector, Verdict
 from streampca.monitor.events import Event, EventLog, named
@@ -205,12 +206,12 @@ class Monitor(Learner):
             self._log.close(key, reported, self.feature_names)
 
     def _ending_in(self, row: Floats) -> Floats:
-        window = np.empty_like(self._window)
-        window[:-1], window[-1] = self._window[1:], row
+        window = self._window.copy()
+        _slide(window, row)
         return window
 
     def _observe(self, row: Floats) -> Reading:
-        self._window = self._ending_in(row)
+        _slide(self._window, row)
         row, now, detector = self._window[-1], self._n_rows, self._detector
         self._n_rows += 1
         was_stuck = self._holds.n_stuck
@@ -225,7 +226,8 @@ class Monitor(Learner):
         score, limit = verdict.step.score, chart.limit
         t2, spe = baseline.observe(verdict.row)
         alarm = score > limit
-        self._report(detector, verdict, alarm, now)
+        if alarm or baseline.drift or self._log.open:
+            self._report(detector, verdict, alarm, now)
         if was_stuck or self._holds.n_stuck:
             self._report_stuck(now)
 
@@ -241,8 +243,17 @@ class Monitor(Learner):
             detector.learn(verdict, self._holds, self.half_life)
             if len(self._idle):
                 self._collect()
-        classic = t2, baseline.t2_limit, spe, baseline.spe_limit
-        return Reading(True, score, limit, alarm, baseline.drift, *classic)
+        return Reading(
+            True,
+            score,
+            limit,
+            alarm,
+            baseline.drift,
+            t2,
+            baseline.t2_limit,
+            spe,
+            baseline.spe_limit,
+        )
 
     def _collect(self) -> None:
         """Keep windows from an idle sensor's first value on, and fit once they make a warm-up."""
@@ -285,6 +296,14 @@ class Monitor(Learner):
             log.close(key, now, names)
         for j in np.flatnonzero(stuck).tolist():
             log.extend(j, now, float(self._holds.rows_held[j]), np.array([j]), 1.0, names)
+
+
+@kernel
+def _slide(window: Floats, row: Floats) -> None:
+    """window <- [window[1:], row]."""
+    for lag in range(len(window)):
+        for j in range(len(row)):
+            window[lag, j] = window[lag + 1, j] if lag + 1 < len(window) else row[j]
 
 
 def _count(name: str, value: Any) -> int | None:

@@ -26,7 +26,7 @@ def remove_spikes(windows: Floats) -> None:
         if len(values) < _LEAST_VALUES:
             continue
         # A few values may be moderately wild; a longer burst has to be a code such as -9999.
-        for share, spans in ((0.1, 500), (0.02, 5)):
+        for share, spans in ((0.1, 100), (0.02, 5)):
             n_outer = max(1, int(share * len(values)))
             low, high = values[n_outer], values[-1 - n_outer]
             span = high - low

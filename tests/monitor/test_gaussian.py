@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from streampca.monitor import conditioning
+from streampca.monitor import conditioning, dense
 from streampca.monitor.gaussian import Gaussian
 
 cases = given(st.integers(0, 2**32), st.integers(1, 3), st.integers(1, 5), st.floats(0, 1))
@@ -62,6 +62,16 @@ def test_the_e_step_gives_the_conditional_mean_and_covariance(seed, depth, d, mi
     conditioning.expect(np.linalg.inv(covariance), rows, doubt)
     assert_allclose(rows[0], slopes @ window.ravel()[seen], atol=1e-9)
     assert_allclose(doubt, covariance - slopes @ covariance[seen], atol=1e-9)
+
+
+@pytest.mark.parametrize("size", [1, 30, 300])
+def test_products_match_numpy_in_kernels_and_in_blas(size):
+    rows = np.random.default_rng(0).standard_normal((2 * size, size))
+    scatter = rows.T @ rows
+    assert_allclose(dense.gram(rows), scatter, atol=1e-10)
+    assert_allclose(
+        dense.whitening(scatter), np.linalg.inv(np.linalg.cholesky(scatter)), atol=1e-10
+    )
 
 
 def windows_of(n, seed=0):
