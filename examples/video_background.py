@@ -1,7 +1,7 @@
 """Split a video from a fixed camera into background and foreground with RobustPCA.
 
 With no arguments the video is simulated. Otherwise name a folder of images, image files in order,
-an animated GIF or TIFF, or an .npy or .npz file that holds (frames, height, width) from 0 to 255.
+an animated GIF or TIFF, or an .npy or .npz file that holds (frames, height, width).
 """
 
 import argparse
@@ -40,8 +40,10 @@ def read(path):
     elif path.suffix in (".npy", ".npz"):
         stored = np.load(path)
         arrays = stored.values() if path.suffix == ".npz" else [stored]
-        for frame in max(arrays, key=np.size):
-            yield Image.fromarray(frame.round().clip(0, 255).astype("uint8"))
+        video = max(arrays, key=np.size)
+        gain = 255 / max(video.max(), 1e-9)
+        for frame in video:
+            yield Image.fromarray((gain * frame).round().clip(0).astype("uint8"))
     else:
         with Image.open(path) as image:
             yield from (frame.copy() for frame in ImageSequence.Iterator(image))

@@ -11,7 +11,7 @@ RESOLUTION = 1e-9
 _FARTHEST = 1e100
 # Fewer equal rows in a run than this may be chance.
 _LEAST_FROZEN = 10
-NO_WEIGHTS = np.empty((0, 0))
+NO_WEIGHTS: Floats = np.empty((0, 0))
 
 
 @kernel

@@ -44,7 +44,7 @@ def _scale(residual: Floats, factors: Floats, sizes: Floats) -> float:
         median = low if 2 * n_low <= n_seen else median
         median = middle if 2 * n_middle <= n_seen else median
         median = high if 2 * n_high <= n_seen else median
-    return MAD_TO_DEVIATION * median if n_seen else 0.0
+    return MAD_TO_DEVIATION * np.float64(median) if n_seen else 0.0
 
 
 @kernel

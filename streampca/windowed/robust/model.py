@@ -15,8 +15,8 @@ from streampca.windowed.robust.refit import RobustSubspace, refit
 from streampca.windowed.robust.user_weights import checked_weights
 
 # The arrays of the window's size that are alive at the peak of a refit.
-_COPIES = 6
-_COPIES_WITH_WEIGHTS = 9
+_COPIES = 7
+_COPIES_WITH_WEIGHTS = 10
 
 
 class RobustPCA(Windowed[Subspace], SubspaceModel):

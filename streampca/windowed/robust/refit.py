@@ -71,13 +71,11 @@ def refit(
 
 def _can_go_on(last: RobustSubspace, cells: Cells, numbers: Ints, k: int) -> bool:
     """Whether `last` has the same shape, a use for each component, most rows, and like units."""
-    return (
+    return bool(
         len(last.mean) == len(cells.origin)
         and np.count_nonzero(last.variances) == last.scores.shape[1] == k
         and 2 * np.count_nonzero(_places(numbers, last.numbers) >= 0) > len(numbers)
-        and bool(
-            np.abs(np.log(last.unit * last.scale) - np.log(cells.unit * cells.scale)).max() < 1
-        )
+        and (np.abs(np.log(last.unit * last.scale) - np.log(cells.unit * cells.scale)).max() < 1)
     )
 
 

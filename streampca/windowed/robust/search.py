@@ -15,7 +15,7 @@ _PLAIN_STOP = (200, 1e-4)
 # A stalled fit gets this many sweeps to find a way on.
 _PATIENCE = 15
 # A subspace that stands clear of the rest is reached at a far better rate than this.
-_SLOW = 0.4
+_SLOW = 0.65
 # A log ratio of misfits below this is a tie.
 _MARGIN = 0.02
 
@@ -75,7 +75,7 @@ def _anneal(fit: Fit) -> Fit:
     for _ in range(_MOST_NARROW_SWEEPS):
         before = fit.noise.typical
         moved = fit.sweep(NARROW)
-        if fit.noise.typical > (0.7 if moved < 1 else 0.9) * before:
+        if fit.noise.typical > (0.8 if moved < 1 else 0.9) * before:
             break
     return fit
 
