@@ -1,7 +1,7 @@
 """Turn dicts and data frames into checked rows, matching features by name."""
 
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from decimal import Decimal
 from math import hypot, nan
 from numbers import Real
@@ -33,7 +33,7 @@ class Features:
         self.columns = {name: column for column, name in enumerate(self.names)}
         # An itemgetter of one name would not return a tuple.
         self._values = itemgetter(*self.names) if len(self.names) > 1 else None
-        self._pack_into = Struct(f"{len(self.names)}d").pack_into
+        self._pack_into: Callable[..., None] = Struct(f"{len(self.names)}d").pack_into
         self._latest: tuple[tuple[Any, ...], Floats | None] = (), None
 
     def __reduce__(self) -> tuple[Any, ...]:
