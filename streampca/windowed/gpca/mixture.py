@@ -18,7 +18,7 @@ from streampca.windowed.gpca.seeding import Seed
 NOISE_FLOOR = 1e-10
 _OUTLIER_VARIANCE = 2.0
 _MOST_OUTLIERS = 0.3
-_WEAKEST_DIRECTION = 4.0  # times the noise variance
+_SURELY_NOISE, _SURELY_SIGNAL = 4.0, 25.0  # variances along an axis, over that of the noise
 _MOST_ROUNDS = 40
 
 
@@ -103,8 +103,12 @@ class Fit(NamedTuple):
         return self.memberships.argmax(axis=0)
 
     @property
+    def n_outliers(self) -> float:
+        return float(self.memberships[-1].sum())
+
+    @property
     def outlier_share(self) -> float:
-        return float(self.memberships[-1].mean())
+        return self.n_outliers / len(self.filled)
 
 
 def from_seed(rows: np.ndarray, seed: Seed, affine: bool) -> Subspaces:
@@ -182,7 +186,12 @@ def _best_dimensions(
     ratios = subspaces.spectra / subspaces.noise()
     # Freeing the variance along one more axis lowers -2 log likelihood by this much.
     savings = subspaces.sizes[:, None] * (ratios - 1 - np.log(ratios))
-    savings[ratios < (_WEAKEST_DIRECTION if family.dimensions is None else 1)] = 0.0
+    is_noise = ratios < 1.0
+    if family.dimensions is None:
+        # Noise is seldom quite round: a weak axis is part of it if the wider gap lies above.
+        is_noise = ratios < _SURELY_NOISE
+        is_noise[:, 1:] |= (ratios[:, 1:] < _SURELY_SIGNAL) & (ratios[:, :-1] > ratios[:, 1:] ** 2)
+    savings[np.logical_or.accumulate(is_noise, axis=1)] = 0.0
     saved = savings.cumsum(axis=1) - savings
     if isinstance(family.dimensions, tuple):
         wanted = np.minimum(family.dimensions, width - 1)

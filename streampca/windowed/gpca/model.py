@@ -7,6 +7,7 @@ import numpy as np
 
 from streampca.core import options
 from streampca.core.arrays import Floats, Ints, reserve
+from streampca.core.linear import steady_signs
 from streampca.windowed.base import Windowed
 from streampca.windowed.gpca.labels import relabel
 from streampca.windowed.gpca.mixture import Family
@@ -15,6 +16,8 @@ from streampca.windowed.gpca.projection import MOST_COORDINATES
 from streampca.windowed.gpca.segmentation import FoundSubspace, Request, segment
 from streampca.windowed.gpca.starts import MOST_MONOMIALS
 from streampca.windowed.gpca.union import Union
+
+_MOST_SUBSPACES = 20
 
 
 class GPCA(Windowed[Union]):
@@ -166,8 +169,12 @@ class GPCA(Windowed[Union]):
                 subspaces, found.noise, rescaled, len(departed), self._n_labels, is_settled
             )
             fitted = dict(sorted(zip(labels, subspaces, strict=True)))
+        present = {label: new.stretched(units) for label, new in fitted.items()}
+        for label, new in present.items():
+            old_basis = known[label].basis if label in known else new.basis[:0]
+            new.basis *= steady_signs(new.basis, old_basis)[:, None]
         return Union(
-            present={label: new.stretched(units) for label, new in fitted.items()},
+            present=present,
             departed={
                 label: old for label, old in known.items() if is_settled and label not in fitted
             },
@@ -188,9 +195,6 @@ class GPCA(Windowed[Union]):
         return solution.distances(rows, self._n_labels)
 
 
-_MOST_SUBSPACES = 20
-
-
 def _checked_dimensions(
     value: Any, count: int | None, affine: bool
 ) -> int | tuple[int, ...] | None:
@@ -207,6 +211,5 @@ def _checked_dimensions(
 
 def _normals(basis: Floats) -> Floats:
     """Complete a basis, with each normal's largest entry positive."""
-    normals = np.linalg.qr(basis.T, mode="complete")[0].T[len(basis) :]
-    largest = normals[np.arange(len(normals)), np.abs(normals).argmax(axis=1)]
-    return normals * np.sign(largest)[:, None]
+    normals = np.linalg.qr(basis.T, mode="complete")[0].T[len(basis) :].copy()
+    return normals * steady_signs(normals, normals[:0])[:, None]

@@ -41,6 +41,7 @@ def principal_axes(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray
 def project(rows: np.ndarray, least: int, is_enough: bool) -> Projected:
     """Project rows of unit mean square, keeping at least `least` coordinates if they have them.
 
+    `is_enough` says that the subspaces span no more than that.
     Any projection maps a union of subspaces to another. Narrow rows keep their missing cells.
     """
     count, width = rows.shape

@@ -138,7 +138,7 @@ def _choose_proposals(gains: np.ndarray, count: int) -> np.ndarray:
             if other != place and chosen[other] >= 0:
                 for row in range(len(covered)):
                     covered[row] = max(covered[row], gains[chosen[other], row])
-        best = -1.0
+        best = np.float32(-1.0)
         for proposal in range(len(gains)):
             total = np.float32(0.0)
             for row in range(len(covered)):

@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeGuard
 import numpy as np
 
 from streampca.core.arrays import padded
-from streampca.core.linear import steady_signs
 from streampca.core.state import State
 from streampca.windowed.gpca.cleaning import clean
 from streampca.windowed.gpca.mixture import NOISE_FLOOR, Family
@@ -15,13 +14,14 @@ from streampca.windowed.gpca.projection import ROUNDING, Projected, principal_ax
 from streampca.windowed.gpca.search import Search
 
 _UNLIKE_SCALES = 5.0  # features this far apart in size may be in different units
+_CLEAR_GAIN = 1.0  # what it takes for standardised features to overrule the user's own
 
 
 class Request(NamedTuple):
-    """Fit `count` subspaces of this family, or up to `most` if the count is None."""
+    """Fit `exactly` so many subspaces of this family, or up to `most` if that is None."""
 
     family: Family
-    count: int | None
+    exactly: int | None
     most: int
 
 
@@ -38,7 +38,6 @@ class FoundSubspace(State):
         """Return this subspace with each feature multiplied by its factor."""
         spanning = self.spreads[:, None] * self.basis * factors
         _, spreads, basis = np.linalg.svd(spanning, full_matrices=False)
-        basis *= steady_signs(basis, basis[:0])[:, None]
         return FoundSubspace(self.centre * factors, basis, spreads, self.size)
 
     def widened(self, width: int) -> "FoundSubspace":
@@ -86,11 +85,13 @@ def segment(window: np.ndarray, request: Request) -> tuple[Segmentation | None, 
     if sizes.max() > _UNLIKE_SCALES * sizes.min():
         sizes /= sizes.max()
         other = _segment(live / sizes, request)
-        if _is_several(other) and not (_is_several(found) and found.gain >= other.gain):
+        if _is_several(other) and not (
+            _is_several(found) and found.gain > other.gain - _CLEAR_GAIN
+        ):
             found, units[is_live] = other, sizes
 
     is_constant = ~is_live & ~np.isnan(rows).all(axis=0)
-    if is_constant.any() and not (found and found.is_structure) and request.count in (None, 1):
+    if is_constant.any() and not (found and found.is_structure) and request.exactly in (None, 1):
         found = _whole_span(np.nan_to_num(live), request.family) or found
     if found is None:
         return None, units

@@ -33,6 +33,8 @@ class Starts:
         if family.dimensions is not None:
             least = max(family.choices(full)) + 1
             width = min(max(width, least), least + 2)
+        if not self._affords(count, width, budget):
+            budget //= 2  # hyperplanes are out of reach anyway, and the kernel helps with the rest
         while width > least and not self._affords(count, width, budget):
             width -= 1
         if count > 1 and widest > max(width, count):
