@@ -10,7 +10,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from streampca.core.jit import kernel
 
@@ -68,6 +67,14 @@ def veronese(points: np.ndarray, degree: int) -> tuple[np.ndarray, np.ndarray]:
     return lower, higher
 
 
+def _whitener(scatter: np.ndarray) -> np.ndarray:
+    """Return W with W S W' = I.
+
+    scipy's solvers bring a second BLAS, whose threads fight numpy's and slow a refit severalfold.
+    """
+    return np.linalg.inv(np.linalg.cholesky(scatter))
+
+
 class Polynomials(NamedTuple):
     """Coefficients, a polynomial in each column, and their mean squared distances to the rows."""
 
@@ -96,10 +103,7 @@ class Embedding:
         count = self._monomials.shape[1]
         kept = np.arange(count)
         for share in (0.95, 0.90, 0.85):
-            root = np.linalg.cholesky(self._value_scatter(kept))
-            white = scipy.linalg.solve_triangular(
-                root, self._monomials, lower=True, check_finite=False
-            )
+            white = _whitener(self._value_scatter(kept)) @ self._monomials
             kept = np.argsort(np.einsum("mr,mr->r", white, white))[: math.ceil(share * count)]
         return np.sort(kept)
 
@@ -112,8 +116,9 @@ class Embedding:
         for positions, slopes in zip(self._positions, self._slopes, strict=True):
             gradients[positions[:, None], positions] += slopes[:, None] * lower_scatter * slopes
         gradients.flat[:: len(values) + 1] += 1e-10 * gradients.trace() / len(values) + 1e-100
-        errors, coefficients = scipy.linalg.eigh(values, gradients, check_finite=False)
-        return Polynomials(coefficients, np.maximum(errors, 1e-10))
+        whitener = _whitener(gradients)
+        errors, coefficients = np.linalg.eigh(whitener @ values @ whitener.T)
+        return Polynomials(whitener.T @ coefficients, np.maximum(errors, 1e-10))
 
     def local_axes(self, polynomials: Polynomials, anchors: np.ndarray) -> np.ndarray:
         """Return orthonormal axes (anchors, width, width) as rows: tangents first, normals last.

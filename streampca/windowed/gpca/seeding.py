@@ -59,8 +59,7 @@ def spectral_groups(white: np.ndarray, count: int, affine: bool) -> np.ndarray:
     points = points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-100)
     affinity = np.square(np.square(points @ points.T))
     scales = (affinity.sum(axis=1) + 1e-100) ** -0.5
-    leading = (len(points) - count, len(points) - 1)
-    _, places = scipy.linalg.eigh(scales[:, None] * affinity * scales, subset_by_index=leading)
+    places = _leading_eigenvectors(scales[:, None] * affinity * scales, count)
     places /= np.linalg.norm(places, axis=1, keepdims=True) + 1e-100
     centres = places[scipy.linalg.qr(places.T, mode="r", pivoting=True)[1][:count]]
     for _ in range(8):  # k-means on the sphere
@@ -68,6 +67,14 @@ def spectral_groups(white: np.ndarray, count: int, affine: bool) -> np.ndarray:
         centres = (groups == np.arange(count)[:, None]) @ places
         centres /= np.linalg.norm(centres, axis=1, keepdims=True) + 1e-100
     return groups
+
+
+def _leading_eigenvectors(matrix: np.ndarray, count: int) -> np.ndarray:
+    """Subspace iteration on a positive semi-definite matrix, with spare columns to speed it up."""
+    block = np.random.default_rng(0).standard_normal((len(matrix), count + 12))
+    for _ in range(6):
+        block = np.linalg.qr(matrix @ (matrix @ (matrix @ block)))[0]
+    return block @ np.linalg.eigh(block.T @ matrix @ block)[1][:, -count:]
 
 
 def spread(length: int, most: int) -> np.ndarray:
