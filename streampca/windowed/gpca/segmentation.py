@@ -116,8 +116,8 @@ def _segment(rows: np.ndarray, request: Request) -> Segmentation | None:
     if scale == 0 or len(rows) < 2 * (count or 1):
         return None
     rows = (rows - origin) / scale
-    least = 0 if family.dimensions is None else (count or 1) * (np.max(family.dimensions) + 1)
-    projected = project(rows, int(least) + 1, is_enough=bool(least and count))
+    each = 0 if family.dimensions is None else int(np.max(family.dimensions)) + 1
+    projected = project(rows, (count or 2) * each + 1, is_enough=bool(each and count))
 
     found = _search(projected, request)
     if count in (None, 1) and not _is_several(found):

@@ -33,13 +33,17 @@ class Starts:
         if family.dimensions is not None:
             least = max(family.choices(full)) + 1
             width = min(max(width, least), least + 2)
-        if not self._affords(count, width, budget):
-            budget //= 2  # hyperplanes are out of reach anyway, and the kernel helps with the rest
-        while width > least and not self._affords(count, width, budget):
+        # If hyperplanes are out of reach anyway, spend less: the kernel helps with the rest.
+        allowance = budget if self._affords(count, width, budget) else budget // 2
+        while width > least and not self._affords(count, width, allowance):
             width -= 1
-        if count > 1 and widest > max(width, count):
+        # Given dimensions may still need more monomials than the limit, or than the rows can fit.
+        is_cheap = count == 1 or count_monomials(count, width + family.affine) <= budget
+        use_algebra = is_cheap or self._affords(count, width, MOST_MONOMIALS)
+        if not use_algebra or (count > 1 and widest > max(width, count)):
             yield self._spectral(count, widest)
-        yield from self._algebraic(self._scores[:, :width], count)
+        if use_algebra:
+            yield from self._algebraic(self._scores[:, :width], count)
 
     def whitened(self, count: int) -> Iterator[Subspaces]:
         """Yield starts from projections of many widths, for when no gap shows the right one."""

@@ -91,6 +91,12 @@ def test_a_known_count_with_outliers(options, width):
     assert_recovers(fitted(X, **options), X, y, [1, 2, 3])
 
 
+def test_a_search_for_the_count_goes_on_past_the_limit_on_monomials():
+    X, y, _ = union(80, [15] * 4)
+    assert_recovers(fitted(X, dimensions=15), X, y, [15] * 4)
+    assert fitted(np.random.default_rng(0).normal(size=(300, 40)), dimensions=30).n_subspaces_ == 0
+
+
 @pytest.mark.parametrize(("width", "share"), [(5, 0.1), (20, 0.2), (60, 0.2)])
 @pytest.mark.parametrize("noise", [0, 0.01])
 def test_missing_cells(width, share, noise):
