@@ -39,16 +39,20 @@ def dict_rows():
             model.transform_one(x)
         return model
 
-    ours = partial(run, partial(sp.CRLS, 8))
-    accuracy = f"sine {sine(ours().model.components_, axes):.4f}"
-    seconds = best_time(ours) / len(X)
-    for name, make, goal in (
-        ("`StandardScaler`", preprocessing.StandardScaler, 2),
-        ("`GaussianRandomProjector`", partial(preprocessing.GaussianRandomProjector, 8), 5),
-    ):
-        peer_seconds = best_time(partial(run, make), repeats=3, warm_up=False) / len(X)
-        work = "river `CRLS`, learn and transform a dict, d = 52, k = 8"
-        yield Row(work, seconds, f"river's {name}", peer_seconds, accuracy, goal)
+    makers = {
+        "CRLS": partial(sp.CRLS, 8),
+        "StandardScaler": preprocessing.StandardScaler,
+        "GaussianRandomProjector": partial(preprocessing.GaussianRandomProjector, 8),
+    }
+    accuracy = f"sine {sine(run(makers['CRLS']).model.components_, axes):.4f}"
+    seconds = dict.fromkeys(makers, np.inf)
+    for _ in range(7):  # in turns, so that a slow spell of the machine falls on all three
+        for name, make in makers.items():
+            took = best_time(partial(run, make), repeats=1, warm_up=False) / len(X)
+            seconds[name] = min(seconds[name], took)
+    work = "river `CRLS`, learn and transform a dict, d = 52, k = 8"
+    for name, goal in ("StandardScaler", 2), ("GaussianRandomProjector", 5):
+        yield Row(work, seconds["CRLS"], f"river's `{name}`", seconds[name], accuracy, goal)
 
 
 def pipeline_rows():
