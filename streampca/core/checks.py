@@ -113,7 +113,8 @@ def _as_array(values: Any) -> np.ndarray:
 
 def _as_floats(cells: np.ndarray, first_row: int) -> Floats:
     if type(cells) is not np.ndarray and isinstance(cells, np.ma.MaskedArray):
-        cells = cells.astype(FLOAT64 if cells.dtype.kind in "biuf" else object).filled(np.nan)
+        kind = FLOAT64 if cells.dtype.kind in "biuf" else object
+        cells = np.ma.filled(cells.astype(kind), np.nan)
     if cells.dtype.kind in "biuf":
         return np.ascontiguousarray(cells, dtype=FLOAT64)
     if cells.dtype.kind == "c" and cells.imag.any():

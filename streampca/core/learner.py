@@ -79,7 +79,7 @@ class Learner(State, ABC):
             )
 
     def _as_row(self, x: Any) -> Floats:
-        """A sample as a vector. Models whose samples are matrices flatten them here."""
+        """A sample as a contiguous float64 vector. Models of matrices flatten them here."""
         return as_row(x)
 
     def _as_batch(self, X: Any) -> Batch:

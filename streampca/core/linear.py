@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+from numba import float64
 from numpy import ndarray
 
 from streampca.core.arrays import Floats
 from streampca.core.checks import FLOAT64
-from streampca.core.jit import kernel
+from streampca.core.jit import ROW, ROWS, kernel, row_kernel
 from streampca.core.model import Model
 from streampca.core.state import State
 
@@ -80,9 +81,9 @@ class LinearModel(Model[Linear]):
             x = self._as_row(x)
         if self._is_one_product:
             table = self._current().table
-            outputs = np.empty(len(table) - 1, self.dtype)
+            outputs = np.empty(len(table) - 1)
             if _project(x, table, self._largest, outputs):
-                return outputs
+                return outputs if self.dtype == "float64" else outputs.astype(self.dtype)
         return super().transform_one(x)
 
     @property
@@ -110,7 +111,7 @@ class LinearModel(Model[Linear]):
         return deviations
 
 
-@kernel
+@row_kernel(ROW, ROWS, float64, ROW)
 def _project(x: Floats, table: Floats, largest: float, outputs: Floats) -> bool:
     """outputs = matrix (x - mean). False if `x` is bad or has a missing cell."""
     if len(x) != table.shape[1]:

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numba import float64, intp
 from numpy import ndarray
 
 from streampca.core import options
 from streampca.core.arrays import Floats
 from streampca.core.checks import FLOAT64, LARGEST, Batch, read_only
-from streampca.core.jit import kernel
+from streampca.core.jit import ROW, ROWS, row_kernel
 from streampca.core.learner import Learner
 
 Solution = TypeVar("Solution")
@@ -173,7 +174,7 @@ class Model(Learner, Generic[Solution]):
         self._inbox = np.empty((n_rows, width))
 
 
-@kernel
+@row_kernel(ROW, ROWS, intp, float64)
 def _admit(x: Floats, inbox: Floats, slot: int, largest: float) -> int:
     """Copy `x` into the inbox and return the slots left, or -1 if it is not a good row."""
     if len(x) != inbox.shape[1] or slot >= len(inbox):

@@ -8,7 +8,8 @@ import numpy as np
 from streampca.core import options
 from streampca.core.arrays import Floats
 from streampca.core.checks import Batch, as_row
-from streampca.core.linear import LinearModel, Projection, projection_table, steady_signs
+from streampca.core.jit import kernel
+from streampca.core.linear import LinearModel, Projection, steady_signs
 from streampca.core.missing import fill_missing
 
 # A variance this far below the largest is rounding error.
@@ -95,16 +96,14 @@ class SubspaceModel(LinearModel[Subspace]):
         scale: Floats,
     ) -> Subspace:
         """The solution with `width` components, from orthonormal `axes` (rows) in any order."""
-        order = np.argsort(-variances, kind="stable")[:width]
-        order = order[variances[order] > NEGLIGIBLE * variances.max(initial=0.0)]
+        order = (-variances).argsort(kind="stable")[:width]
         components, kept, gains = np.zeros((width, len(mean))), np.zeros(width), np.zeros(width)
-        components[: len(order)] = axes[order]
-        kept[: len(order)] = variances[order]
-        gains[: len(order)] = variances[order] ** -0.5 if self.whiten else 1.0
+        components[: len(order)], kept[: len(order)] = axes.take(order, 0), variances[order]
         signs = steady_signs(components, previous.components if previous else _NO_AXES)
-        components *= signs[:, None]
-        table = projection_table(mean, components * gains[:, None] / scale)
-        return Subspace(components, scale, table, kept, max(total, float(kept.sum())), gains)
+        table = np.empty((1 + width, len(mean)))
+        table[0], table[1:] = mean, scale
+        explained = _finish(components, kept, signs, bool(self.whiten), gains, table)
+        return Subspace(components, scale, table, kept, max(total, explained), gains)
 
     def _scores(self, solution: Subspace, rows: Floats) -> Floats:
         """Coordinates on the components, before whitening."""
@@ -131,3 +130,25 @@ class SubspaceModel(LinearModel[Subspace]):
     def _spe(self, solution: Subspace, rows: Floats) -> Floats:
         fitted = self._scores(solution, rows) @ solution.components
         return np.nansum(np.square((rows - solution.mean) / solution.scale - fitted), axis=1)
+
+
+@kernel
+def _finish(
+    components: Floats, variances: Floats, signs: Floats, whiten: bool, gains: Floats, table: Floats
+) -> float:
+    """Sign the components, or clear the negligible ones, and return the sum of their variances.
+
+    table[1 + j] holds the scale, and becomes gain_j component_j / scale.
+    """
+    least, explained = max(NEGLIGIBLE * variances[0], 0.0), 0.0
+    for j in range(len(components)):
+        is_kept = variances[j] > least
+        if is_kept:
+            gains[j] = 1 / np.sqrt(variances[j]) if whiten else 1.0
+            explained += variances[j]
+        else:
+            variances[j] = 0.0
+        for i in range(components.shape[1]):
+            components[j, i] = signs[j] * components[j, i] if is_kept else 0.0
+            table[1 + j, i] = gains[j] * components[j, i] / table[1 + j, i]
+    return explained

@@ -31,6 +31,9 @@ class Tracker(SubspaceModel):
     and become the frame from which the next leg's missing cells are filled.
     """
 
+    _weights: Floats
+    _frame: Frame
+
     def __init__(
         self,
         n_components: int,
@@ -84,12 +87,12 @@ class Tracker(SubspaceModel):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if self._n_features:  # a copy is not aligned
-            self._weights = as_vector_rows(self._weights, *self._weights.shape)
+            self._weights = as_vector_rows(self._weights, *self._frame.axes.shape)
 
     def _allocate(self, n_features: int) -> None:
         self._reserve(n_features)
         self._moments = Moments(n_features, self.half_life)
-        self._weights: Floats = np.zeros((0, 0), self.dtype)
+        self._weights = np.zeros((0, 0), self.dtype)
         self._frame = Frame(np.zeros((0, 0)), np.zeros((0, 0)))
         self._age = 0  # rows since the rates were started
         self._resize(n_features)
@@ -109,6 +112,7 @@ class Tracker(SubspaceModel):
         n_units = min(self.n_components + self._n_spare_units(), n_features)
         self._weights = as_vector_rows(self._weights, n_units, n_features)
         self._frame = self._frame.padded(n_units, n_features)
+        self._recent = vector_rows(n_units, n_units)  # the scatter of this leg's outputs
         self._resize_rates(n_units)
         self._begin_leg()
 
@@ -134,7 +138,7 @@ class Tracker(SubspaceModel):
     def _begin_leg(self) -> None:
         k, d = self._frame.axes.shape
         weight = self._moments.weight
-        self._recent = vector_rows(k, k)
+        self._recent[:] = 0.0
         self._leg_rows = 0
         shortest = max(_SHORTEST_LEG, 2 * k)
         self._leg_length = max(shortest, min(int(weight / 4), _LONGEST_LEG))

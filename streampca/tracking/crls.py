@@ -12,7 +12,15 @@ from streampca.core.missing import fill_missing
 from streampca.core.subspace import Subspace
 from streampca.tracking.base import ROUNDING, STARVED, Tracker
 from streampca.tracking.frame import Frame, add_outer_products
-from streampca.tracking.vectors import VECTOR_BYTES, load, spread, store, total, vector_rows
+from streampca.tracking.vectors import (
+    VECTOR_BYTES,
+    lanes_of,
+    load,
+    spread,
+    store,
+    total,
+    vector_rows,
+)
 
 # Rows that pass through the cascade together, as many as the first-level cache has room for.
 _MOST_IN_FLIGHT, _CACHE_BYTES = 8, 2**14
@@ -65,7 +73,7 @@ class CRLS(Tracker):
 
     def _learn_stages(self, batch: Batch, first_fit: Subspace) -> None:
         k, d = self._frame.axes.shape
-        finished = np.zeros((k, d))
+        finished: Floats = np.zeros((k, d))
         for j in range(min(k, self.n_components)):
             unit, energy = self._weights[j : j + 1], self._energies[j : j + 1]
             start = first_fit.components[j] - finished @ first_fit.components[j] @ finished
@@ -103,9 +111,9 @@ class CRLS(Tracker):
         super()._end_leg()
         # A fading unit goes to the back. Left in front it would take over its neighbour's
         # direction, and that one the next's, at a cost of several half-lives each.
-        order = np.argsort(-self._energies, kind="stable")
-        self._weights[:], self._energies = self._weights[order], self._energies[order]
-        self._frame = Frame(self._frame.axes[order], self._frame.scatter[order][:, order])
+        order, frame = (-self._energies).argsort(kind="stable"), self._frame
+        self._weights[:], self._energies = self._weights.take(order, 0), self._energies[order]
+        self._frame = Frame(frame.axes.take(order, 0), frame.scatter.take(order, 0).take(order, 1))
 
     def _apply_rule(self, rows: Floats, outputs: Floats) -> None:
         self._run_cascade(rows, self._weights, self._energies, self._age, outputs)
@@ -147,57 +155,57 @@ def _cascade(
     processor has other work while it waits for a sum. The result is that of one row at a time.
     """
     (n_rows, d), (k, width) = rows.shape, weights.shape
-    lanes = VECTOR_BYTES // weights.itemsize
+    lanes = lanes_of(weights)
     in_flight = max(1, min(_MOST_IN_FLIGHT, _CACHE_BYTES // (width * weights.itemsize)))
     memory = np.zeros(in_flight * width + lanes, weights.dtype)
     aligned = -np.int64(memory.ctypes.data) % VECTOR_BYTES // weights.itemsize
     residuals = memory[aligned : aligned + in_flight * width].reshape(in_flight, width)
-    notes = np.zeros((in_flight, 4))  # e's factor; its vector's product with w and with itself; b
+    # For each row in flight: e's factor; its vector's product with w and with itself; and b.
+    factors, overlaps, remainders, fades = np.zeros((4, _MOST_IN_FLIGHT))
     zero = spread(0.0, weights)
 
     for first in range(0, n_rows, in_flight):
         n_flying = min(in_flight, n_rows - first)
         for step in range(n_flying + k):
-            for slot in range(max(0, step - k), min(n_flying, step + 1)):
+            for slot in range(max(0, step - k), min(n_flying, step)):
                 t, j, row = np.uint64(slot), np.uint64(step - slot - 1), np.uint64(first + slot)
-                product = square = zero
-                if slot == step:  # the row enters
-                    energy = 0.0
-                    for i in range(d):
-                        energy += rows[row, i] ** 2
-                    length = np.sqrt(energy)
-                    shrink = 1 / length if length > 0 else 0.0
-                    for i in range(d):
-                        residuals[t, i] = rows[row, i] * shrink
-                    for i in range(0, width, lanes):
-                        product += load(residuals, t, i) * load(weights, 0, i)
-                    n = age + first + slot + 1
-                    notes[t, 0], notes[t, 1], notes[t, 2] = length, total(product), length * shrink
-                    notes[t, 3] = decay * n / (n + 1)
-                    continue
-
-                factor, overlap, remaining = notes[t, 0], notes[t, 1], notes[t, 2]
+                factor, overlap, remaining = factors[t], overlaps[t], remainders[t]
                 y, energy = factor * overlap, factor * factor * remaining
-                energies[j] = notes[t, 3] * energies[j] + y * y
-                if remaining <= rounding or energy == 0:
-                    notes[t, 0] = 0.0
-                    continue
-                if energies[j] < STARVED * energy:
-                    for i in range(d):
-                        weights[j, i] = residuals[t, i] / np.sqrt(remaining)
-                    energies[j], outputs[row, j], notes[t, 0] = energy, np.sqrt(energy), 0.0
+                energies[j] = s = fades[t] * energies[j] + y * y
+                if remaining <= rounding or s <= STARVED * energy:
+                    if remaining > rounding and energy > 0:
+                        for i in range(d):
+                            weights[j, i] = residuals[t, i] / np.sqrt(remaining)
+                        energies[j], outputs[row, j] = energy, np.sqrt(energy)
+                    factors[t] = remainders[t] = 0.0
                     continue
 
-                g = y / max(energies[j], energy)
-                overlaps, gains = spread(overlap, weights), spread(g * factor, weights)
+                g = y / max(s, energy)
+                outputs[row, j] = y + g * (energy - y * y) / 2
+                factors[t] = factor * (1 - y * g)
+                along, gain = spread(overlap, weights), spread(g * factor, weights)
                 following = min(step - slot, k - 1)
+                product = square = zero
                 for i in range(0, width, lanes):
                     w = load(weights, j, i)
-                    r = load(residuals, t, i) - overlaps * w
-                    store(weights, j, i, w + gains * r)
+                    r = load(residuals, t, i) - along * w
+                    store(weights, j, i, w + gain * r)
                     store(residuals, t, i, r)
                     product += r * load(weights, following, i)
                     square += r * r
-                outputs[row, j] = y + g * (energy - y * y) / 2
-                notes[t, 0] = factor * (1 - y * g)
-                notes[t, 1], notes[t, 2] = total(product), total(square)
+                overlaps[t], remainders[t] = total(product), total(square)
+
+            if step < n_flying:  # the next row enters
+                energy = 0.0
+                for i in range(d):
+                    energy += rows[first + step, i] ** 2
+                length = np.sqrt(energy)
+                shrink = 1 / length if length > 0 else 0.0
+                for i in range(d):
+                    residuals[step, i] = rows[first + step, i] * shrink
+                product = zero
+                for i in range(0, width, lanes):
+                    product += load(residuals, step, i) * load(weights, 0, i)
+                n = age + first + step + 1
+                factors[step], overlaps[step] = length, total(product)
+                remainders[step], fades[step] = length * shrink, decay * n / (n + 1)

@@ -7,7 +7,7 @@ import numpy as np
 from streampca.core.arrays import Floats, padded
 from streampca.core.jit import kernel
 from streampca.core.state import State
-from streampca.tracking.vectors import VECTOR_BYTES, load, spread, store
+from streampca.tracking.vectors import lanes_of, load, spread, store
 
 # A weight with less than this share of its length outside the earlier ones adds nothing to them.
 _DEPENDENT = 1e-5
@@ -50,7 +50,7 @@ def add_outer_products(scatter: Floats, outputs: Floats, decay: float) -> None:
     for first in range(0, len(outputs), _ROWS_IN_REGISTERS):
         last = min(first + _ROWS_IN_REGISTERS, len(outputs))
         for a in range(len(scatter)):
-            for b in range(0, scatter.shape[1], VECTOR_BYTES // 8):
+            for b in range(0, scatter.shape[1], lanes_of(scatter)):
                 sums = load(scatter, a, b)
                 for t in range(np.uint64(first), np.uint64(last)):
                     sums = decays * sums + spread(outputs[t, a], scatter) * load(outputs, t, b)

@@ -5,7 +5,7 @@ import numpy as np
 from streampca.core.arrays import Floats, padded
 from streampca.core.jit import kernel
 from streampca.tracking.base import ROUNDING, STARVED, Tracker
-from streampca.tracking.vectors import VECTOR_BYTES, load, spread, store, total
+from streampca.tracking.vectors import lanes_of, load, spread, store, total
 
 
 class PSA(Tracker):
@@ -61,7 +61,7 @@ def _follow_subspace(
     The output is y + c g |e|^2 / 2, halfway through the step; y alone understates variances.
     """
     (k, width), d = weights.shape, rows.shape[1]
-    lanes = VECTOR_BYTES // weights.itemsize
+    lanes = lanes_of(weights)
     residual = np.zeros((1, width), weights.dtype)
     y, g = np.zeros(k), np.zeros(k)
     zero = spread(0.0, weights)

@@ -6,23 +6,28 @@ whatever registers the processor has, so nothing here is tied to one instruction
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
 from streampca.core.arrays import Floats
 
 VECTOR_BYTES = 64
+# An intrinsic is called without its first parameter, which a type checker cannot follow.
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 
 def vector_rows(n_rows: int, width: int, dtype: Any = "float64") -> Floats:
     """Zeros, with each row aligned and padded to a whole number of vectors."""
     size = np.dtype(dtype).itemsize
     row_bytes = -(-width * size // VECTOR_BYTES) * VECTOR_BYTES
+    if row_bytes % 2048 == 0:  # such rows would all compete for the same few cache lines
+        row_bytes += VECTOR_BYTES
     memory = np.zeros(n_rows * row_bytes + VECTOR_BYTES, np.uint8)
     start = -memory.ctypes.data % VECTOR_BYTES
     return memory[start : start + n_rows * row_bytes].view(dtype).reshape(n_rows, -1)
@@ -31,7 +36,8 @@ def vector_rows(n_rows: int, width: int, dtype: Any = "float64") -> Floats:
 def as_vector_rows(array: Floats, n_rows: int, width: int) -> Floats:
     """`array` in the leading corner of new `vector_rows`."""
     result = vector_rows(n_rows, width, array.dtype)
-    result[: len(array), : array.shape[1]] = array
+    corner = array[:, :width]
+    result[: len(array), : corner.shape[1]] = corner
     return result
 
 
@@ -56,8 +62,15 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.bitcast(first, context.get_value_type(_Vector(rows.dtype)).as_pointer())
 
 
-def _lanes(numbers: Any) -> Any:
+def _mask(numbers: Any) -> Any:
     return ir.VectorType(ir.IntType(32), len(numbers))(list(numbers))
+
+
+@intrinsic
+def lanes_of(_: Any, rows: Any) -> Any:
+    """How many of these numbers a vector holds: a constant, which spares loops a division."""
+    lanes = _Vector(rows.dtype).lanes
+    return types.intp(rows), lambda context, *_: context.get_constant(types.intp, lanes)
 
 
 @intrinsic
@@ -88,7 +101,7 @@ def spread(_: Any, number: Any, rows: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         blank = context.get_value_type(vector)(None)
         first = builder.insert_element(blank, args[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, blank, _lanes([0] * vector.lanes))
+        return builder.shuffle_vector(first, blank, _mask([0] * vector.lanes))
 
     return vector(rows.dtype, rows), build
 
@@ -100,8 +113,8 @@ def total(_: Any, vector: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         sums, half = args[0], vector.lanes // 2
         while half:
-            low = builder.shuffle_vector(sums, sums, _lanes(range(half)))
-            high = builder.shuffle_vector(sums, sums, _lanes(range(half, 2 * half)))
+            low = builder.shuffle_vector(sums, sums, _mask(range(half)))
+            high = builder.shuffle_vector(sums, sums, _mask(range(half, 2 * half)))
             sums, half = builder.fadd(low, high), half // 2
         return builder.extract_element(sums, ir.IntType(32)(0))
 

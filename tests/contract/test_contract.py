@@ -149,7 +149,8 @@ class TestSteadyOutputs:
         for start in range(120, 200, 4):
             learn_each(model, X[start : start + 4], Y[start : start + 4])
             after = read(model, X)
-            assert ((before * after).sum(axis=0) >= 0).all()
+            shared = slice(start + 4 - 120, start)  # the rows that both solutions remember
+            assert ((before * after)[shared].sum(axis=0) >= 0).all()
             before = after
 
     @pytest.mark.parametrize("name", ["PCA", "CRLS", "PSA", "Brockett", "RobustPCA"])
