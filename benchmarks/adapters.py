@@ -10,9 +10,9 @@ from river import datasets, evaluate, metrics, naive_bayes, preprocessing, strea
 from sklearn.datasets import load_digits
 
 import streampca
-from benchmarks.harness import Row, best_time, print_table
+from benchmarks.harness import Row, best_time, best_times, print_table
 from benchmarks.measures import gaps, sine
-from benchmarks.peers import best_batch, camera_windows
+from benchmarks.peers import camera_windows, race
 from streampca.adapters import river as sp
 from streampca.adapters.dask import learn
 from streampca.adapters.sklearn import IncrementalPCA
@@ -45,11 +45,8 @@ def dict_rows():
         "GaussianRandomProjector": partial(preprocessing.GaussianRandomProjector, 8),
     }
     accuracy = f"sine {sine(run(makers['CRLS']).model.components_, axes):.4f}"
-    seconds = dict.fromkeys(makers, np.inf)
-    for _ in range(7):  # in turns, so that a slow spell of the machine falls on all three
-        for name, make in makers.items():
-            took = best_time(partial(run, make), repeats=1, warm_up=False) / len(X)
-            seconds[name] = min(seconds[name], took)
+    times = best_times(*(partial(run, make) for make in makers.values()), repeats=7)
+    seconds = {name: time / len(X) for name, time in zip(makers, times, strict=True)}
     work = "river `CRLS`, learn and transform a dict, d = 52, k = 8"
     for name, goal in ("StandardScaler", 2), ("GaussianRandomProjector", 5):
         yield Row(work, seconds["CRLS"], f"river's `{name}`", seconds[name], accuracy, goal)
@@ -80,11 +77,7 @@ def progressive(samples, model):
 
 def drop_in_row():
     X, model = camera_windows(64), IncrementalPCA(16)
-    seconds = best_time(lambda: model.fit(X)) / len(X)
-    peer, peer_seconds, peer_gap = best_batch(64, 16)
-    accuracy = f"gap {abs(gaps(model.components_, X)).max():.3f} dB against {peer_gap:.3f}"
-    work = "Drop-in `IncrementalPCA.fit`, a row, d = 64, k = 16"
-    return Row(work, seconds, peer, peer_seconds, accuracy)
+    return race("Drop-in `IncrementalPCA.fit`", lambda: model.fit(X).components_, 64)
 
 
 def cluster_rows():

@@ -51,6 +51,12 @@ def best_time(work: Callable[[], object], repeats: int = 5, warm_up: bool = True
     return min(times)
 
 
+def best_times(*works: Callable[[], object], repeats: int = 5) -> list[float]:
+    """`best_time` of each, run in turn, so that a slow spell of the machine hits all alike."""
+    rounds = [[best_time(work, 1, warm_up=False) for work in works] for _ in range(1 + repeats)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
 def print_table(rows: Iterable[Row], blas_threads: int | None = 1) -> None:
     """Run a generator of rows, and print each as it comes. None leaves BLAS its default threads."""
     import scipy.linalg  # noqa: F401  (its BLAS must be loaded for the limit to reach it)

@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 import streampca as sp
-from benchmarks.harness import Row, best_time, print_table
+from benchmarks.harness import Row, best_time, best_times, print_table
 from benchmarks.measures import sine, spiked
 
 K = 16
@@ -33,16 +33,16 @@ def flop_rate_rows():
     rate = 2 * 1024**3 / seconds
     yield Row("Limit: dgemm, 1024 x 1024", seconds, accuracy=f"{rate / 1e9:.1f} Gflop/s")
     for d in (256, 1024, 4096):
-        X, axes = spiked(8192, d, np.geomspace(30, 10, K), noise=0.1)
-        times = {}
-        for dtype in ("float64", "float32"):
-            work = partial(learned, "CRLS", X.astype(dtype), dtype=dtype)
-            times[dtype] = best_time(work) / len(X)
-            peer = ("6dk flops at dgemm's rate", 6 * d * K / rate, 0.4)
-            if dtype == "float32":
-                peer = ("the same in float64", times["float64"], 1.7)
+        X, axes = spiked(max(2**24 // d, 16_384), d, np.geomspace(30, 10, K), noise=0.1)
+        double = partial(learned, "CRLS", X)
+        single = partial(learned, "CRLS", X.astype("float32"), dtype="float32")
+        in_double, in_single = (time / len(X) for time in best_times(double, single, repeats=9))
+        for dtype, work, time, peer, peer_time, goal in (
+            ("float64", double, in_double, "6dk flops at dgemm's rate", 6 * d * K / rate, 0.4),
+            ("float32", single, in_single, "the same in float64", in_double, 1.7),
+        ):
             label = f"`CRLS.learn_many`, {dtype}, d = {d}, k = {K}, a row"
-            yield Row(label, times[dtype], *peer[:2], f"sine {sine(work(), axes):.4f}", peer[2])
+            yield Row(label, time, peer, peer_time, f"sine {sine(work(), axes):.4f}", goal)
 
 
 def empty_call_row():
@@ -57,13 +57,21 @@ def empty_call_row():
 
 def thread_rows():
     X = spiked(40_000, 256, np.geomspace(30, 10, K), noise=0.1)[0]
+    works = {
+        f"`{name}` in two threads, 40,000 rows each, d = 256": (partial(learned, name), 1.7)
+        for name in ("CRLS", "PCA")
+    }
+    works["Limit: dgemm in two threads"] = (lambda X: X[:4096] @ X[:1024].T, None)
     with ThreadPoolExecutor(2) as pool:
-        for name in ("CRLS", "PCA"):
-            work = partial(learned, name)
-            apart = best_time(lambda work=work: list(map(work, [X, X])))
-            together = best_time(lambda work=work: list(pool.map(work, [X, X])))
-            label = f"Two `{name}` models in two threads, 40,000 rows each, d = 256"
-            yield Row(label, together, "one thread", apart, goal=1.7)
+        for label, (work, goal) in works.items():
+            together, apart = best_times(
+                *(partial(twice, mapper, work, X) for mapper in (pool.map, map)), repeats=9
+            )
+            yield Row(label, together, "one thread", apart, goal=goal)
+
+
+def twice(mapper, work, X):
+    return list(mapper(work, [X, X]))
 
 
 def start_rows():

@@ -1,13 +1,16 @@
-"""scikit-learn's IncrementalPCA, the peer of the whole PCA family."""
+"""The PCA family's races against scikit-learn's IncrementalPCA, on the windows of a photograph."""
 
-from functools import cache
+from functools import cache, partial
 
+import numpy as np
 from sklearn.decomposition import IncrementalPCA
 
-from benchmarks.harness import best_time
+import streampca as sp
+from benchmarks.harness import Row, best_time, best_times
 from benchmarks.measures import gaps, photograph_windows
 
 BATCH_SIZES = (64, 256, 1024, 4096)
+PEER_ROWS = 50  # one-row partial_fit is slow, and costs the same for every row
 
 
 @cache
@@ -17,20 +20,65 @@ def camera_windows(width):
 
 
 @cache
-def best_batch(width, k):
-    """Its name at its fastest batch size on the camera windows, seconds a row, and worst gap."""
-    X = camera_windows(width)
-    models = [IncrementalPCA(k, batch_size=size) for size in BATCH_SIZES]
-    repeats = 5 if width <= 64 else 2
-    times = [best_time(lambda m=model: m.fit(X), repeats, warm_up=False) for model in models]
-    best = models[times.index(min(times))]
-    name = f"`IncrementalPCA`, batches of {best.batch_size}"
-    return name, min(times) / len(X), gaps(best.components_, X).max()
+def _fastest_peer(width, k):
+    peers = [IncrementalPCA(k, batch_size=size) for size in BATCH_SIZES]
+    X, repeats = camera_windows(width), 5 if width <= 64 else 1
+    return min(peers, key=lambda peer: best_time(partial(peer.fit, X), repeats, warm_up=False))
 
 
-@cache
-def one_row(width, k):
-    """Seconds for `partial_fit` on a single row."""
-    X = camera_windows(width)
-    model = IncrementalPCA(k).fit(X[:k])
-    return best_time(lambda: [model.partial_fit(X[t : t + 1]) for t in range(k, k + 300)]) / 300
+def _worst_gap(components, X):
+    return f"{max(gaps(components, X).max(), 0.0):.3f}"
+
+
+def batch_row(name, width, goal=None, k=16):
+    def ours():
+        model = getattr(sp, name)(k)
+        model.learn_many(camera_windows(width))
+        return model.components_
+
+    return race(f"`{name}.learn_many` and solve", ours, width, goal, k)
+
+
+def race(work, ours, width, goal=None, k=16):
+    """`ours()` learns the camera windows and returns its components."""
+    X, peer = camera_windows(width), _fastest_peer(width, k)
+    seconds, peer_seconds = best_times(ours, partial(peer.fit, X), repeats=25 if width <= 64 else 4)
+    return Row(
+        f"{work}, d = {width}, k = {k}, a row",
+        seconds / len(X),
+        f"`IncrementalPCA`, batches of {peer.batch_size}",
+        peer_seconds / len(X),
+        f"gap {_worst_gap(ours(), X)} dB; peer {_worst_gap(peer.components_, X)}",
+        goal,
+    )
+
+
+def single_row(name, transform=False, goal=None, k=8):
+    X = np.resize(camera_windows(64), (20_000, 64))
+    samples, peer = list(X), IncrementalPCA(k).fit(X[:k])
+
+    def ours():
+        model = getattr(sp, name)(k)
+        if transform:
+            for x in samples:
+                model.learn_one(x)
+                model.transform_one(x)
+        else:
+            for x in samples:
+                model.learn_one(x)
+        model.refresh()
+        return model.components_
+
+    def theirs():
+        for x in X[k : k + PEER_ROWS, None]:
+            peer.partial_fit(x)
+
+    seconds, peer_seconds = best_times(ours, theirs, repeats=20)
+    return Row(
+        f"`{name}.learn_one`{' then `transform_one`' * transform}, d = 64, k = {k}",
+        seconds / len(X),
+        "`IncrementalPCA.partial_fit`, one row",
+        peer_seconds / PEER_ROWS,
+        f"gap {_worst_gap(ours(), X)} dB",
+        goal,
+    )

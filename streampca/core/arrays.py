@@ -1,4 +1,4 @@
-"""Array types, the memory limit, and growing an array."""
+"""Array types, the memory limit, and making arrays."""
 
 import os
 from typing import Any
@@ -11,6 +11,7 @@ from streampca.core.errors import TooLargeError
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 
+CACHE_LINE = 64  # bytes
 _GIB = 2**30
 _DEFAULT_LIMIT_GIB = 2.0
 
@@ -24,6 +25,14 @@ def reserve(n_values: float, what: str, way_out: str) -> None:
             f"{what} would need {needed:,.3g} GiB of memory, and the limit is {limit:g} GiB: "
             f"{way_out}, or raise the limit with the environment variable STREAMPCA_MAX_GIB"
         )
+
+
+def aligned_zeros(n_rows: int, width: int, dtype: Any = "float64") -> Floats:
+    """Zeros that start on a cache line, so that vector loads and stores do not straddle two."""
+    n_bytes = n_rows * width * np.dtype(dtype).itemsize
+    memory = np.zeros(n_bytes + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + n_bytes].view(dtype).reshape(n_rows, width)
 
 
 def padded(array: NDArray[Any], shape: tuple[int, ...], fill: float = 0.0) -> NDArray[Any]:

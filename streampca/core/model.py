@@ -18,8 +18,8 @@ Solution = TypeVar("Solution")
 Reader = Callable[[Solution, Floats], np.ndarray]
 
 # Single rows wait in an inbox and are learned together, which spreads Python's overhead.
-_INBOX_ROWS = 64
-_INBOX_CELLS = 2**13
+_INBOX_ROWS = 256
+_INBOX_CELLS = 2**14
 
 
 class Model(Learner, Generic[Solution]):

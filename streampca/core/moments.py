@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streampca.core.arrays import Floats, padded
+from streampca.core.arrays import Floats, aligned_zeros, padded
 from streampca.core.jit import kernel
 from streampca.core.state import State
 
@@ -31,7 +31,7 @@ class Moments(State):
 
     def __init__(self, n_features: int, half_life: float | None) -> None:
         self.decay = decay_factor(half_life)
-        self._table = np.zeros((4, n_features))
+        self._table = aligned_zeros(4, n_features)
         self._totals = np.zeros(4)
 
     @property

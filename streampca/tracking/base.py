@@ -14,14 +14,13 @@ from streampca.tracking.frame import Frame, add_outer_products
 from streampca.tracking.vectors import as_vector_rows, vector_rows
 
 # A residual with less than this share of its row's energy is rounding error.
-ROUNDING = {"float64": 1e-20, "float32": 1e-12}
+ROUNDING = {"float64": 1e-20, "float32": 1e-10}
 # A unit whose whole energy is less than this share of one residual's is born again from it.
 STARVED = 1e-4
 
 # The frame moves when the stream has grown by a quarter, within these numbers of rows.
 _SHORTEST_LEG, _LONGEST_LEG = 32, 8192
 _FADED = 1e-290
-_NEGLIGIBLE_IN_FLOAT32 = 1e-10
 
 
 class Tracker(SubspaceModel):
@@ -125,7 +124,7 @@ class Tracker(SubspaceModel):
             prepared, n_missing = self._moments.update(rows[:room], self.center, self.standardize)
             rows = rows[room:]
             if n_missing:
-                fill_missing(prepared, self._frame.axes, *self._spreads)
+                self._fill_missing(prepared)
             outputs = np.zeros((len(prepared), self._recent.shape[1]))
             self._apply_rule(prepared, outputs)
             add_outer_products(self._recent, outputs, self._moments.decay)
@@ -136,15 +135,19 @@ class Tracker(SubspaceModel):
                 self._begin_leg()
 
     def _begin_leg(self) -> None:
-        k, d = self._frame.axes.shape
         weight = self._moments.weight
         self._recent[:] = 0.0
         self._leg_rows = 0
-        shortest = max(_SHORTEST_LEG, 2 * k)
+        shortest = max(_SHORTEST_LEG, 4 * len(self._weights))
         self._leg_length = max(shortest, min(int(weight / 4), _LONGEST_LEG))
-        variances = self._frame.scatter.diagonal() / (weight or 1.0)
-        outside = self._normalisation()[2] - float(variances.sum())
-        self._spreads = variances, max(outside, 0.0) / max(d - k, 1)
+        self._energy_before_leg = weight * self._normalisation()[2]
+
+    def _fill_missing(self, rows: Floats) -> None:
+        """From the frame alone, which stays the same however the leg's rows arrive."""
+        k, d = self._frame.axes.shape
+        inside = self._frame.scatter.diagonal().copy()
+        outside = max(self._energy_before_leg - float(inside.sum()), 0.0)
+        fill_missing(rows, self._frame.axes, inside, outside / max(d - k, 1))
 
     def _end_leg(self) -> None:
         self._frame, lengths = self._present_frame()
@@ -163,7 +166,7 @@ class Tracker(SubspaceModel):
         scale = standard_scale(variance, mean) if self.standardize else np.ones(len(mean))
         if not self.center:
             mean, variance = np.zeros(len(mean)), variance + mean**2
-        return mean, scale, float((variance / scale**2).sum())
+        return mean, scale, float((variance / scale).dot(1 / scale))
 
     def _principal_axes(self, scatter: Floats) -> tuple[Floats, Floats]:
         """The scatter along each axis to publish, and those axes as rows, in the frame."""
@@ -174,7 +177,7 @@ class Tracker(SubspaceModel):
         frame = self._present_frame()[0]
         energies, rotation = self._principal_axes(frame.scatter)
         if self.dtype == "float32":
-            energies[energies < _NEGLIGIBLE_IN_FLOAT32 * energies.max()] = 0.0
+            energies[energies < 10 * ROUNDING["float32"] * energies.max()] = 0.0
         mean, scale, mean_energy = self._normalisation()
         weight = self._moments.weight
         divisor = (self._moments.degrees_of_freedom if self.center else weight) or np.inf

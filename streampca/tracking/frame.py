@@ -35,8 +35,11 @@ class Frame(State):
         k, d = self.axes.shape
         axes, factor = weights[:k, :d].astype(np.float64), np.zeros((k, k))
         _orthonormalise(axes, factor)
-        turn = axes @ self.axes.T
-        scatter = turn @ (fade * self.scatter) @ turn.T + factor.T @ recent[:, :k] @ factor
+        # On matrices this small, `dot` takes half the time of `@`.
+        turn = axes.dot(self.axes.T)
+        scatter = fade * turn.dot(self.scatter).dot(turn.T) + factor.T.dot(recent[:, :k]).dot(
+            factor
+        )
         return Frame(axes, scatter), factor.diagonal()
 
     def padded(self, k: int, d: int) -> "Frame":

@@ -15,22 +15,19 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from streampca.core.arrays import Floats
+from streampca.core.arrays import CACHE_LINE, Floats, aligned_zeros
 
-VECTOR_BYTES = 64
+VECTOR_BYTES = CACHE_LINE
 # An intrinsic is called without its first parameter, which a type checker cannot follow.
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 
 def vector_rows(n_rows: int, width: int, dtype: Any = "float64") -> Floats:
     """Zeros, with each row aligned and padded to a whole number of vectors."""
-    size = np.dtype(dtype).itemsize
-    row_bytes = -(-width * size // VECTOR_BYTES) * VECTOR_BYTES
-    if row_bytes % 2048 == 0:  # such rows would all compete for the same few cache lines
-        row_bytes += VECTOR_BYTES
-    memory = np.zeros(n_rows * row_bytes + VECTOR_BYTES, np.uint8)
-    start = -memory.ctypes.data % VECTOR_BYTES
-    return memory[start : start + n_rows * row_bytes].view(dtype).reshape(n_rows, -1)
+    lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
+    n_vectors = -(-width // lanes)
+    # Rows a multiple of 2 kB apart would all compete for the same few cache lines.
+    return aligned_zeros(n_rows, lanes * (n_vectors + (n_vectors % 32 == 0)), dtype)
 
 
 def as_vector_rows(array: Floats, n_rows: int, width: int) -> Floats:
