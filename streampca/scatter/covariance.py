@@ -9,6 +9,7 @@ from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
 from streampca.core.state import State
 from streampca.scatter.eigen import leading_eigenpairs, leading_span
+from streampca.scatter.products import outer_sum
 
 EPSILON = float(np.finfo(np.float64).eps)
 # An eigensolver's error is EPSILON times the largest eigenvalue: nine digits are left down to here.
@@ -136,7 +137,7 @@ class Covariance(State):
         """matrix + rows' rows, which may be `matrix` itself."""
         if self.matrix is not None and not len(self.rows):
             return self.matrix
-        total = self.rows.T @ self.rows
+        total = outer_sum(self.rows)
         return total if self.matrix is None else np.add(total, self.matrix, out=total)
 
 

@@ -10,8 +10,8 @@ from streampca.core.arrays import Floats, reserve
 from streampca.core.missing import fill_missing
 from streampca.core.moments import Moments, standard_scale
 from streampca.core.subspace import Subspace, SubspaceModel
+from streampca.core.vectors import as_vector_rows, vector_rows
 from streampca.tracking.frame import Frame, add_outer_products
-from streampca.tracking.vectors import as_vector_rows, vector_rows
 
 # A residual with less than this share of its row's energy is rounding error.
 ROUNDING = {"float64": 1e-20, "float32": 1e-10}

@@ -10,9 +10,7 @@ from streampca.core.checks import Batch
 from streampca.core.jit import kernel
 from streampca.core.missing import fill_missing
 from streampca.core.subspace import Subspace
-from streampca.tracking.base import ROUNDING, STARVED, Tracker
-from streampca.tracking.frame import Frame, add_outer_products
-from streampca.tracking.vectors import (
+from streampca.core.vectors import (
     VECTOR_BYTES,
     lanes_of,
     load,
@@ -21,6 +19,8 @@ from streampca.tracking.vectors import (
     total,
     vector_rows,
 )
+from streampca.tracking.base import ROUNDING, STARVED, Tracker
+from streampca.tracking.frame import Frame, add_outer_products
 
 # Rows that pass through the cascade together, as many as the first-level cache has room for.
 _MOST_IN_FLIGHT, _CACHE_BYTES = 8, 2**14

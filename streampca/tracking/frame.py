@@ -7,7 +7,7 @@ import numpy as np
 from streampca.core.arrays import Floats, padded
 from streampca.core.jit import kernel
 from streampca.core.state import State
-from streampca.tracking.vectors import lanes_of, load, spread, store
+from streampca.core.vectors import lanes_of, load, spread, store
 
 # A weight with less than this share of its length outside the earlier ones adds nothing to them.
 _DEPENDENT = 1e-5

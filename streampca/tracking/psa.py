@@ -4,8 +4,8 @@ import numpy as np
 
 from streampca.core.arrays import Floats, padded
 from streampca.core.jit import kernel
+from streampca.core.vectors import lanes_of, load, spread, store, total
 from streampca.tracking.base import ROUNDING, STARVED, Tracker
-from streampca.tracking.vectors import lanes_of, load, spread, store, total
 
 
 class PSA(Tracker):

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from streampca.core.jit import _FLAGS
+from streampca.core.vectors import as_vector_rows, vector_rows
 from streampca.tracking.brockett import _turn_pairs
 from streampca.tracking.crls import _cascade
 from streampca.tracking.frame import Frame, add_outer_products
 from streampca.tracking.psa import _follow_subspace
-from streampca.tracking.vectors import as_vector_rows, vector_rows
 from tests.tracking import twins
 
 cases = given(
