@@ -185,15 +185,19 @@ def _cascade(
                 factors[t] = factor * (1 - y * g)
                 along, gain = spread(overlap, weights), spread(g * factor, weights)
                 following = min(step - slot, k - 1)
-                product = square = zero
+                product = square = other_product = other_square = zero
                 for i in range(0, width, lanes):
+                    # Two sums take turns, so that neither waits for its last addition.
+                    product, other_product = other_product, product
+                    square, other_square = other_square, square
                     w = load(weights, j, i)
                     r = load(residuals, t, i) - along * w
                     store(weights, j, i, w + gain * r)
                     store(residuals, t, i, r)
                     product += r * load(weights, following, i)
                     square += r * r
-                overlaps[t], remainders[t] = total(product), total(square)
+                overlaps[t] = total(product + other_product)
+                remainders[t] = total(square + other_square)
 
             if step < n_flying:  # the next row enters
                 energy = 0.0
