@@ -11,10 +11,11 @@ from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
 
 FLOAT64 = np.dtype(np.float64)
+_FLOATS = (FLOAT64, np.dtype(np.float32))
 # The largest magnitudes that leave room to sum squares.
 LARGEST = {"float64": 1e150, "float32": 1e18}
 # Blocks of this many cells stay in the second-level cache.
-BLOCK_CELLS = 2**15
+BLOCK_CELLS = 2**16
 
 
 def as_row(x: Any) -> Floats:
@@ -37,7 +38,8 @@ def check_rows(rows: Floats, width: int, largest: float, first_row: int = 0) -> 
     if width and rows.shape[1] != width:
         raise ValueError(f"row {first_row} has {rows.shape[1]} columns, but {width} are expected")
     if _count_beyond(rows, largest):
-        row, column = np.argwhere(np.abs(rows) > largest)[0]
+        row = next(t for t in range(len(rows)) if _count_beyond(rows[t : t + 1], largest))
+        column = np.argmax(np.abs(rows[row], dtype=FLOAT64) > largest)
         raise ValueError(
             f"row {first_row + row}, column {column}: {rows[row, column]} is too large; "
             f"values must be finite and within ±{largest:g} (use NaN for a missing value)"
@@ -80,6 +82,15 @@ class Batch:
 
     def check(self, width: int, largest: float) -> None:
         """Look at every row, so that a bad one is found before any is learned."""
+        whole = self._source
+        if (
+            type(whole) is np.ndarray
+            and whole.dtype in _FLOATS
+            and whole.flags.carray
+            and len(whole)
+        ):
+            check_rows(read_only(whole), width, largest)  # in one call, which frees the GIL
+            return
         for start, rows in self.blocks():
             check_rows(rows, width, largest, start)
 
