@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy import ndarray
 
 from streampca.core import options
 from streampca.core.arrays import Floats
+from streampca.core.blas import one_blas_thread
 from streampca.core.checks import FLOAT64, LARGEST, Batch, read_only
 from streampca.core.jit import ROW, ROWS, row_kernel
 from streampca.core.learner import Learner
@@ -24,6 +26,8 @@ _INBOX_CELLS = 2**14
 
 class Model(Learner, Generic[Solution]):
     """The verbs that every model shares, and the rule for when a read solves again."""
+
+    _solving: AbstractContextManager[None] = one_blas_thread
 
     def __init__(self, *, max_stale: float, dtype: str = "float64") -> None:
         super().__init__()
@@ -112,7 +116,8 @@ class Model(Learner, Generic[Solution]):
         if self._solution is None or self._n_rows + self._n_waiting > self._fresh_until:
             self._require_fitted()
             self._flush()
-            self._solution = self._solve(self._solution)
+            with self._solving:
+                self._solution = self._solve(self._solution)
             self._solved_at = self._n_rows
             self._fresh_until = self._n_rows + int(self.max_stale * self._effective_count())
         return self._solution

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from streampca.core.arrays import Floats, Ints, padded
+from streampca.core.blas import one_blas_thread
 from streampca.core.jit import kernel
 from streampca.core.moments import decay_factor
 from streampca.core.state import State
@@ -75,7 +76,8 @@ class Scatter(State):
             self._n_rows += n_waiting - self._n_waiting
             self._n_waiting = n_waiting
             if n_waiting == self._block_rows:
-                self._commit(self.summary())
+                with one_blas_thread:
+                    self._commit(self.summary())
 
     def summary(self) -> Summary:
         """All rows so far."""

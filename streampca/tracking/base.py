@@ -1,6 +1,7 @@
 """What the tracking rules share: centring, missing cells, the frame, and what they publish."""
 
 from abc import abstractmethod
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ class Tracker(SubspaceModel):
 
     _weights: Floats
     _frame: Frame
+    _solving = nullcontext()  # a solve is too small for BLAS to start threads
 
     def __init__(
         self,
