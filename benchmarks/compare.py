@@ -10,6 +10,7 @@ from benchmarks.measures import gaps, photograph_windows, sine, spiked
 from tests.contract.subjects import size
 
 MODELS = ("PCA", "CRLS", "PSA", "Brockett")
+SHOWN = (1, 2, 4, 8, 16, 32, 48)
 PHOTOGRAPHS = ("camera", "astronaut", "brick", "grass", "gravel", "coffee", "chelsea", "rocket")
 
 
@@ -24,6 +25,22 @@ def learned(name, k, X, **options):
     model = getattr(sp, name.split()[0])(k, **options)
     (model.learn_staged if "staged" in name else model.learn_many)(X)
     return model
+
+
+def without_deflation(k, X):
+    """CRLS's births and its rate for each unit, but every unit sees the whole row."""
+    weights, energies = np.zeros((k, X.shape[1])), np.zeros(k)
+    for n, x in enumerate(X - X.mean(axis=0), start=1):
+        y = weights @ x
+        e = x - y @ weights
+        energies = n / (n + 1) * energies + y**2
+        if n <= k:
+            weights[n - 1], energies[n - 1] = e / np.linalg.norm(e), e @ e
+        else:
+            weights += np.outer(y / np.maximum(energies, e @ e), e)
+        if n >= k and n % 32 == 0:
+            weights = np.linalg.qr(weights.T)[0].T
+    return weights
 
 
 def decibels(value):
@@ -48,7 +65,9 @@ def whole_range(names, picture):
         leading = gaps(learned(name, 48, X).components_, X)
         for panel, curve in zip(panels, (alone, leading), strict=True):
             panel.plot(sizes, curve, label=name)
-        yield [name, *(decibels(alone[m - 1]) for m in (1, 2, 4, 8, 16, 32, 48))]
+        yield [name, *(decibels(alone[m - 1]) for m in SHOWN)]
+    plain = [gaps(without_deflation(m, X), X)[-1] for m in SHOWN]
+    yield ["CRLS without deflation", *map(decibels, plain)]
     panels[0].set(title="A model with m components", xlabel="m", ylabel="Gap to batch PCA (dB)")
     panels[1].set(title="The first m of 48 components", xlabel="m")
     panels[1].legend(frameon=False)
@@ -81,7 +100,7 @@ def memory_and_drift():
 def main(picture=None):
     names = (*MODELS, "CRLS staged")
     table(["Photograph", *names], photograph_gaps(names))
-    table(["Model", "m = 1", "2", "4", "8", "16", "32", "48"], whole_range(names, picture))
+    table(["Model", *(f"m = {m}" for m in SHOWN)], whole_range(names, picture))
     header = ["Model", "d = 64", "d = 512", "d = 4096", "Half-lives to follow a jump"]
     table(header, memory_and_drift())
 
