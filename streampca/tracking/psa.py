@@ -87,7 +87,7 @@ def _follow_subspace(
             square += e * e
         remaining = np.float64(total(square))
 
-        is_news = remaining > rounding
+        is_news = bool(remaining > rounding)
         for j in range(k):
             y[j] *= length
             if is_news and _release_if_starved(factor, j, y[j], STARVED * remaining * energy):
