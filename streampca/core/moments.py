@@ -14,6 +14,8 @@ _COUNT, _SUM, _SQUARES, _UNEVEN = range(4)
 _TIDY_EVERY = 32
 _LEAST_VARIANCE = 1e-290  # below this, arithmetic soon slows down on subnormal numbers
 _RESOLUTION = 1e-16
+_NO_SCALE = np.empty(0)
+_LARGEST_DRIFT = 2.0  # of a variance, up or down, before `update` gives up a scale
 
 
 def decay_factor(half_life: float | None) -> float:
@@ -54,17 +56,20 @@ class Moments(State):
         return self._table[_VARIANCE].copy()
 
     def update(
-        self, rows: Floats, center: bool = True, standardize: bool = False
-    ) -> tuple[Floats, int]:
-        """Learn `rows`. Return those that had any cell, prepared, and how many cells are NaN.
+        self, rows: Floats, center: bool = True, scale: Floats | None = None
+    ) -> tuple[Floats, bool, int]:
+        """Learn `rows`. Return those that had any cell, prepared; whether any is NaN; and a stop.
 
         A centred row is scaled so that the rows' outer products add up to the exact scatter.
+        Given a `scale`, learning stops after a row that takes the standard scale far from it. The
+        stop is then the number of rows learned, and otherwise 0.
         """
         prepared = np.empty(rows.shape)
-        n_rows, n_missing = _update(
-            rows, self._table, self._totals, self.decay, center, standardize, prepared
+        scale = _NO_SCALE if scale is None else scale
+        n_rows, n_missing, stop = _update(
+            rows, self._table, self._totals, self.decay, center, scale, prepared
         )
-        return prepared[:n_rows], n_missing
+        return prepared[:n_rows], n_missing > 0, stop
 
     def fade(self, factor: float) -> None:
         """Multiply the weight of every row so far by `factor`."""
@@ -87,9 +92,9 @@ def _update(
     totals: Floats,
     decay: float,
     center: bool,
-    standardize: bool,
+    scale: Floats,
     prepared: Floats,
-) -> tuple[int, int]:
+) -> tuple[int, int, int]:
     """Welford's update, for each observed cell x:
 
     w = decay w + 1;  e = x - mean;  mean += e / w;  variance = (1 - 1/w) (variance + e^2 / w)
@@ -133,15 +138,18 @@ def _update(
                 offset[i] += share * e
                 variance[i] = (1 - share) * (variance[i] + share * e * e)
                 out[i] = (1 - share) * gain * e if center else x[i]
-        if standardize:
-            for i in range(d):
-                least = (_RESOLUTION * (origin[i] + offset[i])) ** 2 + _LEAST_VARIANCE
-                out[i] /= np.sqrt(variance[i] if variance[i] > least else 1.0)
         if int(totals[_COUNT]) % _TIDY_EVERY == 0:
             _tidy(table)
         n_rows += 1
         n_missing += n_absent
-    return n_rows, n_missing
+        n_drifted = 0
+        for i in range(len(scale)):
+            least = (_RESOLUTION * (origin[i] + offset[i])) ** 2 + _LEAST_VARIANCE
+            now, then = variance[i] if variance[i] > least else 1.0, scale[i] ** 2
+            n_drifted += max(now, then) > _LARGEST_DRIFT * min(now, then)
+        if n_drifted:
+            return n_rows, n_missing, t + 1
+    return n_rows, n_missing, 0
 
 
 @kernel

@@ -28,7 +28,8 @@ class Tracker(SubspaceModel):
     """Weight vectors that a rule updates with each row.
 
     The stream is cut into legs at fixed row counts. After each, the weights are made orthonormal
-    and become the frame from which the next leg's missing cells are filled.
+    and become the frame from which the next leg's missing cells are filled. Standardised rows keep
+    one scale for a whole leg, which ends early if that scale stops fitting.
     """
 
     _weights: Floats
@@ -123,26 +124,39 @@ class Tracker(SubspaceModel):
     def _learn(self, rows: Floats) -> None:
         while len(rows):
             room = self._leg_length - self._leg_rows
-            prepared, n_missing = self._moments.update(rows[:room], self.center, self.standardize)
-            rows = rows[room:]
-            if n_missing:
-                self._fill_missing(prepared)
-            outputs = np.zeros((len(prepared), self._recent.shape[1]))
-            self._apply_rule(prepared, outputs)
-            add_outer_products(self._recent, outputs, self._moments.decay)
-            self._age += len(prepared)
-            self._leg_rows += len(prepared)
+            prepared, has_gaps, stop = self._moments.update(
+                rows[:room], self.center, self._leg_scale
+            )
+            rows = rows[stop or room :]
+            if stop:  # the last row needs a new scale
+                self._learn_prepared(prepared[:-1], has_gaps)
+                self._end_leg()
+                self._begin_leg()
+                prepared = prepared[-1:]
+            self._learn_prepared(prepared, has_gaps)
             if self._leg_rows == self._leg_length:
                 self._end_leg()
                 self._begin_leg()
 
+    def _learn_prepared(self, rows: Floats, has_gaps: bool) -> None:
+        if self._leg_scale is not None:
+            rows /= self._leg_scale
+        if has_gaps:
+            self._fill_missing(rows)
+        outputs = np.zeros((len(rows), self._recent.shape[1]))
+        self._apply_rule(rows, outputs)
+        add_outer_products(self._recent, outputs, self._moments.decay)
+        self._age += len(rows)
+        self._leg_rows += len(rows)
+
     def _begin_leg(self) -> None:
-        weight = self._moments.weight
+        weight, (_, scale, mean_energy) = self._moments.weight, self._normalisation()
+        self._leg_scale = scale if self.standardize else None
         self._recent[:] = 0.0
         self._leg_rows = 0
         shortest = max(_SHORTEST_LEG, 4 * len(self._weights))
         self._leg_length = max(shortest, min(int(weight / 4), _LONGEST_LEG))
-        self._energy_before_leg = weight * self._normalisation()[2]
+        self._energy_before_leg = weight * mean_energy
 
     def _fill_missing(self, rows: Floats) -> None:
         """From the frame alone, which stays the same however the leg's rows arrive."""
@@ -159,8 +173,20 @@ class Tracker(SubspaceModel):
         self._scale_energies(lengths**2)
 
     def _present_frame(self) -> tuple[Frame, Floats]:
+        """The frame of the weights, at the present scale, and the weights' lengths in it."""
         fade = self._moments.decay**self._leg_rows
-        return self._frame.moved_to(self._weights, self._recent, fade)
+        frame, lengths = self._frame.moved_to(self._weights, self._recent, fade)
+        if self._leg_scale is None:
+            return frame, lengths
+        frame, stretches = self._rescaled(frame, self._leg_scale)
+        return frame, lengths * stretches
+
+    def _rescaled(self, frame: Frame, old_scale: Floats) -> tuple[Frame, Floats]:
+        scale = self._normalisation()[1]
+        factors = old_scale / scale
+        if self.center:  # what a constant feature once did is forgotten
+            factors *= scale == np.sqrt(self._moments.variance)
+        return frame.stretched(factors)
 
     def _normalisation(self) -> tuple[Floats, Floats, float]:
         """What is subtracted from a row, what it is divided by, and its mean energy after that."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats, padded
 from streampca.core.jit import kernel
+from streampca.tracking.frame import orthonormalise
 from streampca.tracking.psa import PSA
 
 _LEAST_SEPARATION = 0.1  # of two energies' sum: keeps the rate finite where they are tied
@@ -44,12 +45,22 @@ class Brockett(PSA):
             1.5 * self._rotation - self._rotation @ self._rotation.T @ self._rotation / 2
         )
 
+    def _end_leg(self) -> None:
+        super()._end_leg()
+        # Left in front, a fading axis would have to be turned past each of the others in turn.
+        order = (-self._energies).argsort(kind="stable")
+        self._rotation, self._energies = self._rotation[order], self._energies[order]
+
     def _apply_rule(self, rows: Floats, outputs: Floats) -> None:
         super()._apply_rule(rows, outputs)
         _turn_pairs(outputs, self._rotation, self._energies, self._moments.decay, self._age)
 
     def _principal_axes(self, scatter: Floats) -> tuple[Floats, Floats]:
-        return ((self._rotation @ scatter) * self._rotation).sum(axis=1), self._rotation
+        rotation = self._rotation
+        if not scatter.diagonal().all():  # a spike can leave a unit without a direction
+            rotation = rotation * (scatter.diagonal() > 0)
+            orthonormalise(rotation, np.zeros(rotation.shape))
+        return ((rotation @ scatter) * rotation).sum(axis=1), rotation
 
 
 @kernel

@@ -54,11 +54,14 @@ class CRLS(Tracker):
             return
         self._start(batch.width)
         self._flush()
-        old_frame, old_mean = self._present_frame()[0], self._normalisation()[0]
+        old_frame, (old_mean, old_scale, _) = self._present_frame()[0], self._normalisation()
         fade = self._moments.decay**batch.n_rows
         old_weight = fade * self._moments.weight
         self._learn_batch(batch, lambda start, rows: self._learn(rows))
         self._end_leg()
+        self._begin_leg()
+        if self.standardize:
+            old_frame = self._rescaled(old_frame, old_scale)[0]
         first_fit = self._solve(None)
         self._learn_stages(batch, first_fit)
 

@@ -34,13 +34,20 @@ class Frame(State):
         """
         k, d = self.axes.shape
         axes, factor = weights[:k, :d].astype(np.float64), np.zeros((k, k))
-        _orthonormalise(axes, factor)
+        orthonormalise(axes, factor)
         # On matrices this small, `dot` takes half the time of `@`.
         turn = axes.dot(self.axes.T)
-        scatter = fade * turn.dot(self.scatter).dot(turn.T) + factor.T.dot(recent[:, :k]).dot(
-            factor
-        )
+        scatter = fade * turn.dot(self.scatter).dot(turn.T)
+        scatter += factor.T.dot(recent[:, :k]).dot(factor)
         return Frame(axes, scatter), factor.diagonal()
+
+    def stretched(self, factors: Floats) -> tuple["Frame", Floats]:
+        """The frame once each feature is multiplied by its factor, and each axis's new length."""
+        axes = self.axes * factors
+        lengths = np.linalg.norm(axes, axis=1)
+        axes /= np.where(lengths > 0, lengths, 1.0)[:, None]
+        frame, outside = self.moved_to(axes, self.scatter * lengths * lengths[:, None], fade=0.0)
+        return frame, lengths * outside
 
     def padded(self, k: int, d: int) -> "Frame":
         return Frame(padded(self.axes, (k, d)), padded(self.scatter, (k, k)))
@@ -61,7 +68,7 @@ def add_outer_products(scatter: Floats, outputs: Floats, decay: float) -> None:
 
 
 @kernel
-def _orthonormalise(rows: Floats, factor: Floats) -> None:
+def orthonormalise(rows: Floats, factor: Floats) -> None:
     """rows = factor Q by Gram-Schmidt, leaving Q in `rows`. A dependent row becomes zero."""
     k, d = rows.shape
     for j in range(k):

@@ -60,9 +60,36 @@ def test_scale_and_offset_do_not_matter(pca, factor, offset, dtype):
     assert sine(moved.components_, learned(pca, X[:3000]).components_) < 1e-4
 
 
-def test_a_stream_that_starts_with_identical_rows(pca):
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_stream_that_starts_with_identical_rows(pca, standardize):
     rows = np.vstack([np.tile(X.mean(axis=0), (5000, 1)), X])
-    assert sine(learned(pca, rows).components_, BatchPCA(4).fit(rows).components_) < 0.02
+    model = learned(pca, rows, standardize=standardize)
+    batch = BatchPCA(4).fit(rows / model.scale_)
+    assert sine(model.components_, batch.components_) < 0.02
+    assert_allclose(model.explained_variance_, batch.explained_variance_, rtol=0.05)
+
+
+@pytest.mark.parametrize("center", [True, False])
+def test_standardizing_follows_scales_that_change(pca, center):
+    rows = X[:3000].copy()
+    rows[1000:] *= 1e3
+    model, single = (pca(4, standardize=True, center=center) for _ in range(2))
+    model.learn_many(rows)
+    for part in np.array_split(rows, 700):
+        single.learn_many(part)
+    standard = rows / rows.std(axis=0) - center * (rows / rows.std(axis=0)).mean(axis=0)
+    energies = np.linalg.eigvalsh(standard.T @ standard / len(rows))
+    assert_allclose(model.explained_variance_, energies[:-5:-1], rtol=0.1)
+    assert_allclose(single.explained_variance_, model.explained_variance_, rtol=1e-9)
+
+
+def test_components_stay_orthonormal_just_after_a_spike(pca):
+    for n_rows in range(10, 70):
+        rows = X[n_rows : 2 * n_rows + 40, :6].copy()
+        rows[n_rows, 2] = 1e12
+        components = learned(pca, rows, k=3, half_life=100).components_
+        kept = components[components.any(axis=1)]
+        assert_allclose(kept @ kept.T, np.eye(len(kept)), atol=1e-9)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])

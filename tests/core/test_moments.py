@@ -16,9 +16,9 @@ def test_moments_equal_the_weighted_ones_of_the_observed_cells(seed, half_life, 
     rows.mask[:, 0] = False
     weights = 0.5 ** (np.arange(150)[::-1] / (half_life or np.inf))
     moments = Moments(7, half_life)
-    prepared, n_missing = moments.update(rows.filled(np.nan))
+    prepared, has_gaps, _ = moments.update(rows.filled(np.nan))
     mean = np.ma.average(rows, axis=0, weights=weights)
-    assert n_missing == rows.mask.sum()
+    assert has_gaps == rows.mask.any()
     assert_allclose(moments.mean, mean)
     assert_allclose(moments.variance, np.ma.average((rows - mean) ** 2, axis=0, weights=weights))
     if not share_missing:
@@ -40,7 +40,7 @@ def test_a_large_mean_does_not_swallow_small_steps(gap):
 def test_a_frozen_stream_fades_to_exactly_nothing():
     moments = Moments(2, 10.0)
     moments.update(np.random.default_rng(0).normal(size=(50, 2)))
-    prepared, _ = moments.update(np.tile([0.1, 0.0], (30_000, 1)))
+    prepared = moments.update(np.tile([0.1, 0.0], (30_000, 1)))[0]
     assert_array_equal(moments.mean, [0.1, 0.0])
     assert not moments.variance.any() and not prepared[-1].any()
 

@@ -74,9 +74,10 @@ def test_restarting_keeps_the_solution_and_frees_the_rates(rule):
     assert restarted.n_samples_seen_ == 32_000
 
 
+@pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("rule", RULES)
-def test_forgetting_follows_a_jump_of_unequal_components(rule):
-    rows, axes = spiked(4000, 64, np.tile(np.geomspace(10, 2, 8), 2), noise=0)
+def test_forgetting_follows_a_jump_of_unequal_components(rule, seed):
+    rows, axes = spiked(4000, 64, np.tile(np.geomspace(10, 1, 8), 2), noise=0, seed=seed)
     noise = 0.05 * np.random.default_rng(1).normal(size=rows.shape)
     jumping = np.vstack([rows[:2000] @ axes[:8].T @ axes[:8], rows[2000:] @ axes[8:].T @ axes[8:]])
     assert sine(components(rule(8, half_life=200), jumping + noise), axes[8:]) < 0.05
