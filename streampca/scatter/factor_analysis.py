@@ -24,6 +24,8 @@ _METHODS = {
 }
 # Every stream starts with poor fits, so doubts are raised only from this many rows a variable.
 _ROWS_BEFORE_WARNING = 5
+# An order that was found in fewer rows is chance, and not worth keeping.
+_ROWS_BEFORE_ORDER = 100
 
 
 @dataclass(eq=False)
@@ -37,6 +39,7 @@ class Factors(Projection):
         count: The effective number of rows.
         discrepancy: How badly maximum likelihood fits; infinite where there is no such measure.
         doubts: The kinds of warning already given.
+        is_settled: Whether later solutions keep this one's order.
     """
 
     pattern: Floats
@@ -47,6 +50,7 @@ class Factors(Projection):
     count: float
     discrepancy: float
     doubts: list[str]
+    is_settled: bool
 
     @property
     def variances(self) -> Floats:
@@ -58,7 +62,8 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
     """Explains the variables' correlations by a few common factors, and noise of their own.
 
     The transform gives regression estimates of the factors, which do not depend on the variables'
-    units. Factors start in order of explained variance, and from then on keep their place and sign.
+    units. Factors come in order of explained variance up to the first solve with 100 rows or more,
+    and from then on keep their place and sign.
 
     Args:
         n_components: The number of factors.
@@ -211,6 +216,7 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
             count=count,
             discrepancy=discrepancy,
             doubts=given,
+            is_settled=self._n_rows >= _ROWS_BEFORE_ORDER,
         )
 
     def _deviations(self, solution: Factors, rows: Floats) -> Floats:
@@ -231,10 +237,11 @@ def _steadied(turn: Floats, unrotated: Floats, previous: Factors | None) -> Floa
     pattern = np.linalg.solve(turn, unrotated.T).T
     order = np.argsort(-_explained(pattern, turn.T @ turn), kind="stable")
     before = padded(previous.pattern, pattern.shape) if previous else np.zeros(pattern.shape)
-    # A factor that is new matches nothing, and takes the first free place.
-    ranks = np.arange(len(order), 0, -1)
-    likeness = np.abs(before.T @ pattern[:, order]) + 1e-12 * np.outer(ranks, ranks)
-    order = order[linear_sum_assignment(likeness, maximize=True)[1]]
+    if previous and previous.is_settled:
+        # A factor that is new matches nothing, and takes the first free place.
+        ranks = np.arange(len(order), 0, -1)
+        likeness = np.abs(before.T @ pattern[:, order]) + 1e-12 * np.outer(ranks, ranks)
+        order = order[linear_sum_assignment(likeness, maximize=True)[1]]
     return turn[:, order] * steady_signs(pattern.T[order], before.T.copy())
 
 

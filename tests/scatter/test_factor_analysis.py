@@ -169,6 +169,18 @@ def test_factors_keep_their_place_and_sign_while_their_strengths_cross(rotation)
     assert model.explained_variance_.argmax() == 2
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_reads_of_the_first_rows_do_not_fix_the_order(seed):
+    X = sample(600, np.kron(np.diag([0.9, 0.75, 0.55]), np.ones((5, 1))), seed=seed)[0]
+    model = sp.FactorAnalysis(3, max_stale=0.2)
+    for x in X:
+        model.learn_one(x)
+        with warnings.catch_warnings(action="ignore"):
+            model.transform_one(x)
+    model.refresh()
+    np.testing.assert_allclose(abs(model.loadings_), abs(fitted(X).loadings_), atol=1e-6)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_units_offsets_and_constant_columns_change_no_score(method):
     X = sample(300)[0]
