@@ -40,7 +40,6 @@ def pooled_with_incomplete(
     count = 1 / ((1 - share) ** 2 * past.concentration + share**2 * (shares @ shares))
     marginals = past.marginals().pooled(1 - share, observed, share)
     novelty = share * observed.coverage * reciprocal(marginals.coverage)
-    variance = marginals.variance * (marginals.coverage > 0)
 
     # What the past cannot account for, such as a spike or a new feature, is noise at first.
     centers = _first_centers(past, rows, codes, marginals.mean.sum(axis=0))
@@ -51,8 +50,9 @@ def pooled_with_incomplete(
 
     has_new_class = (past.weight * past.shares[codes] == 0).any()
     importance = max(share, novelty[missing.any(axis=0)].max(), 0.1 * has_new_class)
+    last_step = np.inf
     for round_number in range(1 + int(_ROUNDS * importance)):
-        deviations, doubt = _expected(rows - centers, shares, model, variance, count, rank)
+        deviations, doubt = _expected(rows - centers, shares, model, marginals, count, rank)
         previous, filled = filled, np.where(missing, centers + deviations, rows)
         block = Summary.of(filled, codes, weights, len(past.shares))
         within = block.within.mixed(1.0, doubt, 1.0, rows[:0])
@@ -60,8 +60,12 @@ def pooled_with_incomplete(
         evidence = partial(_rows_having, filled, codes, weights, missing, len(past.shares))
         whole = revised(past, block, rank, evidence).pooled(block)
         change = share * (shares @ np.square(filled - previous))
-        if round_number and np.mean(change / (variance + change + 1e-300)) < _SETTLED:
-            break
+        if round_number:
+            step = np.mean(change / (marginals.variance + change + 1e-300))
+            # Filling from a sketch is not exact EM, and can run away once its steps stop shrinking.
+            if step < _SETTLED or (rank and step > last_step):
+                break
+            last_step = step
         centers, model = whole.means.sum(axis=0)[codes], whole.within
     return whole
 
@@ -70,13 +74,13 @@ def _expected(
     deviations: Floats,
     shares: Floats,
     model: Covariance,
-    variance: Floats,
+    marginals: Observed,
     count: float,
     rank: int | None,
 ) -> tuple[Floats, Covariance]:
     """Fill `deviations` from a model that rests on `count` rows; also their mean uncertainty."""
     # In these units no variance passes 1, so the ridge bounds the condition number.
-    scale = np.sqrt(np.maximum(variance, model.diagonal()))
+    scale = np.sqrt(np.maximum(marginals.variance * (marginals.coverage > 0), model.diagonal()))
     inverse_scale = reciprocal(scale * (scale > 1e-145))
     standard: Floats = np.clip(deviations * inverse_scale, -_FARTHEST, _FARTHEST)
     model = model.scaled(inverse_scale)
@@ -85,7 +89,9 @@ def _expected(
     if rank is None:
         standard, doubt = fill_exactly(standard, shares, model, ridge)
     else:
-        model = model.truncated(min(rank, 1 + int(count / _ROWS_PER_DIRECTION)))
+        # Filled cells must not choose the directions that fill them, or they grow with each round.
+        n_directions = min(rank, 1 + int(count / _ROWS_PER_DIRECTION))
+        model = model.truncated(n_directions, marginals.coverage)
         standard, doubt = fill_from_directions(standard, shares, model, ridge)
     return np.clip(standard * scale, -LARGEST["float64"], LARGEST["float64"]), doubt.scaled(scale)
 

@@ -124,6 +124,17 @@ def test_a_sensor_that_spikes_and_dies_is_forgotten(method):
     assert sine(fitted(X, 2, half_life=40, method=method).components_, axes) < 0.01
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("jump", "n_late"), [(10, 320), (100, 370), (1e6, 288)])
+def test_a_sensor_that_appears_as_the_scale_jumps_does_not_inflate_a_sketch(seed, jump, n_late):
+    X = spiked(600, 100, [5, 4, 3], noise=1, seed=seed)[0]
+    X[340:] *= jump
+    gappy = holed(X, 0.3, seed)
+    gappy[:n_late, :3] = np.nan
+    ours = fitted(gappy, 3, method="sketch").explained_variance_
+    assert_allclose(ours, fitted(X, 3).explained_variance_, rtol=0.3)
+
+
 def troubled_stream(seed, width):
     rng = np.random.default_rng(seed)
     for trouble in rng.integers(7, size=8):
