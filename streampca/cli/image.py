@@ -112,9 +112,9 @@ def _unique_stems(images: list[Path]) -> list[str]:
 def _check_outputs(
     images: list[Path], model: Path | None, pictures: list[Path], save: Path | None
 ) -> None:
-    inputs = {_identity(path) for path in [*images, model] if path and path.exists()}
+    inputs = [path for path in [*images, model] if path and path.exists()]
     for path in pictures:
-        if path.exists() and _identity(path) in inputs:
+        if path.exists() and any(map(path.samefile, inputs)):
             raise ValueError(f"{path} is an input and would be overwritten; choose another --out")
     if save is None:
         return
@@ -133,9 +133,3 @@ def _is_replaceable(path: Path) -> bool:
             return "header.npy" in archive.namelist()
     except zipfile.BadZipFile:
         return False
-
-
-def _identity(path: Path) -> tuple[int, int]:
-    """The same for all names and links of one file."""
-    status = path.stat()
-    return status.st_dev, status.st_ino
