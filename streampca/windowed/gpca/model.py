@@ -11,6 +11,7 @@ from streampca.core.linear import steady_signs
 from streampca.windowed.base import Windowed
 from streampca.windowed.gpca.labels import relabel
 from streampca.windowed.gpca.mixture import Family
+from streampca.windowed.gpca.normals import Normals
 from streampca.windowed.gpca.polynomials import count_monomials
 from streampca.windowed.gpca.projection import MOST_COORDINATES
 from streampca.windowed.gpca.segmentation import FoundSubspace, Request, segment
@@ -43,9 +44,9 @@ class GPCA(Windowed[Union]):
         self,
         n_subspaces: int | None = None,
         dimensions: int | Sequence[int] | None = None,
-        *,
         window: int = 1000,
         affine: bool = False,
+        *,
         max_subspaces: int = 6,
         max_stale: float = 0.1,
         dtype: str = "float64",
@@ -95,10 +96,10 @@ class GPCA(Windowed[Union]):
     @property
     def normals_(self) -> list[Floats]:
         """Orthonormal rows at right angles to each: (n_features - dimension, n_features)."""
-        bases = [subspace.basis for subspace in self._subspaces]
+        union = self._current()
         what = f"the normals of {self._n_features:,} features"
-        reserve((len(bases) + 1) * self._n_features**2, what, "use bases_")
-        return [self._published(_normals(basis)) for basis in bases]
+        reserve((len(union.present) + 1) * self._n_features**2, what, "use bases_")
+        return [self._published(union.normals[label].to_array()) for label in union.present]
 
     @property
     def centers_(self) -> Floats:
@@ -170,14 +171,17 @@ class GPCA(Windowed[Union]):
             )
             fitted = dict(sorted(zip(labels, subspaces, strict=True)))
         present = {label: new.stretched(units) for label, new in fitted.items()}
+        normals = dict(previous.normals) if previous else {}
         for label, new in present.items():
             old_basis = known[label].basis if label in known else new.basis[:0]
             new.basis *= steady_signs(new.basis, old_basis)[:, None]
+            normals[label] = Normals.of(new.basis, normals.get(label))
         return Union(
             present=present,
             departed={
                 label: old for label, old in known.items() if is_settled and label not in fitted
             },
+            normals=normals,
             units=units,
             fitted=list(fitted.values()),
             noise=found.noise if found else 0.0,
@@ -207,9 +211,3 @@ def _checked_dimensions(
     if not dimensions or count not in (None, len(dimensions)):
         raise ValueError(f"dimensions must list one number for each subspace, not {value!r}")
     return dimensions
-
-
-def _normals(basis: Floats) -> Floats:
-    """Complete a basis, with each normal's largest entry positive."""
-    normals = np.linalg.qr(basis.T, mode="complete")[0].T[len(basis) :].copy()
-    return normals * steady_signs(normals, normals[:0])[:, None]

@@ -8,6 +8,7 @@ import numpy as np
 from streampca.core.jit import kernel
 from streampca.core.missing import fill_missing
 from streampca.core.state import State
+from streampca.windowed.gpca.normals import Normals
 from streampca.windowed.gpca.segmentation import FoundSubspace
 
 
@@ -18,6 +19,7 @@ class Union(State):
     Attributes:
         present: Those of the last refit, in order of label.
         departed: Those that have gone, longest gone first. One that returns gets its label back.
+        normals: The latest for each label that has been used.
         units: The size of each feature's noise, relative to the noisiest. Mostly all ones.
         fitted: The present ones as they were fitted, to the rows divided by `units`.
         noise: The standard deviation off those, in each direction.
@@ -26,6 +28,7 @@ class Union(State):
 
     present: dict[int, FoundSubspace]
     departed: dict[int, FoundSubspace]
+    normals: dict[int, Normals]
     units: np.ndarray
     fitted: list[FoundSubspace]
     noise: float

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
+from scipy.linalg import expm
 
 import streampca as sp
 from benchmarks.gpca import fitted, union
@@ -135,6 +136,25 @@ def test_rows_too_narrow_for_the_dimensions_are_refused_and_change_nothing():
         model.learn_one([1, 2, 3])
     model.learn_one([1, 2, 3, 4])
     assert model.n_samples_seen_ == 1
+
+
+@pytest.mark.parametrize(("width", "k"), [(2, 1), (3, 1), (3, 2), (5, 2)])
+def test_normals_keep_their_signs_while_a_subspace_turns_right_round(width, k):
+    rng = np.random.default_rng(0)
+    basis, turn = np.eye(k, width), rng.normal(size=(width, width))
+    turn = expm(0.1 * (turn - turn.T) / np.linalg.norm(turn - turn.T, 2))
+    model, last = sp.GPCA(1, k, window=60), None
+    for step in range(70):
+        basis = basis @ turn
+        if step == 40:
+            model.widen(width + 1, "zero")
+        X = rng.normal(size=(60, k)) @ basis + 0.001 * rng.normal(size=(60, width))
+        model.learn_many(np.pad(X, [(0, 0), (0, int(step >= 40))]))
+        axes = np.vstack([*model.bases_, *model.normals_])
+        np.testing.assert_allclose(axes @ axes.T, np.eye(len(axes)), atol=1e-12)
+        if last is not None:
+            assert (axes[: len(last), : len(last)] * last).sum(axis=1).min() >= 0
+        last = axes
 
 
 def test_normals_that_would_not_fit_are_refused():
