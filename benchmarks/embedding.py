@@ -1,5 +1,6 @@
 """The graph embeddings on a stream, against refitting scikit-learn. Also their accuracy table."""
 
+import copy
 import time
 from functools import partial
 
@@ -7,14 +8,13 @@ import numpy as np
 from scipy.linalg import orthogonal_procrustes
 from sklearn import datasets, decomposition, manifold
 from sklearn.metrics import pairwise_distances_argmin
-from sklearn.neighbors import kneighbors_graph
+from sklearn.neighbors import KNeighborsRegressor, kneighbors_graph
 
 import streampca as sp
 from benchmarks.harness import Row, print_table
 from benchmarks.measures import five_folds, reference_path
 
-WINDOW, N_ROWS, N_NEIGHBORS, GAMMA = 1000, 10_000, 10, 0.01
-REFIT_EVERY = 101  # what max_stale=0.1 comes to once the window is full
+WINDOW, N_ROWS, N_NEIGHBORS, GAMMA, MAX_STALE = 1000, 10_000, 10, 0.01, 0.1
 
 
 def sandwich(seed=0):
@@ -51,6 +51,14 @@ class Eigenmap:
         return self
 
 
+class PlacingEigenmap(Eigenmap):
+    """`SpectralEmbedding` has no transform, so this places a row at its neighbours' mean."""
+
+    def fit(self, X):
+        self.transform = KNeighborsRegressor(N_NEIGHBORS).fit(X, super().fit(X).embedding_).predict
+        return self
+
+
 PEERS = {
     "KernelPCA": (
         lambda: sp.KernelPCA(2, gamma=GAMMA),
@@ -75,44 +83,57 @@ def error_against(peer, model, rows, new_rows, error=error_up_to_sign):
 
 
 def time_a_row(model, X, y):
-    """Learn and transform each row after a first full window, which also warms up."""
-    model.learn_many(X[:WINDOW], y[:WINDOW])
-    model.transform_one(X[0])
+    """Learn and transform each row of a stream, from an empty window on."""
+    twin = copy.deepcopy(model)  # compiles the kernels
+    for end in (WINDOW // 2, WINDOW):
+        twin.learn_many(X[:end], y[:end])
+        twin.transform_one(X[-1])
     start = time.process_time()
-    for x, label in zip(X[WINDOW:], y[WINDOW:], strict=True):
+    for x, label in zip(X, y, strict=True):
         model.learn_one(x, label)
         model.transform_one(x)
-    return (time.process_time() - start) / (len(X) - WINDOW)
+    return (time.process_time() - start) / len(X)
 
 
-def peer_time_a_row(peer, X, n_refits=8):
-    """Every refit of a full window costs the same, so a few stand for the whole stream."""
+def peer_time_a_row(peer, X, n_full=8):
+    """Refit at the rows where a model of ours does, and transform each row.
+
+    The peer starts once it has rows enough for its neighbours. Every stretch with a full window
+    costs the same, so the first `n_full` stand for the rest.
+    """
     peer.fit(X[:WINDOW])
-    start = time.process_time()
-    for end in range(WINDOW, WINDOW + n_refits * REFIT_EVERY, REFIT_EVERY):
-        peer.fit(X[end - WINDOW : end])
-        if hasattr(peer, "transform"):
-            for x in X[end : end + REFIT_EVERY]:
+    end, seconds, full = 1, 0.0, []
+    while len(full) < n_full:
+        n_served = 1 + int(MAX_STALE * min(end, WINDOW))
+        start = time.process_time()
+        if end > N_NEIGHBORS:
+            peer.fit(X[max(0, end - WINDOW) : end])
+            for x in X[end - 1 : end - 1 + n_served] if hasattr(peer, "transform") else ():
                 peer.transform(x[None])
-    return (time.process_time() - start) / (n_refits * REFIT_EVERY)
+        spent = time.process_time() - start
+        if end >= WINDOW:
+            full.append(spent / n_served)
+        seconds, end = seconds + spent, end + n_served
+    return (seconds + np.mean(full) * (len(X) + 1 - end)) / len(X)
 
 
 def rows():
     X, along = swiss_roll(N_ROWS)
     for name, (make_model, make_peer) in PEERS.items():
         model, peer = make_model(), make_peer()
-        seconds, peer_seconds = time_a_row(model, X, along), peer_time_a_row(peer, X)
+        seconds = time_a_row(model, X, along)
         model.refresh()
         error = error_against(peer, model, X[-WINDOW:], X[:100], error_up_to_rotation)
-        has_transform = hasattr(peer, "transform")
-        yield Row(
-            f"`{name}`, learn and transform a row of a swiss roll, window 1000",
-            seconds,
-            "scikit-learn, refitted as often" if has_transform else "scikit-learn's refits alone",
-            peer_seconds,
-            f"differs by {error:.0e}",
-            goal=3 if has_transform else None,
-        )
+        work = f"`{name}`, learn and transform a row: 10,000 of a swiss roll, window 1000"
+        rivals = [("scikit-learn, refitted as often", peer, 3)]
+        if make_peer is Eigenmap:
+            rivals = [
+                ("scikit-learn, refitted as often, plus a k-NN transform", PlacingEigenmap(), 3),
+                ("scikit-learn's refits alone", peer, None),
+            ]
+        for title, rival, goal in rivals:
+            peer_seconds = peer_time_a_row(rival, X)
+            yield Row(work, seconds, title, peer_seconds, f"differs by {error:.0e}", goal)
     digits = datasets.load_digits()
     for model in (
         *(kind(9) for kind in (sp.LPP, sp.MFA, sp.KDA, sp.KernelMFA)),
@@ -123,7 +144,7 @@ def rows():
         outputs = model.transform_many(digits.data[505:])
         nearest = pairwise_distances_argmin(outputs[WINDOW:], outputs[:WINDOW])
         accuracy = np.mean(digits.target[505 + nearest] == digits.target[1505:])
-        work = f"`{type(model).__name__}`, learn and transform a digit, window 1000"
+        work = f"`{type(model).__name__}`, learn and transform a digit: 1,505 of them, window 1000"
         yield Row(work, seconds, accuracy=f"{accuracy:.1%} of new digits right")
 
 

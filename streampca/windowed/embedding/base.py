@@ -11,7 +11,7 @@ from streampca.core.arrays import Floats, Ints, padded, reserve
 from streampca.core.moments import standard_scale
 from streampca.core.window import Window
 from streampca.windowed.base import Windowed
-from streampca.windowed.embedding import forms, graphs
+from streampca.windowed.embedding import eigen, forms, graphs
 from streampca.windowed.embedding.alignment import align
 from streampca.windowed.embedding.fits import EmbeddingFit
 from streampca.windowed.embedding.pairwise import filled_from_nearest
@@ -132,7 +132,10 @@ class Embedding(Windowed[EmbeddingFit]):
             cells += (4 if self.graph == "pca" else 8) * n**2
         elif self.graph == "isomap":
             cells += 4 * n**2
-        elif form == "direct" and self.graph not in ("laplacian", "lle"):
+        elif form == "direct" and self.graph in ("laplacian", "lle"):
+            # The factor is a band, whose width depends on the data and can reach n.
+            cells += (4 if eigen.is_dense(n, n_outputs) else 1) * n**2
+        elif form == "direct":
             cells += 8 * n**2
         what = f"{type(self).__name__} on a window of {n:,} rows of {n_features:,} features"
         reserve(cells, what, "choose a smaller window")

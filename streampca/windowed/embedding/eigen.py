@@ -8,14 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_solve_banded, cholesky, cholesky_banded, solve_triangular
+from scipy.linalg import LinAlgError, cholesky, solve_triangular
 from scipy.linalg.blas import dsymv
-from scipy.linalg.lapack import dpstrf
-from scipy.sparse import csr_array, diags_array, triu
+from scipy.linalg.lapack import dpbtrf, dpbtrs, dpstrf
+from scipy.sparse import csr_array, diags_array
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from streampca.core.arrays import Floats, Ints, reserve
+from streampca.core.jit import kernel
 from streampca.windowed.embedding.graphs import Graph, Operator
 
 Pairs = tuple[Floats, Floats]  # eigenvalues, and eigenvectors as columns
@@ -26,9 +27,14 @@ _LEAST_RIDGE = 1e-9
 _INDEFINITE = "the intrinsic graph's Laplacian is not positive semidefinite: check negative weights"
 
 
+def is_dense(size: int, k: int) -> bool:
+    """Whether `k` eigenpairs are too large a share for Lanczos to pay."""
+    return size <= max(_DENSE_SIZE, 8 * k)
+
+
 def leading(apply: Callable[[Floats], Floats], size: int, k: int, start: Floats | None) -> Pairs:
     """The `k` largest eigenpairs of a symmetric operator on columns, whose scale is 1 or more."""
-    if size > max(_DENSE_SIZE, 8 * k):
+    if not is_dense(size, k):
         rng = np.random.default_rng(0)
         guess = rng.normal(size=size) / np.sqrt(size)
         if start is not None and start.any():  # the noise lets directions that are new be found
@@ -68,45 +74,61 @@ def smoothest(laplacian: Operator, mass: Floats, k: int, start: Floats | None) -
     A graph in pieces has the eigenvalue 0 once for each. Those eigenvectors are written down, the
     largest piece's first, and the solver is kept away from them.
     """
-    root = np.sqrt(mass)[:, None]
-    balance = diags_array(1 / root[:, 0])
-    matrix = balance @ csr_array(laplacian) @ balance
+    n, root = len(mass), np.sqrt(mass)
+    matrix = csr_array(laplacian, copy=True)
+    matrix.eliminate_zeros()
+    tails = np.repeat(np.arange(n), np.diff(matrix.indptr))
+    matrix.data /= root[tails] * root[matrix.indices]
     n_pieces, pieces = connected_components(matrix, directed=False)
-    n, piece_mass = len(mass), np.bincount(pieces, mass)
-    flat = csr_array((root[:, 0] / np.sqrt(piece_mass[pieces]), (np.arange(n), pieces)))
+    piece_mass = np.bincount(pieces, mass)
+    flat = root / np.sqrt(piece_mass[pieces])  # on each piece, its eigenvector of eigenvalue 0
     largest = np.argsort(-piece_mass, kind="stable")[: min(k, n_pieces - 1)]
-    vectors = np.linalg.qr(np.hstack([root, flat[:, largest].toarray()]))[0][:, 1:]
+    steps = flat[:, None] * (pieces[:, None] == largest)
+    vectors = np.linalg.qr(np.column_stack([root, steps]))[0][:, 1:]
     values = np.zeros(len(largest))
     if n_more := min(k, n - 1) - len(largest):
         shift = 100 * _ROUNDING * matrix.diagonal().max()
-        solve, flat_rows = _banded_solver(matrix, shift), flat.T
+        solve = _banded_solver(matrix, tails, shift)
 
         def apply(vectors: Floats) -> Floats:
-            images = solve(vectors - flat @ (flat_rows @ vectors))
-            return images - flat @ (flat_rows @ images)
+            return _deflated(solve(_deflated(vectors, flat, pieces)), flat, pieces)
 
-        _, more = leading(apply, n, n_more, None if start is None else start * root[:, 0])
+        _, more = leading(apply, n, n_more, None if start is None else start * root)
         quotients = np.einsum("ij,ij->j", more, matrix @ more)
         values = np.append(values, np.where(quotients > shift / 100, quotients, 0.0))
         vectors = np.hstack([vectors, more])
-    return values, vectors / root
+    return values, vectors / root[:, None]
 
 
-def _banded_solver(matrix: csr_array, shift: float) -> Callable[[Floats], Floats]:
-    """Solves (matrix + shift I) x = b. Unlike a sparse LU's, a band's size is known beforehand."""
-    order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
+@kernel
+def _deflated(vectors: Floats, flat: Floats, pieces: Ints) -> Floats:
+    """v - sum of f (f . v) for each column v, where each f is `flat` on one of the pieces."""
+    result, along = np.empty(vectors.shape), np.empty(len(flat))
+    for j in range(vectors.shape[1]):
+        along.fill(0.0)
+        for i in range(len(flat)):
+            along[pieces[i]] += flat[i] * vectors[i, j]
+        for i in range(len(flat)):
+            result[i, j] = vectors[i, j] - flat[i] * along[pieces[i]]
+    return result
+
+
+def _banded_solver(matrix: csr_array, tails: Ints, shift: float) -> Callable[[Floats], Floats]:
+    """Solves (matrix + shift I) x = b. `tails` holds the row of each stored cell.
+
+    Unlike a sparse LU's, a band's size has a bound that is known beforehand.
+    """
+    order = reverse_cuthill_mckee(matrix, symmetric_mode=True).astype(np.intp)
     place = np.argsort(order)
-    upper = triu(matrix[order][:, order], format="coo")
-    n, width = len(order), int((upper.col - upper.row).max()) + 1
-    reserve(n * width, f"factorising a graph on {n:,} rows", "choose a smaller window")
-    band = np.zeros((width, n), order="F")
-    band[upper.col - upper.row, upper.row] = upper.data
+    rows, columns = place[tails], place[matrix.indices]
+    below = abs(rows - columns)
+    band = np.zeros((below.max() + 1, len(order)), order="F")
+    band[below, np.minimum(rows, columns)] = matrix.data
     band[0] += shift
-    try:
-        factor = cholesky_banded(band, overwrite_ab=True, lower=True, check_finite=False)
-    except LinAlgError:
-        raise ValueError(_INDEFINITE) from None
-    return lambda b: cho_solve_banded((factor, True), b[order], check_finite=False)[place]
+    factor, failed = dpbtrf(band, lower=True, overwrite_ab=True)
+    if failed:
+        raise ValueError(_INDEFINITE)
+    return lambda b: dpbtrs(factor, b[order], lower=True)[0][place]
 
 
 def best_axes(features: Floats, graph: Graph, k: int, ridge: float, start: Floats | None) -> Pairs:

@@ -104,14 +104,15 @@ class LocalFit(EmbeddingFit):
     rows: Floats
 
     def place(self, rows: Floats) -> Floats:
-        missing = np.isnan(rows)
-        if is_gappy := missing.any():
-            rows = filled_from_nearest(rows, self.rows, np.zeros(len(self.gain)))
+        if np.count_nonzero(missing := np.isnan(rows)):
+            outputs = self.place(filled_from_nearest(rows, self.rows, np.zeros(len(self.gain))))
+            outputs[missing[:, self.gain > 0].all(axis=1)] = 0.0
+            return outputs
+        if len(rows) == 1:
+            return self._place_whole(rows)
         outputs = np.empty((len(rows), self.weights.shape[1]))
         for block in blocks(len(rows), len(self.rows)):
             outputs[block] = self._place_whole(rows[block])
-        if is_gappy:
-            outputs[missing[:, self.gain > 0].all(axis=1)] = 0.0
         return outputs
 
     @abstractmethod
@@ -154,10 +155,10 @@ class NeighbourFit(LocalFit):
     def _place_whole(self, rows: Floats) -> Floats:
         index, distance = nearest(rows, self.rows, self.n_neighbors)
         if self.extension == "mean":
-            shares = np.full(index.shape, 1 / index.shape[1])
+            outputs = self.weights.take(index, axis=0).sum(axis=1) / index.shape[1]
         else:
-            shares = barycentres(rows, self.rows, index)
-        outputs = (shares[:, None] @ self.weights[index])[:, 0]
-        if self.extension == "barycentre":  # scikit-learn's LLE treats its own rows as any other
+            outputs = (barycentres(rows, self.rows, index)[:, None] @ self.weights[index])[:, 0]
+        # scikit-learn's LLE treats its own rows as any other.
+        if self.extension == "barycentre" or np.count_nonzero(distance) == distance.size:
             return outputs
         return np.where(distance[:, :1] == 0, self.embedding[index[:, 0]], outputs)

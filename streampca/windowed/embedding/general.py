@@ -37,10 +37,10 @@ class GraphEmbedding(KernelForm, TensorForm, Supervised):
         degree: Of the polynomial kernel.
         coef0: Of the polynomial kernel.
         shape: (rows, columns), for samples that come flat. Without it they are one column.
-        window: How many of the latest rows are kept.
-        standardize: Whether to divide each feature by its standard deviation in the window.
-        max_stale: The share of the window that may be new before a read refits.
-        dtype: Of the outputs. The arithmetic is always float64.
+        window: How many of the latest rows are kept and fitted.
+        standardize: Divide each feature by its standard deviation in the window.
+        max_stale: A read refits once more than this share of the window is new.
+        dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
     """
 
     n_components: int | tuple[int, int] = 2

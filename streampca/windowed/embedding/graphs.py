@@ -165,7 +165,8 @@ def _laplacian(weights: Operator) -> Operator:
 def _links(index: Ints, weights: Floats) -> csr_array:
     """Row i has `weights[i]` in the columns `index[i]`, but for those that are -1."""
     found = index >= 0
-    return csr_array((weights[found], (found.nonzero()[0], index[found])), shape=(len(index),) * 2)
+    starts = np.append(0, found.sum(axis=1).cumsum())
+    return csr_array((weights[found], index[found], starts), shape=(len(index),) * 2)
 
 
 def _either_way(index: Ints) -> csr_array:

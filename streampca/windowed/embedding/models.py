@@ -16,11 +16,13 @@ from streampca.windowed.embedding.families import DirectForm, KernelForm, Linear
 class Isomap(DirectForm):
     """Keeps the distances along the data's surface: the shortest paths through neighbours.
 
-    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
-
     Args:
         n_components: The number of outputs.
         n_neighbors: How many nearest rows each row is linked to.
+        window: How many of the latest rows are kept and fitted.
+        standardize: Divide each feature by its standard deviation in the window.
+        max_stale: A read refits once more than this share of the window is new.
+        dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
     """
 
     graph = "isomap"
@@ -33,11 +35,13 @@ class Isomap(DirectForm):
 class LLE(DirectForm):
     """Locally linear embedding: keeps the weights that rebuild each row from its neighbours.
 
-    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
-
     Args:
         n_components: The number of outputs.
         n_neighbors: How many nearest rows each row is linked to.
+        window: How many of the latest rows are kept and fitted.
+        standardize: Divide each feature by its standard deviation in the window.
+        max_stale: A read refits once more than this share of the window is new.
+        dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
     """
 
     graph = "lle"
@@ -50,11 +54,13 @@ class LLE(DirectForm):
 class LaplacianEigenmap(DirectForm):
     """Keeps neighbours close together.
 
-    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
-
     Args:
         n_components: The number of outputs.
         n_neighbors: How many nearest rows each row is linked to.
+        window: How many of the latest rows are kept and fitted.
+        standardize: Divide each feature by its standard deviation in the window.
+        max_stale: A read refits once more than this share of the window is new.
+        dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
     """
 
     graph = "laplacian"
@@ -67,12 +73,14 @@ class LaplacianEigenmap(DirectForm):
 class LPP(LinearForm):
     """Locality preserving projection: the linear map that keeps neighbours close together.
 
-    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
-
     Args:
         n_components: The number of outputs.
         n_neighbors: How many nearest rows each row is linked to.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
+        window: How many of the latest rows are kept and fitted.
+        standardize: Divide each feature by its standard deviation in the window.
+        max_stale: A read refits once more than this share of the window is new.
+        dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
     """
 
     graph = "laplacian"
@@ -86,14 +94,16 @@ class LPP(LinearForm):
 class MFA(LinearForm, Supervised):
     """Marginal Fisher analysis: the linear map that widens the margins between classes.
 
-    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
-
     Args:
         n_components: The number of outputs.
         n_neighbors: How many nearest classmates each row is pulled towards.
         n_pairs: How many of its shortest pairs with other classes each class pushes apart.
             None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
+        window: How many of the latest rows are kept and fitted.
+        standardize: Divide each feature by its standard deviation in the window.
+        max_stale: A read refits once more than this share of the window is new.
+        dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
     """
 
     graph = "mfa"
@@ -108,11 +118,17 @@ class MFA(LinearForm, Supervised):
 class KernelPCA(KernelForm):
     """The principal components in a kernel's feature space.
 
-    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`, and so are
-    `kernel`, `gamma`, `degree` and `coef0`.
-
     Args:
         n_components: The number of outputs.
+        kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
+        gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
+            (gamma a.b + coef0)^degree, where None means 1 / the number of features.
+        degree: Of the polynomial kernel.
+        coef0: Of the polynomial kernel.
+        window: How many of the latest rows are kept and fitted.
+        standardize: Divide each feature by its standard deviation in the window.
+        max_stale: A read refits once more than this share of the window is new.
+        dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
     """
 
     graph = "pca"
@@ -123,12 +139,18 @@ class KernelPCA(KernelForm):
 class KDA(KernelForm, Supervised):
     """Kernel discriminant analysis: Fisher's discriminants in a kernel's feature space.
 
-    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`, and so are
-    `kernel`, `gamma`, `degree` and `coef0`.
-
     Args:
         n_components: The number of outputs. At most one fewer than the classes are not zero.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
+        kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
+        gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
+            (gamma a.b + coef0)^degree, where None means 1 / the number of features.
+        degree: Of the polynomial kernel.
+        coef0: Of the polynomial kernel.
+        window: How many of the latest rows are kept and fitted.
+        standardize: Divide each feature by its standard deviation in the window.
+        max_stale: A read refits once more than this share of the window is new.
+        dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
     """
 
     graph = "lda"
@@ -141,9 +163,6 @@ class KDA(KernelForm, Supervised):
 class KernelMFA(KernelForm, Supervised):
     """Marginal Fisher analysis in a kernel's feature space.
 
-    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`, and so are
-    `kernel`, `gamma`, `degree` and `coef0`.
-
     Args:
         n_components: The number of outputs.
         n_neighbors: How many nearest classmates each row is pulled towards.
@@ -151,6 +170,15 @@ class KernelMFA(KernelForm, Supervised):
             None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
             None means 1, or `MFA`'s 0.1 with the linear kernel.
+        kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
+        gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
+            (gamma a.b + coef0)^degree, where None means 1 / the number of features.
+        degree: Of the polynomial kernel.
+        coef0: Of the polynomial kernel.
+        window: How many of the latest rows are kept and fitted.
+        standardize: Divide each feature by its standard deviation in the window.
+        max_stale: A read refits once more than this share of the window is new.
+        dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
     """
 
     graph = "mfa"
@@ -165,11 +193,13 @@ class KernelMFA(KernelForm, Supervised):
 class CSA(TensorForm):
     """Concurrent subspace analysis: principal components of a matrix's rows and columns at once.
 
-    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
-
     Args:
         n_components: (rows, columns) of the output, which comes flat. A number k means (k, 1).
         shape: (rows, columns), for samples that come flat. Without it they are one column.
+        window: How many of the latest rows are kept and fitted.
+        standardize: Divide each feature by its standard deviation in the window.
+        max_stale: A read refits once more than this share of the window is new.
+        dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
     """
 
     graph = "pca"
@@ -194,12 +224,14 @@ class CSA(TensorForm):
 class DATER(TensorForm, Supervised):
     """Discriminant analysis with tensor representation: Fisher's discriminants for matrices.
 
-    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
-
     Args:
         n_components: (rows, columns) of the output, which comes flat. A number k means (k, 1).
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
         shape: (rows, columns), for samples that come flat. Without it they are one column.
+        window: How many of the latest rows are kept and fitted.
+        standardize: Divide each feature by its standard deviation in the window.
+        max_stale: A read refits once more than this share of the window is new.
+        dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
     """
 
     graph = "lda"
@@ -212,8 +244,6 @@ class DATER(TensorForm, Supervised):
 class TensorMFA(TensorForm, Supervised):
     """Marginal Fisher analysis for matrices.
 
-    `window`, `standardize`, `max_stale` and `dtype` are as in `GraphEmbedding`.
-
     Args:
         n_components: (rows, columns) of the output, which comes flat. A number k means (k, 1).
         n_neighbors: How many nearest classmates each row is pulled towards.
@@ -221,6 +251,10 @@ class TensorMFA(TensorForm, Supervised):
             None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
         shape: (rows, columns), for samples that come flat. Without it they are one column.
+        window: How many of the latest rows are kept and fitted.
+        standardize: Divide each feature by its standard deviation in the window.
+        max_stale: A read refits once more than this share of the window is new.
+        dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
     """
 
     graph = "mfa"

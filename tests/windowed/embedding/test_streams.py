@@ -1,6 +1,9 @@
 """What the embeddings do as the window slides, and when the stream turns awkward."""
 
 import copy
+import inspect
+import re
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -157,17 +160,40 @@ def test_a_hostile_stream_stays_finite_and_is_forgotten(graph, form):
     assert_allclose(model.eigenvalues_, fitted(fresh, calm, y[-120:]).eigenvalues_, atol=1e-9)
 
 
-@pytest.mark.parametrize("kind", [sp.Isomap, sp.KernelPCA, sp.KDA, sp.KernelMFA])
-def test_a_window_too_large_for_a_dense_form_is_refused(kind):
+@pytest.mark.parametrize(
+    "kind", [sp.Isomap, sp.LLE, sp.LaplacianEigenmap, sp.KernelPCA, sp.KDA, sp.KernelMFA]
+)
+def test_a_window_too_large_is_refused_at_the_first_row(kind):
     model = kind(window=20_000)
     with pytest.raises(sp.TooLargeError, match="smaller window"):
         model.learn_one([1.0, 2.0], 0)
     assert not hasattr(model, "n_samples_seen_")
 
 
-@pytest.mark.parametrize("kind", [sp.LLE, sp.LaplacianEigenmap, sp.LPP, sp.MFA])
-def test_the_sparse_forms_take_that_window(kind):
-    assert fitted(kind(window=20_000), ROLL[:50], HALVES[:50]).transform_one(ROLL[0]).all()
+@pytest.mark.parametrize(
+    ("kind", "window"),
+    [(sp.LLE, 16_000), (sp.LaplacianEigenmap, 16_000), (sp.LPP, 20_000), (sp.MFA, 20_000)],
+)
+def test_the_sparse_forms_take_large_windows(kind, window):
+    assert fitted(kind(window=window), ROLL[:50], HALVES[:50]).transform_one(ROLL[0]).all()
+
+
+@pytest.mark.parametrize("kind", [sp.LLE, sp.LaplacianEigenmap])
+@pytest.mark.parametrize("k", [2, 80])
+def test_a_window_that_was_accepted_is_not_refused_at_a_refit(kind, k, monkeypatch):
+    monkeypatch.setenv("STREAMPCA_MAX_GIB", "0.012")
+    X = np.random.default_rng(0).normal(size=(1300, 12))  # such rows make a wide band
+    for window in range(len(X), 0, -50):  # find the largest that is accepted
+        with suppress(sp.TooLargeError):
+            model = fitted(kind(k, window=window), X)
+            break
+    assert model.embedding_.shape == (window, k) and model.eigenvalues_.all()
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_the_docstring_explains_every_option(kind):
+    explained = re.findall(r"^    (\w+): ", inspect.getdoc(kind), re.MULTILINE)
+    assert sorted(explained) == sorted(kind().get_options())
 
 
 @pytest.mark.parametrize(
