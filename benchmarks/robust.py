@@ -4,15 +4,15 @@
 """
 
 import contextlib
+import copy
 import io
-import itertools
 import tracemalloc
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
 import streampca as sp
-from benchmarks.harness import Row, best_time, print_table
+from benchmarks.harness import Row, best_time, best_times, print_table
 from benchmarks.measures import sine
 
 CASES = [
@@ -110,8 +110,7 @@ def print_accuracy(n_seeds=10):
 
 
 def rows():
-    stream, axes, _ = low_rank("cells", 0.1, n=2500)
-    X = stream[:500]
+    X, axes, _ = low_rank("cells", 0.1)
     cold = best_time(lambda: fitted(X, 5), 20)
     model = fitted(X, 5)
     ours = f"sine {sine(model.components_, axes):.4f}"
@@ -120,18 +119,33 @@ def rows():
         accuracy = f"{ours}; peer {sine(leading_axes(peer(X), 5), axes):.4f}"
         yield Row(work, cold, name, best_time(lambda peer=peer: peer(X)), accuracy, goal)
 
-    arrivals = itertools.cycle(np.split(stream[500:], 40))
-
-    def refit():
-        model.learn_many(next(arrivals))
-        model.refresh()
-
-    warm = best_time(refit, 20)
-    accuracy = f"sine {sine(model.components_, axes):.4f}"
-    yield Row("RobustPCA warm refit after 50 rows", warm, "its cold fit", cold, accuracy, 3)
+    yield _warm_row("clean data", "clean", 0.0)
+    yield _warm_row("10% bad cells", "cells", 0.1)
+    yield _warm_row("20% bad rows", "rows", 0.2)
+    yield _warm_row("20% missing cells", "missing", 0.2)
     seconds = best_time(lambda: [model.transform_one(x) for x in X]) / len(X)
     yield Row("RobustPCA.transform_one, d = 100, k = 5", seconds)
     yield _video_row()
+
+
+def _warm_row(title, kind, share):
+    """Forty refits along a stream, against cold fits of the same windows."""
+    stream, axes, _ = low_rank(kind, share, n=2500)
+    ends, first = range(550, 2501, 50), fitted(stream[:500], 5)
+
+    def follow():
+        model = copy.deepcopy(first)
+        for end in ends:
+            model.learn_many(stream[end - 50 : end])
+            model.refresh()
+        return model
+
+    warm, cold = best_times(
+        follow, lambda: [fitted(stream[end - 500 : end], 5) for end in ends], repeats=3
+    )
+    work = f"RobustPCA warm refit after 50 rows, {title}"
+    accuracy = f"sine {sine(follow().components_, axes):.4f}"
+    return Row(work, warm / len(ends), "its cold fit", cold / len(ends), accuracy, 3)
 
 
 def _video_row():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streampca.core.arrays import Floats
+from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
 from streampca.windowed.robust.lines import MAD_TO_DEVIATION
 
@@ -71,11 +71,36 @@ def frozen_rows(rows: Floats) -> np.ndarray:
 
     Copies fit each other exactly, so a frozen feed would pass for the best of the data.
     """
-    bits = rows.view(np.int64)  # so that missing cells compare equal
-    is_repeat = np.append(False, (bits[1:] == bits[:-1]).all(axis=1))
+    is_repeat = _repeats(rows.view(np.int64))  # as bits, so that missing cells compare equal
+    if np.count_nonzero(is_repeat) < _LEAST_FROZEN - 1:
+        return np.zeros(len(rows), bool)
     runs = np.cumsum(~is_repeat)
     is_frozen = np.bincount(runs)[runs] >= _LEAST_FROZEN
     return is_frozen & is_repeat & (2 * is_frozen.sum() <= len(rows))
+
+
+@kernel
+def _repeats(rows: Ints) -> np.ndarray:
+    """Whether each row equals the one before."""
+    is_repeat = np.zeros(len(rows), np.bool_)
+    for i in range(1, len(rows)):
+        p = 0
+        while p < rows.shape[1] and rows[i, p] == rows[i - 1, p]:
+            p += 1
+        is_repeat[i] = p == rows.shape[1]
+    return is_repeat
+
+
+@kernel
+def count_observed(rows: Floats, is_counted: np.ndarray) -> Ints:
+    """How many cells each row has in the counted features."""
+    counts = np.empty(len(rows), np.int64)
+    for i in range(len(rows)):
+        count = 0
+        for p in range(rows.shape[1]):
+            count += (rows[i, p] == rows[i, p]) & is_counted[p]
+        counts[i] = count
+    return counts
 
 
 class Cells:
@@ -108,7 +133,7 @@ class Cells:
         self.spreads = np.minimum(spreads, _FARTHEST * self.unit) / self.unit
         self.rows = in_units(rows, self.origin, self.unit * self.scale)
         self.features = self.rows.T.copy()
-        self.counts = np.count_nonzero((rows == rows) & (spreads > 0), axis=1)
+        self.counts = count_observed(rows, spreads > 0)
 
         self.row_trust = np.ones(len(rows))
         self.row_weights = self.feature_weights = NO_WEIGHTS

@@ -35,7 +35,9 @@ class Fit:
         scores: Floats,
         trust: Floats,
         scales: Floats,
+        variances: Floats | None = None,
     ) -> None:
+        """With `variances`, the axes are taken to be the scores' principal ones already."""
         self.cells, self.mean, self.axes, self.scores = cells, mean, axes, scores
         self.trust, self.scales, self.energies = trust, scales, scales**2
         self.discounts_cells = outliers in ("cells", "both")
@@ -47,7 +49,10 @@ class Fit:
         self._chance = np.maximum(0.7, 7 / np.sqrt(np.maximum(n_spare, 1)))
         self.rate = SLOWEST
         self.is_robust = outliers != "none"
-        self._rotate()
+        if variances is None:
+            self._rotate()
+        else:
+            self.variances = variances
         self._update_noise()
 
     @property

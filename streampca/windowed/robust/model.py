@@ -9,7 +9,7 @@ from streampca.core.arrays import Floats, reserve
 from streampca.core.subspace import Subspace, SubspaceModel
 from streampca.core.window import Window
 from streampca.windowed.base import Windowed
-from streampca.windowed.robust.cells import RESOLUTION, Cells, frozen_rows
+from streampca.windowed.robust.cells import RESOLUTION, Cells, count_observed, frozen_rows
 from streampca.windowed.robust.noise import WIDE
 from streampca.windowed.robust.refit import RobustSubspace, refit
 from streampca.windowed.robust.user_weights import checked_weights
@@ -185,7 +185,7 @@ class RobustPCA(Windowed[Subspace], SubspaceModel):
         weights = self._weights.ordered() if self._weights else None
         if weights is not None:
             rows[weights == 0] = np.nan
-        is_used = ~np.isnan(rows).all(axis=1)
+        is_used = count_observed(rows, np.full(rows.shape[1], True)) > 0
         if self.outliers in ("rows", "both"):
             is_used &= ~frozen_rows(rows)
         if not is_used.any():  # one row of zeros determines nothing, as it should

@@ -59,14 +59,18 @@ class CellNoise(State):
         )
         return by_row
 
-    def project(self, rows: Floats, axes: Floats) -> Floats:
-        """The scores of centred rows, each found from nothing but the row."""
+    def project(self, rows: Floats, axes: Floats, polish: bool = True) -> Floats:
+        """The scores of centred rows, each found from nothing but the row.
+
+        Without `polish`, the steps under the wide loss are left to the caller.
+        """
         scores = np.zeros((len(rows), len(axes)))
         problem = (scores, rows, NO_WEIGHTS, np.zeros(axes.shape[1]), axes)
         # With no scores yet, a cell can only be judged by its distance from the mean.
         self.improve(*problem, NARROW, tolerances=np.maximum(self.spreads, self.tolerances))
         if self.discounts_cells:
             self.improve(*problem, NARROW, settled=1.0)
+        if self.discounts_cells and polish:
             self.improve(*problem, WIDE, settled=0.05, stride=STRIDE)
         return scores
 

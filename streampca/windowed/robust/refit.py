@@ -47,8 +47,9 @@ class RobustSubspace(Subspace):
 
 def _landmarks(fit: Fit) -> Floats:
     """Logs of what holds steady while the stream does: noise, spreads, rows, share rejected."""
+    n_rows = len(fit.trust)
     sizes = np.append(fit.noise.typical, np.sqrt(fit.variances) + RESOLUTION)
-    counts = np.log([len(fit.trust), 0.1 + np.mean(~fit.accepted)])
+    counts = np.log([n_rows, 1.1 - np.count_nonzero(fit.accepted) / n_rows])
     return np.append(np.log(sizes) + np.log(fit.cells.unit), counts)
 
 
@@ -57,8 +58,7 @@ def refit(
 ) -> tuple[Fit, Floats, int]:
     """The fit of the rows with these `numbers`, and its `landmarks` and `due_at`."""
     warm, has_drifted = None, False
-    if last is not None and _can_go_on(last, cells, numbers, k):
-        warm = _warm_fit(cells, numbers, last, outliers, k)
+    if last and (warm := _warm_fit(cells, numbers, last, outliers, k)):
         has_drifted = np.abs(_landmarks(warm) - last.landmarks).max() > np.log(_DRIFT)
         if not has_drifted and numbers[-1] < last.due_at:
             return warm, last.landmarks, last.due_at
@@ -69,33 +69,34 @@ def refit(
     return fit, _landmarks(fit), int(numbers[-1] + wait * len(numbers))
 
 
-def _can_go_on(last: RobustSubspace, cells: Cells, numbers: Ints, k: int) -> bool:
-    """Whether `last` has the same shape, a use for each component, most rows, and like units."""
-    return bool(
-        len(last.mean) == len(cells.origin)
-        and np.count_nonzero(last.variances) == last.scores.shape[1] == k
-        and 2 * np.count_nonzero(_places(numbers, last.numbers) >= 0) > len(numbers)
-        and (np.abs(np.log(last.unit * last.scale) - np.log(cells.unit * cells.scale)).max() < 1)
-    )
-
-
-def _warm_fit(cells: Cells, numbers: Ints, last: RobustSubspace, outliers: str, k: int) -> Fit:
+def _warm_fit(
+    cells: Cells, numbers: Ints, last: RobustSubspace, outliers: str, k: int
+) -> Fit | None:
+    """None unless `last` has the same shape, a use for each component, most rows and like units."""
+    if len(last.mean) != len(cells.origin):
+        return None
     units = cells.unit * cells.scale
-    stretch = last.unit * last.scale / units
+    stretches = np.log(last.unit * last.scale) - np.log(units)
+    places = np.minimum(last.numbers.searchsorted(numbers), len(last.numbers) - 1)
+    is_new = last.numbers[places] != numbers
+    if not (
+        np.count_nonzero(last.variances) == last.scores.shape[1] == k
+        and 2 * np.count_nonzero(is_new) < len(numbers)
+        and abs(stretches).max() < 1
+    ):
+        return None
+    stretch = np.exp(stretches)
     mean, axes = (last.mean - cells.origin) / units, last.components[:k]
-    places = _places(numbers, last.numbers)
-    scores, trust, is_new = last.scores[places], last.trust[places], places < 0
-    scores[is_new] = last.cell_noise.project((cells.rows[is_new] - mean) / stretch, axes)
+    scores, trust = last.scores.take(places, axis=0), last.trust[places]
+    newcomers = (cells.rows[is_new] - mean) / stretch
+    scores[is_new] = last.cell_noise.project(newcomers, axes, polish=False)
     # New rows are not trusted until the first sweep has seen how they fit.
     trust[is_new] = outliers in ("cells", "none")
-    axes, triangle = np.linalg.qr((axes * stretch).T)
-    scales = last.residual_scales * stretch
-    fit = Fit(cells, outliers, mean, axes.T, scores @ triangle.T, trust, scales)
+    if (stretch == stretch[0]).all():
+        scores, variances = scores * stretch[0], last.variances[:k] / cells.unit**2
+    else:
+        columns, triangle = np.linalg.qr((axes * stretch).T)
+        axes, scores, variances = columns.T, scores @ triangle.T, None
+    fit = Fit(cells, outliers, mean, axes, scores, trust, last.residual_scales * stretch, variances)
     fit.rate = last.rate
     return search.settle(fit)
-
-
-def _places(numbers: Ints, earlier: Ints) -> Ints:
-    """Where each of `numbers` stands in `earlier`, or -1. Both are sorted."""
-    places = np.minimum(np.searchsorted(earlier, numbers), len(earlier) - 1)
-    return np.where(earlier[places] == numbers, places, -1)
