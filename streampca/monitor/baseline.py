@@ -27,6 +27,7 @@ class Baseline(State):
     Attributes:
         drift: Whether some shift has passed its threshold and not yet come back.
         height: The largest shift.
+        sway: How much each sensor's mean varied between stretches of the warm-up, from 0 to 1.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class Baseline(State):
             complete(model.precision, model.mean, row, out)
         shifts[:, 1] *= model.unit
         sway = np.std([block.mean(axis=0) for block in np.array_split(shifts, N_BLOCKS)], axis=0)
+        self.sway = sway[0].copy()
         self._table = np.zeros((6, d))
         # From 2 for white noise to 4.5 for a slow sensor, of which a warm-up sees few swings.
         self._table[_THRESHOLD : _THRESHOLD + 2] = 2 + 2.5 * np.minimum(sway, 1.0)

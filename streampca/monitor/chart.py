@@ -12,6 +12,7 @@ from streampca.core.state import State
 _SMOOTHING = 0.15
 _LIMIT_SIGMAS = 3.0
 _SPIKE_SIGMAS = 6.0
+_SWITCH_MARGIN = 1.4
 _LEAST_LEAN = 2.5  # standard deviations
 _LEAN_MARGIN = 2.0  # times the largest lean of the warm-up
 
@@ -34,18 +35,22 @@ def severity(error: float, n_seen: int, n_sensors: int) -> float:
 
 
 class Chart(State):
-    """Watches for three things, with limits set by healthy rows that the model had not learned.
+    """Watches for four things, with limits set by healthy rows that the model had not learned.
 
-    They are a raised level of severity, one gross row, and one sensor that leans one way, which
-    among many would hardly raise the level. The score is the worst of the three, on the level's
-    scale, and cubed to be a squared error again.
+    They are a raised level of severity, one gross row, and one sensor that leans one way or leaps,
+    which among many would hardly raise the level. The score is the worst of the four, on the
+    level's scale, and cubed to be a squared error again.
 
     Args:
         severities: (n,) those of the healthy rows.
         pushes: (n, d) their standardised residuals, sensor by sensor.
+        switches: (n,) which of them are abrupt by habit, and so must not count as gross.
     """
 
-    def __init__(self, severities: Floats, pushes: Floats, n_sensors: int) -> None:
+    def __init__(
+        self, severities: Floats, pushes: Floats, switches: np.ndarray, n_sensors: int
+    ) -> None:
+        habit = float(np.median(severities[switches])) if switches.any() else 0.0
         severities = np.minimum(severities, np.quantile(severities, 0.99))
         mean = float(severities.mean())
         # A lucky warm-up must not set a limit below that of ideal, independent rows.
@@ -56,7 +61,7 @@ class Chart(State):
         self.level = max(mean, 1.0)
         self.line = self.level + _LIMIT_SIGMAS * sway
         self._cap = self.line + _LIMIT_SIGMAS * spread
-        self._spike = self.line + _SPIKE_SIGMAS * spread
+        self._spike = max(self.line + _SPIKE_SIGMAS * spread, _SWITCH_MARGIN * habit)
         leans = _smoothed(np.clip(pushes, -2 * _LEAST_LEAN, 2 * _LEAST_LEAN))
         self._lean_limits = np.maximum(_LEAN_MARGIN * np.abs(leans).max(axis=0), _LEAST_LEAN)
         self.leans: Floats = np.zeros(pushes.shape[1])
@@ -65,7 +70,7 @@ class Chart(State):
     def limit(self) -> float:
         return self.line**3
 
-    def step(self, value: float, pushes: Floats) -> Step:
+    def step(self, value: float, pushes: Floats, leap: float) -> Step:
         """Where a row of this severity would take the chart. Changes nothing."""
         leans = self.leans.copy()
         return Step(
@@ -75,6 +80,7 @@ class Chart(State):
                 pushes,
                 self._lean_limits,
                 value,
+                leap,
                 self.level,
                 self.line,
                 self._cap,
@@ -108,6 +114,7 @@ def _step(
     pushes: Floats,
     limits: Floats,
     value: float,
+    leap: float,
     level: float,
     line: float,
     cap: float,
@@ -117,15 +124,15 @@ def _step(
 
         leans += 0.15 (clip(pushes / limits, -2, 2) - leans)
         level += 0.15 (min(value, cap) - level)
-        score = max(level^3, (line value / spike)^3, line^3 max |leans|)
+        score = max(level^3, (line value / spike)^3, line^3 max |leans|, line^3 leap)
 
     The clip and the cap keep a spike from echoing.
     """
-    worst = 0.0
+    worst = leap
     for j in range(len(leans)):
         leans[j] += _SMOOTHING * (min(max(pushes[j] / limits[j], -2.0), 2.0) - leans[j])
         worst = max(worst, abs(leans[j]))
     lean = line * np.cbrt(worst)
     level += _SMOOTHING * (min(value, cap) - level)
     score = max(level, line * value / spike, lean) ** 3
-    return level, score, max(min(value, spike), lean, line) - line
+    return level, score, max(min(max(value, lean), spike), line) - line

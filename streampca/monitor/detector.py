@@ -45,11 +45,12 @@ class Detector(State):
         floor = sensors.floor(raw.shape[1])
 
         healthy, pushes = self._fit(windows, counts, floor)
-        tame = healthy <= _WILD * np.maximum(np.quantile(healthy, 0.97), 1.0)
-        if not tame.all():
-            windows, counts = windows[tame], counts[tame]
+        wild = healthy > _WILD * np.maximum(np.quantile(healthy, 0.97), 1.0)
+        switches = _switches(windows, wild)
+        if not (kept := ~wild | switches).all():
+            windows, counts = windows[kept], counts[kept]
             healthy, pushes = self._fit(windows, counts, floor)
-        self.chart = Chart(healthy, pushes, sensors.n_varying)
+        self.chart = Chart(healthy, pushes, switches[kept], sensors.n_varying)
         self.baseline = Baseline(
             windows[:, -1], floor[-1:], n_components, old.baseline if old else None
         )
@@ -58,9 +59,10 @@ class Detector(State):
             # Rows chosen for being quiet would set the limit a little lower each time.
             self.chart.loosen_to(old.chart)
 
-        self.jumps = Jumps(windows)
+        sway = self.baseline.sway
+        self.jumps = Jumps(windows, sway)
         self._offset = np.zeros(len(sensors.columns))
-        self._wander = Wander(windows, self._model, sensors.constant) if adapt else None
+        self._wander = Wander(windows, self._model, sensors.constant, sway) if adapt else None
         if self._wander:  # bring the offset to where the warm-up left the plant
             for window in windows:
                 _, push = self._model.error(window - self._offset)
@@ -76,7 +78,8 @@ class Detector(State):
         if not n_seen:
             return Verdict(row, window, np.zeros(window.shape[1]), self.chart.stay())
         error, pushes = self._model.error(window)
-        step = self.chart.step(severity(error, n_seen, self.sensors.n_varying), pushes)
+        value = severity(error, n_seen, self.sensors.n_varying)
+        step = self.chart.step(value, pushes, self.jumps.leap(window))
         return Verdict(row, window, pushes, step)
 
     def shares(self, verdict: Verdict) -> Floats:
@@ -90,7 +93,10 @@ class Detector(State):
             return
         if is_first:
             self._n_queued = max(self._n_queued - DELAY, 0)
-        self._wander.follow(self._offset, verdict.pushes, in_event=True)
+        pushes = verdict.pushes
+        if (held := self.jumps.held).any():  # no offset could explain these, so none must try
+            _, pushes = self._model.error(np.where(held, np.nan, verdict.window))
+        self._wander.follow(self._offset, pushes, in_event=True)
         if self.sensors.constant.any():
             self._wander.release(self.sensors.unmask_coarse(row, restart=is_first))
 
@@ -127,6 +133,19 @@ class Detector(State):
                 error, pushes[t] = others.error(windows[t])
                 severities[t] = severity(error, counts[t], self.sensors.n_varying)
         return severities, pushes
+
+
+def _switches(windows: Floats, wild: np.ndarray) -> np.ndarray:
+    """Which wild windows are a habit of the plant, such as a pump that starts and stops.
+
+    They recur, and unlike spikes they go from one ordinary value to another.
+    """
+    tame = windows[~wild, -1]
+    low, high = np.fmin.reduce(tame), np.fmax.reduce(tame)
+    margin = 0.1 * (high - low)
+    switches = wild & ~((windows < low - margin) | (windows > high + margin)).any(axis=(1, 2))
+    recur = (np.diff(np.flatnonzero(switches)) > windows.shape[1]).any()
+    return switches & recur
 
 
 def _standardised(raw: Floats, sensors: Sensors) -> tuple[Floats, Ints]:

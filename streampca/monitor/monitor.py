@@ -77,11 +77,11 @@ class Monitor(Learner):
                 field[start : start + len(rows)] = column
         return Readings(*fields)
 
-    def learn_one(self, x: Any) -> None:
-        """Observe a row, and drop the reading. Rows in alarm are still not learned."""
+    def learn_one(self, x: Any, y: Any = None) -> None:
+        """Observe a row, and drop the reading. Rows in alarm are not learned; `y` is ignored."""
         self.observe_one(x)
 
-    def learn_many(self, X: Any) -> None:
+    def learn_many(self, X: Any, y: Any = None) -> None:
         """Observe each row in turn, and drop the readings."""
         batch = self._checked_batch(X)
         for _, rows in batch.blocks():
@@ -91,6 +91,7 @@ class Monitor(Learner):
 
     def score_one(self, x: Any) -> float:
         """The score that `observe_one(x)` would give: 0 during a warm-up. Changes nothing."""
+        self._require_fitted()
         row = self._checked_row(x)
         return self._detector.judge(self._ending_in(row)).step.score if self._detector else 0.0
 
@@ -99,6 +100,7 @@ class Monitor(Learner):
 
         The shares sum to 1. They are 0 for a missing sensor, and all 0 during a warm-up.
         """
+        self._require_fitted()
         row = self._checked_row(x)
         shares = np.zeros(len(row))
         if detector := self._detector:

@@ -24,12 +24,16 @@ class Wander(State):
     together can wander together.
     """
 
-    def __init__(self, windows: Floats, model: Gaussian, constant: np.ndarray) -> None:
+    def __init__(
+        self, windows: Floats, model: Gaussian, constant: np.ndarray, sway: Floats
+    ) -> None:
         d = len(constant)
         self._axes = _soft_axes(model.curvature)
         self._table = np.zeros((8, d + len(self._axes)))
 
         speed = self._measure_speed(windows, model.floor)
+        # Beside a counter every sensor seems to wander, but none does more than its own mean shows.
+        speed[:d] = np.minimum(speed[:d], np.sqrt(6 / len(windows)) * sway / self._table[_UNIT, :d])
         gain = np.minimum(speed, _MOST_GAIN)
         # Where some sensors wander, one that looked steady may only have been at a turn.
         self._table[_GAIN] = np.maximum(gain, gain.mean())

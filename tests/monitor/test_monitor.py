@@ -32,9 +32,14 @@ def ended(monitor, kind):
 
 def test_readings_are_blank_until_the_warm_up_is_over():
     X, monitor = plant(501), Monitor()
-    assert monitor.score_one(X[0]) == 0
-    assert not monitor.contributions(X[0]).any()
-    assert all(monitor.observe_one(x) == Reading() for x in X[:500])
+    for read in monitor.score_one, monitor.contributions:
+        with pytest.raises(sp.NotFittedError):
+            read(X[0])
+    monitor.learn_one(X[0], "a label")
+    monitor.learn_many(X[1:3], ["is", "ignored"])
+    assert monitor.score_one(X[3]) == 0
+    assert not monitor.contributions(X[3]).any()
+    assert all(monitor.observe_one(x) == Reading() for x in X[3:500])
     assert monitor.ready_
     assert monitor.observe_one(X[500]).ready
 
@@ -62,7 +67,7 @@ def test_rows_batches_and_a_resumed_monitor_agree(tmp_path):
         if t % 145 == 0:
             single.save(tmp_path / "monitor.npz")
             single = sp.load(tmp_path / "monitor.npz")
-        score, _ = single.score_one(x), single.contributions(x)
+        score, _ = (single.score_one(x), single.contributions(x)) if t else (0, None)
         readings.append(single.observe_one(x))
         assert readings[-1].score == score
     assert_array_equal(np.array(readings).T, expected)
@@ -137,6 +142,53 @@ def test_a_bias_on_a_smooth_sensor_alarms_until_it_clears():
     alarm = Monitor().observe_many(X).alarm
     assert alarm[1000:1200].all()
     assert alarm[1225:].mean() < 0.02
+
+
+def slow(n_rows, memory, seed=0):
+    """Eight unrelated sensors of variance 1."""
+    noise = np.random.default_rng(seed).standard_normal((n_rows + 500, 8))
+    return lfilter([np.sqrt(1 - memory**2)], [1, -memory], noise, axis=0)[500:]
+
+
+@pytest.mark.parametrize("habit", ["pump", "tank"])
+def test_abrupt_changes_that_the_warm_up_saw_recur_are_normal(habit):
+    X, time = 0.1 * plant(3000), np.arange(3000)
+    if habit == "pump":
+        X += (time // 97 % 2)[:, None] * np.arange(1, 9)
+    else:
+        X[:, 0] = time % 130 + 5 * X[:, 0]
+    X[2800:, 3] += 1
+    alarm = Monitor().observe_many(X).alarm
+    assert alarm[:2800].mean() < 0.005
+    assert alarm[2810:].mean() > 0.99
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_step_on_a_coarse_sensor_alarms_and_its_end_does_not(seed):
+    X = slow(2000, 0.98, seed).round()
+    X[1200:1500, 3] += 6
+    monitor = Monitor()
+    alarm = monitor.observe_many(X).alarm
+    assert alarm[1200:1240].all()
+    assert monitor.events_[0].sensors[0] == 3
+    assert not alarm[1530:].any()
+
+
+@pytest.mark.parametrize("beside", ["its like", "counters"])
+def test_a_bias_on_a_steady_sensor_is_not_taken_for_wander(beside):
+    X = slow(1500, 0.85 if beside == "its like" else 0.0)
+    if beside == "counters":
+        X[:, :2] = np.cumsum(5 + X[:, :2], axis=0)
+    X[1200:, 3] += 7
+    assert Monitor().observe_many(X).alarm[1205:].all()
+
+
+def test_an_alarm_on_a_cycling_plant_ends_with_the_fault():
+    X = 10 * np.sin(np.arange(2000)[:, None] / 230 + np.arange(8)) + slow(2000, 0.0)
+    X[1200:1500, 3] += 40
+    alarm = Monitor().observe_many(X).alarm
+    assert alarm[1200:1500].all()
+    assert alarm[1550:].mean() < 0.01
 
 
 def test_one_biased_sensor_among_many_alarms():
@@ -310,7 +362,8 @@ def test_nothing_becomes_nan(seed, width, lags, adapt):
         cells = np.s_[first : first + rng.integers(1, 300), rng.integers(width) :]
         X[cells] = DAMAGE[name](X[cells], rng)
     monitor = Monitor(warmup=1, lags=lags, adapt=adapt, half_life=10, accept_after=60)
-    for x in X:
+    monitor.learn_one(X[0])
+    for x in X[1:]:
         shares = monitor.contributions(x)
         assert (shares >= 0).all()
         assert shares.sum() == 0 or shares.sum() == pytest.approx(1)
