@@ -61,6 +61,8 @@ def fit(
         warn=reading.warn,
     ) as table:
         for block in table:
+            if table.n_rows > len(block.values):  # a pipe may have brought a new column
+                model.widen(len(table.names))
             model.learn_many(block.values, block.labels or None)
     if table.n_skipped > table.n_rows:
         raise ValueError(f"{table.name}: most lines were skipped, so no model is saved")

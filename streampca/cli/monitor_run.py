@@ -46,6 +46,7 @@ class Run:
         self._model, self._table = model, table
         self._state, self._out, self._report = state, out, report
         self._printer = monitor_text.JsonPrinter() if as_json else monitor_text.TextPrinter()
+        self._width = len(table.names)
         self._journal = Journal(model)
         self._scores: Scores | None = None
         self._first_row = self._saved_at = self._journal.n_rows
@@ -97,6 +98,8 @@ class Run:
     def _observe(self, values: Floats, time: str) -> None:
         journal = self._journal
         with self._lock:
+            if len(values) > self._width:  # a pipe has brought a new sensor
+                self._widen(len(values))
             reading, notices = journal.observe(values, time)
             if self._scores:
                 self._scores.write(journal.n_rows, time, reading, flush=self._table.live)
@@ -110,6 +113,11 @@ class Run:
             warn(f"the last run ended at {time!r} too; rows up to here may have been fed twice")
         if notices:
             self._printer.notices(notices)
+
+    def _widen(self, width: int) -> None:
+        if self._journal.n_rows:
+            self._model.widen(width)
+        self._model.feature_names, self._width = list(self._table.names), width
 
     def _save(self) -> None:
         with self._lock:

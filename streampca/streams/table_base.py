@@ -33,7 +33,7 @@ class Table(ABC):
     """Blocks of rows, and counts of what has been read.
 
     Attributes:
-        names: The numeric columns.
+        names: The numeric columns. A pipe may append some, and its blocks then widen.
         time_name: The time column, or None.
         live: Whether rows come one by one, from a pipe.
         n_rows: The rows delivered.

@@ -27,6 +27,15 @@ class Choice:
     label: str | None = None
     expected: Sequence[str] | None = None
 
+    def admits(self, name: str) -> bool:
+        """Whether `columns` and `ignore` let in a column that the first rows did not show."""
+
+        def catch(patterns: Sequence[str]) -> bool:
+            parts = ",".join(patterns).split(",")
+            return any(fnmatchcase(cells.folded(name), cells.folded(part)) for part in parts)
+
+        return (not self.columns or catch(self.columns)) and not catch(self.ignore)
+
 
 @dataclass
 class Columns:

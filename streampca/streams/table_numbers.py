@@ -28,6 +28,9 @@ class Numbers:
         self._column_marks: list[str | None] = [decimal] * len(names)
         self._marks = {decimal} if decimal else set()
 
+    def add_column(self) -> None:
+        self._column_marks.append(self._decimal)
+
     def study(self, rows: Iterable[Sequence[str]]) -> None:
         """Learn the decimal marks from the first rows."""
         has_commas = False

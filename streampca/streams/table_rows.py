@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.streams import table_cells as cells
 from streampca.streams.table_base import Block, Table
-from streampca.streams.table_columns import Choice, choose
+from streampca.streams.table_columns import Choice, choose, titles
 from streampca.streams.table_numbers import Numbers
 from streampca.streams.table_sources import HEAD_LINES, JsonLines, Record, Source
 from streampca.streams.table_text import TOO_LONG, TableError
@@ -30,7 +30,9 @@ class TextTable(Table):
     ) -> None:
         self._source, self._warn, self.live = source, warn, source.lines.live
         if isinstance(source, JsonLines) and not source.lines.is_file:
-            source.expect([*(choice.expected or ()), *",".join(choice.columns).split(",")])
+            wanted = [*(choice.expected or ()), *",".join(choice.columns).split(",")]
+            source.expect(wanted, ",".join(choice.ignore).split(","))
+        self._choice, self._width = choice, len(source.names)
         head = [record.cells for record in source.head]
         columns = choose(source.names, head, self._rows_ahead, choice)
         super().__init__(name, source.names, columns)
@@ -38,7 +40,6 @@ class TextTable(Table):
         self._numbers.study(map(self._numeric_cells, head))
         self._words = self._numbers.words
         self._header = [cells.folded(name) for name in source.names]
-        self._watched = set(columns.text)
         self._refuse_long_form(head)
         if source.lines.is_file:
             source.lines.rewind()
@@ -59,6 +60,8 @@ class TextTable(Table):
         rows = self._rows()
         while chunk := list(islice(rows, 1 if self.live else self._step)):
             values, times, labels = zip(*chunk, strict=True)
+            for row in values:
+                row += [np.nan] * (len(self.names) - len(row))
             yield Block(np.array(values), list(times), [label for label in labels if label])
 
     def _rows(self) -> Iterator[tuple[list[float], str, str]]:
@@ -70,6 +73,8 @@ class TextTable(Table):
             if fault := record.fault or self._fault(record.cells, has_value):
                 self._skip(record.line, fault)
                 continue
+            if not self._source.lines.is_file:
+                self._adopt_late_columns(record)
             try:
                 values = self._numbers.read(self._numeric_cells(record.cells))
             except TableError as error:
@@ -77,7 +82,6 @@ class TextTable(Table):
                     raise TableError(f"line {record.line}, {error}") from None
                 self._skip(record.line, str(error))
                 continue
-            self._watch_text(record)
             time = " ".join([record.cells[c].strip() for c in time_columns])
             label = "" if label_column is None else cells.class_name(record.cells[label_column])
             yield values, time, label
@@ -115,13 +119,27 @@ class TextTable(Table):
         if self.live or self.n_skipped <= _MOST_REPORTS:
             self._warn(f"line {line} is skipped: {fault}")
 
-    def _watch_text(self, record: Record) -> None:
-        for column in [c for c in self._watched if cells.is_number(record.cells[c])]:
-            self._watched.remove(column)
-            self._warn(
-                f"line {record.line}: column {self._titles[column]} has a number, but began with "
-                "text and is left out; to use it, list it in --columns"
-            )
+    def _adopt_late_columns(self, record: Record) -> None:
+        """A pipe cannot be searched ahead, so a column may join at its first number."""
+        columns, choice = self._columns, self._choice
+        if len(record.cells) > self._width:
+            self._titles = titles(self._source.names)
+            late = range(self._width, len(record.cells))
+            columns.text += [c for c in late if choice.admits(self._titles[c])]
+            self._width = len(record.cells)
+        for column in [c for c in columns.text if cells.is_number(record.cells[c])]:
+            columns.text.remove(column)
+            name = self._titles[column]
+            if cells.is_time_name(name):
+                columns.timelike.append(column)
+            elif choice.expected or name in self.names:
+                columns.unused.append(column)
+            else:
+                self._warn(f"line {record.line}: column {name} joins, with its first number")
+                self.names.append(name)
+                columns.numeric.append(column)
+                self._numbers.add_column()
+                self.missing = np.append(self.missing, self.n_rows)
 
     def _refuse_long_form(self, head: list[list[str]]) -> None:
         """Rows of time, tag and value would pass for one wild sensor."""

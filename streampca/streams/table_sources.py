@@ -12,9 +12,10 @@ from streampca.streams.table_columns import listed
 from streampca.streams.table_header import COMMENT
 from streampca.streams.table_layout import Layout, find_layout
 from streampca.streams.table_split import find_separator, has_open_quote, split
-from streampca.streams.table_text import TOO_LONG, Line, Lines, TableError, check_width
+from streampca.streams.table_text import MAX_COLUMNS, TOO_LONG, Line, Lines, TableError, check_width
 
 HEAD_LINES = 200
+_MOST_LATE_KEYS = 200
 _HEAD_CHARACTERS = 200_000
 _MOST_CELL_LINES = 10
 _JSON_START = re.compile(r'\s*(?:\{\s*"|\[\s*(?:[-\d"]|null).*,.*\]\s*$)')
@@ -151,7 +152,7 @@ class JsonLines(Source):
     def __init__(self, lines: Lines, head: list[Line], warn: Callable[[str], None]) -> None:
         super().__init__(lines)
         self._warn = warn
-        self._unknown: set[str] = set()
+        self._n_late = 0
         self.names = []
         self._columns: dict[str, int] = {}
         # A tag may be sent only when it changes, so all of a file is searched for keys.
@@ -161,16 +162,22 @@ class JsonLines(Source):
             self._add(_parse(line.text) or ())
         self.head = [record for record in self.records(iter(head)) if not record.fault]
 
-    def expect(self, names: Iterable[str]) -> None:
-        """Make columns for keys that a feed has yet to send, if it has sent some of `names`."""
+    def expect(self, wanted: Iterable[str], ignored: Iterable[str]) -> None:
+        """Make columns for keys that a feed has yet to send: if wanted, once it has sent some."""
         known = set(map(cells.folded, self.names))
-        plain = [name.strip() for name in names if name.strip() and "*" not in name]
-        awaited = [name for name in plain if cells.folded(name) not in known]
-        if 0 < len(awaited) < len(plain):
+        wanted, ignored = (
+            [name.strip() for name in names if name.strip() and "*" not in name]
+            for names in (wanted, ignored)
+        )
+        awaited = [name for name in wanted if cells.folded(name) not in known]
+        if 0 < len(awaited) < len(wanted):
             self._warn(f"missing until their keys come: {listed(awaited)}")
             self._add(awaited)
-            for record in self.head:
-                record.cells.extend([""] * (len(self.names) - len(record.cells)))
+        if unseen := [name for name in ignored if cells.folded(name) not in known]:
+            self._warn(f"ignored, but not among the first keys: {listed(unseen)}")
+            self._add(unseen)
+        for record in self.head:
+            record.cells.extend([""] * (len(self.names) - len(record.cells)))
 
     def _add(self, keys: Iterable[str]) -> None:
         for key in keys:
@@ -187,18 +194,23 @@ class JsonLines(Source):
                 fault = TOO_LONG if line.is_too_long else "it is not a JSON object with values"
                 yield Record(line.number, [], fault)
                 continue
-            row = [""] * len(self.names)
-            for key, value in fields.items():
-                if (column := self._columns.get(key)) is not None:
-                    row[column] = value
-                elif key not in self._unknown and len(self._unknown) < 20:
-                    self._unknown.add(key)
-                    self._warn(
-                        f"line {line.number}: the new key {cells.quoted(key)} is left out; "
-                        "to use it, list it in --columns"
-                    )
-            is_row = not self._columns.keys().isdisjoint(fields)
-            yield Record(line.number, row, None if is_row else "it has none of the table's keys")
+            if new := [key for key in fields if key not in self._columns]:
+                if len(new) == len(fields):
+                    yield Record(line.number, [], "it has none of the table's keys")
+                    continue
+                self._add_late(new, line.number)
+            yield Record(line.number, [fields.get(key, "") for key in self._columns], None)
+
+    def _add_late(self, keys: list[str], line: int) -> None:
+        """A feed whose keys never repeat must not grow without end."""
+        room = max(0, min(_MOST_LATE_KEYS - self._n_late, MAX_COLUMNS - len(self.names)))
+        self._add(keys[:room])
+        if len(keys) > room and self._n_late <= _MOST_LATE_KEYS:
+            self._warn(
+                f"line {line}: {cells.quoted(keys[room])} and all later new keys are left out, "
+                f"since a pipe may add only {_MOST_LATE_KEYS}; list the sensors in --columns"
+            )
+        self._n_late += len(keys)
 
 
 def _parse(text: str) -> dict[str, str] | None:

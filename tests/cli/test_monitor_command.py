@@ -235,3 +235,20 @@ def test_a_real_export_fits_on_two_screens(run, reference):
     lines = run(str(reference("plant_export.csv"))).out.splitlines()
     assert len(lines) <= 80
     assert any("3,169 rows of 108 sensors" in line for line in lines)
+
+
+def test_a_sensor_that_joins_a_feed_is_watched_and_fitted(run):
+    fields = [dict(zip(NAMES, row, strict=True)) for row in ROWS.tolist()]
+    early = np.random.default_rng(1).normal(size=(1100, 2))  # more rows than a block has
+    feed = "".join(
+        json.dumps(row) + "\n" for row in [{"FI1": a, "PI3": b} for a, b in early] + fields
+    )
+
+    def piped(line):
+        command = [sys.executable, "-m", "streampca", *line.split()]
+        return subprocess.run(command, input=feed, text=True, capture_output=True, check=True)
+
+    assert "row 1,701  ALARM starts  TI2" in piped("monitor - --state s.npz").stdout
+    assert streampca.load("s.npz").feature_names == ["FI1", "PI3", "TI2"]
+    piped("fit - --save m.npz")
+    assert streampca.load("m.npz").mean_[2] == pytest.approx(ROWS[:, 1].mean(), abs=0.01)

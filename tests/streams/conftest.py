@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from streampca.core.arrays import padded
 from streampca.streams import tables
 
 
@@ -45,9 +46,10 @@ def read(tmp_path_factory):
             tables.open_table(path, warn=warnings.append, **options) as table,
         ):
             blocks = list(table)
+        rows = [padded(b.values, (len(b.values), len(table.names)), np.nan) for b in blocks]
         return SimpleNamespace(
             names=table.names,
-            values=np.concatenate([block.values for block in blocks]),
+            values=np.concatenate(rows),
             times=[time for block in blocks for time in block.times],
             labels=[label for block in blocks for label in block.labels],
             notes=table.notes(),

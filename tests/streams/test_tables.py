@@ -173,7 +173,10 @@ def test_a_sensor_that_wakes_late_is_kept(read):
     table = read(text)
     assert table.names == ["a", "dead", "late"]
     assert_array_equal(table.values[-1], [2, NAN, 3.5])
-    assert "line 5002: column late has a number" in read(text, "pipe").warnings[0]
+    piped = read(text, "pipe")
+    assert piped.names == table.names
+    assert_array_equal(piped.values, table.values)
+    assert piped.warnings == ["line 5002: column late joins, with its first number"]
 
 
 @pytest.mark.parametrize(
@@ -301,9 +304,32 @@ def test_json_lines_nest_and_come_in_any_order(read):
     assert (table.names, table.times) == (["p.a", "p.b", "c.0"], ["1.50", ""])
     assert_array_equal(table.values, [[1, NAN, NAN], [NAN, 2, 3]])
     assert len(table.warnings) == 2
-    assert "the new key 'c.0' is left out" in read(text, "slow pipe").warnings[1]
+    assert_array_equal(read(text, "slow pipe").values, table.values)
     assert read(text, "slow pipe", columns=["p.a,c.0"]).values[1, 1] == 3
     assert read("[1, 2]\n[3, 4]\n").values.tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("options", "names", "notes"),
+    [
+        ({}, ["a", "TI2", "x"], ["Left out as text: word"]),
+        ({"ignore": ["x,word"]}, ["a", "TI2"], []),
+        ({"columns": ["a"]}, ["a"], []),
+        ({"expected": ["a"]}, ["a"], ["Left out as text: word", "Not in the model: TI2, x"]),
+    ],
+)
+def test_late_keys_in_a_feed_follow_the_choice_of_columns(read, options, names, notes):
+    text = '{"a": 1}\n' * 30 + '{"a": 1, "TI2": 2, "x": 3, "word": "on"}\n'
+    table = read(text, "slow pipe", **options)
+    assert table.names == names
+    assert table.values[-1].tolist() == [1, 2, 3][: len(names)]
+    assert [note for note in table.notes if "Missing" not in note] == notes
+
+
+def test_a_feed_of_ever_new_keys_stays_bounded(read):
+    table = read("".join(f'{{"a": 1, "k{n}": 2}}\n' for n in range(300)), "slow pipe")
+    assert table.values.shape == (300, 202)
+    assert "'k201' and all later new keys are left out" in table.warnings[-1]
 
 
 def test_other_messages_in_a_json_feed_are_no_rows(read):
