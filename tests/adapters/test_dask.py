@@ -12,6 +12,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import streampca as sp
+from benchmarks.measures import sine
 from streampca.adapters.dask import learn
 
 Y = np.repeat([2, 0, 1], 200)  # sorted, so that most partitions lack classes
@@ -135,3 +136,18 @@ def test_a_bad_cell_names_its_partition_and_changes_nothing():
 def test_refusals_give_the_reason(model, arguments, reason):
     with pytest.raises((TypeError, ValueError), match=reason):
         learn(model, *arguments)
+
+
+@pytest.mark.parametrize(("width", "lost", "most"), [(40, 0.2, 0.01), (700, 0.0, 0.001)])
+def test_missing_cells_and_sketches_come_close_to_one_pass(width, lost, most):
+    rng = np.random.default_rng(0)
+    axes = np.linalg.qr(rng.normal(size=(width, 5)))[0].T
+    rows = rng.normal(size=(4000, 5)) * [9, 7, 5, 4, 3] @ axes + 0.2 * rng.normal(
+        size=(4000, width)
+    )
+    rows[rng.random(rows.shape) < lost] = np.nan
+    whole = sp.PCA(5)
+    whole.learn_many(rows)
+    merged = learn(sp.PCA(5), da.from_array(rows, chunks=(1000, width)))
+    assert sine(merged.components_, whole.components_) < most
+    assert_allclose(merged.explained_variance_, whole.explained_variance_, rtol=most)
