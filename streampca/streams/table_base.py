@@ -82,7 +82,7 @@ class Table(ABC):
                 f"{cells.quoted(w) if w else 'empty'} {n:,}" for w, n in self._words.most_common()
             ]
             if n_other := max(0, n_missing - self._words.total()):
-                words.append(f"other {n_other:,}" if words else "NaN or infinite")
+                words.append(f"other {n_other:,}" if words else "no finite number")
             worst = np.argsort(-self.missing, kind="stable")[: np.count_nonzero(self.missing)]
             where = listed([self.names[c] for c in worst])
             notes.append(f"Missing cells: {n_missing:,} ({listed(words)}), in {where}")
