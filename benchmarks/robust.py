@@ -7,6 +7,7 @@ import contextlib
 import copy
 import io
 import tracemalloc
+from importlib.util import find_spec
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
@@ -95,15 +96,20 @@ def _rpca(X):
         return model.fit(X).L_
 
 
+# rpca has no release for Python 3.13 and later.
+PEERS = {"pyrpca": _pyrpca} | ({"rpca": _rpca} if find_spec("rpca") else {})
+
+
 def print_accuracy(n_seeds=10):
     """The median sine in each case. The others get column means in place of missing cells."""
-    print("| Spoilt | RobustPCA | PCA | pyrpca | rpca |\n|---|--:|--:|--:|--:|")
+    print(f"| Spoilt | RobustPCA | PCA | {' | '.join(PEERS)} |\n|---|--:|--:|{'--:|' * len(PEERS)}")
     for kind, share in CASES:
         sines = []
         for seed in range(n_seeds):
             X, axes, _ = low_rank(kind, share, seed=seed)
             full = np.where(np.isnan(X), np.nanmean(X, axis=0), X)
-            peers = [leading_axes(low, 5) for low in (full, _pyrpca(full), _rpca(full))]
+            lows = [full, *(peer(full) for peer in PEERS.values())]
+            peers = [leading_axes(low, 5) for low in lows]
             sines.append([sine(found, axes) for found in (fitted(X, 5).components_, *peers)])
         cells = " | ".join(f"{value:.4f}" for value in np.median(sines, axis=0))
         print(f"| {share:.0%} {kind} | {cells} |", flush=True)
@@ -115,7 +121,7 @@ def rows():
     model = fitted(X, 5)
     ours = f"sine {sine(model.components_, axes):.4f}"
     work = "RobustPCA cold fit, 500 x 100, k = 5, 10% bad cells"
-    for name, peer, goal in (("pyrpca", _pyrpca, 5), ("rpca", _rpca, 1)):
+    for (name, peer), goal in zip(PEERS.items(), (5, 1), strict=False):
         accuracy = f"{ours}; peer {sine(leading_axes(peer(X), 5), axes):.4f}"
         yield Row(work, cold, name, best_time(lambda peer=peer: peer(X)), accuracy, goal)
 
