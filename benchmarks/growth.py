@@ -2,6 +2,7 @@
 
 import gc
 import time
+import warnings
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -68,6 +69,7 @@ def print_latency():
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "Heywood case")
     with threadpool_limits(1):
         print_growth()
         print()

@@ -69,11 +69,14 @@ class Batch:
         self._source = source
         self.n_rows, self.width = shape[0], shape[-1]
 
-    def blocks(self) -> Iterator[tuple[int, Floats]]:
+    def blocks(self, keep_float32: bool = False) -> Iterator[tuple[int, Floats]]:
         """Yield each block, read-only and contiguous, with the number of its first row."""
         step = max(1, BLOCK_CELLS // max(1, self.width))
         for start in range(0, self.n_rows, step):
             part = self._source[start : start + step]
+            if keep_float32 and type(part) is np.ndarray and part.dtype == np.float32:
+                yield start, read_only(np.ascontiguousarray(part))
+                continue
             if isinstance(part, list | tuple):
                 cells = self._stack(part, start)
             else:

@@ -28,6 +28,7 @@ class Model(Learner, Generic[Solution]):
     """The verbs that every model shares, and the rule for when a read solves again."""
 
     _solving: AbstractContextManager[None] = one_blas_thread
+    _learns_float32 = False  # whether, in a float32 model, `_learn` takes such rows unconverted
 
     def __init__(self, *, max_stale: float, dtype: str = "float64") -> None:
         super().__init__()
@@ -139,7 +140,7 @@ class Model(Learner, Generic[Solution]):
             self._start(batch.width)
             self._flush()
         self._expire()
-        for start, rows in batch.blocks():
+        for start, rows in batch.blocks(self._learns_float32 and self.dtype == "float32"):
             learn(start, rows)
             self._n_rows += len(rows)
 

@@ -35,6 +35,7 @@ class Tracker(SubspaceModel):
     _weights: Floats
     _frame: Frame
     _solving = nullcontext()  # a solve is too small for BLAS to start threads
+    _learns_float32 = True
 
     def __init__(
         self,

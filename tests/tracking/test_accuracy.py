@@ -118,3 +118,13 @@ def test_staged_learning_of_low_rank_rows():
     model = sp.CRLS(5)
     model.learn_staged(rows)
     assert sine(model.components_[:2], axes) < 1e-7 and not model.components_[2:].any()
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("options", [{}, {"center": False}, {"standardize": True}])
+def test_float32_rows_teach_what_their_float64_copies_do(rule, options):
+    rows = (spiked(600, 9, [5, 3], noise=0.1)[0] + 50).astype("float32")
+    rows[300::7, 2] = np.nan
+    single, double = (rule(2, dtype="float32", **options) for _ in range(2))
+    expected = components(double, rows.astype(float))
+    assert_allclose(components(single, np.asfortranarray(rows)), expected, atol=1e-6)
