@@ -5,11 +5,13 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
+from numba import float64, intp
 
 from streampca.core import options, storage
 from streampca.core.arrays import Floats
-from streampca.core.checks import LARGEST, Batch, as_row, check_rows
+from streampca.core.checks import FLOAT64, LARGEST, Batch, as_row, check_rows
 from streampca.core.errors import NotFittedError
+from streampca.core.jit import ROW, row_kernel
 from streampca.core.state import State
 
 
@@ -87,9 +89,11 @@ class Learner(State, ABC):
 
     def _checked_row(self, x: Any) -> Floats:
         """A good row, which may be the caller's own array: copy it to keep or change it."""
-        row = self._as_row(x)
-        check_rows(row[None], self._n_features, self._largest)
-        return row
+        if not (type(x) is np.ndarray and x.dtype is FLOAT64 and x.strides == (8,)):
+            x = self._as_row(x)
+        if not _is_good(x, self._n_features, self._largest):
+            check_rows(x[None], self._n_features, self._largest)  # passes a good first row
+        return x
 
     def _checked_batch(self, X: Any) -> Batch:
         batch = self._as_batch(X)
@@ -104,3 +108,11 @@ class Learner(State, ABC):
 
     def _set_width(self, n_features: int) -> None:
         self._n_features = n_features
+
+
+@row_kernel(ROW, intp, float64)
+def _is_good(x: Floats, width: int, largest: float) -> bool:
+    n_beyond = 0
+    for i in range(len(x)):
+        n_beyond += abs(x[i]) > largest
+    return len(x) == width > 0 and n_beyond == 0
