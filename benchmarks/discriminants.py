@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import streampca as sp
-from benchmarks.harness import Row, best_time, print_table
+from benchmarks.harness import Row, best_time, best_times, print_table
 from benchmarks.measures import five_folds, reference_path
 
 
@@ -74,11 +74,14 @@ def peak_bytes(work):
 def rows():
     X, y = labelled("digits")
     dicts = as_dicts(X)
+    seconds, peer_seconds = best_times(
+        lambda: predict_then_learn(sp.LDA(), X, y), lambda: predict_then_learn(softmax(), dicts, y)
+    )
     yield Row(
         "`LDA.predict_one` then `learn_one`, digits",
-        best_time(lambda: predict_then_learn(sp.LDA(), X, y)) / len(X),
+        seconds / len(X),
         "river's `StandardScaler`, `SoftmaxRegression`",
-        best_time(lambda: predict_then_learn(softmax(), dicts, y), 3, warm_up=False) / len(X),
+        peer_seconds / len(X),
         f"{predict_then_learn(sp.LDA(), X, y):.1%}; "
         f"peer {predict_then_learn(softmax(), dicts, y):.1%}",
         goal=5,

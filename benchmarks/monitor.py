@@ -7,7 +7,7 @@ import numpy as np
 from river import anomaly
 from scipy.signal import lfilter
 
-from benchmarks.harness import Row, best_time, print_table
+from benchmarks.harness import Row, best_times, print_table
 from benchmarks.measures import reference_path
 from streampca.monitor import Monitor
 
@@ -180,11 +180,12 @@ def rows() -> Iterator[Row]:
             trees.score_one(x)
             trees.learn_one(x)
 
+    seconds, peer_seconds = best_times(ours, theirs, repeats=9)
     yield Row(
         "`Monitor.observe_one`, learning, d = 52",
-        best_time(ours, repeats=9) / len(healthy),
+        seconds / len(healthy),
         "`HalfSpaceTrees`, score and learn",
-        best_time(theirs, repeats=9) / len(healthy),
+        peer_seconds / len(healthy),
         accuracy,
         goal=1,
     )

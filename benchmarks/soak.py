@@ -8,6 +8,7 @@ import multiprocessing
 import resource
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -108,7 +109,7 @@ TROUBLES = {
 
 
 def killed_while_saving(n_kills):
-    """Kill a process that saves two models in turn. Returns how many kills hit a save midway."""
+    """Kill a process that saves two models in turn. Counts whole files, and writes cut short."""
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         old, new, path = (Path(folder) / name for name in ("old", "new", "model.npz"))
@@ -120,7 +121,8 @@ def killed_while_saving(n_kills):
             model.save(source)
         model.save(path)
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__spec__.name])
+        context.set_forkserver_preload([subjects.__name__, sine.__module__])
+        n_whole = 0
         for _ in range(n_kills):
             saving = context.Event()
             process = context.Process(target=_save_in_turn, args=([old, new], path, saving))
@@ -132,8 +134,8 @@ def killed_while_saving(n_kills):
                 process.kill()
                 process.join()
             loaded = sp.load(path)
-            assert np.array_equal(loaded.components_, expected[loaded.n_samples_seen_])
-        return len(list(Path(folder).glob(".*.tmp")))
+            n_whole += np.array_equal(loaded.components_, expected[loaded.n_samples_seen_])
+        return n_whole, len(list(Path(folder).glob(".*.tmp")))
 
 
 def _save_in_turn(sources, path, saving):
@@ -160,11 +162,12 @@ def main():
         early, last = long_stream(name, 1_000_000)
         distance = max(hostile_stream(name, 30, seed) for seed in range(3))
         print(f"| `{name}` | {early} | {last} | {distance:.1e} |", flush=True)
-    print(
-        f"\n100 kills, {killed_while_saving(100)} of them during a write: every file loaded whole"
-    )
+    n_whole, n_cut = killed_while_saving(100)
+    print(f"\n100 kills, {n_cut} of them during a write: {n_whole} files loaded whole")
+    assert n_whole == 100
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "Heywood case")
     with threadpool_limits(1):
         main()

@@ -17,4 +17,4 @@ def test_a_model_recovers_from_trouble(name):
 
 
 def test_a_kill_while_saving_leaves_a_whole_file():
-    assert 0 <= soak.killed_while_saving(5) <= 5
+    assert soak.killed_while_saving(5)[0] == 5

@@ -35,6 +35,7 @@ def test_spellings_of_a_cell():
     assert_array_equal(row, [np.nan, np.nan, np.nan, 1, 1.5, 200, 2.0**70])
 
 
+@pytest.mark.filterwarnings("ignore:.*converting a masked element")
 def test_a_masked_cell_in_a_list_is_missing():
     assert_array_equal(as_row(list(np.ma.array([1.0, 2.0], mask=[0, 1]))), [1, np.nan])
 
