@@ -3,11 +3,13 @@
 import math
 
 import numpy as np
+from scipy.linalg import lapack
 
 from streampca.core.arrays import Floats
+from streampca.core.blas import one_blas_thread
 from streampca.core.state import State
 from streampca.monitor import conditioning
-from streampca.monitor.dense import gram, whitening
+from streampca.scatter.products import outer_sum
 
 # Share of each variance added to the diagonal, so that duplicated and derived tags do no harm.
 RIDGE = 1e-5
@@ -44,15 +46,17 @@ class Gaussian(State):
         if start is not None:
             self.mean, self.precision, steps = start.mean, start.precision, math.ceil(steps / 3)
         for _ in range(steps):
-            self._absorb(windows, keep=0.0)
-            self.covariance *= related
-            self.refactor()
+            with one_blas_thread:
+                self._absorb(windows, keep=0.0)
+                self.covariance *= related
+                self.refactor()
         return self
 
     def learn(self, windows: Floats, keep: float) -> None:
         """Add windows, after multiplying the weight of all earlier ones by `keep`."""
-        self._absorb(windows, keep)
-        self.refactor()
+        with one_blas_thread:
+            self._absorb(windows, keep)
+            self.refactor()
 
     def inherit(self, old: "Gaussian", shift: Floats | float = 0.0) -> None:
         """Give the first sensors `old`'s distribution, shifted. The rest stay regressed on them."""
@@ -72,12 +76,12 @@ class Gaussian(State):
     def refactor(self) -> None:
         depth, d = self.floor.shape
         matrix = self._floored()
-        newest = whitening(matrix[-d:, -d:])
-        whole = whitening(matrix)
+        newest = _whitening(matrix[-d:, -d:])
+        whole = _whitening(matrix)
         # The whitening is triangular: its first rows see only the past, its last d the error.
         past, shifted = whole[:-d, :-d], whole[-d:].reshape(d, depth, d).sum(axis=1)
-        self.precision, self.past_precision = gram(whole), gram(past)
-        self._row_precision, self.curvature = gram(newest), gram(shifted)
+        self.precision, self.past_precision = outer_sum(whole), outer_sum(past)
+        self._row_precision, self.curvature = outer_sum(newest), outer_sum(shifted)
         self.unit = np.maximum(self.curvature.diagonal(), 1.0) ** -0.5
 
     def error(self, window: Floats) -> tuple[float, Floats]:
@@ -114,7 +118,7 @@ class Gaussian(State):
         self.weight = keep * self.weight + len(rows)
         self.squared_weight = keep**2 * self.squared_weight + len(rows)
         shift = rows.sum(axis=0) / self.weight
-        scatter += gram(rows)
+        scatter += outer_sum(rows)
         scatter /= self.weight
         scatter -= np.outer(shift, shift)
         self.mean, self.covariance = self.mean + shift, scatter
@@ -125,3 +129,9 @@ class Gaussian(State):
             matrix.diagonal(), 1.0
         )
         return matrix
+
+
+def _whitening(matrix: Floats) -> Floats:
+    """The lower triangular W with W'W = matrix^-1, for a positive definite matrix."""
+    factor, _ = lapack.dpotrf(matrix.T, lower=True)
+    return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from streampca.monitor import conditioning, dense
-from streampca.monitor.gaussian import Gaussian
+from streampca.monitor import conditioning
+from streampca.monitor.gaussian import Gaussian, _whitening
+from streampca.scatter.products import outer_sum
 
 cases = given(st.integers(0, 2**32), st.integers(1, 3), st.integers(1, 5), st.floats(0, 1))
 
@@ -68,10 +69,8 @@ def test_the_e_step_gives_the_conditional_mean_and_covariance(seed, depth, d, mi
 def test_products_match_numpy_in_kernels_and_in_blas(size):
     rows = np.random.default_rng(0).standard_normal((2 * size, size))
     scatter = rows.T @ rows
-    assert_allclose(dense.gram(rows), scatter, atol=1e-10)
-    assert_allclose(
-        dense.whitening(scatter), np.linalg.inv(np.linalg.cholesky(scatter)), atol=1e-10
-    )
+    assert_allclose(outer_sum(rows), scatter, atol=1e-10)
+    assert_allclose(_whitening(scatter), np.linalg.inv(np.linalg.cholesky(scatter)), atol=1e-10)
 
 
 def windows_of(n, seed=0):
