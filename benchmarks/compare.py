@@ -6,10 +6,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import streampca as sp
-from benchmarks.measures import gaps, photograph_windows, sine, spiked
+from benchmarks.measures import PCA_FAMILY, gaps, photograph_windows, sine, spiked
 from tests.contract.subjects import size
 
-MODELS = ("PCA", "CRLS", "PSA", "Brockett")
 SHOWN = (1, 2, 4, 8, 16, 32, 48)
 PHOTOGRAPHS = ("camera", "astronaut", "brick", "grass", "gravel", "coffee", "chelsea", "rocket")
 
@@ -91,14 +90,14 @@ def half_lives_to_follow(name, seed):
 
 
 def memory_and_drift():
-    for name in MODELS:
+    for name in PCA_FAMILY:
         sizes = [size(learned(name, 16, spiked(500, d, [3, 2], 1)[0])) for d in (64, 512, 4096)]
         lags = [half_lives_to_follow(name, seed) for seed in range(9)]
         yield [name, *(f"{n / 1e3:,.0f} kB" for n in sizes), f"{np.median(lags)} / {max(lags)}"]
 
 
 def main(picture=None):
-    names = (*MODELS, "CRLS staged")
+    names = (*PCA_FAMILY, "CRLS staged")
     table(["Photograph", *names], photograph_gaps(names))
     table(["Model", *(f"m = {m}" for m in SHOWN)], whole_range(names, picture))
     header = ["Model", "d = 64", "d = 512", "d = 4096", "Half-lives to follow a jump"]

@@ -10,10 +10,8 @@ from threadpoolctl import threadpool_limits
 import streampca as sp
 from benchmarks import peers
 from benchmarks.harness import best_time, duration
-from benchmarks.measures import spiked
+from benchmarks.measures import PCA_FAMILY, spiked
 from tests.contract import subjects
-
-PCA_FAMILY = ("PCA", "CRLS", "PSA", "Brockett")
 
 
 def batch_seconds(name, n_rows, d, k):

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import subspace_angles
 
+PCA_FAMILY = ("PCA", "CRLS", "PSA", "Brockett")
+
 
 def reference_path(name):
     """Where a reference data set would be. It is not part of the project and may be absent."""

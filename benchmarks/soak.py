@@ -15,10 +15,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import streampca as sp
-from benchmarks.measures import sine, spiked
+from benchmarks.measures import PCA_FAMILY, sine, spiked
 from tests.contract import subjects
 
-PCA_FAMILY = ("PCA", "CRLS", "PSA", "Brockett")
 SPREADS, NOISE = np.array([4.0, 3.0, 2.0]), 0.5
 
 

@@ -21,7 +21,7 @@ STARVED = 1e-4
 
 # The frame moves when the stream has grown by a quarter, within these numbers of rows.
 _SHORTEST_LEG, _LONGEST_LEG = 32, 8192
-_FADED = 1e-290
+FADED = 1e-290  # an energy below this would linger as slow subnormal numbers
 
 
 class Tracker(SubspaceModel):
@@ -168,7 +168,7 @@ class Tracker(SubspaceModel):
 
     def _end_leg(self) -> None:
         self._frame, lengths = self._present_frame()
-        if self._frame.scatter.trace() < _FADED:  # or it would linger as slow subnormal numbers
+        if self._frame.scatter.trace() < FADED:
             self._frame.scatter[:] = 0.0
         self._weights[:, : self._frame.axes.shape[1]] = self._frame.axes
         self._scale_energies(lengths**2)

@@ -4,6 +4,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats, padded
 from streampca.core.jit import kernel
+from streampca.tracking.base import FADED
 from streampca.tracking.frame import orthonormalise
 from streampca.tracking.psa import PSA
 
@@ -39,7 +40,7 @@ class Brockett(PSA):
 
     def _scale_energies(self, factors: Floats) -> None:
         super()._scale_energies(factors)
-        self._energies *= np.where(self._energies > 1e-290, self._rotation**2 @ factors, 0.0)
+        self._energies *= np.where(self._energies > FADED, self._rotation**2 @ factors, 0.0)
         # One Newton step towards orthogonality undoes the rounding of any number of turns.
         self._rotation = (
             1.5 * self._rotation - self._rotation @ self._rotation.T @ self._rotation / 2

@@ -19,7 +19,7 @@ from streampca.core.vectors import (
     total,
     vector_rows,
 )
-from streampca.tracking.base import ROUNDING, STARVED, Tracker
+from streampca.tracking.base import FADED, ROUNDING, STARVED, Tracker
 from streampca.tracking.frame import Frame, add_outer_products
 
 # Rows that pass through the cascade together, as many as the first-level cache has room for.
@@ -108,7 +108,7 @@ class CRLS(Tracker):
         self._energies: Floats = padded(getattr(self, "_energies", np.zeros(0)), (n_units,))
 
     def _scale_energies(self, factors: Floats) -> None:
-        self._energies *= np.where(self._energies > 1e-290, factors, 0.0)
+        self._energies *= np.where(self._energies > FADED, factors, 0.0)
 
     def _end_leg(self) -> None:
         super()._end_leg()
