@@ -8,10 +8,10 @@ from streampca.core.errors import ModelFileError, NotFittedError, TooLargeError
 
 if TYPE_CHECKING:
     from streampca.monitor import Monitor
-    from streampca.scatter.discriminant import DCA, LDA
-    from streampca.scatter.factor_analysis import FactorAnalysis
+    from streampca.scatter.discriminants.model import DCA, LDA
+    from streampca.scatter.discriminants.ridge_dca import RidgeDCA
+    from streampca.scatter.factors.model import FactorAnalysis
     from streampca.scatter.pca import PCA
-    from streampca.scatter.ridge_dca import RidgeDCA
     from streampca.tracking.brockett import Brockett
     from streampca.tracking.crls import CRLS
     from streampca.tracking.psa import PSA
@@ -40,10 +40,10 @@ _MODULES = {
     "CRLS": "tracking.crls",
     "PSA": "tracking.psa",
     "Brockett": "tracking.brockett",
-    "LDA": "scatter.discriminant",
-    "DCA": "scatter.discriminant",
-    "RidgeDCA": "scatter.ridge_dca",
-    "FactorAnalysis": "scatter.factor_analysis",
+    "LDA": "scatter.discriminants.model",
+    "DCA": "scatter.discriminants.model",
+    "RidgeDCA": "scatter.discriminants.ridge_dca",
+    "FactorAnalysis": "scatter.factors.model",
     "RobustPCA": "windowed.robust",
     "GPCA": "windowed.gpca",
     "Isomap": "windowed.embedding",

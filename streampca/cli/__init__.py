@@ -1,4 +1,4 @@
-"""The `streampca` command: one module a command, and one place where errors become messages.
+"""The `streampca` command: its subcommands, and the one place where errors become messages.
 
 A command reports a bad file or option by raising `ValueError`, `TypeError` or `OSError`. It imports
 models inside its function, so that `--help` and a mistyped option do not wait for numba.
@@ -11,10 +11,18 @@ from collections.abc import Sequence
 
 import typer
 
-from streampca.cli import fit, image, monitor, show, transform
+from streampca.cli import fit, show, transform
+from streampca.cli.image import command as image_command
+from streampca.cli.monitor import command as monitor_command
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for _command in (image.image, monitor.monitor, fit.fit, transform.transform, show.show):
+for _command in (
+    image_command.image,
+    monitor_command.monitor,
+    fit.fit,
+    transform.transform,
+    show.show,
+):
     app.command()(_command)
 
 

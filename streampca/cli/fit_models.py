@@ -12,7 +12,7 @@ import typer
 import streampca
 from streampca.cli.table_options import warn
 from streampca.core.model import Model
-from streampca.streams.table_cells import folded, quoted
+from streampca.streams.tables.cells import folded, quoted
 
 _DEFAULT_COMPONENTS = 2  # for a model that has no default of its own
 

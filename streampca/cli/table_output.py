@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from streampca.streams.table_cells import is_number
+from streampca.streams.tables.cells import is_number
 
 
 def check_outputs(data: str, outputs: Mapping[str, Path | None]) -> None:

@@ -9,7 +9,7 @@ from streampca.core.arrays import Floats
 from streampca.core.blas import one_blas_thread
 from streampca.core.state import State
 from streampca.monitor import conditioning
-from streampca.scatter.products import outer_sum
+from streampca.scatter.covariance.products import outer_sum
 
 # Share of each variance added to the diagonal, so that duplicated and derived tags do no harm.
 RIDGE = 1e-5

@@ -8,7 +8,7 @@ from streampca.core import options
 from streampca.core.arrays import Floats, Ints, reserve
 from streampca.core.labels import Supervised
 from streampca.core.model import Model, Solution
-from streampca.scatter.stream import Scatter, block_rows
+from streampca.scatter.covariance.stream import Scatter, block_rows
 
 # Adding a block or solving holds about this many copies of the state at once.
 _COPIES = 5

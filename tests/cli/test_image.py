@@ -10,8 +10,10 @@ from skimage.metrics import peak_signal_noise_ratio
 from sklearn.decomposition import PCA
 
 import streampca as sp
-from streampca.cli import image_coder, image_progress, main
-from streampca.cli.image_files import read_picture
+from streampca.cli import main
+from streampca.cli.image import coder as image_coder
+from streampca.cli.image import progress as image_progress
+from streampca.cli.image.files import read_picture
 from streampca.streams import image_from_windows, image_windows
 
 GREY = data.camera()[100:260, 180:340]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from streampca.cli.image_files import Picture, read_picture, write_picture
+from streampca.cli.image.files import Picture, read_picture, write_picture
 
 
 def noise(*shape, dtype="uint8"):

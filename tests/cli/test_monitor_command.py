@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 
 import streampca
 from streampca.cli import main
-from streampca.cli.monitor_journal import MOST_EVENTS, Journal
+from streampca.cli.monitor.journal import MOST_EVENTS, Journal
 
 NAMES = ["FI1", "TI2", "PI3"]
 ROWS = np.random.default_rng(0).normal(size=(900, 3)).round(4)
@@ -170,8 +170,8 @@ def test_the_journal_is_bounded_and_keeps_the_peak():
 def live_monitor():
     """A monitor that has been fed through a pipe, up to the first row of the fault."""
     script = (
-        "import sys; from streampca.cli import main, monitor_run; "
-        "monitor_run.SAVE_SECONDS = float(sys.argv.pop()); sys.exit(main())"
+        "import sys; from streampca.cli import main; from streampca.cli.monitor import run; "
+        "run.SAVE_SECONDS = float(sys.argv.pop()); sys.exit(main())"
     )
     options = [
         "monitor",

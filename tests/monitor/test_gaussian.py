@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from streampca.monitor import conditioning
 from streampca.monitor.gaussian import Gaussian, _whitening
-from streampca.scatter.products import outer_sum
+from streampca.scatter.covariance.products import outer_sum
 
 cases = given(st.integers(0, 2**32), st.integers(1, 3), st.integers(1, 5), st.floats(0, 1))
 

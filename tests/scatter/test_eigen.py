@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from streampca.scatter.eigen import leading_eigenpairs, leading_span
+from streampca.scatter.covariance.eigen import leading_eigenpairs, leading_span
 
 
 @settings(max_examples=200)

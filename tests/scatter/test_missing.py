@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 
 import streampca as sp
 from benchmarks.measures import sine, spiked
-from streampca.scatter.covariance import Covariance
-from streampca.scatter.filling import fill_exactly, fill_from_directions
+from streampca.scatter.covariance.filling import fill_exactly, fill_from_directions
+from streampca.scatter.covariance.matrix import Covariance
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 both_methods = pytest.mark.parametrize("method", ["exact", "sketch"])

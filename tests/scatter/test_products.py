@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from streampca.scatter.products import _tiled_outer_sum
+from streampca.scatter.covariance.products import _tiled_outer_sum
 
 
 @given(n_rows=st.integers(0, 700), width=st.integers(8, 140))

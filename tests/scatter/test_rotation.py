@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from statsmodels.multivariate.factor_rotation import rotate_factors
 
-from streampca.scatter.rotation import kaiser_normalised, oblimin, orthomax
+from streampca.scatter.factors.rotation import kaiser_normalised, oblimin, orthomax
 
 TWO_PAIRS = np.array([[0.7, 0.5], [0.7, 0.5], [0.7, -0.5], [0.7, -0.5]])
 

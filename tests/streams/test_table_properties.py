@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from streampca.streams.table_text import MAX_LINE
 from streampca.streams.tables import TableError
+from streampca.streams.tables.text import MAX_LINE
 
 HOW = st.sampled_from(["file", "pipe", "slow pipe"])
 PIECES = [

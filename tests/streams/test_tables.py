@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from streampca.streams.table_text import MAX_COLUMNS, MAX_LINE
 from streampca.streams.tables import TableError, open_table
+from streampca.streams.tables.text import MAX_COLUMNS, MAX_LINE
 
 NAN = np.nan
 NAMES = ["Kühler", "PI-2", "flow"]

@@ -1,0 +1,1 @@
+"""`streampca image`: the options, the work on windows, and the pictures that it draws."""

@@ -1,0 +1,127 @@
+"""The expectation step for missing cells: their mean and covariance, given a row's other cells."""
+
+import numpy as np
+
+from streampca.core.arrays import Floats
+from streampca.core.jit import kernel
+from streampca.scatter.covariance.matrix import Covariance
+
+
+def fill_exactly(
+    rows: Floats, weights: Floats, model: Covariance, ridge: float
+) -> tuple[Floats, Covariance]:
+    """Fill NaN in centred, standardised rows from a Gaussian with the covariance C + ridge I.
+
+    Returns the filled rows, and the weighted sum of the filled cells' covariances. With P the
+    inverse of that matrix, o a row's observed cells and m its missing ones:
+
+        x_m = -P_mm^-1 P_mo x_o = C_mo C_oo^-1 x_o;    V = P_mm^-1 = C_mm - C_mo C_oo^-1 C_om
+
+    Each row takes the form that inverts the smaller matrix.
+    """
+    width = rows.shape[1]
+    missing = np.isnan(rows)
+    known = np.where(missing, 0.0, rows)
+    covariance = model.to_array(ridge)
+    estimates, doubt = np.zeros(rows.shape), np.zeros((width, width))
+    is_sparse = 2 * missing.sum(axis=1) > width
+    if not is_sparse.all():
+        precision, full = np.linalg.inv(covariance), ~is_sparse
+        pulls = known[full] @ precision
+        estimates[full] = -_solve_each(precision, missing[full], pulls, weights[full], doubt)
+    if is_sparse.any():
+        explained, weight = np.zeros((width, width)), weights[is_sparse]
+        pulls = _solve_each(covariance, ~missing[is_sparse], known[is_sparse], weight, explained)
+        estimates[is_sparse] = pulls @ covariance
+        doubt += weight.sum() * covariance - covariance @ explained @ covariance
+    doubt = (doubt + doubt.T) / 2 - np.diag(ridge * (weights @ missing))
+    is_filled = missing.any(axis=0)
+    doubt *= np.outer(is_filled, is_filled)
+    np.fill_diagonal(doubt, np.maximum(doubt.diagonal(), 0.0))
+    return np.where(missing, estimates, rows), Covariance(rows[:0], np.zeros(width), doubt)
+
+
+def fill_from_directions(
+    rows: Floats, weights: Floats, model: Covariance, ridge: float
+) -> tuple[Floats, Covariance]:
+    """As `fill_exactly`, for C = F'F + diag(psi), keeping only the diagonal of each V.
+
+    S = (I + F_o diag(psi_o + ridge)^-1 F_o')^-1;    x_m = F_m' S F_o (x_o / (psi_o + ridge))
+    V = F_m' S F_m + diag(psi_m)
+    """
+    missing = np.isnan(rows)
+    spread = np.sqrt(model.leftover + ridge)
+    loadings = np.ascontiguousarray(model.rows.T) / spread[:, None]
+    identity = np.eye(loadings.shape[1])
+    information = identity + loadings.T @ loadings
+    filled = np.where(missing, 0.0, rows / spread)
+    pulls = filled @ loadings
+    doubt = np.zeros(rows.shape[1])
+    pattern = None
+    for t in np.flatnonzero(missing.any(axis=1)):
+        if pattern is None or not np.array_equal(pattern, missing[t]):
+            pattern = missing[t]
+            cells = np.flatnonzero(pattern)
+            absent = loadings[cells]
+            gains = absent @ np.linalg.inv(information - absent.T @ absent)
+            variances = np.vecdot(gains, absent)
+        filled[t, cells] = gains @ pulls[t]
+        doubt[cells] += weights[t] * variances
+    doubt = np.maximum(doubt, 0.0) * spread**2 + (weights @ missing) * model.leftover
+    return filled * spread, Covariance(rows[:0], doubt)
+
+
+@kernel
+def _solve_each(
+    matrix: Floats, chosen: np.ndarray, rights: Floats, weights: Floats, total: Floats
+) -> Floats:
+    """For row t's chosen cells s: solution_s = M_ss^-1 right_s, and total_ss += w_t M_ss^-1."""
+    n, d = chosen.shape
+    solutions = np.zeros((n, d))
+    cells, right, pivot_row = np.empty(d, np.int64), np.empty(d), np.empty(d)
+    inverse = np.empty((d, d))
+    size, weight = 0, 0.0
+    for t in range(n):
+        if t == 0 or _differ(chosen[t], chosen[t - 1]):  # a dead sensor repeats its pattern
+            size = 0
+            for i in range(d):
+                if chosen[t, i]:
+                    cells[size] = i
+                    size += 1
+            for a in range(size):
+                for b in range(size):
+                    inverse[a, b] = matrix[cells[a], cells[b]]
+            for p in range(size):  # Gauss-Jordan; a positive definite matrix needs no pivoting
+                pivot = inverse[p, p]
+                inverse[p, p] = 1.0
+                for b in range(size):
+                    pivot_row[b] = inverse[p, b] / pivot
+                for a in range(size):
+                    multiple = inverse[a, p]
+                    inverse[a, p] = 0.0
+                    for b in range(size):
+                        inverse[a, b] -= multiple * pivot_row[b]
+                for b in range(size):
+                    inverse[p, b] = pivot_row[b]
+        for a in range(size):
+            right[a] = rights[t, cells[a]]
+        for a in range(size):
+            solution = 0.0
+            for b in range(size):
+                solution += inverse[a, b] * right[b]
+            solutions[t, cells[a]] = solution
+        weight += weights[t]
+        if t == n - 1 or _differ(chosen[t], chosen[t + 1]):
+            for a in range(size):
+                for b in range(size):
+                    total[cells[a], cells[b]] += weight * inverse[a, b]
+            weight = 0.0
+    return solutions
+
+
+@kernel
+def _differ(first: np.ndarray, second: np.ndarray) -> bool:
+    count = 0
+    for i in range(len(first)):
+        count += first[i] != second[i]
+    return count > 0

@@ -1,0 +1,136 @@
+"""Learn from rows with missing cells, by expectation-maximisation on each block."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from streampca.core.arrays import Floats, Ints
+from streampca.core.checks import LARGEST
+from streampca.scatter.covariance.filling import fill_exactly, fill_from_directions
+from streampca.scatter.covariance.late import revised
+from streampca.scatter.covariance.matrix import Covariance, reciprocal
+from streampca.scatter.covariance.summary import Observed, Summary
+
+# A block is filled up to this many more times if it is all that is known, and fewer as it matters
+# less; but no more once a round moves the standardised cells by less than _SETTLED, in mean square.
+_ROUNDS = 30
+_SETTLED = 1e-5
+# Ridges, as shares of a feature's variance.
+_LEAST_RIDGE, _MOST_RIDGE = 1e-6, 0.1
+_ROWS_PER_DIRECTION = 4
+# Only a row that has no weight left can be so many standard deviations out. It must not overflow.
+_FARTHEST = 1e100
+# A feature is dropped once its observed cells weigh less than this: after 30 half-lives or more.
+_FORGOTTEN = 1e-9
+
+
+def pooled_with_incomplete(
+    past: Summary, rows: Floats, codes: Ints, weights: Floats, rank: int | None
+) -> Summary:
+    """`past` and a block of rows with NaN in it. `rank` is None where a d x d matrix is allowed.
+
+    Missing cells are filled from the past, then again from the past and the filled block. Their
+    uncertainty is added to the covariance, or filled cells would look too well correlated.
+    """
+    missing, observed = np.isnan(rows), Observed.of(rows, weights)
+    past = _without_forgotten(past)
+    share = weights.sum() / (past.weight + weights.sum())
+    shares = weights / weights.sum()
+    count = 1 / ((1 - share) ** 2 * past.concentration + share**2 * (shares @ shares))
+    marginals = past.marginals().pooled(1 - share, observed, share)
+    novelty = share * observed.coverage * reciprocal(marginals.coverage)
+
+    # What the past cannot account for, such as a spike or a new feature, is noise at first.
+    centers = _first_centers(past, rows, codes, marginals.mean.sum(axis=0))
+    filled = np.where(missing, centers, rows)
+    energy = shares @ np.square(filled - centers) * reciprocal(observed.coverage)
+    surprise = np.maximum(novelty * energy - past.within.diagonal(), 0.0)
+    model = replace(past.within, leftover=past.within.leftover + surprise)
+
+    has_new_class = (past.weight * past.shares[codes] == 0).any()
+    importance = max(share, novelty[missing.any(axis=0)].max(), 0.1 * has_new_class)
+    last_step = np.inf
+    for round_number in range(1 + int(_ROUNDS * importance)):
+        deviations, doubt = _expected(rows - centers, shares, model, marginals, count, rank)
+        previous, filled = filled, np.where(missing, centers + deviations, rows)
+        block = Summary.of(filled, codes, weights, len(past.shares))
+        within = block.within.mixed(1.0, doubt, 1.0, rows[:0])
+        block = replace(block, within=within, observed=observed)
+        evidence = partial(_rows_having, filled, codes, weights, missing, len(past.shares))
+        whole = revised(past, block, rank, evidence).pooled(block)
+        change = share * (shares @ np.square(filled - previous))
+        if round_number:
+            step = np.mean(change / (marginals.variance + change + 1e-300))
+            # Filling from a sketch is not exact EM, and can run away once its steps stop shrinking.
+            if step < _SETTLED or (rank and step > last_step):
+                break
+            last_step = step
+        centers, model = whole.means.sum(axis=0)[codes], whole.within
+    return whole
+
+
+def _expected(
+    deviations: Floats,
+    shares: Floats,
+    model: Covariance,
+    marginals: Observed,
+    count: float,
+    rank: int | None,
+) -> tuple[Floats, Covariance]:
+    """Fill `deviations` from a model that rests on `count` rows; also their mean uncertainty."""
+    # In these units no variance passes 1, so the ridge bounds the condition number.
+    scale = np.sqrt(np.maximum(marginals.variance * (marginals.coverage > 0), model.diagonal()))
+    inverse_scale = reciprocal(scale * (scale > 1e-145))
+    standard: Floats = np.clip(deviations * inverse_scale, -_FARTHEST, _FARTHEST)
+    model = model.scaled(inverse_scale)
+    # With few rows for each unknown, a regression without a ridge would fit noise.
+    ridge = min(_LEAST_RIDGE + _MOST_RIDGE * ((rank or len(scale)) / count) ** 2, _MOST_RIDGE)
+    if rank is None:
+        standard, doubt = fill_exactly(standard, shares, model, ridge)
+    else:
+        # Filled cells must not choose the directions that fill them, or they grow with each round.
+        n_directions = min(rank, 1 + int(count / _ROWS_PER_DIRECTION))
+        model = model.truncated(n_directions, marginals.coverage)
+        standard, doubt = fill_from_directions(standard, shares, model, ridge)
+    return np.clip(standard * scale, -LARGEST["float64"], LARGEST["float64"]), doubt.scaled(scale)
+
+
+def _rows_having(
+    filled: Floats,
+    codes: Ints,
+    weights: Floats,
+    missing: np.ndarray,
+    n_classes: int,
+    features: np.ndarray,
+) -> Summary:
+    """The filled block, each row weighted by how many of `features` it really had."""
+    return Summary.of(filled, codes, weights * (~missing[:, features]).mean(axis=1), n_classes)
+
+
+def _first_centers(past: Summary, rows: Floats, codes: Ints, overall: Floats) -> Floats:
+    """Each row's class mean: from the past, or else the block, or else the mean of all classes."""
+    centers = past.means.sum(axis=0)[codes]
+    is_known = np.outer(past.weight * past.shares[codes] > 0, past.marginals().coverage > 0)
+    for code in np.unique(codes[~is_known.all(axis=1)]):
+        members = codes == code
+        seen = Observed.of(rows[members], np.ones(members.sum()))
+        guess = np.where(seen.coverage > 0, seen.mean.sum(axis=0), overall)
+        centers[members] = np.where(is_known[members], centers[members], guess)
+    return centers
+
+
+def _without_forgotten(past: Summary) -> Summary:
+    """Filling would keep a dead sensor's last variance alive for ever, even that of a spike."""
+    if not past.observed:
+        return past
+    coverage = past.observed.coverage
+    is_kept = (coverage == 0) | (past.weight * coverage >= _FORGOTTEN)
+    if is_kept.all():
+        return past
+    return replace(
+        past,
+        means=np.where(is_kept, past.means, past.observed.mean[:, None]),
+        within=past.within.scaled(is_kept * 1.0),
+        observed=replace(past.observed, coverage=coverage * is_kept),
+    )

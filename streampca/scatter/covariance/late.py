@@ -1,0 +1,109 @@
+"""Revise the past of features that were seldom or never observed, once they are.
+
+A sensor that appears late has a past that was filled in blindly, and would look too quiet and too
+weakly correlated for ever. So that past is filled in again, from a regression on the other
+features in the rows that have the sensor.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from streampca.core.arrays import Floats
+from streampca.scatter.covariance.matrix import Covariance, reciprocal
+from streampca.scatter.covariance.summary import Summary
+
+# A feature is late while it has been observed at most half as much as the best observed one.
+# Those between two of these levels are revised together.
+_LEVELS = np.array([1 / 2, 1 / 8, 1 / 64, 1 / 4096, 0.0])
+_ROWS_PER_PREDICTOR = 3
+_ABOVE_NOISE = 3
+
+
+def revised(
+    past: Summary,
+    new: Summary,
+    rank: int | None,
+    evidence: Callable[[np.ndarray], Summary] | None = None,
+) -> Summary:
+    """`past`, with its late features filled in again from what `new` has seen of them.
+
+    `evidence(features)`, if given, narrows `new` down to the rows that have those features.
+    """
+    if not past.observed or past.weight == 0 or new.weight == 0:
+        return past
+    coverage, news = past.observed.coverage, new.marginals()
+    coverage = coverage / (coverage.max() or 1.0)
+    levels = (coverage[:, None] <= _LEVELS).sum(axis=1)
+    has_news = news.coverage > 0
+    if not levels[has_news].any():
+        return past
+    # In these units neither side has a variance above 1, however much the stream has changed.
+    variances = [
+        past.observed.variance,
+        past.within.diagonal(),
+        news.variance,
+        new.within.diagonal(),
+    ]
+    inverse_scale = np.sqrt(reciprocal(np.max(variances, axis=0)))
+    for level in np.unique(levels[has_news & (levels > 0)]):
+        late = has_news & (levels == level)
+        predictors = inverse_scale * (has_news & (levels < level))
+        source = evidence(late) if evidence else new
+        past = _refilled(past, source, late, predictors, coverage[late].min())
+        within = past.within.truncated(2 * rank, inverse_scale) if rank else past.within.dense()
+        past = past.holding(within)
+    return past
+
+
+def _refilled(
+    past: Summary, new: Summary, late: np.ndarray, predictors: Floats, known: float
+) -> Summary:
+    """Keep the share `known` of `past`, and in the rest replace the `late` features.
+
+    They become their regression on the features that have a weight in `predictors`, plus noise
+    like its residuals. It is fitted to the known share and `new`, and uses only the past's leading
+    directions while those are few rows.
+    """
+    rows = past.within.factor()
+    past = past.holding(Covariance(rows, past.within.leftover))
+    sample = past.faded(known).pooled(new)
+    sample_rows = sample.within.factor()
+    count = max(min(sample.weight, 1 / sample.concentration), 1.0)
+
+    weighted = rows * predictors
+    variances, rotation = np.linalg.eigh(weighted @ weighted.T)
+    # A sketch's weakest directions predict nothing. They are what noise like the part that it
+    # dropped would show in n rows of d features: up to (1 + sqrt(d / n))^2 times its variance.
+    width = max(int(np.count_nonzero(predictors)), 1)
+    dropped = np.maximum(past.within.leftover, sample.within.leftover) @ predictors**2 / width
+    noise = dropped * (1 + np.sqrt(width * past.concentration)) ** 2
+    n_strong = np.count_nonzero(variances > 1e-8 + _ABOVE_NOISE * noise)
+    n_used = min(int(count / _ROWS_PER_PREDICTOR), int(n_strong))
+    variances, scores = variances[::-1][:n_used], rotation[:, ::-1][:, :n_used].copy()
+    to_scores = (weighted * predictors).T @ scores / variances
+    sample_scores = sample_rows @ to_scores
+    # One more row's worth of the old slopes holds them where the sample does not vary.
+    slopes = np.linalg.solve(
+        sample_scores.T @ sample_scores + np.eye(n_used) / count,
+        sample_scores.T @ sample_rows[:, late] + scores.T @ rows[:, late] / count,
+    )
+
+    residuals = np.zeros(sample_rows.shape)
+    residuals[:, late] = sample_rows[:, late] - sample_scores @ slopes
+    refilled = rows.copy()
+    refilled[:, late] = scores @ slopes
+    leftover = np.where(late, sample.within.leftover, past.within.leftover)
+
+    # A class that the sample lacks starts from the mean of all classes.
+    overall = sample.centered_means()[0][:, None]
+    anchors = np.where(sample.shares[:, None] > 0, sample.means, overall)
+    means = past.means.copy()
+    means[:, :, late] = anchors[:, :, late]
+    means[1][:, late] += (past.means - anchors).sum(axis=0) @ to_scores @ slopes
+
+    within = Covariance(np.concatenate([refilled, residuals]), leftover)
+    unknown = replace(past, means=means, within=within).faded(1 - known)
+    whole = past.faded(known).pooled(unknown)
+    return replace(whole, concentration=past.concentration, observed=past.observed)

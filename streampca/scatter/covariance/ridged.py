@@ -1,0 +1,69 @@
+"""Solve with a covariance plus a ridge, on all features or on those that a row has."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.linalg.lapack import dposv
+
+from streampca.core.arrays import Floats
+from streampca.core.state import State
+from streampca.scatter.covariance.matrix import Covariance
+
+
+class Ridged(State):
+    """A = C + ridge I, held as a matrix, or as F'F + D where C has fewer rows than features."""
+
+    def __init__(self, covariance: Covariance, ridge: float) -> None:
+        self._noise = covariance.leftover + ridge
+        self._matrix: Floats | None = None
+        if covariance.is_tall():
+            self._matrix = covariance.to_array(ridge)
+        else:
+            self._rows = covariance.rows / np.sqrt(self._noise)
+            self._gram = self._rows @ self._rows.T + np.eye(len(self._rows))
+
+    def times(self, vectors: Floats) -> Floats:
+        """v A, for each row v."""
+        if self._matrix is not None:
+            return vectors @ self._matrix
+        root = np.sqrt(self._noise)
+        return ((vectors * root) @ self._rows.T @ self._rows) * root + vectors * self._noise
+
+    def solve(self, vectors: Floats, missing: np.ndarray | None = None) -> Floats:
+        """v A^-1 for each row v. Given a mask, v_o A_oo^-1 on the other features o, and 0 on it."""
+        if missing is not None:
+            vectors = np.where(missing, 0.0, vectors)
+        if self._matrix is None:
+            answers = self._solve_by_woodbury(vectors, missing)
+        elif missing is None:
+            answers = _solved(self._matrix, vectors)
+        else:
+            answers, absent = vectors @ self._inverse, self._inverse[missing]
+            answers -= _solved(absent[:, missing], answers[:, missing]) @ absent
+        return answers if missing is None else np.where(missing, 0.0, answers)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_inverse"}
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        assert self._matrix is not None
+        return np.linalg.inv(self._matrix)
+
+    def _solve_by_woodbury(self, vectors: Floats, missing: np.ndarray | None) -> Floats:
+        """With E = F D^-1/2:  A^-1 = D^-1/2 (I - E' (I + E E')^-1 E) D^-1/2."""
+        rows, gram, root = self._rows, self._gram, np.sqrt(self._noise)
+        if missing is not None:
+            absent = rows[:, missing]
+            gram = gram - absent @ absent.T
+        vectors = vectors / root
+        return (vectors - _solved(gram, vectors @ rows.T) @ rows) / root
+
+
+def _solved(matrix: Floats, vectors: Floats) -> Floats:
+    """v M^-1 for each row v, by Cholesky unless rounding has spoilt M's positive definiteness."""
+    if not vectors.size:
+        return vectors
+    _, answers, failed = dposv(matrix.T, vectors.T, lower=1)
+    return (np.linalg.lstsq(matrix, vectors.T)[0] if failed else answers).T

@@ -1,0 +1,225 @@
+"""What is kept of a set of weighted rows: class means and the covariance within classes."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streampca.core.arrays import Floats, Ints
+from streampca.core.jit import kernel
+from streampca.core.moments import standard_scale
+from streampca.core.state import State
+from streampca.scatter.covariance.matrix import EPSILON, Covariance, reciprocal
+
+
+@dataclass(eq=False)
+class Observed(State):
+    """Each feature's moments over the cells that were not missing.
+
+    Attributes:
+        coverage: (d,), those cells' share of the rows' weight.
+        mean: (2, d), in two parts that add up, as in `Summary.means`.
+        variance: (d,), divided by the cells' weight.
+    """
+
+    coverage: Floats
+    mean: Floats
+    variance: Floats
+
+    @classmethod
+    def of(cls, rows: Floats, weights: Floats) -> "Observed":
+        seen = ~np.isnan(rows)
+        newest = rows[len(rows) - 1 - seen[::-1].argmax(axis=0), np.arange(rows.shape[1])]
+        origin = np.nan_to_num(newest)
+        offsets = np.where(seen, rows - origin, 0.0)
+        totals = weights @ seen
+        divisors = np.where(totals > 0, totals, 1.0)
+        offset = weights @ offsets / divisors
+        variance = weights @ np.square((offsets - offset) * seen) / divisors
+        return cls(totals / weights.sum(), np.array([origin, offset]), variance)
+
+    def pooled(self, share: float, other: "Observed", other_share: float) -> "Observed":
+        old, new = share * self.coverage, other_share * other.coverage
+        # Each feature has a weight of its own, as if it were a class of width 1.
+        mean, shifts = _pool_means(
+            old, self.mean.reshape(2, -1, 1), new, other.mean.reshape(2, -1, 1)
+        )
+        scatter = old * self.variance + new * other.variance + np.square(shifts[:, 0])
+        return Observed(old + new, mean.reshape(2, -1), scatter * reciprocal(old + new))
+
+    def standardization(self) -> tuple[Floats, Floats, Floats]:
+        mean = self.mean[0] + self.mean[1]
+        scale = standard_scale(self.variance, mean)
+        return mean, scale, (scale == np.sqrt(self.variance)) / scale
+
+
+@dataclass(eq=False)
+class Summary(State):
+    """The first two moments of rows in L classes; rows without labels are one class.
+
+    Everything but `weight` is an average, so nothing overflows as rows add up or underflows as
+    they are forgotten. No operation changes a summary in place.
+
+    Attributes:
+        weight: The sum of the rows' weights.
+        concentration: The sum of their squares over `weight` squared: 1/n if they are equal.
+        shares: (L,), each class's share of the weight.
+        means: (2, L, d), the class means in two parts that add up. In one part, a large mean
+            would swallow small steps, and its error would pass for variance.
+        within: The covariance about the class means, divided by `weight`.
+        observed: None unless cells were missing; the moments above have those filled in.
+    """
+
+    weight: float
+    concentration: float
+    shares: Floats
+    means: Floats
+    within: Covariance
+    observed: Observed | None = None
+
+    @classmethod
+    def empty(cls, width: int) -> "Summary":
+        return cls(
+            0.0, 1.0, np.zeros(1), np.zeros((2, 1, width)), Covariance.of(np.zeros((0, width)))
+        )
+
+    @classmethod
+    def of(cls, rows: Floats, codes: Ints, weights: Floats, n_classes: int) -> "Summary":
+        """Summarise complete rows, whose weights must not all be zero."""
+        weight = float(weights.sum())
+        weights = weights / weight
+        shares, means = np.zeros(n_classes), np.zeros((2, n_classes, rows.shape[1]))
+        residuals = np.empty(rows.shape)
+        _center_classes(rows, codes, weights, shares, means, residuals)
+        return cls(weight, float(weights @ weights), shares, means, Covariance.of(residuals))
+
+    def faded(self, factor: float) -> "Summary":
+        """With every row's weight multiplied by `factor`."""
+        return self if factor == 1 else replace(self, weight=self.weight * factor)
+
+    def holding(self, within: Covariance) -> "Summary":
+        """With another form of `within`. Several times quicker than `replace`."""
+        return Summary(
+            self.weight, self.concentration, self.shares, self.means, within, self.observed
+        )
+
+    def pooled(self, other: "Summary") -> "Summary":
+        """The summary of both sets of rows, by Chan's formula. Both need the same classes."""
+        if self.weight == 0 or other.weight == 0:
+            return self if other.weight == 0 else other
+        weight = self.weight + other.weight
+        mine, theirs = self.weight / weight, other.weight / weight
+        old, new = mine * self.shares, theirs * other.shares
+        means, shifts = _pool_means(old, self.means, new, other.means)
+        if len(shifts) > 1:
+            shifts = shifts[old * new > 0]
+        within = self.within.mixed(mine, other.within, theirs, shifts)
+        concentration = mine * mine * self.concentration + theirs * theirs * other.concentration
+        observed = None
+        if self.observed or other.observed:
+            observed = self.marginals().pooled(mine, other.marginals(), theirs)
+        return Summary(weight, concentration, old + new, means, within, observed)
+
+    def relabelled(self, n_classes: int, codes: Ints | None = None) -> "Summary":
+        """Among `n_classes`, of which the new ones are empty. Class c becomes `codes[c]`."""
+        if codes is None and n_classes == len(self.shares):
+            return self
+        places = slice(len(self.shares)) if codes is None else codes
+        shares, means = np.zeros(n_classes), np.zeros((2, n_classes, self.means.shape[2]))
+        shares[places], means[:, places] = self.shares, self.means
+        return replace(self, shares=shares, means=means)
+
+    def widened(self, count: int, past: float) -> "Summary":
+        """With `count` more features, which were `past` in every row: NaN or 0."""
+        observed = None
+        if self.observed or np.isnan(past):
+            old = self.marginals()
+            observed = Observed(
+                np.pad(old.coverage, (0, count), constant_values=past == 0),
+                np.pad(old.mean, ((0, 0), (0, count))),
+                np.pad(old.variance, (0, count)),
+            )
+        means = np.pad(self.means, ((0, 0), (0, 0), (0, count)))
+        return replace(self, means=means, within=self.within.widened(count), observed=observed)
+
+    def centered_means(self) -> tuple[Floats, Floats]:
+        """The mean of all rows in two parts, (2, d), and the class means' offsets from it."""
+        origin = self.means[0, self.shares.argmax()]
+        offsets = (self.means[0] - origin) + self.means[1]
+        offset = self.shares @ offsets
+        return np.array([origin, offset]), offsets - offset
+
+    def marginals(self) -> Observed:
+        """Each feature's mean and variance over its observed cells, in all classes together."""
+        if self.observed:
+            return self.observed
+        if len(self.shares) == 1:
+            return Observed(np.ones(self.means.shape[2]), self.means[:, 0], self.within.diagonal())
+        mean, offsets = self.centered_means()
+        variance = self.within.diagonal() + self.shares @ np.square(offsets)
+        return Observed(np.ones(len(variance)), mean, variance)
+
+    def standardization(self) -> tuple[Floats, Floats, Floats]:
+        """Each feature's mean, its scale, and 1 / scale, which is 0 if the feature is constant."""
+        return self.marginals().standardization()
+
+    def correction(self) -> float:
+        """The factor that makes a covariance unbiased: n / (n - 1) if the weights are equal."""
+        return 1 / max(1 - self.concentration, EPSILON)
+
+
+@kernel
+def _center_classes(
+    rows: Floats, codes: Ints, weights: Floats, shares: Floats, means: Floats, residuals: Floats
+) -> None:
+    """Welford's update of class c, whose residuals r add up to the scatter as sum r r':
+
+        g = w / (s_c + w);  e = x - m_c;  r = sqrt(s_c g) e;  m_c += g e;  s_c += w
+
+    The first part of a mean is its class's newest row, so identical rows leave exactly zero.
+    """
+    d = rows.shape[1]
+    is_started = np.zeros(len(shares), np.bool_)
+    for t in range(len(rows) - 1, -1, -1):
+        if not is_started[codes[t]]:
+            is_started[codes[t]] = True
+            for i in range(d):
+                means[0, codes[t], i] = rows[t, i]
+    for t in range(len(rows)):
+        c, weight = codes[t], weights[t]
+        gain = weight / (shares[c] + weight) if weight > 0 else 0.0
+        root = np.sqrt(shares[c] * gain)
+        shares[c] += weight
+        for i in range(d):
+            error = _rounded(rows[t, i] - means[0, c, i]) - means[1, c, i]
+            means[1, c, i] += gain * error
+            residuals[t, i] = root * error
+
+
+@kernel
+def _pool_means(
+    weights: Floats, means: Floats, other_weights: Floats, other_means: Floats
+) -> tuple[Floats, Floats]:
+    """Chan's formula for each class: its pooled mean, and the row r that adds r r' to the scatter.
+
+    g = b / (a + b);    m = m_a + g (m_b - m_a);    r = sqrt(a g) (m_b - m_a)
+    """
+    pooled, shifts = np.empty(means.shape), np.empty(means.shape[1:])
+    for c in range(len(weights)):
+        gain = other_weights[c] / (weights[c] + other_weights[c]) if other_weights[c] > 0 else 0.0
+        root = np.sqrt(weights[c] * gain)
+        # Stepping from the nearer end returns it exactly when the other has no weight.
+        near, step = (other_means, gain - 1) if gain > 0.5 else (means, gain)
+        for i in range(means.shape[2]):
+            shift = _rounded(other_means[0, c, i] - means[0, c, i])
+            shift += _rounded(other_means[1, c, i] - means[1, c, i])
+            small = _rounded(near[1, c, i] + step * shift)
+            pooled[0, c, i] = large = _rounded(near[0, c, i] + small)
+            pooled[1, c, i] = small - _rounded(large - near[0, c, i])
+            shifts[c, i] = root * shift
+    return pooled, shifts
+
+
+@kernel
+def _rounded(value: float) -> float:
+    """`value`, behind a test that keeps the compiler from regrouping a sum across it."""
+    return -1e300 if value < -1e300 else value

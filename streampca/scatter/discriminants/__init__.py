@@ -1,0 +1,1 @@
+"""Models that learn from class labels: `LDA`, `DCA` and `RidgeDCA`."""

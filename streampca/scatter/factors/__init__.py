@@ -1,0 +1,1 @@
+"""Exploratory factor analysis: extraction, rotation and the test of fit."""

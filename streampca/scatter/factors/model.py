@@ -1,0 +1,250 @@
+"""Exploratory factor analysis from a running covariance."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from streampca.core import options
+from streampca.core.arrays import Floats, padded, reserve
+from streampca.core.checks import Batch, as_row
+from streampca.core.linear import LinearModel, Projection, projection_table, steady_signs
+from streampca.core.missing import fill_missing
+from streampca.scatter.base import ScatterModel
+from streampca.scatter.factors import extraction
+from streampca.scatter.factors.diagnostics import FitTest, bartlett_test, doubts_about, warn_once
+from streampca.scatter.factors.input import checked_moments
+from streampca.scatter.factors.rotation import checked_gamma, rotation_matrix
+
+_METHODS = {
+    "ml": extraction.maximum_likelihood,
+    "principal-axis": extraction.principal_axes,
+    "principal": extraction.principal_components,
+}
+# Every stream starts with poor fits, so doubts are raised only from this many rows a variable.
+_ROWS_BEFORE_WARNING = 5
+# An order that was found in fewer rows is chance, and not worth keeping.
+_ROWS_BEFORE_ORDER = 100
+
+
+@dataclass(eq=False)
+class Factors(Projection):
+    """The factors of the standardised variables. A constant variable has zeros throughout.
+
+    Attributes:
+        pattern, unrotated: (d, k), the loadings after and before rotation.
+        correlation: (k, k), between the rotated factors.
+        uniquenesses, deviations: (d,); the latter are standard deviations, in the data's units.
+        count: The effective number of rows.
+        discrepancy: How badly maximum likelihood fits; infinite where there is no such measure.
+        doubts: The kinds of warning already given.
+        is_settled: Whether later solutions keep this one's order.
+    """
+
+    pattern: Floats
+    unrotated: Floats
+    correlation: Floats
+    uniquenesses: Floats
+    deviations: Floats
+    count: float
+    discrepancy: float
+    doubts: list[str]
+    is_settled: bool
+
+    @property
+    def variances(self) -> Floats:
+        """The variables' variances, in the units of (x - mean) / scale."""
+        return np.square(self.deviations / self.scale)
+
+
+class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
+    """Explains the variables' correlations by a few common factors, and noise of their own.
+
+    The transform gives regression estimates of the factors, which do not depend on the variables'
+    units. Factors come in order of explained variance up to the first solve with 100 rows or more,
+    and from then on keep their place and sign.
+
+    Args:
+        n_components: The number of factors.
+        method: "ml" (maximum likelihood), "principal-axis" or "principal" (components).
+        rotation: "varimax", "quartimax", "equamax", "orthomax", "oblimin" (which lets factors
+            correlate) or None. All use Kaiser normalisation.
+        gamma: The weight of "orthomax" (default 1) or of "oblimin" (default 0, at most 0.8).
+        half_life: The number of rows after which a row counts half. None never forgets.
+        standardize: Report loadings, communalities and uniquenesses for variables of unit
+            variance, as R and SPSS do, and not in the data's units. The fit is the same.
+        max_stale: A read solves again once the rows since the last solve pass this share of those
+            remembered. 0 is always current.
+        dtype: "float64" or "float32", for outputs and attributes. Sums are always float64.
+    """
+
+    def __init__(
+        self,
+        n_components: int,
+        *,
+        method: str = "ml",
+        rotation: str | None = "varimax",
+        gamma: float | None = None,
+        half_life: float | None = None,
+        standardize: bool = False,
+        max_stale: float = 0.01,
+        dtype: str = "float64",
+    ) -> None:
+        super().__init__(half_life=half_life, max_stale=max_stale, dtype=dtype)
+        self.n_components = options.integer("n_components", n_components)
+        self.method = options.choice("method", method, tuple(_METHODS))
+        self.gamma = checked_gamma(rotation, gamma)
+        self.rotation = rotation
+        self.standardize = options.flag("standardize", standardize)
+
+    @classmethod
+    def from_covariance(
+        cls, C: Any, n_samples: int, n_components: int, *, mean: Any = None, **model_options: Any
+    ) -> Self:
+        """The model of `n_samples` rows whose covariance or correlation matrix is `C`.
+
+        It can transform, learn on and merge; for that, give the rows' `mean` unless it is zero.
+        """
+        model = cls(n_components, **model_options)
+        n_samples = options.integer("n_samples", n_samples, least=2)
+        batch = model._checked_batch(C)
+        model._reserve(batch.width)
+        mean, covariance = checked_moments(mean, batch)
+        model._start(batch.width)
+        model._scatter.adopt(mean, covariance, n_samples)
+        model._n_rows = n_samples
+        return model
+
+    @property
+    def loadings_(self) -> Floats:
+        """(n_features, n_components): each variable's regression on the factors."""
+        return self.components_.T
+
+    @property
+    def communalities_(self) -> Floats:
+        """Each variable's variance that the factors explain."""
+        factors = self._current()
+        return self._published(np.square(factors.unrotated).sum(axis=1) * factors.variances)
+
+    @property
+    def uniquenesses_(self) -> Floats:
+        """Each variable's variance that is its own."""
+        factors = self._current()
+        return self._published(factors.uniquenesses * factors.variances)
+
+    @property
+    def factor_correlation_(self) -> Floats:
+        """(n_components, n_components): the identity, unless the rotation is "oblimin"."""
+        return self._published(self._current().correlation)
+
+    @property
+    def explained_variance_(self) -> Floats:
+        """What each factor explains of the variables, once each of them has unit variance."""
+        factors = self._current()
+        return self._published(_explained(factors.pattern, factors.correlation))
+
+    @property
+    def explained_variance_ratio_(self) -> Floats:
+        """`explained_variance_`, as a share of the number of variables that vary."""
+        return self.explained_variance_ / max(int(np.count_nonzero(self._current().deviations)), 1)
+
+    def fit_test(self) -> FitTest:
+        """Test whether `n_components` factors are enough. It needs method="ml"."""
+        if self.method != "ml":
+            raise ValueError('the test of fit needs method="ml"')
+        factors = self._current()
+        n_variables = int(np.count_nonzero(factors.deviations))
+        return bartlett_test(factors.discrepancy, factors.count, n_variables, self.n_components)
+
+    def inverse_transform_one(self, scores: Any) -> Floats:
+        """The row that these factor scores predict."""
+        return self.inverse_transform_many(as_row(scores)[None])[0]
+
+    def inverse_transform_many(self, scores: Any) -> Floats:
+        """The rows that these factor scores predict."""
+
+        def predict(factors: Factors, block: Floats) -> Floats:
+            return np.nan_to_num(block) @ factors.pattern.T * factors.deviations + factors.mean
+
+        return self._map_blocks(predict, Batch(scores), self.n_components, self.dtype)
+
+    def _rank(self, n_features: int) -> None:
+        return None
+
+    def _reserve(self, n_features: int, n_classes: int = 1) -> None:
+        what = f"{self.n_components:,} factors of {n_features:,} features"
+        reserve(12 * max(n_features, self.n_components) ** 2, what, "use fewer, or use PCA")
+
+    def _solve(self, previous: Factors | None) -> Factors:
+        summary, k = self._scatter.summary(), self.n_components
+        mean, scale, inverse_scale = summary.standardization()
+        covariance = summary.within.scaled(inverse_scale).to_array()
+        varies = covariance.diagonal() > 1e-12
+        root = np.sqrt(covariance.diagonal()[varies])  # 1, unless cells were missing
+        correlation = covariance[np.ix_(varies, varies)] / root / root[:, None]
+        deviations = scale * varies * summary.correction() ** 0.5
+
+        unrotated, weights = np.zeros((2, len(mean), k))
+        uniquenesses, turn, discrepancy = np.zeros(len(mean)), np.eye(k), np.inf
+        doubts: list[str] = []
+        if varies.any():
+            fit = _METHODS[self.method](correlation, k)
+            m = fit.loadings.shape[1]
+            unrotated[varies, :m], weights[varies, :m] = fit.loadings, fit.weights.T
+            uniquenesses[varies], discrepancy = fit.uniquenesses, fit.discrepancy
+            turn[:m, :m], doubts = rotation_matrix(fit.loadings, self.rotation, self.gamma)
+        turn[:] = _steadied(turn, unrotated, previous)
+        pattern = np.linalg.solve(turn, unrotated.T).T
+
+        count, given = 1 / summary.concentration, previous.doubts if previous else []
+        if count >= _ROWS_BEFORE_WARNING * varies.sum() > 0:
+            if self.method != "principal":
+                doubts += doubts_about(uniquenesses, k)
+            given = warn_once(doubts, given)
+        divisors = np.where(varies, deviations, 1.0)
+        scale = divisors if self.standardize else np.ones(len(mean))
+        return Factors(
+            components=pattern.T * (deviations / scale),
+            scale=scale,
+            table=projection_table(mean, (weights @ turn).T / divisors),
+            pattern=pattern,
+            unrotated=unrotated,
+            correlation=turn.T @ turn if self.rotation == "oblimin" else np.eye(k),
+            uniquenesses=uniquenesses,
+            deviations=deviations,
+            count=count,
+            discrepancy=discrepancy,
+            doubts=given,
+            is_settled=self._n_rows >= _ROWS_BEFORE_ORDER,
+        )
+
+    def _deviations(self, solution: Factors, rows: Floats) -> Floats:
+        """Missing cells get their expected value under the factor model."""
+        deviations = rows - solution.mean
+        if np.isnan(deviations).any():
+            noise = np.sqrt(np.maximum(solution.uniquenesses, extraction.LEAST_UNIQUENESS))
+            units = noise * np.where(solution.deviations > 0, solution.deviations, 1.0)
+            basis = np.ascontiguousarray(solution.unrotated.T / noise)
+            deviations /= units
+            fill_missing(deviations, basis, np.ones(len(basis)), 1.0)
+            deviations *= units
+        return deviations
+
+
+def _steadied(turn: Floats, unrotated: Floats, previous: Factors | None) -> Floats:
+    """`turn`, with the order and signs that bring the loadings nearest to the previous ones."""
+    pattern = np.linalg.solve(turn, unrotated.T).T
+    order = np.argsort(-_explained(pattern, turn.T @ turn), kind="stable")
+    before = padded(previous.pattern, pattern.shape) if previous else np.zeros(pattern.shape)
+    if previous and previous.is_settled:
+        # A factor that is new matches nothing, and takes the first free place.
+        ranks = np.arange(len(order), 0, -1)
+        likeness = np.abs(before.T @ pattern[:, order]) + 1e-12 * np.outer(ranks, ranks)
+        order = order[linear_sum_assignment(likeness, maximize=True)[1]]
+    return turn[:, order] * steady_signs(pattern.T[order], before.T.copy())
+
+
+def _explained(pattern: Floats, correlation: Floats) -> Floats:
+    """diag(Phi B'B), which adds up to the sum of the communalities."""
+    return (pattern @ correlation * pattern).sum(axis=0)
