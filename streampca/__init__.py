@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from streampca.core import storage
+from streampca import migration
+from streampca.core import encoding, state, storage
 from streampca.core.errors import ModelFileError, NotFittedError, TooLargeError
 
 if TYPE_CHECKING:
@@ -101,7 +102,15 @@ def load(path: storage.FilePath) -> Any:
     Raises:
         ModelFileError: The file is damaged, is not a model, or comes from a newer release.
     """
-    return storage.read(path, lambda name: name in _MODULES and __getattr__(name))
+    with storage.reading(path) as saved:
+        if saved.model not in _MODULES:
+            raise ValueError(f"there is no model called {saved.model!r}")
+        model_class = __getattr__(saved.model)
+        if not state.is_declared(model_class):
+            return state.decode(saved.state, saved.arrays)
+        is_current = saved.version == storage.FORMAT_VERSION
+        read = encoding.decode if is_current else migration.upgraded
+        return model_class.from_record(read(saved.state, saved.arrays))
 
 
 def __getattr__(name: str) -> Any:

@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = {"core": 0, "tracking": 1, "scatter": 1, "windowed": 1, "streams": 1, "monitor": 2}
-LAYERS |= {"adapters": 3, "plot": 3, "cli": 3}
+LAYERS |= {"migration": 2.2, "adapters": 3, "plot": 3, "cli": 3}
 TOP = 3  # what `streampca` itself exports depends on every family
 
 

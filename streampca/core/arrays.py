@@ -11,6 +11,7 @@ from streampca.core.errors import TooLargeError
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 
+TINY = 5e-324  # the least float above zero
 CACHE_LINE = 64  # bytes
 _GIB = 2**30
 _DEFAULT_LIMIT_GIB = 2.0

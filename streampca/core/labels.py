@@ -9,6 +9,7 @@ import numpy as np
 from streampca.core.arrays import Floats, Ints
 from streampca.core.checks import read_only
 from streampca.core.model import Model, Solution
+from streampca.core.record import Fields, Record
 from streampca.core.state import State
 
 MAX_CLASSES = 4096
@@ -115,6 +116,16 @@ class Supervised(Model[Solution]):
         """The labels seen: sorted if they compare, else in order of first appearance."""
         self._require_fitted()
         return self._labels.classes()
+
+    def _record(self) -> Record:
+        return super()._record() | {"classes": list(self._labels.codes)}
+
+    def _restore(self, saved: Fields) -> None:
+        """The classes come first, so that the solution can be checked against them."""
+        classes = saved.value("classes", list)
+        self._admit_labels(classes, self._n_features)
+        saved.require(len(self._labels) == len(classes), "classes", "must all differ")
+        super()._restore(saved)
 
     def _learn(self, rows: Floats) -> None:
         self._learn_labelled(rows, np.full(len(rows), -1))

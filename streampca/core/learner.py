@@ -2,16 +2,17 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numba import float64, intp
 
-from streampca.core import options, storage
+from streampca.core import options, state, storage
 from streampca.core.arrays import Floats
 from streampca.core.checks import FLOAT64, LARGEST, Batch, as_row, check_rows
 from streampca.core.errors import NotFittedError
 from streampca.core.jit import ROW, row_kernel
+from streampca.core.record import Fields, Record
 from streampca.core.state import State
 
 
@@ -26,6 +27,7 @@ class Learner(State, ABC):
         self.metadata: dict[str, Any] = {}
         self._n_features = 0  # until the first row
         self._n_rows = 0
+        self._column_names: list[Any] | None = None
         self._largest = LARGEST["float64"]
 
     @abstractmethod
@@ -35,6 +37,16 @@ class Learner(State, ABC):
     @abstractmethod
     def _widen(self, n_features: int, past: float) -> None:
         """Add columns, calling `reserve` first. Earlier rows held `past` there: NaN or 0."""
+
+    def _record(self) -> Record:
+        """What going on learning needs, under names that are part of the file format.
+
+        Extend the base class's record. Leave out scratch space and what can be derived.
+        """
+        return {}
+
+    def _restore(self, saved: Fields) -> None:
+        """Undo `_record`, in a model that `_allocate` has just made. Call the base class first."""
 
     @property
     def n_samples_seen_(self) -> int:
@@ -62,7 +74,62 @@ class Learner(State, ABC):
 
     def save(self, path: storage.FilePath) -> None:
         """Write the model to an `.npz` file, for `streampca.load`. An old file stays till then."""
-        storage.write(self, path)
+        if not state.is_declared(type(self)):
+            return state.write(self, path)
+        if not type(self).__module__.startswith("streampca."):
+            raise TypeError(f"streampca.load would not know a {type(self).__name__}; use pickle")
+        storage.write(path, type(self).__name__, self.to_record())
+
+    def to_record(self) -> Record:
+        """The model as plain values and arrays, some of them its own. `save` writes these."""
+        state = self._record() if self._n_features else None
+        return {
+            "options": self.get_options(),
+            "metadata": self.metadata,
+            "n_features": self._n_features,
+            "n_rows": self._n_rows,
+            "feature_names": self._column_names,
+            "state": state,
+        }
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        """Undo `to_record`. A wrong type, shape or range raises `ValueError` or `TypeError`."""
+        model = cls.__new__(cls)
+        model._take_record(record)
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The record, and any attribute that the user has added."""
+        if not state.is_declared(type(self)):
+            return super().__getstate__()
+        record = self.to_record()
+        added = {
+            name: value
+            for name, value in vars(self).items()
+            if not (name.startswith("_") or name in record["options"] or name == "metadata")
+        }
+        return {"record": record, "added": added}
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        if not state.is_declared(type(self)):
+            return super().__setstate__({"_column_names": None} | pickled)
+        self._take_record(pickled["record"])
+        vars(self).update(pickled["added"])
+
+    def _take_record(self, record: Record) -> None:
+        saved = Fields(record)
+        type(self).__init__(self, **saved.value("options", dict))
+        self.metadata = saved.value("metadata")
+        n_features, self._n_rows = saved.integer("n_features"), saved.integer("n_rows")
+        if saved.has("feature_names"):
+            self._column_names = saved.value("feature_names", list)
+            saved.require(len(self._column_names) <= n_features, "feature_names", "are too many")
+        saved.require(saved.has("state") == (n_features > 0), "state", "must go with n_features")
+        if n_features:
+            self._start(n_features)
+            self._restore(saved.part("state"))
+        saved.close()
 
     def __repr__(self) -> str:
         parameters = inspect.signature(type(self)).parameters

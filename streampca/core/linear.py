@@ -7,10 +7,11 @@ import numpy as np
 from numba import float64
 from numpy import ndarray
 
-from streampca.core.arrays import Floats
+from streampca.core.arrays import TINY, Floats
 from streampca.core.checks import FLOAT64
 from streampca.core.jit import ROW, ROWS, kernel, row_kernel
 from streampca.core.model import Model
+from streampca.core.record import Extent, Fields, Record
 from streampca.core.state import State
 
 
@@ -36,6 +37,22 @@ class Projection(State):
     @property
     def matrix(self) -> Floats:
         return self.table[1:]
+
+    def record(self) -> Record:
+        return {
+            "components": self.components,
+            "mean": self.mean,
+            "scale": self.scale,
+            "matrix": self.matrix,
+        }
+
+
+def restored_projection(saved: Fields, n_components: Extent, width: Extent) -> Projection:
+    """Undo `Projection.record`."""
+    components = saved.floats("components", (n_components, width))
+    k, d = components.shape
+    table = projection_table(saved.floats("mean", (d,)), saved.floats("matrix", (k, d)))
+    return Projection(components, saved.floats("scale", (d,), TINY), table)
 
 
 Linear = TypeVar("Linear", bound=Projection)

@@ -9,12 +9,13 @@ import numpy as np
 from numba import float64, intp
 from numpy import ndarray
 
-from streampca.core import options
+from streampca.core import options, state
 from streampca.core.arrays import Floats
 from streampca.core.blas import one_blas_thread
 from streampca.core.checks import FLOAT64, LARGEST, Batch, read_only
 from streampca.core.jit import ROW, ROWS, row_kernel
 from streampca.core.learner import Learner
+from streampca.core.record import Extent, Fields, Record
 
 Solution = TypeVar("Solution")
 Reader = Callable[[Solution, Floats], np.ndarray]
@@ -22,6 +23,7 @@ Reader = Callable[[Solution, Floats], np.ndarray]
 # Single rows wait in an inbox and are learned together, which spreads Python's overhead.
 _INBOX_ROWS = 256
 _INBOX_CELLS = 2**14
+_LONGEST_WAIT = 2**60  # rows between solves, so that a huge max_stale still gives a 64-bit count
 
 
 class Model(Learner, Generic[Solution]):
@@ -59,6 +61,18 @@ class Model(Learner, Generic[Solution]):
     @abstractmethod
     def _effective_count(self) -> float:
         """How many rows the state remembers."""
+
+    def _solution_record(self, solution: Solution) -> Record:
+        """What is saved of a solution. The next one may start from it, so it cannot be derived."""
+        raise TypeError(f"{type(self).__name__} does not declare what it saves")
+
+    def _restored_solution(self, saved: Fields, width: Extent) -> Solution:
+        """Undo `_solution_record`, for rows of `width`. It is called before the rest is restored.
+
+        `width` is a range if the solution has expired: it may then be narrower than the model or
+        know fewer classes, and only `_solve` will see it.
+        """
+        raise TypeError(f"{type(self).__name__} does not declare what it saves")
 
     def learn_one(self, x: Any, y: Any = None) -> None:
         """Learn one row. A model that needs no labels ignores `y`."""
@@ -103,14 +117,37 @@ class Model(Learner, Generic[Solution]):
         return super().n_samples_seen_ + self._n_waiting
 
     def __getstate__(self) -> dict[str, Any]:
+        if state.is_declared(type(self)):
+            return super().__getstate__()
         self._flush()
-        state = super().__getstate__()
-        del state["_inbox"]
-        return state
+        attributes = super().__getstate__()
+        del attributes["_inbox"]
+        return attributes
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        super().__setstate__(pickled)
         self._make_inbox()
+
+    def to_record(self) -> Record:
+        self._flush()
+        return super().to_record()
+
+    def _record(self) -> Record:
+        solution = self._solution
+        return super()._record() | {
+            "solved_at": self._solved_at,
+            "fresh_until": self._fresh_until,
+            "solution": None if solution is None else self._solution_record(solution),
+        }
+
+    def _restore(self, saved: Fields) -> None:
+        super()._restore(saved)
+        self._solved_at = saved.integer("solved_at", -1, self._n_rows)
+        self._fresh_until = saved.integer("fresh_until", -1)
+        if saved.has("solution"):
+            d = self._n_features
+            width = d if self._fresh_until >= 0 else range(1, d + 1)
+            self._solution = self._restored_solution(saved.part("solution"), width)
 
     def _current(self) -> Solution:
         """The published solution, solved again first if it is too stale."""
@@ -120,7 +157,8 @@ class Model(Learner, Generic[Solution]):
             with self._solving:
                 self._solution = self._solve(self._solution)
             self._solved_at = self._n_rows
-            self._fresh_until = self._n_rows + int(self.max_stale * self._effective_count())
+            allowed = min(self.max_stale * self._effective_count(), _LONGEST_WAIT)
+            self._fresh_until = self._n_rows + int(allowed)
         return self._solution
 
     def _expire(self) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats, aligned_zeros, padded
 from streampca.core.jit import kernel
+from streampca.core.record import Fields, Record
 from streampca.core.state import State
 
 # The rows of the table. The mean is ORIGIN + OFFSET: alone, a large mean would swallow small steps.
@@ -76,6 +77,27 @@ class Moments(State):
         self._table[_WEIGHT] *= factor
         self._totals[_SUM] *= factor
         self._totals[_SQUARES] *= factor**2
+
+    def record(self) -> Record:
+        return {
+            "n_rows": int(self._totals[_COUNT]),
+            "weight": self.weight,
+            "squared_weights": float(self._totals[_SQUARES]),
+            "feature_weights": self._table[_WEIGHT] if self._totals[_UNEVEN] else None,
+            "mean": self._table[[_ORIGIN, _OFFSET]],
+            "variance": self._table[_VARIANCE],
+        }
+
+    def restore(self, saved: Fields) -> None:
+        d = self._table.shape[1]
+        self._totals[_COUNT] = saved.integer("n_rows")
+        self._totals[_SUM] = saved.number("weight", 0)
+        self._totals[_SQUARES] = saved.number("squared_weights", 0)
+        if saved.has("feature_weights"):
+            self._table[_WEIGHT] = saved.floats("feature_weights", (d,), 0)
+            self._totals[_UNEVEN] = 1
+        self._table[[_ORIGIN, _OFFSET]] = saved.floats("mean", (2, d))
+        self._table[_VARIANCE] = saved.floats("variance", (d,), 0)
 
     def widen(self, n_features: int, past: float) -> None:
         old_width = self._table.shape[1]

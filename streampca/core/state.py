@@ -44,6 +44,24 @@ class State:
         vars(self).update(state)
 
 
+def is_declared(model_class: type) -> bool:
+    """Whether a model's family declares its record. The others still dump their attributes."""
+    return getattr(model_class, "_declared", False)
+
+
+def write(model: State, path: Any) -> None:
+    import json
+
+    from streampca.core import storage
+
+    arrays: dict[str, Any] = {}
+    state = encode(model, arrays)
+    header = {"format": "streampca", "format_version": 1, "model": type(model).__name__}
+    header |= {"checksum": storage._checksum(state, arrays), "state": state}
+    with storage.replacing(path) as file:
+        np.savez(file, header=np.array(json.dumps(header)), **arrays)
+
+
 def encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """`value` in JSON's types. Its arrays are put into `arrays` and referred to by name."""
     kind = type(value)

@@ -7,17 +7,18 @@ import shutil
 import uuid
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from streampca.core.errors import ModelFileError
-from streampca.core.state import State, decode, encode
+from streampca.core.encoding import encode
+from streampca.core.errors import ModelFileError, TooLargeError
+from streampca.core.record import Record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FilePath = str | os.PathLike[str]
 
 
@@ -42,22 +43,32 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def write(model: State, path: FilePath) -> None:
+class Contents(NamedTuple):
+    """A model file whose checksum is right. `state` is still encoded, and refers to `arrays`."""
+
+    version: int
+    model: str
+    state: Any
+    arrays: dict[str, np.ndarray]
+
+
+def write(path: FilePath, model: str, record: Record) -> None:
     arrays: dict[str, Any] = {}
-    state = encode(model, arrays)
+    state = encode(record, arrays)
     header = {
         "format": "streampca",
         "format_version": FORMAT_VERSION,
-        "model": type(model).__name__,
+        "model": model,
         "checksum": _checksum(state, arrays),
         "state": state,
     }
     with replacing(path) as file:
-        np.savez(file, header=np.array(json.dumps(header)), **arrays)
+        np.savez(file, header=np.array(json.dumps(header).encode()), **arrays)
 
 
-def read(path: FilePath, import_model: Callable[[str], object]) -> Any:
-    """The saved model. `import_model` gets its class name, before any class is looked up."""
+@contextmanager
+def reading(path: FilePath) -> Iterator[Contents]:
+    """A file's contents. Whatever goes wrong in making sense of them is blamed on the file."""
     with open(path, "rb") as file:
         try:
             arrays = _read_arrays(file)
@@ -67,12 +78,10 @@ def read(path: FilePath, import_model: Callable[[str], object]) -> Any:
                     f"{path} has format version {header['format_version']}, from a newer release; "
                     f"this one reads up to version {FORMAT_VERSION}, so upgrade streampca"
                 )
-            # Kernels trust their arrays' shapes, so an edited file must not reach them.
             if header["checksum"] != _checksum(header["state"], arrays):
                 raise ValueError("its checksum is wrong")
-            import_model(header["model"])
-            return decode(header["state"], arrays)
-        except ModelFileError:
+            yield Contents(header["format_version"], header["model"], header["state"], arrays)
+        except (ModelFileError, TooLargeError):
             raise
         except Exception as error:  # zipfile and numpy raise a dozen kinds on stray bytes
             cause = f"{error} is missing" if isinstance(error, KeyError) else error

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from streampca.core import options
-from streampca.core.arrays import Floats
+from streampca.core.arrays import TINY, Floats
 from streampca.core.checks import Batch, as_row
 from streampca.core.jit import kernel
 from streampca.core.linear import LinearModel, Projection, steady_signs
 from streampca.core.missing import fill_missing
+from streampca.core.record import Extent, Fields, Record
 
 # A variance this far below the largest is rounding error.
 NEGLIGIBLE = 1e-14
@@ -97,13 +98,47 @@ class SubspaceModel(LinearModel[Subspace]):
     ) -> Subspace:
         """The solution with `width` components, from orthonormal `axes` (rows) in any order."""
         order = (-variances).argsort(kind="stable")[:width]
-        components, kept, gains = np.zeros((width, len(mean))), np.zeros(width), np.zeros(width)
+        components, kept = np.zeros((width, len(mean))), np.zeros(width)
         components[: len(order)], kept[: len(order)] = axes.take(order, 0), variances[order]
         signs = steady_signs(components, previous.components if previous else _NO_AXES)
-        table = np.empty((1 + width, len(mean)))
+        return self._subspace(components, kept, signs, total, mean, scale)
+
+    def _subspace(
+        self,
+        components: Floats,
+        variances: Floats,
+        signs: Floats,
+        total: float,
+        mean: Floats,
+        scale: Floats,
+    ) -> Subspace:
+        gains, table = np.zeros(len(components)), np.empty((1 + len(components), len(mean)))
         table[0], table[1:] = mean, scale
-        explained = _finish(components, kept, signs, bool(self.whiten), gains, table)
-        return Subspace(components, scale, table, kept, max(total, explained), gains)
+        explained = _finish(components, variances, signs, bool(self.whiten), gains, table)
+        return Subspace(components, scale, table, variances, max(total, explained), gains)
+
+    def _solution_record(self, solution: Subspace) -> Record:
+        return {
+            "components": solution.components,
+            "mean": solution.mean,
+            "scale": solution.scale,
+            "variances": solution.variances,
+            "total_variance": solution.total,
+        }
+
+    def _restored_solution(self, saved: Fields, width: Extent) -> Subspace:
+        asked = getattr(self, "n_components", None)
+        count = asked if isinstance(asked, int) else range(1, self._n_features + 1)
+        components = saved.floats("components", (count, width))
+        k, d = components.shape
+        return self._subspace(
+            components,
+            saved.floats("variances", (k,), 0),
+            np.ones(k),
+            saved.number("total_variance", 0),
+            saved.floats("mean", (d,)),
+            saved.floats("scale", (d,), TINY),
+        )
 
     def _scores(self, solution: Subspace, rows: Floats) -> Floats:
         """Coordinates on the components, before whitening."""

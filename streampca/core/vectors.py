@@ -16,10 +16,23 @@ from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
 from streampca.core.arrays import CACHE_LINE, Floats, aligned_zeros
+from streampca.core.jit import IS_COMPILED
 
 VECTOR_BYTES = CACHE_LINE
-# An intrinsic is called without its first parameter, which a type checker cannot follow.
-intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
+Operation = Callable[..., Any]
+
+
+def intrinsic(plain: Operation) -> Callable[[Operation], Operation]:
+    """Define an operation by its machine code. `plain` does the same where nothing is compiled."""
+    return extending.intrinsic if IS_COMPILED else lambda _: plain
+
+
+def _lanes(rows: Floats) -> int:
+    return VECTOR_BYTES // rows.itemsize
+
+
+def _cells(rows: Floats, row: int, column: int) -> Floats:
+    return rows[row, column : column + _lanes(rows)]
 
 
 def vector_rows(n_rows: int, width: int, dtype: Any = "float64") -> Floats:
@@ -63,14 +76,14 @@ def _mask(numbers: Any) -> Any:
     return ir.VectorType(ir.IntType(32), len(numbers))(list(numbers))
 
 
-@intrinsic
+@intrinsic(_lanes)
 def lanes_of(_: Any, rows: Any) -> Any:
     """How many of these numbers a vector holds: a constant, which spares loops a division."""
     lanes = _Vector(rows.dtype).lanes
     return types.intp(rows), lambda context, *_: context.get_constant(types.intp, lanes)
 
 
-@intrinsic
+@intrinsic(lambda rows, row, column: _cells(rows, row, column).copy())
 def load(_: Any, rows: Any, row: Any, column: Any) -> Any:
     """The vector that starts at rows[row, column]."""
 
@@ -80,7 +93,7 @@ def load(_: Any, rows: Any, row: Any, column: Any) -> Any:
     return _Vector(rows.dtype)(rows, types.intp, types.intp), build
 
 
-@intrinsic
+@intrinsic(lambda rows, row, column, vector: np.copyto(_cells(rows, row, column), vector))
 def store(_: Any, rows: Any, row: Any, column: Any, vector: Any) -> Any:
     """Write a vector from rows[row, column] on."""
 
@@ -90,7 +103,7 @@ def store(_: Any, rows: Any, row: Any, column: Any, vector: Any) -> Any:
     return types.none(rows, types.intp, types.intp, _Vector(rows.dtype)), build
 
 
-@intrinsic
+@intrinsic(lambda number, rows: np.full(_lanes(rows), number, rows.dtype))
 def spread(_: Any, number: Any, rows: Any) -> Any:
     """A vector of the type that `rows` holds, with `number` in every lane."""
     vector = _Vector(rows.dtype)
@@ -103,7 +116,7 @@ def spread(_: Any, number: Any, rows: Any) -> Any:
     return vector(rows.dtype, rows), build
 
 
-@intrinsic
+@intrinsic(np.sum)
 def total(_: Any, vector: Any) -> Any:
     """The sum of the lanes."""
 
@@ -119,7 +132,7 @@ def total(_: Any, vector: Any) -> Any:
 
 
 def _define(operators: tuple[Any, ...], instruction: str) -> None:
-    @intrinsic
+    @intrinsic(operators[0])
     def apply(_: Any, left: Any, right: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return getattr(builder, instruction)(*args, flags=["contract"])

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from streampca.core.arrays import Ints, padded
+from streampca.core.record import Fields, Record
 from streampca.core.state import State
 
 
@@ -39,6 +40,22 @@ class Window(State):
     def ordered(self) -> np.ndarray:
         """A copy of the items held, oldest first."""
         return self.slots[self.numbers() % len(self.slots)]
+
+    def record(self) -> Record:
+        return {"items": self.ordered(), "n_added": self.n_added}
+
+    def restore(self, saved: Fields, least: Any, most: Any) -> None:
+        """Take back items that lie from `least` to `most`. Floats may be NaN too."""
+        n_added = saved.integer("n_added")
+        shape = (min(n_added, len(self.slots)), *self.slots.shape[1:])
+        if self.slots.dtype.kind == "f":
+            items: Any = saved.floats(
+                "items", shape, least, most, dtype=self.slots.dtype, missing=True
+            )
+        else:
+            items = saved.integers("items", shape, least, most)
+        self.n_added = n_added - len(items)
+        self.append(items)
 
     def widen(self, n_features: int, past: float) -> None:
         self.slots = padded(self.slots, (len(self.slots), n_features), past)

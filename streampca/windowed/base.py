@@ -5,6 +5,7 @@ from typing import Any
 from streampca.core import options
 from streampca.core.arrays import Floats, reserve
 from streampca.core.model import Model, Solution
+from streampca.core.record import Fields, Record
 from streampca.core.window import Window
 
 
@@ -27,6 +28,13 @@ class Windowed(Model[Solution]):
     def _widen(self, n_features: int, past: float) -> None:
         self._reserve(n_features)
         self._window.widen(n_features, past)
+
+    def _record(self) -> Record:
+        return super()._record() | {"window": self._window.record()}
+
+    def _restore(self, saved: Fields) -> None:
+        super()._restore(saved)
+        self._window.restore(saved.part("window"), -self._largest, self._largest)
 
     def _learn(self, rows: Floats) -> None:
         self._window.append(rows)
