@@ -5,7 +5,6 @@ import numpy as np
 from streampca.core.arrays import Floats, aligned_zeros, padded
 from streampca.core.jit import kernel
 from streampca.core.record import Fields, Record
-from streampca.core.state import State
 
 # The rows of the table. The mean is ORIGIN + OFFSET: alone, a large mean would swallow small steps.
 _WEIGHT, _ORIGIN, _OFFSET, _VARIANCE = range(4)
@@ -29,7 +28,7 @@ def standard_scale(variance: Floats, mean: Floats) -> Floats:
     return np.sqrt(np.where(variance > (_RESOLUTION * mean) ** 2 + _LEAST_VARIANCE, variance, 1.0))
 
 
-class Moments(State):
+class Moments:
     """Weighted means and variances of the observed cells. A row with no cell counts for nothing."""
 
     def __init__(self, n_features: int, half_life: float | None) -> None:

@@ -27,6 +27,13 @@ def intrinsic(plain: Operation) -> Callable[[Operation], Operation]:
     return extending.intrinsic if IS_COMPILED else lambda _: plain
 
 
+class _PlainVector(np.ndarray):
+    """A vector where nothing is compiled. It is a value, so `+=` must not write in place."""
+
+    def __iadd__(self, other: Any) -> Any:  # type: ignore[misc]
+        return self + other
+
+
 def _lanes(rows: Floats) -> int:
     return VECTOR_BYTES // rows.itemsize
 
@@ -83,7 +90,7 @@ def lanes_of(_: Any, rows: Any) -> Any:
     return types.intp(rows), lambda context, *_: context.get_constant(types.intp, lanes)
 
 
-@intrinsic(lambda rows, row, column: _cells(rows, row, column).copy())
+@intrinsic(lambda rows, row, column: _cells(rows, row, column).copy().view(_PlainVector))
 def load(_: Any, rows: Any, row: Any, column: Any) -> Any:
     """The vector that starts at rows[row, column]."""
 
@@ -103,7 +110,7 @@ def store(_: Any, rows: Any, row: Any, column: Any, vector: Any) -> Any:
     return types.none(rows, types.intp, types.intp, _Vector(rows.dtype)), build
 
 
-@intrinsic(lambda number, rows: np.full(_lanes(rows), number, rows.dtype))
+@intrinsic(lambda number, rows: np.full(_lanes(rows), number, rows.dtype).view(_PlainVector))
 def spread(_: Any, number: Any, rows: Any) -> Any:
     """A vector of the type that `rows` holds, with `number` in every lane."""
     vector = _Vector(rows.dtype)
@@ -116,7 +123,7 @@ def spread(_: Any, number: Any, rows: Any) -> Any:
     return vector(rows.dtype, rows), build
 
 
-@intrinsic(np.sum)
+@intrinsic(lambda vector: np.asarray(vector).sum())
 def total(_: Any, vector: Any) -> Any:
     """The sum of the lanes."""
 

@@ -4,8 +4,9 @@ import numpy as np
 
 from streampca.core.arrays import Floats, padded
 from streampca.core.jit import kernel
+from streampca.core.record import Fields, Record
 from streampca.tracking.base import FADED
-from streampca.tracking.frame import orthonormalise
+from streampca.tracking.basis import orthonormalise
 from streampca.tracking.psa import PSA
 
 _LEAST_SEPARATION = 0.1  # of two energies' sum: keeps the rate finite where they are tied
@@ -28,15 +29,44 @@ class Brockett(PSA):
             input's axes.
         max_stale: The share of the remembered rows that may arrive before a read solves again.
         dtype: Of the weights and outputs: "float64" or "float32".
+
+    Examples:
+        >>> import numpy as np
+        >>> from streampca import Brockett
+        >>> X = np.random.default_rng(0).normal(size=(5000, 4)) * [1, 5, 0.1, 3]
+        >>> model = Brockett(2)
+        >>> model.learn_many(X)
+        >>> np.abs(model.components_).argmax(axis=1)
+        array([1, 3])
+        >>> np.sqrt(model.explained_variance_).round()
+        array([5., 3.])
+
+    References:
+        R. W. Brockett (1991). Dynamical systems that sort lists, diagonalize matrices, and solve
+        linear programming problems. Linear Algebra and its Applications 146, 79-91.
+
+        W. Kasprzak and A. Cichocki (1996). Recurrent least square learning for quasi-parallel
+        principal component analysis. European Symposium on Artificial Neural Networks, 223-228.
     """
+
+    _rotation: Floats
+    _energies: Floats
+
+    def _record(self) -> Record:
+        return super()._record() | {"rotation": self._rotation, "unit_energies": self._energies}
+
+    def _restore(self, saved: Fields) -> None:
+        super()._restore(saved)
+        self._rotation = saved.floats("rotation", self._rotation.shape)
+        self._energies = saved.floats("unit_energies", self._energies.shape, 0)
 
     def _resize_rates(self, n_units: int) -> None:
         super()._resize_rates(n_units)
         old = getattr(self, "_rotation", np.zeros((0, 0)))
         # The ordered axes are rotation @ weights: turning k numbers is cheaper than turning d.
-        self._rotation: Floats = np.eye(n_units)
+        self._rotation = np.eye(n_units)
         self._rotation[: len(old), : len(old)] = old
-        self._energies: Floats = padded(getattr(self, "_energies", np.zeros(0)), (n_units,))
+        self._energies = padded(getattr(self, "_energies", np.zeros(0)), (n_units,))
 
     def _scale_energies(self, factors: Floats) -> None:
         super()._scale_energies(factors)
@@ -46,8 +76,8 @@ class Brockett(PSA):
             1.5 * self._rotation - self._rotation @ self._rotation.T @ self._rotation / 2
         )
 
-    def _end_leg(self) -> None:
-        super()._end_leg()
+    def _end_segment(self) -> None:
+        super()._end_segment()
         # Left in front, a fading axis would have to be turned past each of the others in turn.
         order = (-self._energies).argsort(kind="stable")
         self._rotation, self._energies = self._rotation[order], self._energies[order]

@@ -9,6 +9,7 @@ from streampca.core.arrays import Floats, padded
 from streampca.core.checks import Batch
 from streampca.core.jit import kernel
 from streampca.core.missing import fill_missing
+from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace
 from streampca.core.vectors import (
     VECTOR_BYTES,
@@ -19,8 +20,8 @@ from streampca.core.vectors import (
     total,
     vector_rows,
 )
-from streampca.tracking.base import FADED, ROUNDING, STARVED, Tracker
-from streampca.tracking.frame import Frame, add_outer_products
+from streampca.tracking.base import FADED, NEGLIGIBLE_UNIT, ROUNDING, Tracker
+from streampca.tracking.basis import Basis, add_outer_products
 
 # Rows that pass through the cascade together, as many as the first-level cache has room for.
 _MOST_IN_FLIGHT, _CACHE_BYTES = 8, 2**14
@@ -30,7 +31,7 @@ class CRLS(Tracker):
     """Principal components by cascade recursive least squares, at O(dk) a row.
 
     Each unit learns from what the units before it leave over, at a rate that it sets itself, so
-    minor components are found as well as major ones (Cichocki, Kasprzak and Skarbek, 1996).
+    minor components are found as well as major ones.
 
     Args:
         n_components: How many components to learn.
@@ -41,7 +42,24 @@ class CRLS(Tracker):
             input's axes.
         max_stale: The share of the remembered rows that may arrive before a read solves again.
         dtype: Of the weights and outputs: "float64", or "float32", which is faster on wide rows.
+
+    Examples:
+        >>> import numpy as np
+        >>> from streampca import CRLS
+        >>> X = np.random.default_rng(0).normal(size=(5000, 4)) * [1, 5, 0.1, 3]
+        >>> model = CRLS(2)
+        >>> model.learn_many(X)
+        >>> np.abs(model.components_).argmax(axis=1)
+        array([1, 3])
+        >>> np.sqrt(model.explained_variance_).round()
+        array([5., 3.])
+
+    References:
+        A. Cichocki, W. Kasprzak and W. Skarbek (1996). Adaptive learning algorithm for principal
+        component analysis with partial data. Cybernetics and Systems '96, vol. 2, 1014-1019.
     """
+
+    _energies: Floats
 
     def learn_staged(self, X: Any) -> None:
         """Learn `X` by the authors' schedule: one pass for each component.
@@ -54,28 +72,28 @@ class CRLS(Tracker):
             return
         self._start(batch.width)
         self._flush()
-        old_frame, (old_mean, old_scale, _) = self._present_frame()[0], self._normalisation()
+        old_basis, (old_mean, old_scale, _) = self._present_basis()[0], self._normalisation()
         fade = self._moments.decay**batch.n_rows
         old_weight = fade * self._moments.weight
         self._learn_batch(batch, lambda start, rows: self._learn(rows))
-        self._end_leg()
-        self._begin_leg()
+        self._end_segment()
+        self._begin_segment()
         if self.standardize:
-            old_frame = self._rescaled(old_frame, old_scale)[0]
+            old_basis = self._rescaled(old_basis, old_scale)[0]
         first_fit = self._solve(None)
         self._learn_stages(batch, first_fit)
 
         no_rows = np.zeros_like(self._recent)
-        frame = old_frame.moved_to(self._weights, no_rows, fade)[0]
-        recent = self._scatter_along(frame, batch, first_fit)
-        shift = frame.axes @ ((old_mean - first_fit.mean) / first_fit.scale)
-        self._frame = Frame(
-            frame.axes, frame.scatter + recent + old_weight * np.outer(shift, shift)
+        basis = old_basis.moved_to(self._weights, no_rows, fade)[0]
+        recent = self._scatter_along(basis, batch, first_fit)
+        shift = basis.axes @ ((old_mean - first_fit.mean) / first_fit.scale)
+        self._basis = Basis(
+            basis.axes, basis.scatter + recent + old_weight * np.outer(shift, shift)
         )
-        self._begin_leg()
+        self._begin_segment()
 
     def _learn_stages(self, batch: Batch, first_fit: Subspace) -> None:
-        k, d = self._frame.axes.shape
+        k, d = self._basis.axes.shape
         finished: Floats = np.zeros((k, d))
         for j in range(min(k, self.n_components)):
             unit, energy = self._weights[j : j + 1], self._energies[j : j + 1]
@@ -88,15 +106,15 @@ class CRLS(Tracker):
                 rows -= rows @ finished[:j].T @ finished[:j]
                 self._run_cascade(rows, unit, energy, age, np.zeros((len(rows), 1)))
                 age += len(rows)
-            finished = self._present_frame()[0].axes
+            finished = self._present_basis()[0].axes
             finished[j + 1 :] = 0.0
         self._weights[:, :d] = finished
 
-    def _scatter_along(self, frame: Frame, batch: Batch, first_fit: Subspace) -> Floats:
-        k = len(frame.axes)
+    def _scatter_along(self, basis: Basis, batch: Batch, first_fit: Subspace) -> Floats:
+        k = len(basis.axes)
         scatter = vector_rows(k, k)
         for rows in _standard_rows(batch, first_fit):
-            outputs = padded(rows @ frame.axes.T, (len(rows), scatter.shape[1]))
+            outputs = padded(rows @ basis.axes.T, (len(rows), scatter.shape[1]))
             add_outer_products(scatter, outputs, self._moments.decay)
         return scatter[:, :k]
 
@@ -104,19 +122,26 @@ class CRLS(Tracker):
         # Under forgetting, spares learn a new regime's directions while the old ones fade.
         return 0 if self.half_life is None else max(2, self.n_components // 4)
 
+    def _record(self) -> Record:
+        return super()._record() | {"unit_energies": self._energies}
+
+    def _restore(self, saved: Fields) -> None:
+        super()._restore(saved)
+        self._energies = saved.floats("unit_energies", self._energies.shape, 0)
+
     def _resize_rates(self, n_units: int) -> None:
-        self._energies: Floats = padded(getattr(self, "_energies", np.zeros(0)), (n_units,))
+        self._energies = padded(getattr(self, "_energies", np.zeros(0)), (n_units,))
 
     def _scale_energies(self, factors: Floats) -> None:
         self._energies *= np.where(self._energies > FADED, factors, 0.0)
 
-    def _end_leg(self) -> None:
-        super()._end_leg()
+    def _end_segment(self) -> None:
+        super()._end_segment()
         # A fading unit goes to the back. Left in front it would take over its neighbour's
         # direction, and that one the next's, at a cost of several half-lives each.
-        order, frame = (-self._energies).argsort(kind="stable"), self._frame
+        order, basis = (-self._energies).argsort(kind="stable"), self._basis
         self._weights[:], self._energies = self._weights.take(order, 0), self._energies[order]
-        self._frame = Frame(frame.axes.take(order, 0), frame.scatter.take(order, 0).take(order, 1))
+        self._basis = Basis(basis.axes.take(order, 0), basis.scatter.take(order, 0).take(order, 1))
 
     def _apply_rule(self, rows: Floats, outputs: Floats) -> None:
         self._run_cascade(rows, self._weights, self._energies, self._age, outputs)
@@ -150,7 +175,7 @@ def _cascade(
         y = w_j . e;   s_j = b s_j + y^2;   g = y / max(s_j, |e|^2)
         r = e - y w_j;   w_j += g r;   e = r (1 - y g)
 
-    A unit with next to no energy s_j is born instead: w_j = e / |e|, and the row stops there.
+    A unit with negligible s_j is initialised instead: w_j = e / |e|, and the row stops there.
     The output is the mean of w_j . e before and after the step; y alone understates variances.
 
     e is kept as a float64 factor times a vector that starts at unit length, so float32 has the
@@ -175,7 +200,7 @@ def _cascade(
                 factor, overlap, remaining = factors[t], overlaps[t], remainders[t]
                 y, energy = factor * overlap, factor * factor * remaining
                 energies[j] = s = fades[t] * energies[j] + y * y
-                if remaining <= rounding or s <= STARVED * energy:
+                if remaining <= rounding or s <= NEGLIGIBLE_UNIT * energy:
                     if remaining > rounding and energy > 0:
                         for i in range(d):
                             weights[j, i] = residuals[t, i] / np.sqrt(remaining)

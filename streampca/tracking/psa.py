@@ -4,14 +4,15 @@ import numpy as np
 
 from streampca.core.arrays import Floats, padded
 from streampca.core.jit import kernel
+from streampca.core.record import Fields, Record
 from streampca.core.vectors import lanes_of, load, spread, store, total
-from streampca.tracking.base import ROUNDING, STARVED, Tracker
+from streampca.tracking.base import NEGLIGIBLE_UNIT, ROUNDING, Tracker
 
 
 class PSA(Tracker):
     """The principal subspace, with a matrix learning rate adapted by RLS, at O(dk + k²) a row.
 
-    The rule (Kasprzak and Cichocki, 1996) finds the subspace only. A read orders the axes in it,
+    The rule finds the subspace only. A read orders the axes in it,
     by diagonalising the outputs' k x k scatter.
 
     Args:
@@ -23,14 +24,38 @@ class PSA(Tracker):
             input's axes.
         max_stale: The share of the remembered rows that may arrive before a read solves again.
         dtype: Of the weights and outputs: "float64" or "float32".
+
+    Examples:
+        >>> import numpy as np
+        >>> from streampca import PSA
+        >>> X = np.random.default_rng(0).normal(size=(5000, 4)) * [1, 5, 0.1, 3]
+        >>> model = PSA(2)
+        >>> model.learn_many(X)
+        >>> np.abs(model.components_).argmax(axis=1)
+        array([1, 3])
+        >>> np.sqrt(model.explained_variance_).round()
+        array([5., 3.])
+
+    References:
+        W. Kasprzak and A. Cichocki (1996). Recurrent least square learning for quasi-parallel
+        principal component analysis. European Symposium on Artificial Neural Networks, 223-228.
     """
+
+    _factor: Floats
 
     def _n_spare_units(self) -> int:
         # The last axis settles slowly if the next has nearly its variance and is left out.
         return max(1, self.n_components // 4)
 
+    def _record(self) -> Record:
+        return super()._record() | {"output_cholesky": self._factor}
+
+    def _restore(self, saved: Fields) -> None:
+        super()._restore(saved)
+        self._factor = saved.floats("output_cholesky", self._factor.shape)
+
     def _resize_rates(self, n_units: int) -> None:
-        self._factor: Floats = padded(getattr(self, "_factor", np.zeros((0, 0))), (n_units,) * 2)
+        self._factor = padded(getattr(self, "_factor", np.zeros((0, 0))), (n_units,) * 2)
 
     def _scale_energies(self, factors: Floats) -> None:
         self._factor *= np.where(np.abs(self._factor) > 1e-145, np.sqrt(factors), 0.0)
@@ -56,8 +81,8 @@ def _follow_subspace(
         c = 1 / sqrt(1 + |g|^2 |e|^2);   W += g (c e + (c - 1) W'g / |g|^2)'
 
     The last step is W += g e' made orthonormal again. It turns the subspace by less than a right
-    angle however large the rate, so nothing can diverge. A unit with next to no energy R_jj is
-    born instead: w_j = e / |e|. Vectors are divided by |x|, so float32 has the range for any data.
+    angle however large the rate, so nothing can diverge. A unit with negligible R_jj is
+    initialised instead: w_j = e / |e|. Vectors are divided by |x|, to stay in float32's range.
     The output is y + c g |e|^2 / 2, halfway through the step; y alone understates variances.
     """
     (k, width), d = weights.shape, rows.shape[1]
@@ -87,13 +112,15 @@ def _follow_subspace(
             square += e * e
         remaining = np.float64(total(square))
 
-        is_news = bool(remaining > rounding)
+        has_residual = bool(remaining > rounding)
         for j in range(k):
             y[j] *= length
-            if is_news and _release_if_starved(factor, j, y[j], STARVED * remaining * energy):
+            if has_residual and _clear_if_negligible(
+                factor, j, y[j], NEGLIGIBLE_UNIT * remaining * energy
+            ):
                 for i in range(d):
                     weights[j, i] = residual[0, i] / np.sqrt(remaining)
-                y[j], is_news = length * np.sqrt(remaining), False
+                y[j], has_residual = length * np.sqrt(remaining), False
             outputs[t, j] = y[j]
         n = age + t + 1
         _update_gain(factor, np.sqrt(decay * n / (n + 1)), y, np.sqrt(rounding) * length, g)
@@ -102,7 +129,7 @@ def _follow_subspace(
         for j in range(k):
             g[j] *= length
             gain += g[j] ** 2
-        if not (is_news and 0 < gain < 1e60):
+        if not (has_residual and 0 < gain < 1e60):
             continue
         c = 1 / np.sqrt(1 + gain * remaining)
         norm = np.sqrt(gain)
@@ -121,7 +148,7 @@ def _follow_subspace(
 
 
 @kernel
-def _release_if_starved(factor: Floats, j: int, output: float, least: float) -> bool:
+def _clear_if_negligible(factor: Floats, j: int, output: float, least: float) -> bool:
     """Clear unit j from R = U'U if R_jj + output^2 is below `least`."""
     energy = output**2 + factor[j, j] ** 2
     if energy >= least:

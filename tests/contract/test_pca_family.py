@@ -183,12 +183,12 @@ def test_counts_beyond_32_bits(pca):
         for _ in range(18):
             model.merge(pickle.loads(pickle.dumps(model)))
     else:  # no test can wait for five billion rows, so the state is aged by hand
-        model._end_leg()
+        model._end_segment()
         model._moments.fade(2.0**18)
-        model._frame.scatter *= 2.0**18
+        model._basis.scatter *= 2.0**18
         model._scale_energies(np.full(len(model._weights), 2.0**18))
         model._n_rows = model._age = len(X) * 2**18
-        model._begin_leg()
+        model._begin_segment()
     model.learn_one(X[0])
     model.learn_many(X[1:])
     assert model.n_samples_seen_ == len(X) * (2**18 + 1) > 2**32

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose
 
 from streampca.core.jit import _FLAGS
 from streampca.core.vectors import as_vector_rows, vector_rows
+from streampca.tracking.basis import Basis, add_outer_products
 from streampca.tracking.brockett import _turn_pairs
 from streampca.tracking.crls import _cascade
-from streampca.tracking.frame import Frame, add_outer_products
 from streampca.tracking.psa import _follow_subspace
 from tests.tracking import twins
 
@@ -63,16 +63,16 @@ def test_ordering_rule_equals_its_twin(seed, d, k, n, decay):
 
 
 @cases
-def test_a_frame_holds_the_scatter_of_the_reconstructions(seed, d, k, n, decay):
+def test_a_basis_holds_the_scatter_of_the_reconstructions(seed, d, k, n, decay):
     rows, axes = rows_and_axes(seed, d, k, n)
     weights = axes + 0.2 * np.random.default_rng(seed).normal(size=(k, d))
     outputs, recent = rows[:, :k], vector_rows(k, k)
     add_outer_products(recent, as_vector_rows(outputs, n, k), decay)
-    frame, _ = Frame(axes, np.eye(k)).moved_to(weights, recent, fade=0.5)
+    basis, _ = Basis(axes, np.eye(k)).moved_to(weights, recent, fade=0.5)
     rebuilt = outputs @ weights * np.sqrt(decay ** np.arange(n)[::-1, None])
     scatter = rebuilt.T @ rebuilt + 0.5 * axes.T @ axes
-    assert_allclose(np.abs(frame.axes), np.abs(np.linalg.qr(weights.T)[0].T), atol=1e-10)
-    assert_allclose(frame.scatter, frame.axes @ scatter @ frame.axes.T, atol=1e-9)
+    assert_allclose(np.abs(basis.axes), np.abs(np.linalg.qr(weights.T)[0].T), atol=1e-10)
+    assert_allclose(basis.scatter, basis.axes @ scatter @ basis.axes.T, atol=1e-9)
 
 
 def test_the_cascade_compiles_to_vector_instructions():

@@ -6,7 +6,6 @@ import numpy as np
 
 from streampca.core.arrays import Floats, padded
 from streampca.core.jit import kernel
-from streampca.core.state import State
 from streampca.core.vectors import lanes_of, load, spread, store
 
 # A weight with less than this share of its length outside the earlier ones adds nothing to them.
@@ -15,7 +14,7 @@ _ROWS_IN_REGISTERS = 8
 
 
 @dataclass(eq=False)
-class Frame(State):
+class Basis:
     """A rule's outputs refer to weights that have since moved, so their scatter is carried along.
 
     Attributes:
@@ -26,11 +25,11 @@ class Frame(State):
     axes: Floats
     scatter: Floats
 
-    def moved_to(self, weights: Floats, recent: Floats, fade: float) -> tuple["Frame", Floats]:
-        """The frame of `weights`, and the length of each weight outside the earlier ones.
+    def moved_to(self, weights: Floats, recent: Floats, fade: float) -> tuple["Basis", Floats]:
+        """The basis of `weights`, and the length of each weight outside the earlier ones.
 
         With W = L Q (Gram-Schmidt), T = Q Q_old' and `recent` the scatter of the outputs since
-        this frame was made:  S = fade T S_old T' + L' recent L.
+        this basis was made:  S = fade T S_old T' + L' recent L.
         """
         k, d = self.axes.shape
         axes, factor = weights[:k, :d].astype(np.float64), np.zeros((k, k))
@@ -39,18 +38,18 @@ class Frame(State):
         turn = axes.dot(self.axes.T)
         scatter = fade * turn.dot(self.scatter).dot(turn.T)
         scatter += factor.T.dot(recent[:, :k]).dot(factor)
-        return Frame(axes, scatter), factor.diagonal()
+        return Basis(axes, scatter), factor.diagonal()
 
-    def stretched(self, factors: Floats) -> tuple["Frame", Floats]:
-        """The frame once each feature is multiplied by its factor, and each axis's new length."""
+    def stretched(self, factors: Floats) -> tuple["Basis", Floats]:
+        """The basis once each feature is multiplied by its factor, and each axis's new length."""
         axes = self.axes * factors
         lengths = np.linalg.norm(axes, axis=1)
         axes /= np.where(lengths > 0, lengths, 1.0)[:, None]
-        frame, outside = self.moved_to(axes, self.scatter * lengths * lengths[:, None], fade=0.0)
-        return frame, lengths * outside
+        basis, outside = self.moved_to(axes, self.scatter * lengths * lengths[:, None], fade=0.0)
+        return basis, lengths * outside
 
-    def padded(self, k: int, d: int) -> "Frame":
-        return Frame(padded(self.axes, (k, d)), padded(self.scatter, (k, k)))
+    def padded(self, k: int, d: int) -> "Basis":
+        return Basis(padded(self.axes, (k, d)), padded(self.scatter, (k, k)))
 
 
 @kernel
