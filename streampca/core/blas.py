@@ -5,42 +5,43 @@ their default threads, refits took up to ten times as long.
 """
 
 import threading
+from contextlib import ExitStack
 from functools import cache
 from importlib import import_module
-from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 
 @cache
-def _libraries() -> list[Any]:
+def _controller() -> ThreadpoolController:
     import_module("scipy.linalg")  # a library is found only once it is loaded
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    return ThreadpoolController().select(user_api="blas")
 
 
 class _OneThread:
-    """The setting belongs to the process, so the last solve to finish puts it back."""
+    """Only the main thread changes the setting, which belongs to the whole process.
+
+    A worker that lowered it could have its 1 read, and later put back, by the user's own limit.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._n_solves = 0
-        self._lowered: list[tuple[Any, int]] = []
+        self._limits: list[ExitStack] = []  # one for each solve under way, innermost last
 
     def __enter__(self) -> None:
-        with self._lock:
-            if not self._n_solves:
-                settings = ((library, library.get_num_threads()) for library in _libraries())
-                self._lowered = [(library, count) for library, count in settings if count != 1]
-                for library, _ in self._lowered:
-                    library.set_num_threads(1)
-            self._n_solves += 1
+        if _is_main_thread():
+            limit, controller = ExitStack(), _controller()
+            if any(library.num_threads != 1 for library in controller.lib_controllers):
+                # As a context, threadpoolctl also hands the control of OpenBLAS back.
+                limit.enter_context(controller.limit(limits=1))
+            self._limits.append(limit)
 
     def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._n_solves -= 1
-            if not self._n_solves:
-                for library, count in self._lowered:
-                    library.set_num_threads(count)
+        if _is_main_thread():
+            self._limits.pop().close()
+
+
+def _is_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
 
 
 one_blas_thread = _OneThread()

@@ -1,17 +1,19 @@
 """Turn what users pass into checked float64 rows, with NaN for a missing cell."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from streampca.core.arrays import Floats
+from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
 
 FLOAT64 = np.dtype(np.float64)
 _FLOATS = (FLOAT64, np.dtype(np.float32))
+_PLAIN_CELLS = {float, int, bool, type(None), np.float64}
 # The largest magnitudes that leave room to sum squares.
 LARGEST = {"float64": 1e150, "float32": 1e18}
 # Blocks of this many cells stay in the second-level cache.
@@ -47,9 +49,12 @@ def check_rows(rows: Floats, width: int, largest: float, first_row: int = 0) -> 
 
 
 class Batch:
-    """Rows from an array, memmap, list, data frame or sparse matrix, converted block by block."""
+    """Rows from an array, memmap, list, data frame or sparse matrix, converted block by block.
 
-    def __init__(self, source: Any) -> None:
+    `order` says which of the source's columns to take, in turn.
+    """
+
+    def __init__(self, source: Any, order: Ints | None = None) -> None:
         if hasattr(source, "tocsr"):
             source = source.tocsr()
         elif not hasattr(source, "shape") and hasattr(source, "__array__"):
@@ -66,26 +71,28 @@ class Batch:
                 f"rows must be two-dimensional, but these have shape {shape}; "
                 "the methods that end in _one take a single row"
             )
-        self._source = source
+        self.source, self._order = source, order
+        self._cells_of = _converter(source)
         self.n_rows, self.width = shape[0], shape[-1]
 
     def blocks(self, keep_float32: bool = False) -> Iterator[tuple[int, Floats]]:
         """Yield each block, read-only and contiguous, with the number of its first row."""
         step = max(1, BLOCK_CELLS // max(1, self.width))
         for start in range(0, self.n_rows, step):
-            part = self._source[start : start + step]
+            part = getattr(self.source, "iloc", self.source)[start : start + step]
             if keep_float32 and type(part) is np.ndarray and part.dtype == np.float32:
                 yield start, read_only(np.ascontiguousarray(part))
                 continue
-            if isinstance(part, list | tuple):
-                cells = self._stack(part, start)
-            else:
-                cells = _as_array(part.toarray() if hasattr(part, "toarray") else part)
+            cells = (
+                self._stack(part, start) if isinstance(part, list | tuple) else self._cells_of(part)
+            )
+            if self._order is not None:
+                cells = cells[:, self._order]
             yield start, read_only(_as_floats(cells, start))
 
     def check(self, width: int, largest: float) -> None:
         """Look at every row, so that a bad one is found before any is learned."""
-        whole = self._source
+        whole = self.source
         if (
             type(whole) is np.ndarray
             and whole.dtype in _FLOATS
@@ -107,6 +114,29 @@ class Batch:
         return np.concatenate([_as_floats(a[None], n) for n, a in enumerate(arrays, start)])
 
 
+def _converter(source: Any) -> Callable[[Any], np.ndarray]:
+    """What turns some of the source's rows into an array, with each cell still of its own kind."""
+    if hasattr(source, "toarray"):
+        return lambda part: part.toarray()
+    if hasattr(source, "iloc"):  # pandas: one bool or nullable column would make objects of all
+        kinds = set(source.dtypes)
+        if all(kind.kind in "biuf" for kind in kinds):
+            blank = {} if all(isinstance(k, np.dtype) for k in kinds) else {"na_value": np.nan}
+            return lambda part: part.to_numpy(FLOAT64, **blank)
+        return lambda part: part.to_numpy(object)
+    if hasattr(source, "iter_rows") and any(kind.is_temporal() for kind in source.dtypes):
+        return lambda part: np.array(part.rows(), object)  # polars would cast dates to numbers
+    if hasattr(source, "itercolumns"):  # Arrow has no common type for dates and numbers
+        return lambda part: _side_by_side([np.asarray(column) for column in part.itercolumns()])
+    return _as_array
+
+
+def _side_by_side(columns: list[np.ndarray]) -> np.ndarray:
+    if all(column.dtype.kind in "biuf" for column in columns):
+        return np.column_stack(columns)
+    return np.column_stack([np.fromiter(column, object) for column in columns])
+
+
 def read_only(rows: Floats) -> Floats:
     """A view that cannot be written. Kernels then compile once, for memmaps too."""
     view = rows.view()
@@ -122,7 +152,7 @@ def _as_array(values: Any) -> np.ndarray:
     except ValueError:  # ragged
         return np.fromiter(values, dtype=object)
     # Beside one text cell numpy would make text of them all, and hide which it was.
-    return cells if cells.dtype.kind in "biufO" else np.asarray(values, dtype=object)
+    return cells if cells.dtype.kind in "biufOmM" else np.asarray(values, dtype=object)
 
 
 def _as_floats(cells: np.ndarray, first_row: int) -> Floats:
@@ -134,6 +164,9 @@ def _as_floats(cells: np.ndarray, first_row: int) -> Floats:
     if cells.dtype.kind == "c" and cells.imag.any():
         # Point at the cell that made the array complex, not at the first one.
         cells = np.where(cells.imag == 0, cells.real.astype(object), cells.astype(object))
+    if cells.dtype.kind == "O" and set(map(type, cells.flat)) <= _PLAIN_CELLS:
+        with suppress(OverflowError):  # the loop below makes infinity of a huge whole number
+            return cells.astype(FLOAT64, order="C")
     floats = np.empty(cells.shape)
     for (row, column), cell in np.ndenumerate(cells):
         floats[row, column] = _as_float(cell, first_row + row, column)

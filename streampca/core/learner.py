@@ -2,14 +2,15 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numba import float64, intp
 
 from streampca.core import options, state, storage
-from streampca.core.arrays import Floats
+from streampca.core.arrays import Floats, Ints
 from streampca.core.checks import FLOAT64, LARGEST, Batch, as_row, check_rows
+from streampca.core.columns import column_order, names_of
 from streampca.core.errors import NotFittedError
 from streampca.core.jit import ROW, row_kernel
 from streampca.core.record import Fields, Record
@@ -20,14 +21,17 @@ class Learner(State, ABC):
     """Learns its width from the first row, and refuses bad input before changing anything.
 
     Attributes:
-        metadata: Yours to fill, with column names for instance. It is saved with the model.
+        metadata: Yours to fill, with units for instance. It is saved with the model.
     """
+
+    # The options that a model's record does not depend on, and which can so change at any time.
+    _changeable: ClassVar[set[str]] = {"half_life", "max_stale"}
 
     def __init__(self) -> None:
         self.metadata: dict[str, Any] = {}
         self._n_features = 0  # until the first row
         self._n_rows = 0
-        self._column_names: list[Any] | None = None
+        self._column_names: list[str] = []  # of the first columns: widening adds unnamed ones
         self._largest = LARGEST["float64"]
 
     @abstractmethod
@@ -60,9 +64,41 @@ class Learner(State, ABC):
         self._require_fitted()
         return self._n_features
 
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of the columns, if any were learned. None for one that `widen` has added."""
+        self._require_fitted()
+        if not self._column_names:
+            raise AttributeError(f"this {type(self).__name__} has learned no named columns")
+        unnamed = [None] * (self._n_features - len(self._column_names))
+        return np.array([*self._column_names, *unnamed], object)
+
     def get_options(self) -> dict[str, Any]:
         """The constructor's arguments, by name."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+
+    def set_options(self, **changes: Any) -> None:
+        """Change options from now on. What was learned keeps its present weight.
+
+        Raises:
+            ValueError: The model has learned, and its state depends on one of these options.
+        """
+        present = self.get_options()
+        wanted = type(self)(**present | changes).get_options()
+        changed = {name: value for name, value in wanted.items() if value != present[name]}
+        if not changed:
+            return
+        if self._n_features and (fixed := sorted(changed.keys() - self._changeable)):
+            raise ValueError(
+                f"{', '.join(fixed)} cannot change once this {type(self).__name__} has learned; "
+                "make a new model"
+            )
+        self._before_new_options()
+        record = self.to_record() | {"options": wanted}
+        vars(self).update(vars(self.from_record(record)))
+
+    def _before_new_options(self) -> None:
+        """Finish whatever waits to be learned under the old options."""
 
     def widen(self, n_features: int, past: str = "missing") -> None:
         """Append columns, up to `n_features`. Earlier rows count as "missing" or "zero" there."""
@@ -88,7 +124,7 @@ class Learner(State, ABC):
             "metadata": self.metadata,
             "n_features": self._n_features,
             "n_rows": self._n_rows,
-            "feature_names": self._column_names,
+            "feature_names": self._column_names or None,
             "state": state,
         }
 
@@ -113,7 +149,7 @@ class Learner(State, ABC):
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         if not state.is_declared(type(self)):
-            return super().__setstate__({"_column_names": None} | pickled)
+            return super().__setstate__({"_column_names": []} | pickled)
         self._take_record(pickled["record"])
         vars(self).update(pickled["added"])
 
@@ -123,8 +159,9 @@ class Learner(State, ABC):
         self.metadata = saved.value("metadata")
         n_features, self._n_rows = saved.integer("n_features"), saved.integer("n_rows")
         if saved.has("feature_names"):
-            self._column_names = saved.value("feature_names", list)
-            saved.require(len(self._column_names) <= n_features, "feature_names", "are too many")
+            names = self._column_names = saved.value("feature_names", list)
+            are_names = len(names) <= n_features and all(type(name) is str for name in names)
+            saved.require(are_names, "feature_names", "must be text, for the first columns")
         saved.require(saved.has("state") == (n_features > 0), "state", "must go with n_features")
         if n_features:
             self._start(n_features)
@@ -149,10 +186,39 @@ class Learner(State, ABC):
 
     def _as_row(self, x: Any) -> Floats:
         """A sample as a contiguous float64 vector. Models of matrices flatten them here."""
-        return as_row(x)
+        order = self._column_order(x)
+        row = as_row(x)
+        return row if order is None else row[order]
 
     def _as_batch(self, X: Any) -> Batch:
-        return Batch(X)
+        if self._column_names and isinstance(X, list | tuple) and any(map(names_of, X)):
+            X = [Learner._as_row(self, x) for x in X]  # Series, each with an order of its own
+        return Batch(X, self._column_order(X))
+
+    def _column_order(self, rows: Any) -> Ints | None:
+        """Which of a frame's or Series's columns to take, in turn; None takes them as they are."""
+        if self._column_names and (given := names_of(rows)):
+            return column_order(given, self._column_names, self._n_features)
+        return None
+
+    def _keep_names(self, rows: Any) -> None:
+        """Call it with the user's own input, once that is learned."""
+        if len(self._column_names) < self._n_features and (given := names_of(rows)):
+            self._take_names(given)
+
+    def _take_names(self, given: list[str]) -> None:
+        if len(given) == self._n_features:  # an empty frame's width is never checked
+            order = column_order(given, self._column_names, self._n_features)
+            self._column_names = given if order is None else [given[place] for place in order]
+
+    def _check_same_columns(self, other: "Learner") -> None:
+        """Refuse to merge states whose columns have other names, or another order."""
+        for mine, theirs in zip(self._column_names, other._column_names, strict=False):
+            if mine != theirs:
+                raise ValueError(
+                    f"cannot merge: column {mine!r} stands here where {theirs!r} stands there; "
+                    "teach both models the same columns in the same order"
+                )
 
     def _checked_row(self, x: Any) -> Floats:
         """A good row, which may be the caller's own array: copy it to keep or change it."""

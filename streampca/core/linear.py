@@ -1,15 +1,17 @@
 """Models whose transform is a matrix applied to the centred row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 from numba import float64
 from numpy import ndarray
 
+from streampca.core import options
+from streampca.core.alignment import steady_rotation, steady_signs  # noqa: F401
 from streampca.core.arrays import TINY, Floats
 from streampca.core.checks import FLOAT64
-from streampca.core.jit import ROW, ROWS, kernel, row_kernel
+from streampca.core.jit import ROW, ROWS, row_kernel
 from streampca.core.model import Model
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.state import State
@@ -24,11 +26,14 @@ class Projection(State):
         scale: (d,), as published.
         table: (1 + k, d): the mean, then the matrix that takes x - mean to the outputs. One array
             is quicker to pass to a kernel than two. `projection_table` makes it.
+        rotation: (k, k), what steady outputs are the components' own outputs times; else None.
+            The matrix includes it.
     """
 
     components: Floats
     scale: Floats
     table: Floats
+    rotation: Floats | None = field(default=None, kw_only=True)
 
     @property
     def mean(self) -> Floats:
@@ -38,12 +43,26 @@ class Projection(State):
     def matrix(self) -> Floats:
         return self.table[1:]
 
+    def rotate(self, rotation: Floats | None) -> None:
+        """Fold a rotation of the outputs into the matrix, where it costs a row nothing."""
+        if rotation is not None:
+            self.rotation, self.table[1:] = rotation, rotation.T.dot(self.matrix)
+
+    def steady_outputs(self, outputs: Floats) -> Floats:
+        """The published outputs, from those of the components."""
+        return outputs if self.rotation is None else outputs @ self.rotation
+
+    def ordered_outputs(self, outputs: Floats) -> Floats:
+        """The outputs of the components, from the published ones."""
+        return outputs if self.rotation is None else outputs @ self.rotation.T
+
     def record(self) -> Record:
         return {
             "components": self.components,
             "mean": self.mean,
             "scale": self.scale,
             "matrix": self.matrix,
+            "rotation": self.rotation,
         }
 
 
@@ -52,7 +71,12 @@ def restored_projection(saved: Fields, n_components: Extent, width: Extent) -> P
     components = saved.floats("components", (n_components, width))
     k, d = components.shape
     table = projection_table(saved.floats("mean", (d,)), saved.floats("matrix", (k, d)))
-    return Projection(components, saved.floats("scale", (d,), TINY), table)
+    scale = saved.floats("scale", (d,), TINY)
+    return Projection(components, scale, table, rotation=restored_rotation(saved, k))
+
+
+def restored_rotation(saved: Fields, k: int) -> Floats | None:
+    return saved.floats("rotation", (k, k)) if saved.has("rotation") else None
 
 
 Linear = TypeVar("Linear", bound=Projection)
@@ -64,33 +88,15 @@ def projection_table(mean: Floats, matrix: Floats) -> Floats:
     return table
 
 
-@kernel
-def steady_signs(axes: Floats, previous: Floats) -> Floats:
-    """For each row of `axes`, the sign that makes it agree with the same row of `previous`.
-
-    An axis with nothing to agree with gets its largest entry positive, as in scikit-learn.
-    `previous` may have fewer rows or columns.
-    """
-    signs = np.ones(len(axes))
-    for j in range(len(axes)):
-        agreement = 0.0
-        if j < len(previous):
-            for i in range(min(axes.shape[1], previous.shape[1])):
-                agreement += axes[j, i] * previous[j, i]
-        if agreement == 0:
-            for i in range(axes.shape[1]):
-                if abs(axes[j, i]) > abs(agreement):
-                    agreement = axes[j, i]
-        if agreement < 0:
-            signs[j] = -1.0
-    return signs
-
-
 class LinearModel(Model[Linear]):
     """Publishes a `Projection`, and transforms a whole row in one kernel call."""
 
     # Set it to False where a whole row's outputs are not `matrix @ (x - mean)`.
     _is_one_product = True
+
+    def __init__(self, *, steady: bool = False, **model_options: Any) -> None:
+        super().__init__(**model_options)
+        self.steady = options.flag("steady", steady)
 
     def transform_one(self, x: Any) -> Floats:
         """The outputs for one row."""
@@ -117,6 +123,15 @@ class LinearModel(Model[Linear]):
     def scale_(self) -> Floats:
         """What each feature is divided by: its standard deviation if standardised, else one."""
         return self._current().scale.copy()
+
+    def _align(self, solution: Projection, previous: Projection | None, patterns: Floats) -> None:
+        """If outputs are to be steady, rotate those of a new solution onto the previous ones.
+
+        Row j of `patterns` is the deviation from the mean, in the data's units, that output j
+        stands for. Comparing by these makes the rotation independent of the features' units.
+        """
+        if self.steady and previous is not None:
+            solution.rotate(steady_rotation(patterns, previous.matrix))
 
     def _transform(self, solution: Linear, rows: Floats) -> Floats:
         return self._deviations(solution, rows) @ solution.matrix.T

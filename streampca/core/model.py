@@ -76,18 +76,18 @@ class Model(Learner, Generic[Solution]):
 
     def learn_one(self, x: Any, y: Any = None) -> None:
         """Learn one row. A model that needs no labels ignores `y`."""
-        if not (type(x) is ndarray and x.dtype is FLOAT64 and x.strides == (8,)):
-            x = self._as_row(x)
-        room = _admit(x, self._inbox, self._n_waiting, self._largest)
-        if room > 0:
-            self._n_waiting += 1
-            return
+        is_plain = type(x) is ndarray and x.dtype is FLOAT64 and x.strides == (8,)
+        row = x if is_plain else self._as_row(x)
+        room = _admit(row, self._inbox, self._n_waiting, self._largest)
         if room < 0:  # a bad row, or the first
-            self._start(len(self._checked_row(x)))
+            self._start(len(self._checked_row(row)))
             self._flush()
-            self._inbox[0] = x
+            self._inbox[0] = row
         self._n_waiting += 1
-        self._flush()
+        if room <= 0:
+            self._flush()
+        if not is_plain:
+            self._keep_names(x)
 
     def learn_many(self, X: Any, y: Any = None) -> None:
         """Learn the rows of `X` in order. If one of them is bad, none is learned."""
@@ -131,6 +131,10 @@ class Model(Learner, Generic[Solution]):
     def to_record(self) -> Record:
         self._flush()
         return super().to_record()
+
+    def _before_new_options(self) -> None:
+        self._flush()
+        self._expire()
 
     def _record(self) -> Record:
         solution = self._solution
@@ -177,6 +181,7 @@ class Model(Learner, Generic[Solution]):
         if batch.n_rows:
             self._start(batch.width)
             self._flush()
+            self._keep_names(batch.source)
         self._expire()
         for start, rows in batch.blocks(self._learns_float32 and self.dtype == "float32"):
             learn(start, rows)

@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from streampca.core import options
+from streampca.core.alignment import steady_signs
 from streampca.core.arrays import TINY, Floats
 from streampca.core.checks import Batch, as_row
 from streampca.core.jit import kernel
-from streampca.core.linear import LinearModel, Projection, steady_signs
+from streampca.core.linear import LinearModel, Projection, restored_rotation
 from streampca.core.missing import fill_missing
 from streampca.core.record import Extent, Fields, Record
 
-# A variance this far below the largest is rounding error.
+# A variance this far below the most that its features could give is rounding error.
 NEGLIGIBLE = 1e-14
 _NO_AXES = np.empty((0, 0))
 
@@ -95,13 +96,28 @@ class SubspaceModel(LinearModel[Subspace]):
         total: float,
         mean: Floats,
         scale: Floats,
+        feature_variances: Floats | None = None,
     ) -> Subspace:
-        """The solution with `width` components, from orthonormal `axes` (rows) in any order."""
+        """The solution with `width` components, from orthonormal `axes` (rows) in any order.
+
+        `feature_variances` are those of (x - mean) / scale. They tell a small variance from the
+        rounding error of large features that cancel, whatever the features' units.
+        """
+        if feature_variances is None:
+            variances = np.where(variances > NEGLIGIBLE * variances.max(initial=0), variances, 0.0)
+        else:
+            variances = determined_variances(axes, variances, feature_variances)
         order = (-variances).argsort(kind="stable")[:width]
         components, kept = np.zeros((width, len(mean))), np.zeros(width)
         components[: len(order)], kept[: len(order)] = axes.take(order, 0), variances[order]
         signs = steady_signs(components, previous.components if previous else _NO_AXES)
-        return self._subspace(components, kept, signs, total, mean, scale)
+        solution = self._subspace(components, kept, signs, total, mean, scale)
+        if self.steady and self.whiten != "zca":  # whose outputs are in the input's axes
+            patterns = components * scale
+            self._align(
+                solution, previous, patterns * np.sqrt(kept)[:, None] if self.whiten else patterns
+            )
+        return solution
 
     def _subspace(
         self,
@@ -124,6 +140,7 @@ class SubspaceModel(LinearModel[Subspace]):
             "scale": solution.scale,
             "variances": solution.variances,
             "total_variance": solution.total,
+            "rotation": solution.rotation,
         }
 
     def _restored_solution(self, saved: Fields, width: Extent) -> Subspace:
@@ -131,7 +148,7 @@ class SubspaceModel(LinearModel[Subspace]):
         count = asked if isinstance(asked, int) else range(1, self._n_features + 1)
         components = saved.floats("components", (count, width))
         k, d = components.shape
-        return self._subspace(
+        solution = self._subspace(
             components,
             saved.floats("variances", (k,), 0),
             np.ones(k),
@@ -139,6 +156,8 @@ class SubspaceModel(LinearModel[Subspace]):
             saved.floats("mean", (d,)),
             saved.floats("scale", (d,), TINY),
         )
+        solution.rotate(restored_rotation(saved, k))
+        return solution
 
     def _scores(self, solution: Subspace, rows: Floats) -> Floats:
         """Coordinates on the components, before whitening."""
@@ -148,10 +167,14 @@ class SubspaceModel(LinearModel[Subspace]):
 
     def _transform(self, solution: Subspace, rows: Floats) -> Floats:
         outputs = self._scores(solution, rows) * solution.gains
-        return outputs @ solution.components if self.whiten == "zca" else outputs
+        return (
+            outputs @ solution.components
+            if self.whiten == "zca"
+            else solution.steady_outputs(outputs)
+        )
 
     def _reconstruct(self, solution: Subspace, outputs: Floats) -> Floats:
-        scores = np.nan_to_num(outputs)
+        scores = solution.ordered_outputs(np.nan_to_num(outputs))
         if self.whiten == "zca":
             scores = scores @ solution.components.T
         if self.whiten:
@@ -167,22 +190,29 @@ class SubspaceModel(LinearModel[Subspace]):
         return np.nansum(np.square((rows - solution.mean) / solution.scale - fitted), axis=1)
 
 
+def determined_variances(axes: Floats, variances: Floats, feature_variances: Floats) -> Floats:
+    """`variances` along `axes`, with zero for those that are rounding error.
+
+    Along an axis c the variance is at most (sum |c_i| sd_i)^2, and is known to a share of that.
+    """
+    most = np.square(np.abs(axes).dot(np.sqrt(np.abs(feature_variances))))
+    return np.where((variances > NEGLIGIBLE * most) & (most > 0), variances, 0.0)
+
+
 @kernel
 def _finish(
     components: Floats, variances: Floats, signs: Floats, whiten: bool, gains: Floats, table: Floats
 ) -> float:
-    """Sign the components, or clear the negligible ones, and return the sum of their variances.
+    """Sign the components, clear those with no variance, and return the sum of the variances.
 
     table[1 + j] holds the scale, and becomes gain_j component_j / scale.
     """
-    least, explained = max(NEGLIGIBLE * variances[0], 0.0), 0.0
+    explained = 0.0
     for j in range(len(components)):
-        is_kept = variances[j] > least
+        is_kept = variances[j] > 0
         if is_kept:
             gains[j] = 1 / np.sqrt(variances[j]) if whiten else 1.0
             explained += variances[j]
-        else:
-            variances[j] = 0.0
         for i in range(components.shape[1]):
             components[j, i] = signs[j] * components[j, i] if is_kept else 0.0
             table[1 + j, i] = gains[j] * components[j, i] / table[1 + j, i]

@@ -40,6 +40,7 @@ def projection(old: Old) -> Record:
         "mean": old["table"][0],
         "scale": old["scale"],
         "matrix": old["table"][1:],
+        "rotation": None,
     }
 
 
@@ -50,6 +51,7 @@ def subspace(old: Old) -> Record:
         "scale": old["scale"],
         "variances": old["variances"],
         "total_variance": old["total"],
+        "rotation": None,
     }
 
 

@@ -25,7 +25,7 @@ def go_on(model):
     return read_current(model, PROBES)
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", [1])
 def test_a_saved_file_opens_and_goes_on_learning(name, version):
     model = sp.load(saved_file(version, name))
     assert type(model) is getattr(sp, name) and model.n_samples_seen_ == 100

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from streampca.core.alignment import nearest_orthogonal, steady_signs
 from streampca.core.arrays import Floats, padded
-from streampca.core.linear import steady_signs
 from streampca.windowed.embedding.fits import EmbeddingFit, TensorEmbeddingFit
 
 _TIED = 0.2  # eigenvalues this close, relatively, are within a window's sampling error
@@ -58,21 +58,16 @@ def rotation(new: Floats, old: Floats, eigenvalues: Floats, width: int) -> Float
     if new.any() and old.any():
         new, old = new / abs(new).max(), old / abs(old).max()
         # The tiny diagonal settles outputs that were zero before.
-        best = _nearest_orthogonal(new.T @ old + 1e-12 * np.diag(np.sum(new**2, axis=0)))
+        best = nearest_orthogonal(new.T @ old + 1e-12 * np.diag(np.sum(new**2, axis=0)))
         gaps = abs(np.diff(eigenvalues)) > _TIED * np.maximum(eigenvalues[1:], eigenvalues[:-1])
         groups = np.append(0, np.cumsum(gaps))
         own = np.zeros_like(best)
         for group in np.unique(groups):
             block = np.ix_(groups == group, groups == group)
-            own[block] = _nearest_orthogonal(best[block])
+            own[block] = nearest_orthogonal(best[block])
         sizes = np.linalg.norm(new @ best, axis=0)
         drift = np.max(np.linalg.norm(new @ (own - best), axis=0) / np.maximum(sizes, 1e-100))
         if drift > _MOST_DRIFT:
-            own = _nearest_orthogonal(best + _MOST_DRIFT / drift * (own - best))
+            own = nearest_orthogonal(best + _MOST_DRIFT / drift * (own - best))
         turn = turn @ own * np.where(np.sum(new @ own * old, axis=0) < 0, -1, 1)
     return padded(turn, (k, width))
-
-
-def _nearest_orthogonal(matrix: Floats) -> Floats:
-    left, _, right = np.linalg.svd(matrix)
-    return left @ right
