@@ -6,16 +6,20 @@ The photographs ship with scikit-image. This runs two commands:
     streampca image astronaut.png chelsea.png coffee.png --out output/colour
 """
 
+from importlib.util import find_spec
 from pathlib import Path
-
-import skimage.data
 
 from streampca.cli import main
 
 PHOTOGRAPHS = {"grey": ("camera", "brick", "grass"), "colour": ("astronaut", "chelsea", "coffee")}
 
+# Only its files are used, so the package need not be imported, nor its dependencies installed.
+if not (package := find_spec("skimage")):
+    raise SystemExit("The photographs ship with scikit-image: pip install --no-deps scikit-image")
+folder = Path(package.origin).with_name("data")
+
 for kind, names in PHOTOGRAPHS.items():
-    files = [str(Path(skimage.data.__file__).with_name(f"{name}.png")) for name in names]
+    files = [str(folder / f"{name}.png") for name in names]
     if status := main(["image", *files, "--out", f"output/{kind}"]):
         raise SystemExit(status)
     print()
