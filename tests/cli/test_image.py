@@ -11,8 +11,8 @@ from sklearn.decomposition import PCA
 
 import streampca as sp
 from streampca.cli import main
+from streampca.cli import progress as image_progress
 from streampca.cli.image import coder as image_coder
-from streampca.cli.image import progress as image_progress
 from streampca.cli.image.files import read_picture
 from streampca.streams import image_from_windows, image_windows
 

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from streampca.cli.image.files import Picture, read_picture, write_picture
+from streampca.cli.image.files import read_picture, write_picture
+from streampca.streams.pictures import Picture
 
 
 def noise(*shape, dtype="uint8"):
@@ -74,7 +75,7 @@ def test_other_modes_become_grey_or_rgb(tmp_path, mode, channels):
     np.testing.assert_array_equal(read_picture(tmp_path / "a.tif").pixels, expected)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int16"])
+@pytest.mark.parametrize("dtype", ["float32", "int8", "int16", "int32"])
 def test_signed_and_float_pixels_are_stretched_over_16_bits(tmp_path, dtype):
     tifffile.imwrite(tmp_path / "a.tif", np.array([[-10, 0, 40]], dtype))
     assert read_picture(tmp_path / "a.tif").pixels.ravel().tolist() == [0, 13107, 65535]
@@ -86,6 +87,7 @@ def test_signed_and_float_pixels_are_stretched_over_16_bits(tmp_path, dtype):
         (noise(3, 9, 9, dtype="uint16"), {"planarconfig": "separate", "photometric": "rgb"}),
         (noise(9, 9, dtype="uint16"), {"photometric": "miniswhite"}),
         (noise(9, 9, dtype="uint32"), {}),
+        (noise(9, 9, 4, dtype="uint16"), {"extrasamples": ["assocalpha"]}),
         (np.ones((9, 9), "float32"), {"compression": "zlib", "byteorder": ">"}),
         (np.full((9, 9), np.nan, "float32"), {}),
     ],
@@ -94,6 +96,43 @@ def test_a_tiff_that_would_be_misread_is_refused(tmp_path, pixels, options):
     tifffile.imwrite(tmp_path / "a.tif", pixels, **options)
     with pytest.raises(ValueError, match=r"a\.tif.*(not supported|NaN)"):
         read_picture(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("kind", ["P2", "P3", "P5", "P6"])
+@pytest.mark.parametrize("peak", [1023, 65535])
+def test_a_deep_ppm_is_read_in_full(tmp_path, kind, peak):
+    pixels = noise(5, 7, 3 if kind in ("P3", "P6") else 1, dtype="uint16") & peak
+    is_text = kind in ("P2", "P3")
+    body = " ".join(map(str, pixels.flat)).encode() if is_text else pixels.astype(">u2").tobytes()
+    (tmp_path / "a.ppm").write_bytes(f"{kind}\n# a comment\n7 5\n{peak}\n".encode() + body)
+    expected = np.rint(pixels / peak * 65535).astype("uint16")
+    np.testing.assert_array_equal(read_picture(tmp_path / "a.ppm").pixels, expected, strict=True)
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("byteorder", "<>")
+def test_deep_cmyk_is_read_in_full(tmp_path, compression, byteorder):
+    inks, path = noise(9, 9, 4, dtype="uint16"), tmp_path / "a.tif"
+    tifffile.imwrite(
+        path, inks, photometric="separated", compression=compression, byteorder=byteorder
+    )
+    expected = np.rint((65535 - inks[..., :3]) * (1 - inks[..., 3:] / 65535)).astype("uint16")
+    np.testing.assert_array_equal(read_picture(path).pixels, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "marker", "offset", "deep"),
+    [("sgi", b"\x01\xda", 3, 2), ("jp2", b"\xff\x4f\xff\x51", 42, 15)],
+)
+def test_other_deep_colour_is_refused(tmp_path, suffix, marker, offset, deep):
+    path = tmp_path / f"a.{suffix}"
+    Image.fromarray(noise(40, 40, 3)).save(path)
+    np.testing.assert_array_equal(read_picture(path).pixels, noise(40, 40, 3))
+    content = bytearray(path.read_bytes())
+    content[content.index(marker) + offset] = deep
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match="more than 8 bits a channel is not supported"):
+        read_picture(path)
 
 
 def test_further_pages_are_mentioned(tmp_path):

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import streampca
-from streampca.cli.image.files import Picture
 from streampca.core.arrays import Floats
 from streampca.core.subspace import SubspaceModel
 from streampca.streams.images import count_windows, image_from_windows, image_windows
+from streampca.streams.pictures import Picture
 
 # Exact PCA needs a square matrix over a window's values, or over the windows.
 _LARGEST_EXACT = 32 * 32 * 3

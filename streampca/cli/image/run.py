@@ -8,12 +8,13 @@ import typer
 
 import streampca
 from streampca.cli.image.coder import Advance, Coder, psnr
-from streampca.cli.image.files import Picture, read_picture, write_picture
-from streampca.cli.image.progress import progress
+from streampca.cli.image.files import read_picture, write_picture
 from streampca.cli.image.sheet import draw_components, draw_panel, draw_sheet
+from streampca.cli.progress import progress
 from streampca.cli.table_output import counted, prepare_stdout
 from streampca.core.subspace import SubspaceModel
 from streampca.streams.image_mosaic import window_shape
+from streampca.streams.pictures import Picture
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from streampca.cli.image.files import Picture
 from streampca.streams.image_mosaic import mosaic
+from streampca.streams.pictures import Picture
 
 _PANEL = 512  # the longest side of a panel, in pixels
 _SMALLEST_PANEL = 256  # leaves room for a caption

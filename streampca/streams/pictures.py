@@ -1,0 +1,184 @@
+"""Image files as arrays, with every bit that they hold.
+
+Pillow's colour images have 8 bits a channel, and it cuts deeper files to that without a word.
+Each such file is either read in full here, or refused.
+"""
+
+import io
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageFile, ImageOps
+from PIL import TiffImagePlugin as tiff
+
+# Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it keeps the low one.
+_OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_LOW_BYTE_LAYOUTS = {"LA;16B": "RGBA"} | {
+    f"{bands};16{order}": f"{bands};16{other}"
+    for bands in ("RGB", "RGBA", "RGBX", "CMYK")
+    for order, other in _OTHER_ORDER.items()
+}
+# How each format's header says "more than 8 bits", where Pillow does not pass that on.
+_DEEP_HEADERS = {
+    "AVIF": rb"av1C\x81.[\x40-\x7f\xc0-\xff]",
+    "ICO": rb"IHDR.{8}\x10",
+    "JPEG2000": rb"\xff\x4f\xff\x51.{38}[\x08-\x7f\x88-\xff]",
+    "SGI": rb"\A\x01\xda.\x02",
+}
+_HEADER_BYTES = 2**20  # room for a colour profile before it
+_SIGNED = 2  # a TIFF's sample format
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An upright image. `pixels` has 1 or 3 channels; `alpha` and `profile` only ride along."""
+
+    pixels: np.ndarray
+    alpha: np.ndarray | None = None
+    profile: bytes | None = None
+
+    @property
+    def peak(self) -> int:
+        """The value of white, for whole-number pixels."""
+        return int(np.iinfo(self.pixels.dtype).max)
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator[ImageFile.ImageFile]:
+    """Open any image that Pillow knows. Whatever fails inside is a `ValueError` that names it."""
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path}: not a regular file")
+    try:
+        with path.open("rb") as file, Image.open(file) as image:
+            yield image
+    except Image.UnidentifiedImageError:
+        raise ValueError(f"{path}: not an image, or of a kind that Pillow cannot read") from None
+    except Image.DecompressionBombError:
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise ValueError(f"{path}: over the limit of {limit:,} pixels; cut it in parts") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # decoders raise many kinds for damaged files
+        reason = getattr(error, "strerror", None) or f"cannot read the image ({error})"
+        raise ValueError(f"{path}: {reason}") from None
+
+
+def count_pages(image: Image.Image) -> int:
+    """The pages or frames of an image. The second page of a camera's MPO file is a preview."""
+    return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+
+
+def decode_page(image: ImageFile.ImageFile, path: Path) -> Picture:
+    """The current page of `open_image(path)`: 8-bit or 16-bit, or else signed or float grey."""
+    layout = _layout(image)
+    if flaw := _misread_as(image, path, layout):
+        raise ValueError(f"{image.format} with {flaw} is not supported; convert it to PNG")
+    profile = None if image.mode in ("CMYK", "LAB") else image.info.get("icc_profile")
+    if image.format == "PPM" and image.mode == "RGB" and _ppm_peak(image) > 255:
+        return Picture(_deep_ppm(image, path))
+    is_signed = _is_signed(image)
+    ImageOps.exif_transpose(image, in_place=True)
+    if is_signed or _is_deep(image):
+        values = np.asarray(image)[..., None]
+        return Picture(values.astype(f"i{values.itemsize}") if is_signed else values, None, profile)
+
+    grey, has_alpha = layout == "LA;16B" or _is_grey(image), image.has_transparency_data
+    mode = "CMYK" if layout.startswith("CMYK;16") else ("L" if grey else "RGB") + "A" * has_alpha
+    pixels = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+    if layout in _LOW_BYTE_LAYOUTS:
+        low = _decode_as(path, image.tell(), _LOW_BYTE_LAYOUTS[layout])
+        low = low[..., 1::2] if grey else low
+        pixels = pixels.astype(np.uint16) << 8
+        pixels[..., : low.shape[2]] |= low
+    if mode == "CMYK":
+        light = 65535 - pixels.astype(np.uint32)
+        pixels = ((light[..., :3] * light[..., 3:] + 32767) // 65535).astype(np.uint16)
+    alpha = pixels[..., -1] if has_alpha else None
+    return Picture(pixels[..., : 1 if grey else 3], alpha, profile)
+
+
+def _misread_as(image: ImageFile.ImageFile, path: Path, layout: str) -> str | None:
+    """What this file has that Pillow would decode into wrong pixels, and not report."""
+    if isinstance(image, tiff.TiffImageFile):
+        tags = image.tag_v2
+        deep = max(tags.get(tiff.BITSPERSAMPLE, (1,))) > 8
+        in_planes = tags.get(tiff.PLANAR_CONFIGURATION) == 2 and len(image.getbands()) > 1
+        is_negative = tags.get(tiff.PHOTOMETRIC_INTERPRETATION) == 0
+        is_swapped = tags.prefix == b"MM" and image.info["compression"] != "raw"
+        flaws = {
+            "deep colour in separate planes": deep and in_planes,
+            "deep colour multiplied by alpha": layout.startswith("RGBa;16"),
+            "deep pixels where zero is white": deep and is_negative,
+            "unsigned 32-bit pixels": layout == "I;32N",
+            "compressed big-endian numbers": image.mode in ("I", "F") and is_swapped,
+        }
+        return next((name for name, is_found in flaws.items() if is_found), None)
+    if image.format == "FITS":  # older Pillows ignore its byte order
+        is_cut = _is_deep(image) and "B" not in layout
+    elif image.format == "DDS":
+        is_cut = str(getattr(image, "pixel_format", "")).startswith("BC6H")
+        if image.tile[0].codec_name == "dds_rgb":
+            is_cut = max(map(int.bit_count, _arguments(image)[1])) > 8
+    elif image.format in _DEEP_HEADERS and not _is_deep(image):
+        with path.open("rb") as file:
+            is_cut = bool(re.search(_DEEP_HEADERS[image.format], file.read(_HEADER_BYTES), re.S))
+    else:
+        is_cut = False
+    return "more than 8 bits a channel" if is_cut else None
+
+
+def _is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _is_signed(image: Image.Image) -> bool:
+    """Whether the pixels are signed, though Pillow gives them as unsigned."""
+    if isinstance(image, tiff.TiffImageFile):
+        return image.mode == "L" and _SIGNED in image.tag_v2.get(tiff.SAMPLEFORMAT, ())
+    return image.format == "FITS" and image.mode == "I;16"
+
+
+def _is_grey(image: Image.Image) -> bool:
+    if image.mode in ("P", "PA"):
+        return not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
+    return Image.getmodebase(image.mode) == "L"
+
+
+def _arguments(image: ImageFile.ImageFile) -> tuple:
+    """What Pillow will hand to its decoder."""
+    arguments = image.tile[0].args if image.tile else None
+    return arguments if isinstance(arguments, tuple) and arguments else (arguments,)
+
+
+def _layout(image: ImageFile.ImageFile) -> str:
+    """Pillow's name for how the file's bytes are laid out."""
+    return str(_arguments(image)[0])
+
+
+def _ppm_peak(image: ImageFile.ImageFile) -> int:
+    return 255 if image.tile[0].codec_name == "raw" else _arguments(image)[1]
+
+
+def _deep_ppm(image: ImageFile.ImageFile, path: Path) -> np.ndarray:
+    """Pillow reads grey in full, so the file is handed over as grey of three times the width."""
+    tile, (width, height) = image.tile[0], image.size
+    kind = b"P2" if tile.codec_name == "ppm_plain" else b"P5"
+    header = b"%b %d %d %d\n" % (kind, 3 * width, height, _ppm_peak(image))
+    with Image.open(io.BytesIO(header + path.read_bytes()[tile.offset :])) as grey:
+        return np.asarray(grey).astype(np.uint16).reshape(height, width, 3)
+
+
+def _decode_as(path: Path, page: int, layout: str) -> np.ndarray:
+    with path.open("rb") as file, Image.open(file) as image:
+        image.seek(page)
+        image.tile = [
+            tile._replace(args=(layout, *tile.args[1:]) if isinstance(tile.args, tuple) else layout)
+            for tile in image.tile
+        ]
+        ImageOps.exif_transpose(image, in_place=True)
+        return np.asarray(image)
