@@ -1,23 +1,39 @@
-"""Files of every released format version still open, and go on learning.
+"""Files of every format version open and go on learning, whatever the code calls things today.
 
 `python -m tests.contract.test_saved_files` writes the files that the current version lacks.
 Never rewrite one that has been released: add a migration instead.
 """
 
+import os
+import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import streampca as sp
 from streampca.core.storage import FORMAT_VERSION
-from tests.contract.subjects import fitted, learn_each, read, read_current, stream, unexplained
+from tests.contract.subjects import (
+    WIDTH,
+    accepts,
+    fitted,
+    learn_each,
+    make,
+    read,
+    read_current,
+    read_one,
+    stream,
+)
 
+SAVED = Path(__file__).parent / "saved"
+FILES = sorted(SAVED.glob("format-*/*.npz"))
 PROBES = stream(30, seed=1)[0]
-
-
-def saved_file(version, name):
-    return Path(__file__).parent / "saved" / f"format-{version}" / f"{name}.npz"
+# Models that learn by other rules than when their file was written: the error allowed after that.
+RELEARNED = {}
 
 
 def go_on(model):
@@ -25,22 +41,146 @@ def go_on(model):
     return read_current(model, PROBES)
 
 
-@pytest.mark.parametrize("version", [1])
-def test_a_saved_file_opens_and_goes_on_learning(name, version):
-    model = sp.load(saved_file(version, name))
+def error(ours, theirs):
+    return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_saved_file_opens_and_goes_on_learning(path):
+    name, model = path.stem.split("-")[0], sp.load(path)
     assert type(model) is getattr(sp, name) and model.n_samples_seen_ == 100
-    assert_allclose(read(model, PROBES), model.metadata["outputs"], rtol=1e-6, atol=1e-8)
-    assert unexplained(go_on(model), model.metadata["later outputs"]) < 1e-3
+    assert model.metadata.get("options", {}).items() <= model.get_options().items()
+    allowed = RELEARNED.get((path.parent.name, path.stem), 1e-6)
+    # A widened model solves again at once, and the monitor's scores come from its whole method.
+    is_served = "widened" not in path.stem and name != "Monitor"
+    assert error(read(model, PROBES), model.metadata["outputs"]) < (1e-9 if is_served else allowed)
+    assert error(go_on(model), model.metadata["later outputs"]) < allowed
+
+
+def renamed_copy(folder):
+    """The package, with another name for each private attribute and each helper class."""
+    package = folder / "streampca"
+    left_out = shutil.ignore_patterns("__pycache__", "adapters", "cli")
+    shutil.copytree(Path(sp.__file__).parent, package, ignore=left_out)
+    # The migration spells out the old names, which are data to it.
+    paths = [path for path in package.rglob("*.py") if path.parent.name != "migration"]
+    source = "".join(path.read_text("utf-8") for path in paths)
+    names = set(re.findall(r"self\.(_[a-z]\w*)", source) + re.findall(r"(?m)^class (\w+)", source))
+    names -= {*sp.__all__, "_asdict", "_replace"}
+    assert {"_fresh_until", "Moments"} <= names
+    for path in paths:
+        text = re.sub(r"\w+", lambda m: m[0] + "2" * (m[0] in names), path.read_text("utf-8"))
+        path.write_text(text, "utf-8")
+
+
+def test_renaming_private_names_breaks_no_file_and_no_model_needs_the_compiler(tmp_path):
+    renamed_copy(tmp_path)
+    paths = [path for path in FILES if "-" not in path.stem]
+    code = """if True:
+        import sys, numpy as np, streampca as sp
+        assert hasattr(sp.PCA(), "_fresh_until2")
+        rows, answers = np.load("rows.npy"), []
+        for model in map(sp.load, sys.argv[1:]):
+            read = getattr(model, "transform_one", None) or model.score_one
+            answers.append(read(rows[0]))
+            model.learn_one(rows[1], *[0][: hasattr(model, "classes_")])
+            assert model.n_samples_seen_ == 101
+        np.save("answers.npy", np.hstack(answers))
+    """
+    np.save(tmp_path / "rows.npy", PROBES)
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    subprocess.run([sys.executable, "-c", code, *paths], cwd=tmp_path, env=environment, check=True)
+    expected = np.hstack([read_one(sp.load(path), PROBES[0]) for path in paths])
+    assert_allclose(np.load(tmp_path / "answers.npy"), expected, rtol=1e-6, atol=1e-9)
+
+
+def changed(value, change):
+    """Each way to apply `change` to one leaf of a record, with that leaf's path."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            for path, new in changed(item, change):
+                copy = value.copy()
+                copy[key] = new
+                yield f"{key}.{path}", copy
+    else:
+        yield from (("", new) for new in change(value))
+
+
+def test_a_field_of_another_type_is_refused(name):
+    def retyped(value):
+        if isinstance(value, np.ndarray):
+            return [value[None], value.astype(complex), value.tolist() or "text"]
+        return ["text", [], np.zeros(2)] if isinstance(value, int | float) else []
+
+    record = mid_stream(name).to_record()
+    trials = [trial for trial in changed(record["state"], retyped) if "classes" not in trial[0]]
+    assert len(trials) > 10
+    for path, state in trials:
+        with pytest.raises((ValueError, TypeError)):
+            getattr(sp, name).from_record(record | {"state": state})
+            pytest.fail(f"{path} was let through")
+
+
+def test_a_field_of_another_size_is_refused_or_makes_a_sound_model(name):
+    def resized(value):
+        if isinstance(value, np.ndarray):
+            shorter = [value.take(range(n - 1), axis) for axis, n in enumerate(value.shape) if n]
+            beyond = [value + 10**6, value - 10**6] if value.dtype.kind == "i" else []
+            return [*shorter, np.concatenate([value, value]), *beyond]
+        return [-2, value + 1, 10**30] if type(value) is int else []
+
+    model = mid_stream(name)
+    record, shape, n_refused = model.to_record(), read(model, PROBES).shape, 0
+    for path, state in changed(record["state"], resized):
+        try:
+            edited = getattr(sp, name).from_record(record | {"state": state})
+        except (ValueError, TypeError):
+            n_refused += 1
+            continue
+        assert read(edited, PROBES).shape == shape, path
+        learn_each(edited, *stream(3))
+        assert read_current(edited, PROBES).shape == shape, path
+    assert n_refused > 10
+
+
+def at_rest(name):
+    return fitted(name, 100, **({"window": 60} if make(name).get_options().get("window") else {}))
+
+
+def mid_stream(name, width=WIDTH):
+    """With missing cells, options off their defaults, and rows learned since the last solve."""
+    options = {"half_life": 80, "standardize": True, "max_stale": 0.3, "whiten": True}
+    if make(name).get_options().get("window"):
+        options["window"] = 40
+    model = make(name, **{key: value for key, value in options.items() if accepts(name, key)})
+    X, y = stream(100)
+    X = np.where(np.random.default_rng(3).random(X.shape) < 0.08, np.nan, X)[:, :width]
+    learn_each(model, X[:95], y[:95])
+    read(model, PROBES[:, :width])
+    learn_each(model, X[95:], y[95:])
+    return model
+
+
+def just_widened(name):
+    model = mid_stream(name, WIDTH - 1)
+    model.widen(WIDTH)
+    return model
 
 
 def write_missing_files():
     for name in sp.MODELS:
-        if not (path := saved_file(FORMAT_VERSION, name)).exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            model = fitted(name, 100, **({"window": 60} if hasattr(fitted(name), "window") else {}))
-            model.metadata["outputs"] = read(model, PROBES)
+        for suffix, build in {"": at_rest, "-gappy": mid_stream, "-widened": just_widened}.items():
+            if (path := SAVED / f"format-{FORMAT_VERSION}" / f"{name}{suffix}.npz").exists():
+                continue
+            path.parent.mkdir(exist_ok=True)
+            model = build(name)
+            if build is at_rest:
+                read(model, PROBES)
             model.save(path)
-            model.metadata["later outputs"] = go_on(sp.load(path))
+            twin = sp.load(path)
+            model.metadata["options"] = model.get_options()
+            model.metadata["outputs"] = read(twin, PROBES)
+            model.metadata["later outputs"] = go_on(twin)
             model.save(path)
 
 

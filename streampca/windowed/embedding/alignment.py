@@ -6,6 +6,7 @@ import numpy as np
 
 from streampca.core.alignment import nearest_orthogonal, steady_signs
 from streampca.core.arrays import Floats, padded
+from streampca.windowed.embedding.class_window import places_in
 from streampca.windowed.embedding.fits import EmbeddingFit, TensorEmbeddingFit
 
 _TIED = 0.2  # eigenvalues this close, relatively, are within a window's sampling error
@@ -15,18 +16,25 @@ _NOTHING: Floats = np.zeros((0, 0))
 
 
 def align(
-    fit: EmbeddingFit, previous: EmbeddingFit | None, rows: Floats, ranks: tuple[int, ...]
+    fit: EmbeddingFit,
+    previous: EmbeddingFit | None,
+    rows: Floats,
+    ranks: tuple[int, ...],
+    steady: bool,
 ) -> None:
-    """Align `fit`, of the window `rows`, and give it its full number of outputs."""
+    """Align `fit`, of the window `rows`, and give it its full number of outputs.
+
+    Unless it is to be `steady`, only the outputs' signs are matched.
+    """
     if isinstance(fit, TensorEmbeddingFit):
-        _align_modes(fit, previous, rows, ranks)
+        _align_modes(fit, previous, rows, ranks, steady)
         return
     old = _NOTHING
     if previous is not None:
-        old = previous.embedding[fit.first - previous.first :]
+        old = previous.embedding[places_in(fit.numbers, previous.numbers)]
         if len(old) < min(_ANCHORS, len(previous.embedding) / 2):  # too few are shared
             old = _outputs_under(previous, rows[:_ANCHORS])
-    fit.turn(rotation(fit.embedding, old, fit.eigenvalues, ranks[0]))
+    fit.turn(rotation(fit.embedding, old, fit.eigenvalues, ranks[0], steady))
 
 
 def _outputs_under(previous: EmbeddingFit, rows: Floats) -> Floats:
@@ -34,7 +42,11 @@ def _outputs_under(previous: EmbeddingFit, rows: Floats) -> Floats:
 
 
 def _align_modes(
-    fit: TensorEmbeddingFit, previous: EmbeddingFit | None, rows: Floats, ranks: tuple[int, ...]
+    fit: TensorEmbeddingFit,
+    previous: EmbeddingFit | None,
+    rows: Floats,
+    ranks: tuple[int, ...],
+    steady: bool,
 ) -> None:
     anchors = rows[:_ANCHORS] * fit.gain
     new, old = fit.mode_outputs(anchors), (_NOTHING, _NOTHING)
@@ -42,10 +54,10 @@ def _align_modes(
         weights = padded(previous.weights, (len(fit.weights), ranks[0]))  # rows may have widened
         old = replace(previous, weights=weights, mean=fit.mean).mode_outputs(anchors)
     eigenvalues = fit.eigenvalues, fit.column_eigenvalues
-    fit.turn_modes(*map(rotation, new, old, eigenvalues, ranks))
+    fit.turn_modes(*map(rotation, new, old, eigenvalues, ranks, (steady, steady)))
 
 
-def rotation(new: Floats, old: Floats, eigenvalues: Floats, width: int) -> Floats:
+def rotation(new: Floats, old: Floats, eigenvalues: Floats, width: int, steady: bool) -> Floats:
     """The matrix, `width` wide, that takes the solver's outputs `new` to those to publish.
 
     `old` holds the last published outputs of the first rows. The orthogonal matrix that fits them
@@ -55,7 +67,9 @@ def rotation(new: Floats, old: Floats, eigenvalues: Floats, width: int) -> Float
     k = len(eigenvalues)
     turn = np.diag(steady_signs(np.ascontiguousarray(new.T), _NOTHING))
     new, old = new[: len(old)] @ turn, padded(old, (len(old), k))
-    if new.any() and old.any():
+    if not steady:
+        turn *= np.where(np.sum(new * old, axis=0) < 0, -1, 1)
+    elif new.any() and old.any():
         new, old = new / abs(new).max(), old / abs(old).max()
         # The tiny diagonal settles outputs that were zero before.
         best = nearest_orthogonal(new.T @ old + 1e-12 * np.diag(np.sum(new**2, axis=0)))

@@ -8,14 +8,16 @@ import numpy as np
 
 from streampca.core import options
 from streampca.core.arrays import Floats, Ints, padded, reserve
+from streampca.core.model import Model
 from streampca.core.moments import standard_scale
-from streampca.core.window import Window
-from streampca.windowed.base import Windowed
+from streampca.core.record import Extent, Fields, Record
 from streampca.windowed.embedding import eigen, forms, graphs
 from streampca.windowed.embedding.alignment import align
+from streampca.windowed.embedding.class_window import ClassWindow, places_in
 from streampca.windowed.embedding.fits import EmbeddingFit
 from streampca.windowed.embedding.pairwise import filled_from_nearest
 from streampca.windowed.embedding.points import Points
+from streampca.windowed.embedding.saved import fit_record, restored_fit
 from streampca.windowed.embedding.similarity import KERNELS, Similarity
 
 Function = Callable[..., Any]
@@ -50,11 +52,13 @@ _CHECKS: dict[str, Function] = {
     "degree": options.integer,
     "coef0": options.number,
     "shape": _optional(_pair),
+    "window": options.integer,
     "standardize": options.flag,
+    "steady": options.flag,
 }
 
 
-class Embedding(Windowed[EmbeddingFit]):
+class Embedding(Model[EmbeddingFit]):
     """A graph solved in a form. A subclass is a dataclass whose fields are its options.
 
     The values here stand for the options that a method does not have.
@@ -71,12 +75,15 @@ class Embedding(Windowed[EmbeddingFit]):
     degree: int = 3
     coef0: float = 1.0
     shape: tuple[int, int] | None = None
+    window: int
     standardize: bool = False
+    steady: bool = True
+    _declared = True
 
     _points: Points | None = None  # of the last refit; not saved, since it only saves time
 
     def __post_init__(self) -> None:
-        super().__init__(window=self.window, max_stale=self.max_stale, dtype=self.dtype)
+        super().__init__(max_stale=self.max_stale, dtype=self.dtype)
         for name, value in self.get_options().items():
             if name in _CHECKS:
                 setattr(self, name, _CHECKS[name](name, value))
@@ -101,9 +108,6 @@ class Embedding(Windowed[EmbeddingFit]):
         """What each feature is divided by: its standard deviation if standardised, else one."""
         gain = self._current().gain
         return 1 / np.where(gain > 0, gain, 1.0)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_points"}
 
     @property
     def _ranks(self) -> tuple[int, int]:
@@ -141,8 +145,35 @@ class Embedding(Windowed[EmbeddingFit]):
         reserve(cells, what, "choose a smaller window")
 
     def _allocate(self, n_features: int) -> None:
-        super()._allocate(n_features)
-        self._codes = Window(self.window, dtype="int64")
+        self._reserve(n_features)
+        self._window = ClassWindow(self.window, n_features)
+
+    def _widen(self, n_features: int, past: float) -> None:
+        self._reserve(n_features)
+        self._window.widen(n_features, past)
+
+    def _effective_count(self) -> float:
+        return len(self._window)
+
+    def _record(self) -> Record:
+        return super()._record() | {"window": self._window.record()}
+
+    def _restore(self, saved: Fields) -> None:
+        super()._restore(saved)
+        n_classes = len(getattr(self, "_labels", ()))
+        self._window.restore(saved.part("window"), self._largest, n_classes)
+
+    def _solution_record(self, solution: EmbeddingFit) -> Record:
+        return fit_record(solution)
+
+    def _restored_solution(self, saved: Fields, width: Extent) -> EmbeddingFit:
+        shape = self._sample_shape() if self.form == "tensor" else None
+        return restored_fit(
+            saved, width, self._ranks, shape, self.window, self._n_neighbors, self._similarity()
+        )
+
+    def _similarity(self) -> Similarity:
+        return Similarity(self.kernel, self.gamma, self.degree, self.coef0)
 
     def _learn(self, rows: Floats) -> None:
         self._learn_labelled(rows, np.full(len(rows), -1))
@@ -150,27 +181,26 @@ class Embedding(Windowed[EmbeddingFit]):
     def _learn_labelled(self, rows: Floats, codes: Ints) -> None:
         if (empty := np.isnan(rows).all(axis=1)).any():  # these would only push out good rows
             rows, codes = rows[~empty], codes[~empty]
-        self._window.append(rows)
-        self._codes.append(codes)
+        self._window.append(rows, codes)
 
     @np.errstate(over="ignore", under="ignore", invalid="ignore")
     def _solve(self, previous: EmbeddingFit | None) -> EmbeddingFit:
-        rows, gain = self._prepared_window()
-        first = self._window.n_added - len(rows)
+        rows, codes, numbers = self._window.ordered()
+        rows, gain = self._prepared(rows)
         if (rows == rows[:1]).all():
             fit = forms.undetermined(rows * gain, self._solved_form, self._sample_shape())
         else:
             start = None
             if previous is not None:
-                start = padded(previous.embedding[first - previous.first :].sum(1), (len(rows),))
-            fit = self._fit(rows * gain, first, start)
-        fit.first, fit.gain = first, gain
-        align(fit, previous, rows, self._ranks)
+                shared = previous.embedding[places_in(numbers, previous.numbers)]
+                start = padded(shared.sum(axis=1), (len(rows),))
+            fit = self._fit(rows * gain, codes, numbers, start)
+        fit.numbers, fit.gain = numbers, gain
+        align(fit, previous, rows, self._ranks, self.steady)
         return fit
 
-    def _prepared_window(self) -> tuple[Floats, Floats]:
+    def _prepared(self, rows: Floats) -> tuple[Floats, Floats]:
         """The window with its missing cells filled, and what to multiply each column by."""
-        rows = self._window.ordered()
         missing = np.isnan(rows)
         is_live = ~missing.all(axis=0)
         if not (self.standardize or missing.any()):
@@ -184,11 +214,11 @@ class Embedding(Windowed[EmbeddingFit]):
             fill = scale * filled_from_nearest(scaled, scaled, variance / scale**2)
         return np.where(missing, fill, rows), is_live / scale
 
-    def _fit(self, rows: Floats, first: int, start: Floats | None) -> EmbeddingFit:
+    def _fit(self, rows: Floats, codes: Ints, numbers: Ints, start: Floats | None) -> EmbeddingFit:
         form, k = self._solved_form, self._ranks[0]
-        kernel = Similarity(self.kernel, self.gamma, self.degree, self.coef0)
+        kernel = self._similarity()
         points = self._points = Points(
-            rows, self._codes.ordered(), first, kernel if form == "kernel" else None, self._points
+            rows, codes, numbers, kernel if form == "kernel" else None, self._points
         )
         graph = self._draw(points)
         ridge = self._usual_ridge(graph) if self.ridge is None else self.ridge

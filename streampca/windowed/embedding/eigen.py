@@ -4,6 +4,7 @@
 The answer does not depend on it, unless eigenvalues tie.
 """
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -24,6 +25,7 @@ Pairs = tuple[Floats, Floats]  # eigenvalues, and eigenvectors as columns
 _DENSE_SIZE = 100
 _ROUNDING = 1e-14
 _LEAST_RIDGE = 1e-9
+_RESTARTS_TAKE_A_SEED = "rng" in inspect.signature(eigsh).parameters  # from scipy 1.17 on
 _INDEFINITE = "the intrinsic graph's Laplacian is not positive semidefinite: check negative weights"
 
 
@@ -42,8 +44,9 @@ def leading(apply: Callable[[Floats], Floats], size: int, k: int, start: Floats 
             guess = start / np.linalg.norm(start) + 0.01 * guess
         # ARPACK's tolerance is relative, so it needs the shift to settle an eigenvalue of zero.
         shifted = LinearOperator((size, size), lambda v: apply(v[:, None])[:, 0] + v, dtype=float)
+        seeded = {"rng": rng} if _RESTARTS_TAKE_A_SEED else {}
         with suppress(ArpackError):
-            values, vectors = eigsh(shifted, k, which="LA", v0=guess, maxiter=200, rng=rng)
+            values, vectors = eigsh(shifted, k, which="LA", v0=guess, maxiter=200, **seeded)
             return values[::-1] - 1, vectors[:, ::-1]
     reserve(4 * size**2, f"a dense eigenproblem of size {size:,}", "choose a smaller window")
     values, vectors = np.linalg.eigh(apply(np.eye(size)))

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from streampca.core.arrays import Floats
 from streampca.core.checks import Batch
+from streampca.core.record import Fields, Record
 from streampca.windowed.embedding import fits
 from streampca.windowed.embedding.base import Embedding, Function
 from streampca.windowed.embedding.matrices import (
@@ -36,8 +39,10 @@ class DirectForm(AnyForm):
     form = "direct"
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LinearForm(AnyForm):
     form = "linear"
+    steady: bool = True
 
     @property
     def components_(self) -> Floats:
@@ -94,6 +99,17 @@ class TensorForm(LinearForm):
         """U1' and U2'. A centred sample X gives the outputs U1' X U2."""
         fit = self._fit_with("mode_components_", "tensor")
         return self._published(fit.weights.T), self._published(fit.column_weights.T)
+
+    def _record(self) -> Record:
+        return super()._record() | {"sample_shape": self._shape and np.array(self._shape)}
+
+    def _restore(self, saved: Fields) -> None:
+        if saved.has("sample_shape"):
+            height, width = saved.integers("sample_shape", (2,), 1).tolist()
+            self._shape = height, width
+            is_right = height * width == self._n_features and self.shape in (None, self._shape)
+            saved.require(is_right, "sample_shape", "does not fit the rows")
+        super()._restore(saved)
 
     def _sample_shape(self) -> Shape:
         return self._shape or super()._sample_shape()

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streampca.core.arrays import Floats
-from streampca.core.state import State
+from streampca.core.arrays import Floats, Ints
 from streampca.windowed.embedding.geodesics import paths_from
 from streampca.windowed.embedding.graphs import path_products
 from streampca.windowed.embedding.neighbours import nearest
@@ -21,21 +20,21 @@ def flat(matrices: Floats) -> Floats:
 
 
 @dataclass(eq=False)
-class EmbeddingFit(State, ABC):
+class EmbeddingFit(ABC):
     """An embedding whose outputs are some features of a row, times `weights`.
 
     Attributes:
         eigenvalues: One for each output that is determined.
         embedding: (n, k), for the window's rows.
         weights: (features, k).
-        first: The position in the stream of the window's oldest row.
+        numbers: The positions in the stream of the window's rows.
         gain: What each column is multiplied by first; 0 for one that the window never had.
     """
 
     eigenvalues: Floats
     embedding: Floats
     weights: Floats
-    first: int = field(init=False)
+    numbers: Ints = field(init=False)
     gain: Floats = field(init=False)
 
     @abstractmethod

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from streampca.core.arrays import Floats
+from streampca.core.subspace import determined_variances
 from streampca.windowed.embedding import eigen, fits
 from streampca.windowed.embedding.eigen import Pairs
 from streampca.windowed.embedding.graphs import Graph
@@ -129,9 +130,20 @@ def _axes(samples: Floats, graph: Graph, k: int, ridge: float, start: Floats | N
         factor, basis = eigen.factorise(flat @ flat.T, n * m * d * _EPSILON)
         values, axes = eigen.best_axes(factor.reshape(n, m, -1), graph, k, ridge, start)
         axes = flat[basis].T @ solve_triangular(factor[basis], axes, "T", lower=True)
+    if graph.intrinsic is None and graph.penalty is None and len(values) < min(k, d):
+        values, axes = _small_principal_axes(flat, k)
     if graph.intrinsic is None:
         return values * (peak * scale[0]) ** 2, axes
     return values, axes / scale[:, None] / peak
+
+
+def _small_principal_axes(rows: Floats, k: int) -> Pairs:
+    """PCA by the SVD, which still resolves features that are tiny beside the others."""
+    squares = np.mean(rows**2, axis=0)
+    _, sizes, axes = np.linalg.svd(rows, full_matrices=False)
+    values = determined_variances(axes, sizes**2 / len(rows), squares)
+    kept = np.flatnonzero(values > (len(rows) * _EPSILON) ** 2 * values[0])[:k]
+    return values[kept], axes[kept].T
 
 
 def _dual_axes(

@@ -37,10 +37,26 @@ class GraphEmbedding(KernelForm, TensorForm, Supervised):
         degree: Of the polynomial kernel.
         coef0: Of the polynomial kernel.
         shape: (rows, columns), for samples that come flat. Without it they are one column.
-        window: How many of the latest rows are kept and fitted.
+        window: How many rows are kept and fitted: the latest, but every class keeps a share.
         standardize: Divide each feature by its standard deviation in the window.
+        steady: Rotate each refit's outputs onto the last ones. False keeps only their signs.
         max_stale: A read refits once more than this share of the window is new.
         dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
+
+    Examples:
+        One output follows the way along a spiral.
+
+        >>> import numpy as np
+        >>> import streampca as sp
+        >>> way = np.linspace(3, 9, 200)
+        >>> model = sp.GraphEmbedding(1, graph="isomap", form="direct")
+        >>> model.learn_many(np.column_stack([way * np.cos(way), way * np.sin(way)]))
+        >>> bool(abs(np.corrcoef(model.embedding_[:, 0], way)[0, 1]) > 0.95)
+        True
+
+    References:
+        Yan, Xu, Zhang, Zhang, Yang and Lin (2007). Graph embedding and extensions: a general
+        framework for dimensionality reduction. IEEE TPAMI 29(1).
     """
 
     n_components: int | tuple[int, int] = 2

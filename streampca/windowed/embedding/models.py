@@ -23,6 +23,21 @@ class Isomap(DirectForm):
         standardize: Divide each feature by its standard deviation in the window.
         max_stale: A read refits once more than this share of the window is new.
         dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
+
+    Examples:
+        One output follows the way along a spiral.
+
+        >>> import numpy as np
+        >>> import streampca as sp
+        >>> way = np.linspace(3, 9, 200)
+        >>> model = sp.Isomap(1)
+        >>> model.learn_many(np.column_stack([way * np.cos(way), way * np.sin(way)]))
+        >>> bool(abs(np.corrcoef(model.embedding_[:, 0], way)[0, 1]) > 0.95)
+        True
+
+    References:
+        Tenenbaum, de Silva and Langford (2000). A global geometric framework for nonlinear
+        dimensionality reduction. Science 290(5500).
     """
 
     graph = "isomap"
@@ -42,6 +57,21 @@ class LLE(DirectForm):
         standardize: Divide each feature by its standard deviation in the window.
         max_stale: A read refits once more than this share of the window is new.
         dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
+
+    Examples:
+        One output follows the way along a spiral.
+
+        >>> import numpy as np
+        >>> import streampca as sp
+        >>> way = np.linspace(3, 9, 200)
+        >>> model = sp.LLE(1)
+        >>> model.learn_many(np.column_stack([way * np.cos(way), way * np.sin(way)]))
+        >>> bool(abs(np.corrcoef(model.embedding_[:, 0], way)[0, 1]) > 0.95)
+        True
+
+    References:
+        Roweis and Saul (2000). Nonlinear dimensionality reduction by locally linear embedding.
+        Science 290(5500).
     """
 
     graph = "lle"
@@ -61,6 +91,21 @@ class LaplacianEigenmap(DirectForm):
         standardize: Divide each feature by its standard deviation in the window.
         max_stale: A read refits once more than this share of the window is new.
         dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
+
+    Examples:
+        One output follows the way along a spiral.
+
+        >>> import numpy as np
+        >>> import streampca as sp
+        >>> way = np.linspace(3, 9, 200)
+        >>> model = sp.LaplacianEigenmap(1)
+        >>> model.learn_many(np.column_stack([way * np.cos(way), way * np.sin(way)]))
+        >>> bool(abs(np.corrcoef(model.embedding_[:, 0], way)[0, 1]) > 0.95)
+        True
+
+    References:
+        Belkin and Niyogi (2003). Laplacian eigenmaps for dimensionality reduction and data
+        representation. Neural Computation 15(6).
     """
 
     graph = "laplacian"
@@ -79,8 +124,24 @@ class LPP(LinearForm):
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
         window: How many of the latest rows are kept and fitted.
         standardize: Divide each feature by its standard deviation in the window.
+        steady: Rotate each refit's outputs onto the last ones. False keeps only their signs.
         max_stale: A read refits once more than this share of the window is new.
         dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
+
+    Examples:
+        The output tells two clusters apart.
+
+        >>> import numpy as np
+        >>> import streampca as sp
+        >>> side = np.arange(200) % 2
+        >>> X = np.random.default_rng(0).normal(size=(200, 3)) + np.outer(side, [12, 0, 0])
+        >>> model = sp.LPP(1)
+        >>> model.learn_many(X)
+        >>> bool(abs(np.corrcoef(model.transform_many(X)[:, 0], side)[0, 1]) > 0.95)
+        True
+
+    References:
+        He and Niyogi (2003). Locality preserving projections. NIPS 16.
     """
 
     graph = "laplacian"
@@ -100,10 +161,27 @@ class MFA(LinearForm, Supervised):
         n_pairs: How many of its shortest pairs with other classes each class pushes apart.
             None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
-        window: How many of the latest rows are kept and fitted.
+        window: How many rows are kept and fitted: the latest, but every class keeps a share.
         standardize: Divide each feature by its standard deviation in the window.
+        steady: Rotate each refit's outputs onto the last ones. False keeps only their signs.
         max_stale: A read refits once more than this share of the window is new.
         dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
+
+    Examples:
+        The output runs across the border between two classes.
+
+        >>> import numpy as np
+        >>> import streampca as sp
+        >>> X = np.random.default_rng(0).normal(size=(200, 2))
+        >>> y = X[:, 0] > X[:, 1]
+        >>> model = sp.MFA(1)
+        >>> model.learn_many(X, y)
+        >>> bool(abs(np.corrcoef(model.transform_many(X)[:, 0], y)[0, 1]) > 0.7)
+        True
+
+    References:
+        Yan, Xu, Zhang, Zhang, Yang and Lin (2007). Graph embedding and extensions: a general
+        framework for dimensionality reduction. IEEE TPAMI 29(1).
     """
 
     graph = "mfa"
@@ -129,6 +207,22 @@ class KernelPCA(KernelForm):
         standardize: Divide each feature by its standard deviation in the window.
         max_stale: A read refits once more than this share of the window is new.
         dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
+
+    Examples:
+        The output tells two clusters apart.
+
+        >>> import numpy as np
+        >>> import streampca as sp
+        >>> side = np.arange(200) % 2
+        >>> X = np.random.default_rng(0).normal(size=(200, 3)) + np.outer(side, [12, 0, 0])
+        >>> model = sp.KernelPCA(1)
+        >>> model.learn_many(X)
+        >>> bool(abs(np.corrcoef(model.transform_many(X)[:, 0], side)[0, 1]) > 0.95)
+        True
+
+    References:
+        Schölkopf, Smola and Müller (1998). Nonlinear component analysis as a kernel eigenvalue
+        problem. Neural Computation 10(5).
     """
 
     graph = "pca"
@@ -147,10 +241,26 @@ class KDA(KernelForm, Supervised):
             (gamma a.b + coef0)^degree, where None means 1 / the number of features.
         degree: Of the polynomial kernel.
         coef0: Of the polynomial kernel.
-        window: How many of the latest rows are kept and fitted.
+        window: How many rows are kept and fitted: the latest, but every class keeps a share.
         standardize: Divide each feature by its standard deviation in the window.
         max_stale: A read refits once more than this share of the window is new.
         dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
+
+    Examples:
+        The output tells a disc from the ring around it.
+
+        >>> import numpy as np
+        >>> import streampca as sp
+        >>> X = np.random.default_rng(0).normal(size=(200, 2))
+        >>> y = np.hypot(*X.T) > 1.2
+        >>> model = sp.KDA(1)
+        >>> model.learn_many(X, y)
+        >>> bool(abs(np.corrcoef(model.transform_many(X)[:, 0], y)[0, 1]) > 0.7)
+        True
+
+    References:
+        Baudat and Anouar (2000). Generalized discriminant analysis using a kernel approach. Neural
+        Computation 12(10).
     """
 
     graph = "lda"
@@ -175,10 +285,26 @@ class KernelMFA(KernelForm, Supervised):
             (gamma a.b + coef0)^degree, where None means 1 / the number of features.
         degree: Of the polynomial kernel.
         coef0: Of the polynomial kernel.
-        window: How many of the latest rows are kept and fitted.
+        window: How many rows are kept and fitted: the latest, but every class keeps a share.
         standardize: Divide each feature by its standard deviation in the window.
         max_stale: A read refits once more than this share of the window is new.
         dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
+
+    Examples:
+        The output tells a disc from the ring around it.
+
+        >>> import numpy as np
+        >>> import streampca as sp
+        >>> X = np.random.default_rng(0).normal(size=(200, 2))
+        >>> y = np.hypot(*X.T) > 1.2
+        >>> model = sp.KernelMFA(1)
+        >>> model.learn_many(X, y)
+        >>> bool(abs(np.corrcoef(model.transform_many(X)[:, 0], y)[0, 1]) > 0.7)
+        True
+
+    References:
+        Yan, Xu, Zhang, Zhang, Yang and Lin (2007). Graph embedding and extensions: a general
+        framework for dimensionality reduction. IEEE TPAMI 29(1).
     """
 
     graph = "mfa"
@@ -198,8 +324,21 @@ class CSA(TensorForm):
         shape: (rows, columns), for samples that come flat. Without it they are one column.
         window: How many of the latest rows are kept and fitted.
         standardize: Divide each feature by its standard deviation in the window.
+        steady: Rotate each refit's outputs onto the last ones. False keeps only their signs.
         max_stale: A read refits once more than this share of the window is new.
         dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
+
+    Examples:
+        >>> import numpy as np
+        >>> import streampca as sp
+        >>> images = np.random.default_rng(0).normal(size=(30, 8, 6))
+        >>> model = sp.CSA((3, 2))
+        >>> model.learn_many(images)
+        >>> [mode.shape for mode in model.mode_components_]
+        [(3, 8), (2, 6)]
+
+    References:
+        Xu, Yan, Zhang, Zhang, Liu and Shum (2005). Concurrent subspaces analysis. CVPR.
     """
 
     graph = "pca"
@@ -228,10 +367,24 @@ class DATER(TensorForm, Supervised):
         n_components: (rows, columns) of the output, which comes flat. A number k means (k, 1).
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
         shape: (rows, columns), for samples that come flat. Without it they are one column.
-        window: How many of the latest rows are kept and fitted.
+        window: How many rows are kept and fitted: the latest, but every class keeps a share.
         standardize: Divide each feature by its standard deviation in the window.
+        steady: Rotate each refit's outputs onto the last ones. False keeps only their signs.
         max_stale: A read refits once more than this share of the window is new.
         dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
+
+    Examples:
+        >>> import numpy as np
+        >>> import streampca as sp
+        >>> images = np.random.default_rng(0).normal(size=(30, 8, 6))
+        >>> model = sp.DATER((3, 2))
+        >>> model.learn_many(images, np.arange(30) % 5)
+        >>> [mode.shape for mode in model.mode_components_]
+        [(3, 8), (2, 6)]
+
+    References:
+        Yan, Xu, Yang, Zhang, Tang and Zhang (2005). Discriminant analysis with tensor
+        representation. CVPR.
     """
 
     graph = "lda"
@@ -251,10 +404,24 @@ class TensorMFA(TensorForm, Supervised):
             None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
         shape: (rows, columns), for samples that come flat. Without it they are one column.
-        window: How many of the latest rows are kept and fitted.
+        window: How many rows are kept and fitted: the latest, but every class keeps a share.
         standardize: Divide each feature by its standard deviation in the window.
+        steady: Rotate each refit's outputs onto the last ones. False keeps only their signs.
         max_stale: A read refits once more than this share of the window is new.
         dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
+
+    Examples:
+        >>> import numpy as np
+        >>> import streampca as sp
+        >>> images = np.random.default_rng(0).normal(size=(30, 8, 6))
+        >>> model = sp.TensorMFA((3, 2))
+        >>> model.learn_many(images, np.arange(30) % 5)
+        >>> [mode.shape for mode in model.mode_components_]
+        [(3, 8), (2, 6)]
+
+    References:
+        Yan, Xu, Zhang, Zhang, Yang and Lin (2007). Graph embedding and extensions: a general
+        framework for dimensionality reduction. IEEE TPAMI 29(1).
     """
 
     graph = "mfa"

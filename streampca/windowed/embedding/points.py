@@ -4,6 +4,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
+from streampca.windowed.embedding.class_window import places_in
 from streampca.windowed.embedding.neighbours import ANY_CLASS, NeighbourLists
 from streampca.windowed.embedding.pairwise import blocks, squared_distances
 from streampca.windowed.embedding.similarity import Similarity
@@ -15,7 +16,7 @@ class Points:
     Args:
         rows: (n, d), oldest first, with no missing cell.
         codes: Each row's class number, or -1.
-        first: The oldest row's position in the stream.
+        numbers: Each row's position in the stream.
         similarity: The kernel, in the kernel form. Distances are then those of its feature space.
         earlier: The points of the last refit. Their neighbour lists are taken over.
 
@@ -27,11 +28,11 @@ class Points:
         self,
         rows: Floats,
         codes: Ints,
-        first: int,
+        numbers: Ints,
         similarity: Similarity | None = None,
         earlier: "Points | None" = None,
     ) -> None:
-        self.rows, self.codes, self.first, self.similarity = rows, codes, first, similarity
+        self.rows, self.codes, self.numbers, self.similarity = rows, codes, numbers, similarity
         self._origins = self._find_in(earlier)
         self._inherited: dict[int, NeighbourLists] = earlier._lists if earlier else {}
         self._lists: dict[int, NeighbourLists] = {}
@@ -67,10 +68,9 @@ class Points:
         """Each row's place among the earlier points. One filled or scaled anew counts as new."""
         origins = np.full(len(self.rows), -1)
         if earlier and earlier.rows.shape[1] == self.rows.shape[1]:
-            n_left = self.first - earlier.first
-            shared = earlier.rows[n_left:]
-            same = np.flatnonzero((shared == self.rows[: len(shared)]).all(axis=1))
-            origins[same] = same + n_left
+            places = places_in(self.numbers, earlier.numbers)
+            same = np.flatnonzero((earlier.rows[places] == self.rows[: len(places)]).all(axis=1))
+            origins[same] = places[same]
         return origins
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.checks import read_only
-from streampca.core.state import State
 from streampca.windowed.embedding.pairwise import CEILING, inner_products, squared_distances
 
 KERNELS = ("rbf", "poly", "polynomial", "linear")
@@ -17,7 +16,7 @@ _BANDWIDTH_ROWS = 200
 
 
 @dataclass(eq=False)
-class Similarity(State):
+class Similarity:
     """A kernel in two steps: a raw value for each pair, which can be kept, and a cheap finish.
 
     For the RBF kernel the raw value is the squared distance, so the bandwidth is free to follow

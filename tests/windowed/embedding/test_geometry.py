@@ -35,7 +35,7 @@ def test_lists_and_tables_that_follow_the_window_equal_fresh_ones(seed, k, windo
         first = max(0, end - window)
         X[rng.integers(first, end)] = rng.integers(levels, size=2)  # as a cell filled anew would
         rows = X[first:end].copy()
-        points = Points(rows, codes[first:end], first, similarity, points)
+        points = Points(rows, codes[first:end], np.arange(first, end), similarity, points)
         for among in (ANY_CLASS, SAME_CLASS, OTHER_CLASS):
             expected = plain_neighbours(rows, points.codes, k, among)
             assert_array_equal(points.neighbours(k, among)[0], expected)
@@ -53,7 +53,7 @@ def test_nearest_prefers_the_older_row(seed, k):
 @given(SEEDS, st.integers(6, 150), st.integers(1, 5), st.integers(1, 5))
 def test_shortest_paths_equal_dijkstras(seed, n, d, k):
     rows = np.random.default_rng(seed).normal(size=(n, d))
-    ours = shortest_paths(Points(rows, np.zeros(n, int), 0), k)
+    ours = shortest_paths(Points(rows, np.zeros(n, int), np.arange(n)), k)
     theirs = shortest_path(kneighbors_graph(rows, k, mode="distance"), directed=False)
     if np.isfinite(theirs).all():
         assert_allclose(ours, theirs, atol=1e-7)

@@ -2,19 +2,25 @@
 
 import copy
 import inspect
+import math
 import re
+from collections import Counter
 from contextlib import suppress
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import spearmanr
 from sklearn.datasets import make_blobs
+from sklearn.neighbors import KNeighborsClassifier
 
 import streampca as sp
 from benchmarks.embedding import error_up_to_rotation, error_up_to_sign, rings, swiss_roll
 from streampca.windowed import embedding
 from streampca.windowed.embedding.base import FORMS, GRAPHS
+from streampca.windowed.embedding.class_window import ClassWindow
 
 MODELS = [getattr(embedding, name) for name in embedding.__all__]
 ROLL, ALONG = swiss_roll(2200)
@@ -133,14 +139,49 @@ def test_fewer_rows_than_neighbours_are_all_linked():
 
 
 @pytest.mark.parametrize("kind", [sp.MFA, sp.KDA, sp.KernelMFA, sp.DATER, sp.TensorMFA])
-def test_a_class_that_has_left_the_window_has_no_say(kind):
-    model = fitted(kind(2, window=100), ROLL[:100], np.arange(100) % 3)
-    model.refresh()
-    fitted(model, ROLL[100:200], HALVES[100:200].astype(int))
-    fresh = fitted(kind(2), ROLL[100:200], HALVES[100:200])
-    assert error_up_to_rotation(model.embedding_, fresh.embedding_) < 1e-8
-    assert_array_equal(model.classes_, [0, 1, 2])
-    assert not fitted(model, ROLL[200:300], np.zeros(100, int)).transform_many(ROLL[:5]).any()
+def test_rows_sorted_by_class_still_separate_the_classes(kind):
+    X, y = make_blobs(450, centers=[[0, 0, 0], [9, 0, 3], [0, 9, -3]], random_state=0)
+    order = np.argsort(y[:360], kind="stable")
+    model = kind(2, window=100)
+    for part in np.array_split(order, 9):
+        fitted(model, X[part], y[part]).refresh()
+    judge = KNeighborsClassifier(5).fit(model.transform_many(X[:360]), y[:360])
+    assert judge.score(model.transform_many(X[360:]), y[360:]) > 0.97
+
+
+@given(
+    capacity=st.integers(1, 12),
+    blocks=st.lists(st.lists(st.integers(-1, 4), max_size=25), min_size=1, max_size=4),
+)
+def test_a_new_row_replaces_the_oldest_that_its_class_can_spare(capacity, blocks):
+    window, held, n_added = ClassWindow(capacity, 1), [], 0
+    for codes in blocks:
+        numbers = n_added + np.arange(len(codes))
+        window.append(numbers[:, None] * 1.0, np.array(codes, int))
+        n_added += len(codes)
+        for row in zip(numbers, codes, strict=True):
+            held.append(row)
+            if len(held) > capacity:
+                counts = Counter(code for _, code in held)
+                kept = math.ceil(capacity // len(counts) / 2)
+                held.remove(next(each for each in held if counts[each[1]] > kept))
+        rows, classes, positions = window.ordered()
+        assert list(zip(positions, classes, strict=True)) == held
+        assert_array_equal(rows[:, 0], positions)
+
+
+@pytest.mark.parametrize("model", [sp.KernelPCA(3, kernel="linear"), sp.CSA(3)], ids=repr)
+def test_small_features_beside_a_huge_one_keep_their_variance(model):
+    X = np.random.default_rng(0).normal(size=(300, 3)) * [1, 3e7, 0.1]
+    expected = np.linalg.svd(X - X.mean(axis=0), compute_uv=False) ** 2 / len(X)
+    assert_allclose(fitted(model, X).transform_many(X).var(axis=0), expected, rtol=1e-5)
+
+
+def test_without_steady_a_refit_gives_the_ordered_axes():
+    model = sp.LPP(2, window=200, steady=False)
+    for start in range(0, 600, 50):
+        fitted(model, ROLL[start : start + 50]).refresh()
+    assert error_up_to_sign(model.embedding_, fitted(sp.LPP(2), ROLL[400:600]).embedding_) < 1e-8
 
 
 @pytest.mark.parametrize("form", FORMS)
