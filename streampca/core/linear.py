@@ -93,6 +93,7 @@ class LinearModel(Model[Linear]):
 
     # Set it to False where a whole row's outputs are not `matrix @ (x - mean)`.
     _is_one_product = True
+    steady = False
 
     def __init__(self, *, steady: bool = False, **model_options: Any) -> None:
         super().__init__(**model_options)

@@ -49,7 +49,8 @@ def error(ours, theirs):
 def test_a_saved_file_opens_and_goes_on_learning(path):
     name, model = path.stem.split("-")[0], sp.load(path)
     assert type(model) is getattr(sp, name) and model.n_samples_seen_ == 100
-    assert model.metadata.get("options", {}).items() <= model.get_options().items()
+    for option, value in model.metadata.get("options", {}).items():
+        assert value is None or model.get_options()[option] == value  # None may be spelled out
     allowed = RELEARNED.get((path.parent.name, path.stem), 1e-6)
     # A widened model solves again at once, and the monitor's scores come from its whole method.
     is_served = "widened" not in path.stem and name != "Monitor"
@@ -60,7 +61,7 @@ def test_a_saved_file_opens_and_goes_on_learning(path):
 def renamed_copy(folder):
     """The package, with another name for each private attribute and each helper class."""
     package = folder / "streampca"
-    left_out = shutil.ignore_patterns("__pycache__", "adapters", "cli")
+    left_out = shutil.ignore_patterns("__pycache__", "adapters", "cli", "streams")
     shutil.copytree(Path(sp.__file__).parent, package, ignore=left_out)
     # The migration spells out the old names, which are data to it.
     paths = [path for path in package.rglob("*.py") if path.parent.name != "migration"]
