@@ -47,10 +47,11 @@ class Tracker(SubspaceModel):
         center: bool = True,
         standardize: bool = False,
         whiten: bool | str = False,
+        steady: bool = False,
         max_stale: float = 0.01,
         dtype: str = "float64",
     ) -> None:
-        super().__init__(whiten=whiten, max_stale=max_stale, dtype=dtype)
+        super().__init__(whiten=whiten, steady=steady, max_stale=max_stale, dtype=dtype)
         self.n_components = options.integer("n_components", n_components)
         self.half_life = options.half_life(half_life)
         self.center = options.flag("center", center)

@@ -40,6 +40,8 @@ class CRLS(Tracker):
         standardize: Divide each feature by its running standard deviation.
         whiten: True scales the outputs to unit variance; "zca" also turns them back into the
             input's axes.
+        steady: Rotate the outputs of each solution onto those of the last, for a learner that
+            follows. `components_` stays ordered.
         max_stale: The share of the remembered rows that may arrive before a read solves again.
         dtype: Of the weights and outputs: "float64", or "float32", which is faster on wide rows.
 
