@@ -4,9 +4,12 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
+from streampca.core.solvers import cholesky, cholesky_solve
 
 # Keeps the normal equations solvable when the observed cells do not pin a score down.
 _LEAST_RIDGE = 1e-11
+# Holds the score of an axis without variance at zero.
+_MOST_RIDGE = 1e30
 
 
 @kernel
@@ -32,27 +35,20 @@ def fill_missing(rows: Floats, basis: Floats, variances: Floats, noise: float) -
         for i in range(d):
             seen[i] = x[i] == x[i]
             x[i] = x[i] if x[i] == x[i] else 0.0
-        for a in range(k):  # one row of the Cholesky factor, and of the forward solve
+        for a in range(k):
             for b in range(a + 1):
                 total = 0.0
                 for i in range(d):
                     total += seen[i] * basis[a, i] * basis[b, i]
-                for c in range(b):
-                    total -= factor[a, c] * factor[b, c]
-                if b < a:
-                    factor[a, b] = total / factor[b, b]
-                else:
-                    ridge = min(noise / variances[a], 1e30) if variances[a] > 0 else 1e30
-                    factor[a, a] = np.sqrt(max(total, 0.0) + ridge + _LEAST_RIDGE)
+                factor[a, b] = total
+            ridge = min(noise / variances[a], _MOST_RIDGE) if variances[a] > 0 else _MOST_RIDGE
+            factor[a, a] += ridge + _LEAST_RIDGE
             total = 0.0
             for i in range(d):
                 total += basis[a, i] * x[i]
-            for c in range(a):
-                total -= factor[a, c] * y[c]
-            y[a] = total / factor[a, a]
-        for a in range(k - 1, -1, -1):
-            for c in range(a + 1, k):
-                y[a] -= factor[c, a] * y[c]
-            y[a] /= factor[a, a]
+            y[a] = total
+        cholesky(factor, k, _LEAST_RIDGE)
+        cholesky_solve(factor, y, k)
+        for a in range(k):
             for i in range(d):
                 x[i] += (1.0 - seen[i]) * y[a] * basis[a, i]

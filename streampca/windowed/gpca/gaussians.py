@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
+from streampca.core.arrays import TINY
 from streampca.core.jit import kernel
+from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve
 
 _NEGLIGIBLE = 1e-8  # a membership below this adds nothing to a scatter matrix
 
@@ -73,12 +75,12 @@ def _condition(
     precision: np.ndarray,
     holes: np.ndarray,
     offset: np.ndarray,
-    covariance: np.ndarray,
-) -> tuple[int, float]:
-    """Condition a Gaussian on the observed cells o of a row, whose missing cells are h.
+    factor: np.ndarray,
+    scratch: np.ndarray,
+) -> int:
+    """Condition a Gaussian on the observed cells o of a row, and count its missing cells h.
 
-    offset_o = x_o - c_o,  covariance = inv(P_hh),  offset_h = -covariance P_ho offset_o.
-    Returns the number of holes and log det P_hh.
+    offset_o = x_o - c_o,  factor = cholesky(P_hh),  offset_h = -inv(P_hh) P_ho offset_o.
     """
     missing = 0
     for i in range(len(row)):
@@ -87,27 +89,17 @@ def _condition(
             offset[i], holes[missing] = 0.0, i
             missing += 1
     for a in range(missing):
-        pull = 0.0
+        total = 0.0
         for i in range(len(row)):
-            pull -= precision[holes[a], i] * offset[i]
-        for b in range(missing):
-            covariance[a, b] = precision[holes[a], holes[b]]
-        covariance[a, missing] = pull
-    log_determinant = 0.0
-    for a in range(missing):  # Gauss-Jordan in place; the extra column is the right-hand side
-        pivot = max(covariance[a, a], 1e-15 * precision[holes[a], holes[a]])
-        log_determinant += math.log(pivot)
-        covariance[a, a] = 1.0
-        for b in range(missing + 1):
-            covariance[a, b] /= pivot
-        for c in range(missing):
-            if c != a:
-                factor, covariance[c, a] = covariance[c, a], 0.0
-                for b in range(missing + 1):
-                    covariance[c, b] -= factor * covariance[a, b]
+            total -= precision[holes[a], i] * offset[i]
+        scratch[a] = total
+        for b in range(a + 1):
+            factor[a, b] = precision[holes[a], holes[b]]
+    cholesky(factor, missing, TINY)
+    cholesky_solve(factor, scratch, missing)
     for a in range(missing):
-        offset[holes[a]] = covariance[a, missing]
-    return missing, log_determinant
+        offset[holes[a]] = scratch[a]
+    return missing
 
 
 @kernel
@@ -117,10 +109,15 @@ def score_incomplete(
     """scores[j, r] -= (e' P_j e + log det P_j,hh) / 2, where e is the completed offset."""
     width = rows.shape[1]
     holes, offset = np.empty(width, np.int64), np.empty(width)
-    covariance = np.empty((width, width + 1))
+    factor, scratch = np.empty((width, width)), np.empty(width)
     for j in range(len(centres)):
         for row in range(len(rows)):
-            _, misfit = _condition(rows[row], centres[j], precisions[j], holes, offset, covariance)
+            missing = _condition(
+                rows[row], centres[j], precisions[j], holes, offset, factor, scratch
+            )
+            misfit = 0.0
+            for a in range(missing):
+                misfit += 2 * math.log(factor[a, a])
             for a in range(width):
                 for b in range(width):
                     misfit += offset[a] * precisions[j, a, b] * offset[b]
@@ -140,15 +137,16 @@ def add_incomplete(
     """sums[j] += m E_j[x], scatters[j] += m E_j[x x'] and filled[r] += m E_j[x], for m = m_jr."""
     width = rows.shape[1]
     holes, expected = np.empty(width, np.int64), np.empty(width)
-    covariance = np.empty((width, width + 1))
+    covariance, scratch = np.empty((width, width)), np.empty(width)
     for j in range(len(sums)):
         for row in range(len(rows)):
             weight = memberships[j, row]
             if weight < _NEGLIGIBLE:
                 continue
-            missing, _ = _condition(
-                rows[row], centres[j], precisions[j], holes, expected, covariance
+            missing = _condition(
+                rows[row], centres[j], precisions[j], holes, expected, covariance, scratch
             )
+            cholesky_invert(covariance, missing)
             for a in range(width):
                 expected[a] += centres[j, a]
                 sums[j, a] += weight * expected[a]

@@ -5,10 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.core.missing import fill_missing
+from streampca.core.solvers import randomized_svd
 
 MOST_COORDINATES = 32
 _NARROW = 12  # up to this width, a gap in the spectrum is no reason to drop coordinates
 ROUNDING = 1e-12  # a variance this far below the largest is zero, for float32 input too
+# Halko, Martinsson and Tropp's advice for a randomised SVD where the spectrum falls slowly.
+_SPARE_AXES, _ITERATIONS = 10, 3
 
 
 class Projected(NamedTuple):
@@ -23,17 +26,15 @@ class Projected(NamedTuple):
 
 def principal_axes(rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return up to `count` leading mean squares and axes, at a cost linear in the rows' size."""
-    small = rows
-    if min(rows.shape) > 3 * (count + 10):
-        sketch = np.random.default_rng(0).standard_normal((len(rows), count + 10))
-        for _ in range(3):
-            sketch = np.linalg.qr(rows @ np.linalg.qr(rows.T @ sketch)[0])[0]
-        small = sketch.T @ rows
-    if len(small) >= small.shape[1]:
-        squares, axes = np.linalg.eigh(small.T @ small)
+    rank = count + _SPARE_AXES
+    if min(rows.shape) > _ITERATIONS * rank:  # else an exact solve costs no more
+        roots, axes = randomized_svd(rows, rank, _ITERATIONS)
+        squares = roots**2
+    elif len(rows) >= rows.shape[1]:
+        squares, axes = np.linalg.eigh(rows.T @ rows)
         squares, axes = np.maximum(squares[::-1], 0.0), axes.T[::-1]
     else:
-        columns, roots, _ = np.linalg.svd(small.T, full_matrices=False)
+        columns, roots, _ = np.linalg.svd(rows.T, full_matrices=False)
         squares, axes = roots**2, columns.T
     return squares[:count] / len(rows), np.ascontiguousarray(axes[:count])
 

@@ -8,10 +8,13 @@ import numpy as np
 import scipy.linalg
 
 from streampca.core.jit import kernel
+from streampca.core.solvers import randomized_svd
 from streampca.windowed.gpca.polynomials import Embedding
 
 _ANCHORS_PER_SUBSPACE = 30
 _MOST_ANCHORS = 300
+# The eigenvalues of an affinity matrix fall slowly, so its subspace iteration needs many of both.
+_SPARE_AXES, _ITERATIONS = 12, 8
 
 
 class Seed(NamedTuple):
@@ -59,7 +62,8 @@ def spectral_groups(white: np.ndarray, count: int, affine: bool) -> np.ndarray:
     points = points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-100)
     affinity = np.square(np.square(points @ points.T))
     scales = (affinity.sum(axis=1) + 1e-100) ** -0.5
-    places = _leading_eigenvectors(scales[:, None] * affinity * scales, count)
+    normalised = scales[:, None] * affinity * scales
+    places = randomized_svd(normalised, count + _SPARE_AXES, _ITERATIONS)[1][:count].T
     places /= np.linalg.norm(places, axis=1, keepdims=True) + 1e-100
     centres = places[scipy.linalg.qr(places.T, mode="r", pivoting=True)[1][:count]]
     for _ in range(8):  # k-means on the sphere
@@ -67,14 +71,6 @@ def spectral_groups(white: np.ndarray, count: int, affine: bool) -> np.ndarray:
         centres = (groups == np.arange(count)[:, None]) @ places
         centres /= np.linalg.norm(centres, axis=1, keepdims=True) + 1e-100
     return groups
-
-
-def _leading_eigenvectors(matrix: np.ndarray, count: int) -> np.ndarray:
-    """Subspace iteration on a positive semi-definite matrix, with spare columns to speed it up."""
-    block = np.random.default_rng(0).standard_normal((len(matrix), count + 12))
-    for _ in range(6):
-        block = np.linalg.qr(matrix @ (matrix @ (matrix @ block)))[0]
-    return block @ np.linalg.eigh(block.T @ matrix @ block)[1][:, -count:]
 
 
 def spread(length: int, most: int) -> np.ndarray:

@@ -4,6 +4,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
+from streampca.core.solvers import cholesky, cholesky_solve
 
 # Turns the median absolute value of normal noise into its standard deviation.
 MAD_TO_DEVIATION = 1.4826
@@ -62,28 +63,6 @@ def _subtract(line: Floats, offset: Floats, basis: Floats, x: Floats, residual: 
         x0, b0 = x[j], basis[j]
         for p in range(m):
             residual[p] -= x0 * b0[p]
-
-
-@kernel
-def _solve(matrix: Floats, x: Floats) -> None:
-    """x = matrix⁻¹ x, by Cholesky's method on the lower triangle, which is overwritten."""
-    k = len(x)
-    for a in range(k):
-        pivot = matrix[a, a]
-        for c in range(a):
-            pivot -= matrix[a, c] ** 2
-            x[a] -= matrix[a, c] * x[c]
-        matrix[a, a] = inverse = 1 / np.sqrt(max(pivot, _DAMPING))
-        x[a] *= inverse
-        for b in range(a + 1, k):
-            total = matrix[b, a]
-            for c in range(a):
-                total -= matrix[a, c] * matrix[b, c]
-            matrix[b, a] = total * inverse
-    for a in range(k - 1, -1, -1):
-        x[a] *= matrix[a, a]
-        for c in range(a):
-            x[c] -= matrix[a, c] * x[a]
 
 
 @kernel
@@ -180,7 +159,8 @@ def regress(
                 prior = ridge[a] * absent
                 matrix[a, a] += 1 + prior + _DAMPING
                 step[a] = pull - prior * x[a]
-            _solve(matrix, step)
+            cholesky(matrix, k, _DAMPING)
+            cholesky_solve(matrix, step, k)
             length = 0.0
             for a in range(k):
                 x[a] += stride * step[a]

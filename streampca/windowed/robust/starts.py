@@ -3,11 +3,14 @@
 import numpy as np
 
 from streampca.core.arrays import Floats
+from streampca.core.solvers import randomized_svd
 from streampca.windowed.robust.cells import RESOLUTION, Cells, medians_and_spreads
 from streampca.windowed.robust.fit import Fit
 
 # Directions beyond the rank asked for, in which bad rows can show up.
 _EXTRA = 5
+# Of subspace iteration. A start need only be rough.
+_N_ITERATIONS = 2
 
 
 class Starts:
@@ -69,8 +72,4 @@ class Starts:
         return rows
 
     def _leading_axes(self, rows: Floats) -> Floats:
-        """The leading right singular vectors, near enough, by randomised subspace iteration."""
-        left = self._rng.normal(size=(len(rows), min(self._k + _EXTRA, *rows.shape)))
-        for _ in range(2):
-            left = np.linalg.qr(rows @ (left.T @ rows).T)[0]
-        return np.linalg.svd((left.T @ rows).T, full_matrices=False)[0].T
+        return randomized_svd(rows, self._k + _EXTRA, _N_ITERATIONS, self._rng)[1]
