@@ -8,6 +8,7 @@ import numpy as np
 from streampca.core import options
 from streampca.core.alignment import steady_signs
 from streampca.core.arrays import Floats, Ints, reserve
+from streampca.core.record import Extent, Fields, Record
 from streampca.windowed.base import Windowed
 from streampca.windowed.gpca.labels import relabel
 from streampca.windowed.gpca.mixture import Family
@@ -39,6 +40,8 @@ class GPCA(Windowed[Union]):
         max_stale: A read refits once this share of the window is new.
         dtype: The type of the outputs, "float64" or "float32".
     """
+
+    _declared = True
 
     def __init__(
         self,
@@ -187,6 +190,12 @@ class GPCA(Windowed[Union]):
             noise=found.noise if found else 0.0,
             is_structure=bool(found and found.is_structure),
         )
+
+    def _solution_record(self, solution: Union) -> Record:
+        return solution.record()
+
+    def _restored_solution(self, saved: Fields, width: Extent) -> Union:
+        return Union.restored(saved, width, self._n_labels)
 
     def _seniority(self, subspace: FoundSubspace) -> tuple[float, ...]:
         """The order in which newcomers get labels: by dimension, then points left to right."""

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeGuard
 import numpy as np
 
 from streampca.core.arrays import padded
-from streampca.core.state import State
+from streampca.core.record import Extent, Fields, Record
 from streampca.windowed.gpca.cleaning import clean
 from streampca.windowed.gpca.mixture import NOISE_FLOOR, Family
 from streampca.windowed.gpca.projection import ROUNDING, Projected, principal_axes, project
@@ -26,13 +26,27 @@ class Request(NamedTuple):
 
 
 @dataclass(eq=False)
-class FoundSubspace(State):
+class FoundSubspace:
     """Passes through `centre` along the rows of `basis`; its `size` rows spread so along each."""
 
     centre: np.ndarray
     basis: np.ndarray
     spreads: np.ndarray
     size: float
+
+    def record(self) -> Record:
+        return {
+            "center": self.centre,
+            "basis": self.basis,
+            "spreads": self.spreads,
+            "n_rows": self.size,
+        }
+
+    @classmethod
+    def restored(cls, saved: Fields, width: int, dimension: Extent = None) -> "FoundSubspace":
+        basis = saved.floats("basis", (range(width + 1) if dimension is None else dimension, width))
+        spreads = saved.floats("spreads", (len(basis),), 0)
+        return cls(saved.floats("center", (width,)), basis, spreads, saved.number("n_rows", 0))
 
     def stretched(self, factors: np.ndarray) -> "FoundSubspace":
         """Return this subspace with each feature multiplied by its factor."""

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streampca.core.arrays import TINY
 from streampca.core.jit import kernel
 from streampca.core.missing import fill_missing
-from streampca.core.state import State
+from streampca.core.record import Extent, Fields, Record
 from streampca.windowed.gpca.normals import Normals
 from streampca.windowed.gpca.segmentation import FoundSubspace
 
 
 @dataclass(eq=False)
-class Union(State):
+class Union:
     """Subspaces by label.
 
     Attributes:
@@ -33,6 +34,44 @@ class Union(State):
     fitted: list[FoundSubspace]
     noise: float
     is_structure: bool
+
+    def record(self) -> Record:
+        return {
+            "present": [
+                {"label": label, **subspace.record(), "in_units": fitted.record()}
+                for (label, subspace), fitted in zip(self.present.items(), self.fitted, strict=True)
+            ],
+            "departed": [{"label": label, **old.record()} for label, old in self.departed.items()],
+            "normals": [{"label": label, **each.record()} for label, each in self.normals.items()],
+            "units": self.units,
+            "noise": self.noise,
+            "has_structure": self.is_structure,
+        }
+
+    @classmethod
+    def restored(cls, saved: Fields, width: Extent, n_labels: int) -> "Union":
+        units = saved.floats("units", (width,), TINY)
+        d = len(units)
+        union = cls({}, {}, {}, units, [], saved.number("noise", 0), saved.flag("has_structure"))
+        for part in saved.parts("normals"):
+            union.normals[part.integer("label", 0, n_labels - 1)] = Normals.restored(part, d)
+        for name, subspaces in (("present", union.present), ("departed", union.departed)):
+            for part in saved.parts(name):
+                label = part.integer("label")
+                is_new = label not in union.present | union.departed
+                part.require(
+                    is_new and label in union.normals,
+                    "label",
+                    "must be used once, and have normals",
+                )
+                subspaces[label] = subspace = FoundSubspace.restored(part, d)
+                if name == "present":
+                    k = len(subspace.basis)
+                    union.fitted.append(FoundSubspace.restored(part.part("in_units"), d, k))
+                    part.require(
+                        union.normals[label].right.shape == (k, d), "basis", "must fit its normals"
+                    )
+        return union
 
     def distances(self, rows: np.ndarray, n_labels: int) -> np.ndarray:
         """Return each row's distance to each label's subspace, over the cells that it has."""

@@ -5,12 +5,15 @@ from typing import Any
 import numpy as np
 
 from streampca.core import options
-from streampca.core.arrays import Floats, reserve
-from streampca.core.subspace import Subspace, SubspaceModel
+from streampca.core.arrays import Floats, Ints, reserve
+from streampca.core.checks import LARGEST, Batch
+from streampca.core.columns import column_order, names_of
+from streampca.core.decomposition import DecomposingModel
+from streampca.core.record import Extent, Fields, Record
+from streampca.core.subspace import Subspace
 from streampca.core.window import Window
 from streampca.windowed.base import Windowed
 from streampca.windowed.robust.cells import RESOLUTION, Cells, count_observed, frozen_rows
-from streampca.windowed.robust.noise import WIDE
 from streampca.windowed.robust.refit import RobustSubspace, refit
 from streampca.windowed.robust.user_weights import checked_weights
 
@@ -19,7 +22,7 @@ _COPIES = 7
 _COPIES_WITH_WEIGHTS = 10
 
 
-class RobustPCA(Windowed[Subspace], SubspaceModel):
+class RobustPCA(Windowed[Subspace], DecomposingModel):
     """PCA of the latest rows that discounts bad cells and bad rows (De la Torre and Black).
 
     It follows the majority of the window: the rest, however wild, hardly moves it.
@@ -33,13 +36,15 @@ class RobustPCA(Windowed[Subspace], SubspaceModel):
         standardize: Divide each feature by its robust spread.
         whiten: True gives the outputs of good rows unit variance. "zca" also rotates them back
             into the input's axes, so there is one for each feature.
+        steady: Rotate each fit's outputs onto the last fit's, so that a learner downstream sees
+            features that keep their meaning. `components_` stays ordered.
         max_stale: A read refits once the rows since the last fit pass this share of those in the
             window. 0 is always current.
         dtype: "float64" or "float32", for outputs and components. Fitting is always in float64.
         seed: For the random directions that a first guess at the components starts from.
     """
 
-    _is_one_product = False
+    _declared = True
 
     def __init__(
         self,
@@ -50,11 +55,14 @@ class RobustPCA(Windowed[Subspace], SubspaceModel):
         center: bool = True,
         standardize: bool = False,
         whiten: bool | str = False,
+        steady: bool = False,
         max_stale: float = 0.1,
         dtype: str = "float64",
         seed: int = 0,
     ) -> None:
-        super().__init__(window=window, whiten=whiten, max_stale=max_stale, dtype=dtype)
+        super().__init__(
+            window=window, whiten=whiten, steady=steady, max_stale=max_stale, dtype=dtype
+        )
         self.n_components = options.integer("n_components", n_components)
         self.outliers = options.choice("outliers", outliers, ("both", "cells", "rows", "none"))
         self.center = options.flag("center", center)
@@ -66,46 +74,24 @@ class RobustPCA(Windowed[Subspace], SubspaceModel):
         """Learn one row. `weights` has a number for each cell, or is one for the whole row."""
         if weights is None:
             return super().learn_one(x)
-        row = self._checked_row(x)
-        self._learn_weighted(row[None], [weights if np.ndim(weights) else [weights]])
+        batch = Batch(self._checked_row(x)[None])
+        order = self._weight_order(x, weights, batch.width)
+        listed = [weights if np.ndim(weights) else [weights]]
+        self._learn_weighted(batch, checked_weights(listed, batch, order))
+        self._keep_names(x)
 
     def learn_many(self, X: Any, y: Any = None, *, weights: Any = None) -> None:
         """Learn the rows of `X` in order. If one of them is bad, none is learned.
 
-        `weights` has the shape of `X`, or one column. It multiplies each cell's loss: 0 makes the
-        cell missing, and cells that were given no weight have 1.
+        `weights` has the shape of `X`, or one number a row. It multiplies each cell's loss: 0
+        makes the cell missing, and cells that were given no weight have 1.
         """
         if weights is None:
             return super().learn_many(X)
-        self._learn_weighted(X, weights)
+        batch = self._checked_batch(X)
+        order = self._weight_order(X, weights, batch.width, n_axes=2)
+        self._learn_weighted(batch, checked_weights(weights, batch, order))
         self._expire()
-
-    def decompose_one(self, x: Any) -> tuple[Floats, Floats]:
-        """A row's low-rank part and its outlier part, which add up to it.
-
-        The outlier part is all the rest, noise included. A missing cell is filled in the low-rank
-        part, and is zero in the outlier part.
-        """
-        low_rank, rest = self._read_one(self._decompose, x).astype(self.dtype, copy=False)
-        return low_rank, rest
-
-    def decompose_many(self, X: Any) -> tuple[Floats, Floats]:
-        """The low-rank parts and the outlier parts of the rows, as in `decompose_one`."""
-        parts = self._read_many(self._decompose, X, self.dtype)
-        return parts[:, 0], parts[:, 1]
-
-    def outlier_mask_one(self, x: Any) -> np.ndarray:
-        """True for each cell whose outlier part passes four times its feature's `noise_scale_`."""
-        return self._read_one(self._outlier_mask, x)
-
-    def outlier_mask_many(self, X: Any) -> np.ndarray:
-        """The outlier mask of each row."""
-        return self._read_many(self._outlier_mask, X)
-
-    @property
-    def noise_scale_(self) -> Floats:
-        """For each feature, the robust standard deviation of a good cell about the subspace."""
-        return self._noise_scale(self._current())
 
     @property
     def row_weights_(self) -> Floats:
@@ -133,9 +119,18 @@ class RobustPCA(Windowed[Subspace], SubspaceModel):
         if self._weights:
             self._weights.append(np.broadcast_to(1.0, rows.shape))
 
-    def _learn_weighted(self, X: Any, weights: Any) -> None:
-        batch = self._checked_batch(X)
-        weights = checked_weights(weights, batch.n_rows, batch.width)
+    def _weight_order(self, rows: Any, weights: Any, width: int, n_axes: int = 1) -> Ints | None:
+        """Which columns of `weights` to take: by name if they have names, else as in `rows`."""
+        order, names = self._column_order(rows), names_of(rows)
+        given = names_of(weights)
+        # The labels of one weight a row name no features.
+        if not given or len(given) == 1 or np.ndim(weights) != n_axes:
+            return order
+        if not names:
+            return self._column_order(weights)
+        return column_order(given, names if order is None else [names[i] for i in order], width)
+
+    def _learn_weighted(self, batch: Batch, weights: Batch) -> None:
         if not batch.n_rows:
             return
         self._reserve(batch.width, is_weighted=True)
@@ -149,6 +144,29 @@ class RobustPCA(Windowed[Subspace], SubspaceModel):
         for _, rows in batch.blocks():
             self._window.append(rows)
         self._n_rows += batch.n_rows
+        self._keep_names(batch.source)
+
+    def _record(self) -> Record:
+        weights = self._weights.record() if self._weights else None
+        return super()._record() | {"cell_weights": weights}
+
+    def _restore(self, saved: Fields) -> None:
+        super()._restore(saved)
+        saved.require(self._window.n_added == self._n_rows, "window", "must count n_rows rows")
+        if saved.has("cell_weights"):
+            self._reserve(self._n_features, is_weighted=True)
+            self._weights = Window(self.window, (self._n_features,))
+            self._weights.restore(saved.part("cell_weights"), 0, LARGEST["float64"])
+            is_whole = self._weights.n_added == self._n_rows and (self._weights.slots >= 0).all()
+            saved.require(is_whole, "cell_weights", "must have a number for every cell")
+
+    def _solution_record(self, solution: Subspace) -> Record:
+        return super()._solution_record(solution) | _robust(solution).fit_record()
+
+    def _restored_solution(self, saved: Fields, width: Extent) -> Subspace:
+        subspace, end = super()._restored_solution(saved, width), self._solved_at
+        rows = range(self._n_rows) if end < 0 else range(max(0, end - self.window), end)
+        return RobustSubspace.restored(subspace, saved, rows, self.outliers in ("cells", "both"))
 
     def _solve(self, previous: Subspace | None) -> Subspace:
         cells, numbers = self._cells()
@@ -164,6 +182,7 @@ class RobustPCA(Windowed[Subspace], SubspaceModel):
             total=(variances.sum() + fit.residual_variance()) * cells.unit**2,
             mean=cells.origin + fit.mean * cells.unit * cells.scale,
             scale=cells.scale,
+            feature_variances=(fit.variances @ fit.axes**2 + fit.scales**2) * cells.unit**2,
         )
         scores = fit.scores @ (fit.axes @ subspace.components[:k].T)
         return RobustSubspace(
@@ -205,16 +224,6 @@ class RobustPCA(Windowed[Subspace], SubspaceModel):
         scores = np.zeros((len(rows), self.n_components))
         scores[:, :k] = fitted.cell_noise.project(fitted.standard(rows), fitted.components[:k])
         return scores * fitted.unit
-
-    def _decompose(self, solution: Subspace, rows: Floats) -> Floats:
-        parts = np.empty((len(rows), 2, rows.shape[1]))
-        inside = self._scores(solution, rows) @ solution.components
-        parts[:, 0] = solution.mean + inside * solution.scale
-        parts[:, 1] = np.where(np.isnan(rows), 0.0, rows - parts[:, 0])
-        return parts
-
-    def _outlier_mask(self, solution: Subspace, rows: Floats) -> np.ndarray:
-        return np.abs(self._decompose(solution, rows)[:, 1]) > WIDE * self._noise_scale(solution)
 
     def _noise_scale(self, solution: Subspace) -> Floats:
         fitted = _robust(solution)

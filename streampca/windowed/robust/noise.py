@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.core.state import State
 from streampca.windowed.robust.cells import NO_WEIGHTS, RESOLUTION, median
 from streampca.windowed.robust.lines import COUNTED, FLOOR, PRECISION, regress
 
@@ -17,7 +16,7 @@ STRIDE = 1.2
 
 
 @dataclass(eq=False)
-class CellNoise(State):
+class CellNoise:
     """What a row's cells are judged by, in the units of `Cells`.
 
     Attributes:

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.core.arrays import Floats, Ints
+from streampca.core.arrays import TINY, Floats, Ints
+from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace
 from streampca.windowed.robust import search
 from streampca.windowed.robust.cells import RESOLUTION, Cells, in_units
-from streampca.windowed.robust.fit import Fit
+from streampca.windowed.robust.fit import SLOWEST, Fit
 from streampca.windowed.robust.noise import CellNoise
 
 # A warm fit is checked against a cold one when a landmark has moved by this factor.
@@ -43,6 +44,52 @@ class RobustSubspace(Subspace):
 
     def standard(self, rows: Floats) -> Floats:
         return in_units(rows, self.mean, self.unit * self.scale)
+
+    def fit_record(self) -> Record:
+        """What is saved beside the subspace itself."""
+        return {
+            "unit": self.unit,
+            "typical_noise": self.cell_noise.typical,
+            "noise_scales": self.cell_noise.tolerances,
+            "feature_spreads": self.cell_noise.spreads,
+            "ridge": self.cell_noise.ridge,
+            "residual_scales": self.residual_scales,
+            "row_numbers": self.numbers,
+            "scores": self.scores,
+            "row_weights": self.trust,
+            "convergence_rate": self.rate,
+            "checked_summary": self.landmarks,
+            "check_due_at": self.due_at,
+        }
+
+    @classmethod
+    def restored(
+        cls, subspace: Subspace, saved: Fields, rows: range, discounts_cells: bool
+    ) -> "RobustSubspace":
+        """Undo `fit_record`, for a fit of some of the stream's `rows`."""
+        most, d = subspace.components.shape
+        numbers = saved.integers("row_numbers", (None,), rows.start, rows.stop - 1)
+        n, k = len(numbers), min(most, len(numbers), d)
+        saved.require(n and (np.diff(numbers) > 0).all(), "row_numbers", "must ascend")
+        noise = CellNoise(
+            saved.number("typical_noise", TINY),
+            saved.floats("noise_scales", (d,), TINY),
+            saved.floats("feature_spreads", (d,), 0),
+            saved.floats("ridge", (k,), 0, 1),
+            discounts_cells,
+        )
+        return cls(
+            **vars(subspace),
+            unit=saved.number("unit", TINY),
+            cell_noise=noise,
+            residual_scales=saved.floats("residual_scales", (d,), 0),
+            numbers=numbers,
+            scores=saved.floats("scores", (n, k)),
+            trust=saved.floats("row_weights", (n,), 0, 1),
+            rate=saved.number("convergence_rate", 0, SLOWEST),
+            landmarks=saved.floats("checked_summary", (k + 3,)),
+            due_at=saved.integer("check_due_at"),
+        )
 
 
 def _landmarks(fit: Fit) -> Floats:

@@ -1,5 +1,7 @@
 """What GPCA publishes, how its labels last, and what it refuses."""
 
+import copy
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -175,6 +177,6 @@ cells = st.one_of(st.floats(-3, 3), st.sampled_from([0, 1, np.nan, 1e12, 1e-300,
 )
 @pytest.mark.filterwarnings("error")
 def test_any_rows_give_a_finite_answer(X, count, affine):
-    model = fitted(X, count, affine=affine)
+    model = copy.deepcopy(fitted(X, count, affine=affine))  # through the model file's checks
     assert np.isfinite(model.transform_many(X)).all()
     assert set(model.predict_many(X)) <= set(model.subspace_labels_ or [-1])

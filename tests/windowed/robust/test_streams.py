@@ -1,5 +1,7 @@
 """Changes, bursts and hostile stretches, with the model read along the way."""
 
+import copy
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -124,6 +126,7 @@ def test_nothing_becomes_nan_and_the_model_recovers(
             model.learn_many(part, weights=weights)
             for answer in (model.decompose_many(part), model.explained_variance_ratio_):
                 assert np.isfinite(answer).all()
+        model = copy.deepcopy(model)  # every state passes the checks of the model file
     fresh = fitted(X[80:], 2, outliers=outliers, standardize=standardize)
     error, least = (np.median(np.abs(m.decompose_many(X)[0] - truth)) for m in (model, fresh))
     assert error < 1.5 * least

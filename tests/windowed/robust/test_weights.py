@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -90,6 +91,29 @@ def test_a_weighted_model_widens():
     assert_array_equal(model.components_, twin.components_)
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, list, pd.Series, lambda w: pd.DataFrame({"w": w})])
+def test_one_weight_a_row_comes_in_any_container(wrap):
+    frame = pd.DataFrame(X).add_prefix("x")
+    expected = weighted(X, WEIGHTS[:, :1]).components_
+    assert_array_equal(weighted(frame, wrap(WEIGHTS[:, 0])).components_, expected)
+
+
+def test_named_weights_go_by_name_and_plain_ones_with_their_cells():
+    rows, weights = pd.DataFrame(X).add_prefix("x"), pd.DataFrame(WEIGHTS).add_prefix("x")
+    back, rolled = rows.columns[::-1], np.roll(rows.columns, 5)
+    model = sp.RobustPCA(2, 120)
+    model.learn_one(rows.iloc[0], weights=weights[back].iloc[0])
+    model.learn_one(rows[back].iloc[1], weights=WEIGHTS[1, ::-1])
+    model.learn_many(rows[back][2:40], weights=weights[rolled][2:40])
+    model.learn_many(rows[back][40:80], weights=WEIGHTS[40:80, ::-1])
+    model.learn_many(X[80:], weights=weights[rolled][80:])
+    assert model.feature_names_in_.tolist() == rows.columns.tolist()
+    twin = weighted(X, WEIGHTS)
+    assert_array_equal(model.decompose_many(rows[back]), twin.decompose_many(X))
+    with pytest.raises(ValueError, match="'x3' is missing; 'z' is unknown"):
+        model.learn_many(rows, weights=weights.rename(columns={"x3": "z"}))
+
+
 @pytest.mark.parametrize("value", [-1, np.nan, np.inf, None, "heavy"])
 def test_a_bad_weight_is_named_and_changes_nothing(value):
     model, weights = fitted(X, 2), WEIGHTS.tolist()
@@ -102,7 +126,19 @@ def test_a_bad_weight_is_named_and_changes_nothing(value):
     assert pickle.dumps(model) == before
 
 
-@pytest.mark.parametrize("weights", [WEIGHTS[1:], WEIGHTS[:, 1:], WEIGHTS[:, 0], 2.0])
+@pytest.mark.parametrize(
+    "weights",
+    [
+        WEIGHTS[1:],
+        WEIGHTS[:, 1:],
+        WEIGHTS[0],
+        WEIGHTS[1:, 0],
+        WEIGHTS.T,
+        WEIGHTS[..., None],
+        [],
+        2.0,
+    ],
+)
 def test_weights_of_the_wrong_shape_are_refused(weights):
     model = sp.RobustPCA(2)
     with pytest.raises((ValueError, TypeError), match=r"weights: .*\(120, 12\)"):

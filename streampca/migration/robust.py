@@ -1,0 +1,38 @@
+"""RobustPCA from format version 1."""
+
+from streampca.core.record import Record
+from streampca.migration import common
+from streampca.migration.common import Old
+
+_OPTIONS = "n_components window outliers center standardize whiten max_stale dtype seed"
+
+
+def upgrade(old: Old) -> Record:
+    return common.learner(old, _OPTIONS, _state)
+
+
+def _state(old: Old) -> Record:
+    return {
+        **common.model(old, _solution),
+        "window": common.window(old["_window"]),
+        "cell_weights": old["_weights"] and common.window(old["_weights"]),
+    }
+
+
+def _solution(old: Old) -> Record:
+    noise = old["cell_noise"]
+    return {
+        **common.subspace(old),
+        "unit": old["unit"],
+        "typical_noise": noise["typical"],
+        "noise_scales": noise["tolerances"],
+        "feature_spreads": noise["spreads"],
+        "ridge": noise["ridge"],
+        "residual_scales": old["residual_scales"],
+        "row_numbers": old["numbers"],
+        "scores": old["scores"],
+        "row_weights": old["trust"],
+        "convergence_rate": old["rate"],
+        "checked_summary": old["landmarks"],
+        "check_due_at": old["due_at"],
+    }
