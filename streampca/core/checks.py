@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from streampca.core import sparse
 from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
 
@@ -24,6 +25,8 @@ def as_row(x: Any) -> Floats:
     """One sample as a contiguous float64 vector, perhaps `x` itself. Sizes are not checked."""
     if isinstance(x, Mapping):
         raise TypeError("a row must be a list or array; streampca.adapters.river takes dicts")
+    if sparse.is_sparse(x):
+        return sparse.checked_row(x, 0, np.inf).dense()[0]
     cells = _as_array(x)
     if cells.ndim != 1:
         raise ValueError(
@@ -42,10 +45,8 @@ def check_rows(rows: Floats, width: int, largest: float, first_row: int = 0) -> 
     if _count_beyond(rows, largest):
         row = next(t for t in range(len(rows)) if _count_beyond(rows[t : t + 1], largest))
         column = np.argmax(np.abs(rows[row], dtype=FLOAT64) > largest)
-        raise ValueError(
-            f"row {first_row + row}, column {column}: {rows[row, column]} is too large; "
-            f"values must be finite and within ±{largest:g} (use NaN for a missing value)"
-        )
+        place = f"row {first_row + row}, column {column}"
+        raise sparse.too_large(place, rows[row, column], largest)
 
 
 class Batch:
@@ -75,9 +76,11 @@ class Batch:
         self._cells_of = _converter(source)
         self.n_rows, self.width = shape[0], shape[-1]
 
-    def blocks(self, keep_float32: bool = False) -> Iterator[tuple[int, Floats]]:
+    def blocks(
+        self, keep_float32: bool = False, fewest_rows: int = 1
+    ) -> Iterator[tuple[int, Floats]]:
         """Yield each block, read-only and contiguous, with the number of its first row."""
-        step = max(1, BLOCK_CELLS // max(1, self.width))
+        step = max(fewest_rows, BLOCK_CELLS // max(1, self.width))
         for start in range(0, self.n_rows, step):
             part = getattr(self.source, "iloc", self.source)[start : start + step]
             if keep_float32 and type(part) is np.ndarray and part.dtype == np.float32:
@@ -100,6 +103,9 @@ class Batch:
             and len(whole)
         ):
             check_rows(read_only(whole), width, largest)  # in one call, which frees the GIL
+            return
+        if sparse.is_sparse(whole):
+            sparse.checked_rows(whole, width, largest)
             return
         for start, rows in self.blocks():
             check_rows(rows, width, largest, start)

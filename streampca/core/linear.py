@@ -1,20 +1,24 @@
 """Models whose transform is a matrix applied to the centred row."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 from numba import float64
 from numpy import ndarray
 
-from streampca.core import options
+from streampca.core import options, sparse
 from streampca.core.alignment import steady_rotation, steady_signs  # noqa: F401
 from streampca.core.arrays import TINY, Floats
-from streampca.core.checks import FLOAT64
-from streampca.core.jit import ROW, ROWS, row_kernel
+from streampca.core.checks import BLOCK_CELLS, FLOAT64, check_rows, read_only
+from streampca.core.jit import ROW, ROWS, kernel, row_kernel
 from streampca.core.model import Model
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.state import State
+
+# A product repacks the matrix, which pays only over this many rows, if they fit in these cells.
+_PRODUCT_ROWS, _PRODUCT_CELLS = 256, 16 * BLOCK_CELLS
 
 
 @dataclass(eq=False)
@@ -42,6 +46,11 @@ class Projection(State):
     @property
     def matrix(self) -> Floats:
         return self.table[1:]
+
+    @cached_property
+    def by_column(self) -> Floats:
+        """The table laid out for sparse rows."""
+        return sparse.projection_by_column(self.mean, self.matrix)
 
     def rotate(self, rotation: Floats | None) -> None:
         """Fold a rotation of the outputs into the matrix, where it costs a row nothing."""
@@ -102,6 +111,10 @@ class LinearModel(Model[Linear]):
     def transform_one(self, x: Any) -> Floats:
         """The outputs for one row."""
         if not (type(x) is ndarray and x.dtype is FLOAT64 and x.strides == (8,)):
+            if self._is_one_product and sparse.is_sparse(x):
+                block = sparse.checked_row(x, self.n_features_in_, self._largest)
+                if not block.has_missing:
+                    return self._transform_sparse(block)[0]
             x = self._as_row(x)
         if self._is_one_product:
             table = self._current().table
@@ -109,6 +122,33 @@ class LinearModel(Model[Linear]):
             if _project(x, table, self._largest, outputs):
                 return outputs if self.dtype == "float64" else outputs.astype(self.dtype)
         return super().transform_one(x)
+
+    def transform_many(self, X: Any) -> Floats:
+        """The outputs for each row of `X`."""
+        if not self._is_one_product:
+            return super().transform_many(X)
+        batch, width = self._as_batch(X), self.n_features_in_
+        if sparse.is_sparse(X):
+            block = sparse.checked_rows(batch.source, width, self._largest)
+            if not block.has_missing:
+                return self._transform_sparse(block)
+        solution = self._current()
+        matrix = solution.matrix.T
+        # The fast single-precision product, unless a gain is beyond it.
+        if self.dtype == "float32" and abs(matrix).max() < self._largest:
+            matrix = matrix.astype(self.dtype)
+        outputs = np.empty((batch.n_rows, matrix.shape[1]), self.dtype)
+        deviations = np.empty((0, width), matrix.dtype)
+        for start, rows in batch.blocks(True, min(_PRODUCT_ROWS, 1 + _PRODUCT_CELLS // width)):
+            if len(deviations) != len(rows):
+                deviations = np.empty((len(rows), width), matrix.dtype)
+            out = outputs[start : start + len(rows)]
+            if rows.shape[1] == width and _subtract(rows, solution.mean, self._largest, deviations):
+                np.matmul(deviations, matrix, out=out)
+            else:
+                check_rows(rows, width, self._largest, start)
+                out[:] = self._transform(solution, read_only(rows.astype(FLOAT64, copy=False)))
+        return outputs
 
     @property
     def components_(self) -> Floats:
@@ -124,6 +164,16 @@ class LinearModel(Model[Linear]):
     def scale_(self) -> Floats:
         """What each feature is divided by: its standard deviation if standardised, else one."""
         return self._current().scale.copy()
+
+    def _transform_sparse(self, block: sparse.SparseBlock) -> Floats:
+        table = self._for_sparse_rows().by_column
+        outputs = np.empty((block.n_rows, table.shape[1]))
+        sparse.project(block.starts, block.indices, block.values, table, outputs)
+        return outputs.astype(self.dtype, copy=False)
+
+    def _for_sparse_rows(self) -> Linear:
+        """The current solution, which may lack the latest columns if they have no weight yet."""
+        return self._current()
 
     def _align(self, solution: Projection, previous: Projection | None, patterns: Floats) -> None:
         """If outputs are to be steady, rotate those of a new solution onto the previous ones.
@@ -142,6 +192,18 @@ class LinearModel(Model[Linear]):
         deviations = rows - solution.mean
         deviations[np.isnan(deviations)] = 0.0
         return deviations
+
+
+@kernel
+def _subtract(rows: Floats, mean: Floats, largest: float, deviations: Floats) -> bool:
+    """deviations = rows - mean, in double precision. False if a cell is bad or missing."""
+    n_good = 0
+    for t in range(len(rows)):
+        for i in range(len(mean)):
+            value = np.float64(rows[t, i])
+            n_good += abs(value) <= largest
+            deviations[t, i] = value - mean[i]
+    return n_good == rows.size
 
 
 @row_kernel(ROW, ROWS, float64, ROW)

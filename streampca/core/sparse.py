@@ -1,0 +1,137 @@
+"""Rows that list only their non-zero cells."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streampca.core.arrays import Floats, Ints
+from streampca.core.jit import kernel
+
+
+class SparseRow(NamedTuple):
+    """One row, far quicker to make than a scipy matrix. Cells that are not listed are zero.
+
+    Attributes:
+        indices: Column numbers, in any order. The values of a repeated one add up.
+        values: One for each index. NaN is a missing cell.
+        width: The number of columns.
+    """
+
+    indices: Any
+    values: Any
+    width: int
+
+
+class SparseBlock(NamedTuple):
+    """Checked rows in compressed form: row t has the cells from `starts[t]` to `starts[t + 1]`."""
+
+    starts: Ints
+    indices: Ints
+    values: Floats
+    width: int
+    has_missing: bool
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.starts) - 1
+
+    def dense(self) -> Floats:
+        rows = np.zeros((self.n_rows, self.width))
+        numbers = np.repeat(np.arange(self.n_rows), np.diff(self.starts))
+        np.add.at(rows, (numbers, self.indices), self.values)
+        return rows
+
+
+def is_sparse(rows: Any) -> bool:
+    return type(rows) is SparseRow or hasattr(rows, "tocsr")
+
+
+def checked_row(x: Any, width: int, largest: float) -> SparseBlock:
+    """A `SparseRow`, or a scipy vector or matrix of one row. A `width` of 0 allows any."""
+    if type(x) is not SparseRow:
+        if x.shape[:-1] not in ((), (1,)):
+            raise ValueError(
+                f"a row must be one-dimensional, but this has shape {x.shape}; "
+                "the methods that end in _many take several rows"
+            )
+        return checked_rows(x.reshape(1, -1), width, largest)
+    indices, values = np.asarray(x.indices), np.asarray(x.values)
+    if indices.ndim != 1 or indices.shape != values.shape:
+        raise ValueError("a sparse row needs one value for each of its indices")
+    if (indices.dtype.kind not in "iu" and len(indices)) or x.width != int(x.width):
+        raise TypeError("a sparse row's indices and width must be whole numbers")
+    return _checked(np.array([0, len(values)]), indices, values, int(x.width), width, largest)
+
+
+def checked_rows(X: Any, width: int, largest: float) -> SparseBlock:
+    """A two-dimensional scipy sparse matrix."""
+    X = X.tocsr()
+    starts, count = X.indptr.astype(np.int64), X.indptr[-1]
+    is_sound = len(starts) == X.shape[0] + 1 and starts[0] == 0 and (np.diff(starts) >= 0).all()
+    if not (is_sound and count <= min(len(X.indices), len(X.data))):
+        raise ValueError("the sparse matrix is malformed: its indptr does not fit its cells")
+    return _checked(starts, X.indices[:count], X.data[:count], X.shape[1], width, largest)
+
+
+def _checked(
+    starts: Ints, indices: Ints, values: np.ndarray, found: int, width: int, largest: float
+) -> SparseBlock:
+    if not 0 < found < 2**31 or width not in (0, found):
+        raise ValueError(f"row 0 has {found} columns, but {width or 'some'} are expected")
+    if values.dtype.kind not in "biuf":
+        raise TypeError(f"sparse rows must hold real numbers, not {values.dtype}")
+    indices = np.ascontiguousarray(indices, np.int64)
+    values = np.ascontiguousarray(values, np.float64)
+    bad, has_missing = _first_bad_cell(indices, values, found, largest)
+    if bad >= 0:
+        place = f"row {np.searchsorted(starts, bad, 'right') - 1}, column {indices[bad]}"
+        if not 0 <= indices[bad] < found:
+            raise ValueError(f"{place}: there are only {found} columns")
+        raise too_large(place, values[bad], largest)
+    return SparseBlock(starts, indices, values, found, has_missing)
+
+
+def too_large(place: str, value: float, largest: float) -> ValueError:
+    return ValueError(
+        f"{place}: {value} is too large; "
+        f"values must be finite and within ±{largest:g} (use NaN for a missing value)"
+    )
+
+
+@kernel
+def _first_bad_cell(indices: Ints, values: Floats, width: int, largest: float) -> tuple[int, bool]:
+    """Its place or -1, and whether any cell before it is missing."""
+    has_missing = False
+    for p in range(len(values)):
+        if abs(values[p]) > largest or not 0 <= indices[p] < width:
+            return p, has_missing
+        has_missing |= values[p] != values[p]
+    return -1, has_missing
+
+
+@kernel
+def project(starts: Ints, indices: Ints, values: Floats, table: Floats, outputs: Floats) -> None:
+    """outputs[t] = table[0] + the sum of value x table[1 + index] over the cells of row t.
+
+    A column that `table` does not reach counts for nothing.
+    """
+    for t in range(len(outputs)):
+        out = outputs[t]
+        for j in range(len(out)):
+            out[j] = table[0, j]
+        for p in range(starts[t], starts[t + 1]):
+            if 1 + indices[p] < len(table):
+                value, weights = values[p], table[1 + indices[p]]
+                for j in range(len(out)):
+                    out[j] += value * weights[j]
+
+
+@kernel
+def projection_by_column(mean: Floats, matrix: Floats) -> Floats:
+    """The table for `project`: the outputs of a row of zeros, then the matrix transposed."""
+    table = np.zeros((1 + len(mean), len(matrix)))
+    for i in range(len(mean)):
+        for j in range(len(matrix)):
+            table[1 + i, j] = matrix[j, i]
+            table[0, j] -= matrix[j, i] * mean[i]
+    return table
