@@ -124,17 +124,29 @@ def _converter(source: Any) -> Callable[[Any], np.ndarray]:
     """What turns some of the source's rows into an array, with each cell still of its own kind."""
     if hasattr(source, "toarray"):
         return lambda part: part.toarray()
-    if hasattr(source, "iloc"):  # pandas: one bool or nullable column would make objects of all
-        kinds = set(source.dtypes)
-        if all(kind.kind in "biuf" for kind in kinds):
-            blank = {} if all(isinstance(k, np.dtype) for k in kinds) else {"na_value": np.nan}
-            return lambda part: part.to_numpy(FLOAT64, **blank)
-        return lambda part: part.to_numpy(object)
+    if hasattr(source, "iloc"):
+        return _from_pandas
     if hasattr(source, "iter_rows") and any(kind.is_temporal() for kind in source.dtypes):
         return lambda part: np.array(part.rows(), object)  # polars would cast dates to numbers
     if hasattr(source, "itercolumns"):  # Arrow has no common type for dates and numbers
         return lambda part: _side_by_side([np.asarray(column) for column in part.itercolumns()])
     return _as_array
+
+
+def _from_pandas(frame: Any) -> np.ndarray:
+    """`np.asarray` would make objects of all cells for one bool or nullable column."""
+    kinds = list(frame.dtypes)
+    is_numeric = np.array([kind.kind in "biuf" for kind in kinds], bool)
+    if is_numeric.all():
+        blank = {} if all(isinstance(kind, np.dtype) for kind in kinds) else {"na_value": np.nan}
+        return frame.to_numpy(FLOAT64, **blank)
+    cells = np.empty(frame.shape)
+    try:
+        cells[:, ~is_numeric] = _as_floats(frame.iloc[:, ~is_numeric].to_numpy(object), 0)
+    except TypeError:  # the caller knows the cell's row and column
+        return frame.to_numpy(object)
+    cells[:, is_numeric] = _from_pandas(frame.iloc[:, is_numeric])
+    return cells
 
 
 def _side_by_side(columns: list[np.ndarray]) -> np.ndarray:

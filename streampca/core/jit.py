@@ -23,6 +23,8 @@ _FLAGS: dict[str, Any] = {
 # A contiguous float64 vector and matrix, for the signatures of row kernels.
 ROW = numba.types.Array(numba.float64, 1, "C")
 ROWS = numba.types.Array(numba.float64, 2, "C")
+# Of every kernel imported so far. A row kernel does not show its own.
+DISPATCHERS: list[Any] = []
 
 
 def kernel(function: Function) -> Function:
@@ -47,9 +49,11 @@ def _dispatcher(function: Callable[..., Any], **options: Any) -> Any:
     # numba names its cache files after the function, and watches only the function's own file.
     function.__qualname__ += f"_{_imports_checksum(function.__module__):08x}"
     try:
-        return numba.njit(cache=True, **_FLAGS, **options)(function)
+        dispatcher = numba.njit(cache=True, **_FLAGS, **options)(function)
     except RuntimeError:  # a read-only install with no home directory
-        return numba.njit(**_FLAGS, **options)(function)
+        dispatcher = numba.njit(**_FLAGS, **options)(function)
+    DISPATCHERS.append(dispatcher)
+    return dispatcher
 
 
 @cache

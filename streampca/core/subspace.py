@@ -43,6 +43,8 @@ class Subspace(Projection):
 class SubspaceModel(LinearModel[Subspace]):
     """Whitening, reconstruction and distances, for any model that can call `_publish`."""
 
+    _negligible = NEGLIGIBLE  # a model that learns in float32 has coarser rounding
+
     def __init__(self, *, whiten: bool | str = False, **model_options: Any) -> None:
         super().__init__(**model_options)
         self.whiten = options.choice("whiten", whiten, (False, True, "zca"))
@@ -105,13 +107,16 @@ class SubspaceModel(LinearModel[Subspace]):
         """
         if feature_variances is None:
             variances = np.where(variances > NEGLIGIBLE * variances.max(initial=0), variances, 0.0)
-        else:
-            variances = determined_variances(axes, variances, feature_variances)
-        order = (-variances).argsort(kind="stable")[:width]
-        components, kept = np.zeros((width, len(mean))), np.zeros(width)
-        components[: len(order)], kept[: len(order)] = axes.take(order, 0), variances[order]
-        signs = steady_signs(components, previous.components if previous else _NO_AXES)
-        solution = self._subspace(components, kept, signs, total, mean, scale)
+            feature_variances = np.full(len(mean), 1e-290)
+        components, kept = _leading(
+            np.ascontiguousarray(axes),
+            np.ascontiguousarray(variances),
+            np.ascontiguousarray(feature_variances),
+            self._negligible,
+            previous.components if previous else _NO_AXES,
+            width,
+        )
+        solution = self._subspace(components, kept, total, mean, scale)
         if self.steady and self.whiten != "zca":  # whose outputs are in the input's axes
             patterns = components * scale
             self._align(
@@ -123,14 +128,13 @@ class SubspaceModel(LinearModel[Subspace]):
         self,
         components: Floats,
         variances: Floats,
-        signs: Floats,
         total: float,
         mean: Floats,
         scale: Floats,
     ) -> Subspace:
         gains, table = np.zeros(len(components)), np.empty((1 + len(components), len(mean)))
         table[0], table[1:] = mean, scale
-        explained = _finish(components, variances, signs, bool(self.whiten), gains, table)
+        explained = _fill_table(components, variances, bool(self.whiten), gains, table)
         return Subspace(components, scale, table, variances, max(total, explained), gains)
 
     def _solution_record(self, solution: Subspace) -> Record:
@@ -151,7 +155,6 @@ class SubspaceModel(LinearModel[Subspace]):
         solution = self._subspace(
             components,
             saved.floats("variances", (k,), 0),
-            np.ones(k),
             saved.number("total_variance", 0),
             saved.floats("mean", (d,)),
             saved.floats("scale", (d,), TINY),
@@ -190,30 +193,64 @@ class SubspaceModel(LinearModel[Subspace]):
         return np.nansum(np.square((rows - solution.mean) / solution.scale - fitted), axis=1)
 
 
-def determined_variances(axes: Floats, variances: Floats, feature_variances: Floats) -> Floats:
+@kernel
+def determined_variances(
+    axes: Floats, variances: Floats, feature_variances: Floats, negligible: float = NEGLIGIBLE
+) -> Floats:
     """`variances` along `axes`, with zero for those that are rounding error.
 
     Along an axis c the variance is at most (sum |c_i| sd_i)^2, and is known to a share of that.
     """
-    most = np.square(np.abs(axes).dot(np.sqrt(np.abs(feature_variances))))
-    return np.where((variances > NEGLIGIBLE * most) & (most > 0), variances, 0.0)
+    deviations, kept = np.empty(axes.shape[1]), np.zeros(len(axes))
+    for i in range(len(deviations)):
+        deviations[i] = np.sqrt(abs(feature_variances[i]))
+    for j in range(len(axes)):
+        most = 0.0
+        for i in range(len(deviations)):
+            most += abs(axes[j, i]) * deviations[i]
+        if most > 0 and variances[j] > negligible * most**2:
+            kept[j] = variances[j]
+    return kept
 
 
 @kernel
-def _finish(
-    components: Floats, variances: Floats, signs: Floats, whiten: bool, gains: Floats, table: Floats
-) -> float:
-    """Sign the components, clear those with no variance, and return the sum of the variances.
+def _leading(
+    axes: Floats,
+    variances: Floats,
+    feature_variances: Floats,
+    negligible: float,
+    previous: Floats,
+    width: int,
+) -> tuple[Floats, Floats]:
+    """The determined axes and their variances, largest first, signed as `previous`, then zeros."""
+    variances = determined_variances(axes, variances, feature_variances, negligible)
+    components, kept = np.zeros((width, axes.shape[1])), np.zeros(width)
+    for j in range(min(width, len(axes))):
+        largest = 0
+        for other in range(len(axes)):
+            if variances[other] > variances[largest]:
+                largest = other
+        if variances[largest] > 0:
+            kept[j], variances[largest] = variances[largest], 0.0
+            for i in range(axes.shape[1]):
+                components[j, i] = axes[largest, i]
+    signs = steady_signs(components, previous)
+    for j in range(width):
+        for i in range(axes.shape[1]):
+            components[j, i] *= signs[j]
+    return components, kept
 
-    table[1 + j] holds the scale, and becomes gain_j component_j / scale.
-    """
+
+@kernel
+def _fill_table(
+    components: Floats, variances: Floats, whiten: bool, gains: Floats, table: Floats
+) -> float:
+    """table[1 + j] holds the scale, and becomes gain_j component_j / scale. Sum the variances."""
     explained = 0.0
     for j in range(len(components)):
-        is_kept = variances[j] > 0
-        if is_kept:
+        if variances[j] > 0:
             gains[j] = 1 / np.sqrt(variances[j]) if whiten else 1.0
             explained += variances[j]
         for i in range(components.shape[1]):
-            components[j, i] = signs[j] * components[j, i] if is_kept else 0.0
             table[1 + j, i] = gains[j] * components[j, i] / table[1 + j, i]
     return explained

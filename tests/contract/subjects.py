@@ -4,6 +4,7 @@ import inspect
 import pickle
 
 import numpy as np
+from scipy.linalg import orthogonal_procrustes
 
 import streampca as sp
 from streampca.core.labels import Supervised
@@ -17,9 +18,15 @@ def accepts(name, option):
     return option in inspect.signature(getattr(sp, name)).parameters
 
 
+def is_windowed(name):
+    """Whether a model always works from a window. Others only do on request."""
+    parameter = inspect.signature(getattr(sp, name)).parameters.get("window")
+    return parameter is not None and parameter.default is not None
+
+
 def make(name, **options):
     defaults = dict(_OPTIONS.get(name, {"n_components": 2}))
-    if accepts(name, "window"):
+    if is_windowed(name):
         defaults["window"] = 120
     return getattr(sp, name)(**defaults | options)
 
@@ -79,10 +86,9 @@ def size(model):
     return len(pickle.dumps(model))
 
 
-def unexplained(ours, theirs):
-    """The share of `theirs` that no affine map of `ours` gives: 0 if they differ by a rotation."""
-    ours, theirs = ours - ours.mean(axis=0), theirs - theirs.mean(axis=0)
-    return np.linalg.norm(ours @ np.linalg.lstsq(ours, theirs)[0] - theirs) / np.linalg.norm(theirs)
+def assert_same_up_to_rotation(ours, theirs, tolerance=1e-7):
+    rotation = orthogonal_procrustes(ours, theirs)[0]
+    np.testing.assert_allclose(ours @ rotation, theirs, rtol=0, atol=tolerance * abs(theirs).max())
 
 
 def assert_same_up_to_sign(ours, theirs, tolerance=1e-7):

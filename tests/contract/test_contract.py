@@ -1,24 +1,28 @@
 """The nine points of docs/contract.md, for every exported model."""
 
 import copy
+import doctest
 import pickle
 import random
-import sys
+import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numba.core.dispatcher import Dispatcher
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca as sp
+from streampca.core.jit import DISPATCHERS
+from streampca.windowed.embedding.base import Embedding
 from tests.contract.subjects import (
     PROBES,
     WIDTH,
     accepts,
+    assert_same_up_to_rotation,
     assert_same_up_to_sign,
     fitted,
     learn_each,
@@ -30,7 +34,6 @@ from tests.contract.subjects import (
     read_one,
     size,
     stream,
-    unexplained,
 )
 
 X, Y = stream()
@@ -96,9 +99,13 @@ class TestReads:
             if t % 7 == 0:
                 read_one(watched, x)
         ours, theirs = read_current(watched, X), read_current(alone, X)
-        if accepts(name, "window"):
-            # A refit starts from the last and is aligned with it, so compare what outputs span.
-            assert unexplained(ours, theirs) < 0.1
+        if name in (
+            "RobustPCA",
+            "GPCA",
+        ):  # a refit starts from the last, and stops near the optimum
+            assert_same_up_to_sign(ours, theirs, 2e-3)
+        elif isinstance(alone, Embedding):  # a refit is rotated onto the last
+            assert_same_up_to_rotation(ours, theirs)
         else:
             assert_same_up_to_sign(ours, theirs, 1e-5 if name == "FactorAnalysis" else 1e-12)
 
@@ -267,15 +274,17 @@ class TestBadInput:
         model = make(name)
         learn_many(model, X * factor, Y)
         assert np.isfinite(read(model, PROBES * factor)).all()
+        assert_array_equal(
+            read(copy.deepcopy(model), PROBES * factor), read(model, PROBES * factor)
+        )
 
-    @pytest.mark.parametrize(
-        "option",
-        [{"n_components": 0}, {"half_life": -1}, {"window": 0}, {"max_stale": -1}, {"dtype": "i4"}],
-        ids=lambda option: next(iter(option)),
-    )
-    def test_a_bad_option_is_named(self, name, option):
-        with pytest.raises((ValueError, TypeError), match=next(iter(option))):
-            make(name, **option)
+    def test_a_bad_option_is_named(self, name):
+        bad = {"n_components": 0, "half_life": -1, "window": 0, "max_stale": -1, "dtype": "i4"}
+        for option in make(name).get_options():
+            for value in [object(), *([bad[option]] if option in bad else [])]:
+                with pytest.raises((ValueError, TypeError), match=option) as refusal:
+                    make(name, **{option: value})
+                assert "unexpected keyword" not in str(refusal.value)
 
 
 class TestBoundedMemory:
@@ -344,13 +353,13 @@ class TestSameInputSameOutput:
         for answer in answers:
             assert_array_equal(answer, read(fitted(name)))
 
-    def test_kernels_release_the_gil(self, name):
-        make(name)
-        modules = [module for key, module in sys.modules.items() if key.startswith("streampca")]
-        kernels = [
-            v for module in modules for v in vars(module).values() if isinstance(v, Dispatcher)
-        ]
-        assert kernels and all(kernel.targetoptions["nogil"] for kernel in kernels)
+    def test_kernels_release_the_gil(self):
+        for name in sp.MODELS:
+            make(name)
+        assert {"_admit", "_project", "_update"} <= {kernel.__name__ for kernel in DISPATCHERS}
+        assert all(kernel.targetoptions["nogil"] for kernel in DISPATCHERS)
+        sources = Path(sp.__file__).parent.rglob("*.py")
+        assert [path.name for path in sources if "njit" in path.read_text("utf-8")] == ["jit.py"]
 
 
 def test_float32_gives_float32_outputs(transformer):
@@ -362,3 +371,11 @@ def test_float32_gives_float32_outputs(transformer):
 def test_every_model_is_exported_and_documented(name):
     assert name in sp.__all__
     assert all(option in getattr(sp, name).__doc__ for option in make(name).get_options())
+
+
+def test_every_model_has_an_example_that_runs_and_cites_its_paper(name):
+    text = getattr(sp, name).__doc__
+    example = doctest.DocTestParser().get_doctest(text, {}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed and any(step.want for step in example.examples)
+    assert re.search(r"References:.*\b(19|20)\d\d\b", text, re.DOTALL)

@@ -21,6 +21,7 @@ from tests.contract.subjects import (
     WIDTH,
     accepts,
     fitted,
+    is_windowed,
     learn_each,
     make,
     read,
@@ -145,13 +146,13 @@ def test_a_field_of_another_size_is_refused_or_makes_a_sound_model(name):
 
 
 def at_rest(name):
-    return fitted(name, 100, **({"window": 60} if make(name).get_options().get("window") else {}))
+    return fitted(name, 100, **({"window": 60} if is_windowed(name) else {}))
 
 
 def mid_stream(name, width=WIDTH):
     """With missing cells, options off their defaults, and rows learned since the last solve."""
     options = {"half_life": 80, "standardize": True, "max_stale": 0.3, "whiten": True}
-    if make(name).get_options().get("window"):
+    if is_windowed(name):
         options["window"] = 40
     model = make(name, **{key: value for key, value in options.items() if accepts(name, key)})
     X, y = stream(100)
