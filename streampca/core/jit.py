@@ -32,6 +32,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, _dispatcher(function))
 
 
+def inlined_kernel(function: Function) -> Function:
+    """A kernel so short that a call from another would cost as much as its work."""
+    return cast(Function, _dispatcher(function, forceinline=True))
+
+
 def row_kernel(*argument_types: Any) -> Callable[[Function], Function]:
     """A kernel for Python to call on every row, at less than half the cost of a call.
 

@@ -200,7 +200,7 @@ def _subtract(rows: Floats, mean: Floats, largest: float, deviations: Floats) ->
     n_good = 0
     for t in range(len(rows)):
         for i in range(len(mean)):
-            value = np.float64(rows[t, i])
+            value = float(np.float64(rows[t, i]))
             n_good += abs(value) <= largest
             deviations[t, i] = value - mean[i]
     return n_good == rows.size

@@ -176,14 +176,17 @@ class Model(Learner, Generic[Solution]):
             self._learn(read_only(self._inbox[:n_rows]))
             self._n_rows += n_rows
 
-    def _learn_batch(self, batch: Batch, learn: Callable[[int, Floats], None]) -> None:
+    def _learn_batch(
+        self, batch: Batch, learn: Callable[[int, Floats], None], fewest_rows: int = 1
+    ) -> None:
         """Hand a checked batch to `learn(first_row, rows)`, block by block."""
         if batch.n_rows:
             self._start(batch.width)
             self._flush()
             self._keep_names(batch.source)
         self._expire()
-        for start, rows in batch.blocks(self._learns_float32 and self.dtype == "float32"):
+        keep_float32 = self._learns_float32 and self.dtype == "float32"
+        for start, rows in batch.blocks(keep_float32, fewest_rows):
             learn(start, rows)
             self._n_rows += len(rows)
 

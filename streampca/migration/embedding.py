@@ -20,12 +20,11 @@ def upgrade(old: Old) -> Record:
     return record
 
 
-def _ridge_that_none_meant(old: Old) -> float | None:
-    """None where it still means the same."""
-    form = old.get("form", "kernel")
-    if form == "direct" or (form == "kernel" and old["kernel"] != "linear"):
-        return None
-    return 1e-6 if old.get("graph") in ("laplacian", "lle", "pca") else 0.1
+def _ridge_that_none_meant(old: Old) -> float:
+    graph, form = old.get("graph", "mfa"), old.get("form", "kernel")
+    if form == "kernel" and old["kernel"] != "linear":
+        return 1.0 if graph == "mfa" else 0.1
+    return 1e-6 if graph in ("laplacian", "lle", "pca") else 0.1
 
 
 def _state(old: Old) -> Record:

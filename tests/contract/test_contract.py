@@ -99,10 +99,9 @@ class TestReads:
             if t % 7 == 0:
                 read_one(watched, x)
         ours, theirs = read_current(watched, X), read_current(alone, X)
-        if name in (
-            "RobustPCA",
-            "GPCA",
-        ):  # a refit starts from the last, and stops near the optimum
+        if name == "GPCA":  # its subspaces are numbered as they are found
+            ours, theirs = (each[:, each[0].argsort()] for each in (ours, theirs))
+        if name in ("RobustPCA", "GPCA"):  # a refit starts from the last, and stops short
             assert_same_up_to_sign(ours, theirs, 2e-3)
         elif isinstance(alone, Embedding):  # a refit is rotated onto the last
             assert_same_up_to_rotation(ours, theirs)

@@ -11,6 +11,7 @@ from streampca.core.arrays import Floats, Ints, padded, reserve
 from streampca.core.model import Model
 from streampca.core.moments import standard_scale
 from streampca.core.record import Extent, Fields, Record
+from streampca.core.ridge import checked_ridge, ridge_share
 from streampca.windowed.embedding import eigen, forms, graphs
 from streampca.windowed.embedding.alignment import align
 from streampca.windowed.embedding.class_window import ClassWindow, places_in
@@ -25,6 +26,8 @@ Function = Callable[..., Any]
 FORMS = ("direct", "linear", "kernel", "tensor")
 GRAPHS = ("pca", "lda", "mfa", "laplacian", "lle", "isomap")
 LABELLED_GRAPHS = ("lda", "mfa")
+# A kernel can bend to fit single pairs of a margin, so it needs more than the usual ridge.
+_KERNEL_MARGIN_RIDGE = 1.0
 
 
 def _named_or_callable(name: str, value: Any, allowed: tuple[str, ...]) -> Any:
@@ -46,7 +49,7 @@ _CHECKS: dict[str, Function] = {
     "form": partial(options.choice, allowed=FORMS),
     "n_neighbors": _optional(options.integer),
     "n_pairs": _optional(options.integer),
-    "ridge": _optional(partial(options.number, least=0)),
+    "ridge": _optional(lambda _, value: checked_ridge(value)),
     "kernel": partial(_named_or_callable, allowed=KERNELS),
     "gamma": _optional(options.positive),
     "degree": options.integer,
@@ -69,7 +72,7 @@ class Embedding(Model[EmbeddingFit]):
     form: str
     n_neighbors: int | None = None
     n_pairs: int | None = None
-    ridge: float | None = None
+    ridge: float | str | None = None
     kernel: str | Function = "rbf"
     gamma: float | None = None
     degree: int = 3
@@ -221,7 +224,7 @@ class Embedding(Model[EmbeddingFit]):
             rows, codes, numbers, kernel if form == "kernel" else None, self._points
         )
         graph = self._draw(points)
-        ridge = self._usual_ridge(graph) if self.ridge is None else self.ridge
+        ridge = self._ridge(graph, points)
         if form == "direct":
             return forms.direct_form(points, graph, k, ridge, start, self._n_neighbors)
         if form == "linear":
@@ -230,10 +233,17 @@ class Embedding(Model[EmbeddingFit]):
             return forms.kernel_form(points, graph, k, ridge, start, kernel)
         return forms.tensor_form(points, graph, self._ranks, ridge, self._sample_shape())
 
-    def _usual_ridge(self, graph: graphs.Graph) -> float:
-        if self._solved_form == "kernel":  # a kernel can bend to fit single pairs of a margin
-            return 1.0 if self.graph == "mfa" else 0.1
-        return 1e-6 if graph.penalty is None else 0.1
+    def _ridge(self, graph: graphs.Graph, points: Points) -> float:
+        n_rows, n_features = points.rows.shape
+        ridge, form = "auto" if self.ridge is None else self.ridge, self._solved_form
+        if ridge == "auto" and form == "kernel" and self.graph == "mfa":
+            return _KERNEL_MARGIN_RIDGE
+        if form in ("direct", "kernel"):  # each row brings a feature of its own
+            n_features = n_rows
+        if self.graph == "mfa":  # a margin rests on its own few rows, however many the window has
+            sizes = np.bincount(points.codes[graph.penalty.diagonal() > 0])
+            n_rows = min(sizes[sizes > 0], default=0)
+        return ridge_share(ridge, n_features, n_rows)
 
     def _draw(self, points: Points) -> graphs.Graph:
         match self.graph:

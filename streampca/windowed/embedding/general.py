@@ -29,8 +29,8 @@ class GraphEmbedding(KernelForm, TensorForm, Supervised):
         n_pairs: For the "mfa" graph: how many shortest pairs each class pushes apart.
             None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
-            None means 0.1, but 1e-6 for a graph with no penalty outside the kernel form, and 1 for
-            "mfa" in it.
+            "auto" is 0.1 x features / rows, and at most 0.1. In the direct and kernel forms it is
+            0.1, but 1 for "mfa" with a kernel.
         kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
         gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
             (gamma a.b + coef0)^degree, where None means 1 / the number of features.
@@ -65,7 +65,7 @@ class GraphEmbedding(KernelForm, TensorForm, Supervised):
     form: str = "linear"
     n_neighbors: int | None = None
     n_pairs: int | None = None
-    ridge: float | None = None
+    ridge: float | str | None = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()

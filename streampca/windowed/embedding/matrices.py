@@ -4,11 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from streampca.core.sparse import is_sparse
+
 Shape = tuple[int, int]
 
 
 def matrix_shape(sample: Any) -> Shape | None:
     """The shape of a sample that is a matrix; None for anything else."""
+    if is_sparse(sample):  # a flat row
+        return None
     shape: Any = getattr(sample, "shape", ())
     if (
         isinstance(sample, list | tuple)

@@ -122,6 +122,7 @@ class LPP(LinearForm):
         n_components: The number of outputs.
         n_neighbors: How many nearest rows each row is linked to.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
+            "auto" is 0.1 x features / rows, and at most 0.1.
         window: How many of the latest rows are kept and fitted.
         standardize: Divide each feature by its standard deviation in the window.
         steady: Rotate each refit's outputs onto the last ones. False keeps only their signs.
@@ -148,7 +149,7 @@ class LPP(LinearForm):
     n_components: int = 2
     _: KW_ONLY
     n_neighbors: int = 10
-    ridge: float = 1e-6
+    ridge: float | str | None = "auto"
 
 
 @dataclass(eq=False, repr=False)
@@ -161,6 +162,7 @@ class MFA(LinearForm, Supervised):
         n_pairs: How many of its shortest pairs with other classes each class pushes apart.
             None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
+            "auto" is 0.1 x features / the fewest rows that a class has at a margin, and at most 0.1.
         window: How many rows are kept and fitted: the latest, but every class keeps a share.
         standardize: Divide each feature by its standard deviation in the window.
         steady: Rotate each refit's outputs onto the last ones. False keeps only their signs.
@@ -189,7 +191,7 @@ class MFA(LinearForm, Supervised):
     _: KW_ONLY
     n_neighbors: int = 5
     n_pairs: int | None = None
-    ridge: float = 0.1
+    ridge: float | str | None = "auto"
 
 
 @dataclass(eq=False, repr=False)
@@ -236,6 +238,7 @@ class KDA(KernelForm, Supervised):
     Args:
         n_components: The number of outputs. At most one fewer than the classes are not zero.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
+            "auto" is 0.1, or `LDA`'s with the linear kernel.
         kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
         gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
             (gamma a.b + coef0)^degree, where None means 1 / the number of features.
@@ -266,7 +269,7 @@ class KDA(KernelForm, Supervised):
     graph = "lda"
     n_components: int = 2
     _: KW_ONLY
-    ridge: float = 0.1
+    ridge: float | str | None = "auto"
 
 
 @dataclass(eq=False, repr=False)
@@ -279,7 +282,7 @@ class KernelMFA(KernelForm, Supervised):
         n_pairs: How many of its shortest pairs with other classes each class pushes apart.
             None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
-            None means 1, or `MFA`'s 0.1 with the linear kernel.
+            "auto" is 1, or `MFA`'s with the linear kernel.
         kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
         gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
             (gamma a.b + coef0)^degree, where None means 1 / the number of features.
@@ -312,7 +315,7 @@ class KernelMFA(KernelForm, Supervised):
     _: KW_ONLY
     n_neighbors: int = 5
     n_pairs: int | None = None
-    ridge: float | None = None
+    ridge: float | str | None = "auto"
 
 
 @dataclass(eq=False, repr=False)
@@ -366,6 +369,7 @@ class DATER(TensorForm, Supervised):
     Args:
         n_components: (rows, columns) of the output, which comes flat. A number k means (k, 1).
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
+            "auto" is 0.1 x features / rows, and at most 0.1.
         shape: (rows, columns), for samples that come flat. Without it they are one column.
         window: How many rows are kept and fitted: the latest, but every class keeps a share.
         standardize: Divide each feature by its standard deviation in the window.
@@ -390,7 +394,7 @@ class DATER(TensorForm, Supervised):
     graph = "lda"
     n_components: int | tuple[int, int] = (2, 2)
     _: KW_ONLY
-    ridge: float = 0.1
+    ridge: float | str | None = "auto"
 
 
 @dataclass(eq=False, repr=False)
@@ -403,6 +407,7 @@ class TensorMFA(TensorForm, Supervised):
         n_pairs: How many of its shortest pairs with other classes each class pushes apart.
             None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
+            "auto" is 0.1 x features / the fewest rows that a class has at a margin, and at most 0.1.
         shape: (rows, columns), for samples that come flat. Without it they are one column.
         window: How many rows are kept and fitted: the latest, but every class keeps a share.
         standardize: Divide each feature by its standard deviation in the window.
@@ -429,4 +434,4 @@ class TensorMFA(TensorForm, Supervised):
     _: KW_ONLY
     n_neighbors: int = 5
     n_pairs: int | None = None
-    ridge: float = 0.1
+    ridge: float | str | None = "auto"

@@ -4,13 +4,14 @@ from functools import partial
 
 import numpy as np
 import pytest
+import skimage.data
 from numpy.testing import assert_allclose
 from scipy.linalg import eigh
 from scipy.sparse.csgraph import laplacian
 from scipy.spatial.distance import cdist, pdist
 from sklearn import datasets, decomposition, manifold
 from sklearn.metrics.pairwise import laplacian_kernel
-from sklearn.neighbors import kneighbors_graph
+from sklearn.neighbors import KNeighborsClassifier, kneighbors_graph
 
 import streampca as sp
 from benchmarks.embedding import PEERS, error_against, error_up_to_sign, rings, sandwich, swiss_roll
@@ -90,7 +91,7 @@ def test_the_pca_and_lda_graphs_give_pca_and_lda(n_rows):
 
 @pytest.mark.parametrize(
     ("kernel_model", "linear_model"),
-    [(sp.KernelPCA, sp.PCA), (sp.KDA, sp.LDA), (partial(sp.KernelMFA, ridge=0.1), sp.MFA)],
+    [(sp.KernelPCA, sp.PCA), (sp.KDA, sp.LDA), (sp.KernelMFA, sp.MFA)],
 )
 def test_a_linear_kernel_gives_the_linear_model(kernel_model, linear_model):
     for kernel, X in [("linear", WINE), (lambda A, B: A @ B.T, SCALED_WINE + 3)]:
@@ -104,8 +105,27 @@ def test_lpp_solves_its_eigenproblem():
     degrees = links.sum(axis=1)
     X = SCALED_WINE - np.average(SCALED_WINE, axis=0, weights=degrees)
     _, axes = eigh(X.T @ laplacian(links) @ X, X.T * degrees @ X / degrees.sum())
-    model = fitted(sp.LPP(3), SCALED_WINE)
+    model = fitted(sp.LPP(3, ridge=1e-6), SCALED_WINE)
     assert error_up_to_sign(model.transform_many(SCALED_WINE), X @ axes[:, :3]) < 1e-4
+
+
+@pytest.mark.parametrize("kind", [sp.MFA, sp.DATER, sp.TensorMFA])
+def test_the_default_ridge_lets_a_quiet_difference_through(kind):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=1500)
+    X = rng.normal(size=(1500, 1)) + 0.02 * rng.normal(size=(1500, 2)) + np.outer(y, [0.15, 0])
+    assert held_out_accuracy(kind(1), X, y) > 0.99
+
+
+def test_the_default_ridge_keeps_lpp_from_overfitting_wide_rows():
+    faces = skimage.data.lfw_subset().reshape(200, -1)
+    assert held_out_accuracy(sp.LPP(2), faces, np.arange(200) < 100) > 0.9
+
+
+def held_out_accuracy(model, X, y):
+    held = np.arange(len(X)) % 5 == 0
+    outputs = fitted(model, X[~held], y[~held]).transform_many(X)
+    return KNeighborsClassifier(5).fit(outputs[~held], y[~held]).score(outputs[held], y[held])
 
 
 def plain_margin_graphs(X, y, n_neighbors, n_pairs):
@@ -128,7 +148,7 @@ def test_mfa_solves_its_eigenproblem(n_pairs):
         X.T @ laplacian(S) @ X / S.sum() for S in plain_margin_graphs(X, GRAPES, 5, n_pairs)
     )
     _, axes = eigh(push, pull + 0.1 * np.eye(13))
-    model = fitted(sp.MFA(4, n_pairs=n_pairs), X, GRAPES)
+    model = fitted(sp.MFA(4, n_pairs=n_pairs, ridge=0.1), X, GRAPES)
     assert error_up_to_sign(model.components_.T, axes[:, :-5:-1]) < 1e-8
 
 
