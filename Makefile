@@ -2,10 +2,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
+DEMO_READY := .venv/demo-installed
 
 .PHONY: demo test lint bench soak docs
 
-demo: $(READY)
+demo: $(DEMO_READY)
 	$(BIN)/python examples/photographs.py
 	$(BIN)/python examples/plant.py
 
@@ -27,7 +28,15 @@ docs: $(READY)
 	$(BIN)/mkdocs build --strict
 	@echo "Open site/index.html"
 
-$(READY): pyproject.toml
+$(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+# The demo only reads scikit-image's photographs, so it needs none of that package's dependencies.
+$(DEMO_READY): pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --no-compile --editable .
+	$(BIN)/pip install --quiet --no-compile --no-deps scikit-image
+	touch $@
+
+$(READY): pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@

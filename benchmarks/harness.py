@@ -6,9 +6,7 @@ from dataclasses import dataclass
 
 from threadpoolctl import threadpool_limits
 
-HEADER = (
-    "| Work | Time | Peer | Peer's time | Ratio | Goal | Accuracy |\n|---|--:|---|--:|--:|--:|---|"
-)
+HEADER = "| Work | Time | Peer | Peer's time | Ratio | Accuracy |\n|---|--:|---|--:|--:|---|"
 
 
 @dataclass
@@ -27,8 +25,7 @@ class Row:
         if self.peer_seconds is not None:
             peer_time = duration(self.peer_seconds)
             ratio = f"{float(f'{self.peer_seconds / self.seconds:.3g}'):g}x"
-        goal = "" if self.goal is None else f"{self.goal:g}x"
-        cells = (self.work, duration(self.seconds), self.peer, peer_time, ratio, goal)
+        cells = (self.work, duration(self.seconds), self.peer, peer_time, ratio)
         return f"| {' | '.join(cells)} | {self.accuracy} |"
 
 

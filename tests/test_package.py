@@ -1,10 +1,12 @@
 """The package's shape: which way imports point, what an import loads, and where it can live."""
 
 import ast
+import graphlib
 import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -15,17 +17,21 @@ LAYERS |= {"migration": 2.2, "adapters": 3, "plot": 3, "cli": 3}
 TOP = 3  # what `streampca` itself exports depends on every family
 
 
-def imported_parts(path):
+def imported_names(path):
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.ImportFrom):
             assert not node.level, f"{path} has a relative import"
             names = [f"{node.module}.{alias.name}" for alias in node.names]
         else:
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        for name in names:
-            package, part, *_ = [*name.split("."), ""]
-            if package == "streampca":
-                yield part
+        yield from names
+
+
+def imported_parts(path):
+    for name in imported_names(path):
+        package, part, *_ = [*name.split("."), ""]
+        if package == "streampca":
+            yield part
 
 
 @pytest.mark.parametrize("part", LAYERS)
@@ -36,11 +42,55 @@ def test_imports_point_one_way(part):
             assert LAYERS.get(other, TOP - 0.5) < LAYERS[part], f"{path} imports {other}"
 
 
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "streampca").rglob("*.py")
+    }
+    needs = {
+        module: {
+            name if name in paths else name.rpartition(".")[0] for name in imported_names(path)
+        }
+        for module, path in paths.items()
+    }
+    assert set(paths) <= set(graphlib.TopologicalSorter(needs).static_order())
+
+
+def test_every_package_is_shipped():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
+    folders = [
+        path.parent
+        for top in ("streampca", "adapters")
+        for path in (ROOT / top).rglob("__init__.py")
+    ]
+    found = {
+        ".".join(folder.relative_to(ROOT).parts).removeprefix("streampca.") for folder in folders
+    }
+    assert {name.removeprefix("streampca.") for name in listed["packages"]} == found
+
+
 def test_a_model_loads_no_heavy_library():
     code = "import sys, streampca; streampca.CRLS, streampca.PCA; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     heavy = {"river", "sklearn", "matplotlib", "typer", "PIL", "dask", "pandas", "scipy.stats"}
     assert "streampca.core" in loaded and not heavy & set(loaded)
+
+
+def test_the_cache_notices_an_edit_to_a_kernel_in_another_file(tmp_path):
+    core = tmp_path / "streampca" / "core"
+    core.mkdir(parents=True)
+    shutil.copy(ROOT / "streampca/core/jit.py", core)
+    (core.parent / "__init__.py").touch()
+    head = "from streampca.core.jit import kernel\n"
+    caller = "from streampca.core.shared import inner\n@kernel\ndef outer(): return inner()\n"
+    (core / "user.py").write_text(head + caller)
+    code = "from streampca.core.user import outer; print(outer(), len(outer.stats.cache_hits))"
+
+    def run(answer):
+        (core / "shared.py").write_text(f"{head}@kernel\ndef inner(): return {answer}\n")
+        return subprocess.check_output([sys.executable, "-B", "-c", code], cwd=tmp_path).split()
+
+    assert [run(1), run(1), run(2)] == [[b"1", b"0"], [b"1", b"1"], [b"2", b"0"]]
 
 
 def test_a_read_only_install_with_no_home_works(tmp_path):

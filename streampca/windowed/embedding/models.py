@@ -162,7 +162,7 @@ class MFA(LinearForm, Supervised):
         n_pairs: How many of its shortest pairs with other classes each class pushes apart.
             None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
-            "auto" is 0.1 x features / the fewest rows that a class has at a margin, and at most 0.1.
+            "auto" is 0.1 x features / the fewest rows that a class has at a margin; at most 0.1.
         window: How many rows are kept and fitted: the latest, but every class keeps a share.
         standardize: Divide each feature by its standard deviation in the window.
         steady: Rotate each refit's outputs onto the last ones. False keeps only their signs.
@@ -407,7 +407,7 @@ class TensorMFA(TensorForm, Supervised):
         n_pairs: How many of its shortest pairs with other classes each class pushes apart.
             None means 10 for each of its rows, up to 400.
         ridge: The share of each feature's variance that is added to the intrinsic scatter.
-            "auto" is 0.1 x features / the fewest rows that a class has at a margin, and at most 0.1.
+            "auto" is 0.1 x features / the fewest rows that a class has at a margin; at most 0.1.
         shape: (rows, columns), for samples that come flat. Without it they are one column.
         window: How many rows are kept and fitted: the latest, but every class keeps a share.
         standardize: Divide each feature by its standard deviation in the window.
