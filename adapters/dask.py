@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import isnan
 from typing import Any, TypeVar
 
 import dask
-import dask.array as da
-import numpy as np
 
+from streampca.adapters.partitions import Partition, UnequalLengthsError, pairings, unlabelled
 from streampca.core.learner import Learner
 
 Mergeable = TypeVar("Mergeable", bound=Learner)
@@ -30,6 +28,9 @@ def learn(model: Mergeable, X: Any, y: Any = None) -> Mergeable:
 
     Returns:
         `model` itself.
+
+    Raises:
+        ValueError: `X` and `y` come from different runs of a shuffle, which may order rows anew.
     """
     merge = _merge_of(model)
     if not (dask.is_dask_collection(X) and hasattr(X, "to_delayed") and getattr(X, "ndim", 0) == 2):
@@ -37,24 +38,47 @@ def learn(model: Mergeable, X: Any, y: Any = None) -> Mergeable:
             f"X must be a two-dimensional Dask array or a Dask frame, not {type(X).__name__}; "
             "model.learn_many takes data that is not partitioned"
         )
+    column, names = None, getattr(X, "columns", ())
     if isinstance(y, str | int):
-        if y not in getattr(X, "columns", ()):
+        if y not in names:
             raise ValueError(f"y={y!r} is not a column of X")
-        X, y = X.drop(columns=[y]), X[y]
-    if not getattr(model, "needs_labels", False):
+        column, y = y, None
+    elif not getattr(model, "needs_labels", False):
         y = None
     elif y is None:
         raise TypeError(f"{type(model).__name__} needs labels: pass them as y")
+    if len(names):
+        X = _in_order_of(model, X, column)
 
     blank = partial(type(model), **model.get_options())
+    if y is None:
+        return merge(_tree(blank, unlabelled(X), column).compute())
+    for partitions in pairings(X, y):
+        try:
+            return merge(_tree(blank, partitions).compute())
+        except UnequalLengthsError as error:
+            refusal = error
+    raise refusal
+
+
+def _tree(blank: Callable[[], Any], partitions: list[Partition], column: Any = None) -> Any:
+    """The delayed model of all the partitions."""
     parts = [
-        dask.delayed(_learned)(blank, number, *pieces)
-        for number, pieces in enumerate(_partitions(X, y))
+        dask.delayed(_learned)(blank, number, rows, labels, column)
+        for number, (rows, labels) in enumerate(partitions)
     ]
     while len(parts) > 1:
         groups = (parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN))
         parts = [dask.delayed(_merged)(blank, *group) for group in groups]
-    return merge(parts[0].compute())
+    return parts[0]
+
+
+def _in_order_of(model: Learner, frame: Any, column: Any) -> Any:
+    """The frame with its features in the order of the names that the model has learned."""
+    labels = [] if column is None else [column]
+    features = frame._meta.drop(columns=labels)
+    order = model._column_order(features)
+    return frame if order is None else frame[[*features.columns[order], *labels]]
 
 
 def _merge_of(model: Any) -> Callable[[Any], Any]:
@@ -76,49 +100,9 @@ def _merge_of(model: Any) -> Callable[[Any], Any]:
     return model.merge
 
 
-def _partitions(X: Any, y: Any) -> list[tuple[Any, ...]]:
-    """Each partition's rows, and their labels if there are any, as delayed values."""
-    if isinstance(X, da.Array) and X.numblocks[1] > 1:
-        X = X.rechunk({1: -1})
-    if y is None:
-        return [(rows,) for rows in np.ravel(X.to_delayed())]
-    y = _partitioned_like(X, y)
-    # Optimised apart, X and y would each repeat the work that they share, and a shuffle that is
-    # done twice may order its rows in two ways.
-    pieces = (np.ravel(whole.to_delayed(optimize_graph=False)) for whole in (X, y))
-    return list(zip(*pieces, strict=True))
-
-
-def _partitioned_like(X: Any, y: Any) -> Any:
-    if not dask.is_dask_collection(y):
-        y = da.from_array(y if isinstance(y, np.ndarray) else np.fromiter(y, object), chunks=-1)
-    if y.ndim != 1:
-        raise ValueError(f"y must have one dimension, a label for each row, but has {y.ndim}")
-    if not (_sizes(X) or _sizes(y)) and X.npartitions == y.npartitions:
-        return y  # both come from one table, as a rule; if not, a partition will say so
-    sizes = _sizes(X) or _counted(X).chunks[0]
-    y = y if _sizes(y) else _counted(y)
-    if sum(sizes) != len(y):
-        raise ValueError(f"there are {sum(sizes)} rows but {len(y)} labels")
-    return y.rechunk((sizes,))
-
-
-def _sizes(rows: Any) -> tuple[int, ...] | None:
-    """The partitions' lengths, if they are known without computing anything."""
-    is_known = isinstance(rows, da.Array) and not isnan(rows.shape[0])
-    return rows.chunks[0] if is_known else None
-
-
-def _counted(rows: Any) -> da.Array:
-    """An array whose partitions' lengths are known, at the cost of a pass."""
-    if isinstance(rows, da.Array):
-        return rows.copy().compute_chunk_sizes()
-    return rows.to_dask_array(lengths=True)
-
-
-def _learned(blank: Callable[[], Any], number: int, rows: Any, labels: Any = None) -> Any:
-    if hasattr(rows, "iloc") and all(dtype.kind in "biuf" for dtype in rows.dtypes):
-        rows = rows.to_numpy(float, na_value=np.nan)  # nullable columns would become objects
+def _learned(blank: Callable[[], Any], number: int, rows: Any, labels: Any, column: Any) -> Any:
+    if column is not None:
+        rows, labels = rows.drop(columns=[column]), rows[column]
     model = blank()
     try:
         model.learn_many(rows, labels)

@@ -96,6 +96,58 @@ def test_labels_are_matched_to_rows_by_position(rows, labels):
     assert_one_pass(learn(sp.LDA(), rows, labels))
 
 
+COLUMNS = list(TABLE.columns[:-1])
+KEYED = dd.from_pandas(TABLE.assign(key=np.arange(600) % 7), npartitions=4)
+KEYS = dd.from_pandas(pd.DataFrame({"key": range(7)}), npartitions=4)
+SHUFFLED = [KEYED.shuffle("key"), KEYED.set_index("key"), KEYED.merge(KEYS, on="key")]
+
+
+@pytest.mark.parametrize("frame", SHUFFLED, ids=["shuffle", "set_index", "merge"])
+def test_shuffled_rows_keep_their_labels_or_are_refused(frame):
+    rows, labels, held = frame[COLUMNS], frame.label, frame.persist()
+    both = frame[[*COLUMNS, "label"]].values
+    for pair in (
+        (rows, labels),
+        (both[:, :6], both[:, 6]),
+        (held[COLUMNS].values, held.label.values),
+    ):
+        assert_one_pass(learn(sp.LDA(), *pair))
+    for pair in (rows.values, labels.values), (rows, Y), (rows.persist(), labels):
+        with pytest.raises(ValueError, match="column's name"):
+            learn(sp.LDA(), *pair)
+
+
+def test_a_clusters_shuffle_is_noticed_too(client):
+    for frame in KEYED.shuffle("key"), KEYED.merge(KEYS, on="key"):
+        with pytest.raises(ValueError, match="column's name"):
+            learn(sp.LDA(), frame[COLUMNS].values, frame.label.values)
+
+
+def test_labels_in_another_order_than_their_index_are_refused():
+    with pytest.raises(ValueError, match="two different orders"):
+        learn(sp.LDA(), FRAME[COLUMNS], FRAME.label.map_partitions(lambda part: part[::-1]))
+
+
+def test_an_array_taken_in_a_given_order_is_no_shuffle():
+    order = np.random.default_rng(0).permutation(600)
+    assert_one_pass(learn(sp.LDA(), da.from_array(X, (150, 6))[order], Y[order]))
+
+
+def test_parquet_columns_whose_partitions_dask_fuses(tmp_path):
+    FRAME.assign(**{f"unused{i}": 0.0 for i in range(20)}).to_parquet(tmp_path)
+    table = dd.read_parquet(tmp_path)
+    for rows in table[COLUMNS], table[COLUMNS].persist(), table[COLUMNS].values:
+        for labels in Y, table.label, table.label.values:
+            assert_one_pass(learn(sp.LDA(), rows, labels))
+        assert_one_pass(learn(sp.PCA(), rows))
+
+
+def test_partitions_that_only_look_alike_are_cut_to_fit():
+    labels = dd.from_pandas(TABLE.label, chunksize=140)
+    assert labels.npartitions == FRAME.npartitions
+    assert_one_pass(learn(sp.LDA(), FRAME[COLUMNS], labels))
+
+
 def test_text_labels_nullable_columns_and_a_filter():
     table = TABLE.astype({"x0": "Float64"}).assign(label=np.array(["a", "b", "c"])[Y])
     frame = dd.from_pandas(table, npartitions=6)
