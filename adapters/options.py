@@ -8,11 +8,15 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 
 class Option(NamedTuple):
-    """A constructor parameter that an adapter adds, or to which it gives another default."""
+    """A constructor parameter that an adapter adds, or to which it gives another default.
+
+    One that is not `is_added` applies only where the core has a parameter of its name.
+    """
 
     default: Any
     annotation: Any
     doc: str
+    is_added: bool = True
 
 
 class Adapter:
@@ -21,16 +25,22 @@ class Adapter:
     Attributes:
         _core: The class that is wrapped. `adapts` sets it.
         _options: This class's additions to the core's options. Those of its bases count too.
+        _option_names: All of them, the core's first. `adapts` sets it.
     """
 
     _core: ClassVar[Any]
     _options: ClassVar[dict[str, Option]] = {}
+    _option_names: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError(f"{type(self).__name__} wraps no model: decorate it with `adapts`")
 
     def _prepare(self) -> None:
         """Finish construction, once the arguments are stored."""
+
+    def _differing(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Those of `options` that this adapter has another value for."""
+        return {k: v for k, v in options.items() if repr(v) != repr(getattr(self, k))}
 
     def _new_model(self, **overrides: Any) -> Any:
         """A core model with this adapter's options, which it checks."""
@@ -49,12 +59,13 @@ def adapts(core: type) -> Callable[[Class], Class]:
         for base in reversed(cls.__mro__):
             own |= vars(base).get("_options", {})
         parameters = dict(inspect.signature(core).parameters)
+        own = {name: o for name, o in own.items() if o.is_added or name in parameters}
         for name, option in own.items():
             parameter = parameters.get(name, Parameter(name, Parameter.KEYWORD_ONLY))
             parameters[name] = parameter.replace(
                 default=option.default, annotation=option.annotation
             )
-        cls._core = core
+        cls._core, cls._option_names = core, tuple(parameters)
         cls.__init__ = _constructor(cls.__name__, inspect.Signature(list(parameters.values())))
         cls.__doc__ = _documentation(cls, own)
         return cls

@@ -48,8 +48,8 @@ def dict_rows():
     times = best_times(*(partial(run, make) for make in makers.values()), repeats=7)
     seconds = {name: time / len(X) for name, time in zip(makers, times, strict=True)}
     work = "river `CRLS`, learn and transform a dict, d = 52, k = 8"
-    for name, goal in ("StandardScaler", 2), ("GaussianRandomProjector", 5):
-        yield Row(work, seconds["CRLS"], f"river's `{name}`", seconds[name], accuracy, goal)
+    for name in "StandardScaler", "GaussianRandomProjector":
+        yield Row(work, seconds["CRLS"], f"river's `{name}`", seconds[name], accuracy)
 
 
 def pipeline_rows():

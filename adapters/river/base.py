@@ -1,18 +1,21 @@
 """What every river adapter shares: a core model whose columns follow the features' names."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from copy import deepcopy
 from inspect import Parameter, signature
-from math import isnan, nan
-from typing import Any, ClassVar
+from itertools import groupby
+from math import isnan
+from typing import Any, ClassVar, Self
 
 from river import base
-from river.utils import dataframe
 
 from streampca.adapters.options import Adapter, Option
-from streampca.adapters.river.features import Features, FrameRows, named
+from streampca.adapters.river import unions
+from streampca.adapters.river.absence import Absence, Trial
+from streampca.adapters.river.features import Features, Table, TableRows, Values
+from streampca.adapters.river.lessons import Lesson
 from streampca.core import options
-from streampca.core.arrays import Floats
 from streampca.core.labels import Supervised
 
 Sample = Mapping[Any, Any]
@@ -29,102 +32,247 @@ class Estimator(Adapter, base.Estimator):
     max_features: int
     _options: ClassVar = {
         "absent": Option(
-            "missing", str, 'What a key that a sample lacks stands for: "missing" or "zero".'
+            "auto",
+            str,
+            'What a key that a sample lacks stands for: "zero", "missing", or "auto", which is '
+            "zero for counts and where samples carry few of the known keys, and else missing.",
         ),
         "max_features": Option(
             10_000, int, "A new key widens the model, up to this many. One more is an error."
         ),
     }
+    # The attributes that learning changes, and the adapter's own options that they depend on.
+    _learned: ClassVar[tuple[str, ...]] = ("model", "_features", "_waiting")
+    _fixed_options: ClassVar[set[str]] = set()
 
     def _prepare(self) -> None:
-        options.choice("absent", self.absent, ("missing", "zero"))
+        options.choice("absent", self.absent, ("auto", "missing", "zero"))
         options.integer("max_features", self.max_features)
         self.model = self._new_model()
-        self._features = Features((), nan if self.absent == "missing" else 0.0, self.model._largest)
-        # The labels of empty samples that came before any feature, and wait for a width.
-        self._waiting: Counter[tuple[Any, ...]] = Counter()
+        self._features = Features(self.model._largest)
+        # The labels and weights of empty samples that came before any feature.
+        self._waiting: Counter[tuple[Any, Any]] = Counter()
+        # With absent="auto", what an absent key means is None until a trial has settled it.
+        self._absence = None if self.absent == "auto" else Absence(self.absent)
+        self._trial: Trial | None = None
 
     @property
     def feature_names_in_(self) -> tuple[Hashable, ...]:
         """The features learned so far, in the order of the model's columns."""
-        return self._features.names
+        return tuple(self._features.columns)
 
     def debug_one(self, x: Sample) -> str:
         """A table of the sample as the model sees it."""
-        row = self._features.row(x).tolist()
         cells = {
             name: "missing" if isnan(value) else f"{value:.6g}"
-            for name, value in zip(self._features.names, row, strict=True)
+            for name, value in self._by_name(self._features.row(x)).items()
         }
         cells |= {name: "not learned yet" for name, _ in x.items() if name not in cells}
         return table(cells)
+
+    def clone(
+        self, new_params: dict[str, Any] | None = None, include_attributes: bool = False
+    ) -> Self:
+        """A new adapter with the same parameters, and with what was learned if that is asked.
+
+        Raises:
+            ValueError: What was learned depends on a parameter that is to change.
+        """
+        unions.expect_new_union()
+        fresh = super().clone(new_params)
+        if not include_attributes:
+            return fresh
+        clone = deepcopy(self)
+        if new_params:
+            clone._set_options({name: getattr(fresh, name) for name in self._option_names})
+            vars(clone).update({name: getattr(fresh, name) for name in new_params})
+        return clone
+
+    def mutate(self, new_attrs: dict[str, Any]) -> None:
+        """Change options, such as `half_life`, from now on. If one is refused, none changes."""
+        super().mutate({k: v for k, v in new_attrs.items() if k not in self._mutable_attributes})
+        self._set_options(new_attrs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._option_names and "model" in vars(self):
+            self._set_options({name: value})
+        else:
+            super().__setattr__(name, value)
+
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        return {"absent", "max_features", *self._core._changeable} & set(self._option_names)
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         parameter = signature(cls).parameters.get("n_components")
         yield {"n_components": 2} if parameter and parameter.default is Parameter.empty else {}
 
-    def _learn_one(self, x: Sample, *label: Any) -> Floats | None:
-        """Learn a sample, and return the row that the model got."""
-        if (row := self._features.whole_row(x)) is None:
-            features = self._including(named(x).keys())
-            row = features.row(x)
-            if not self._adopt(features, [label]):
-                return None
-        self.model.learn_one(row, *label)
-        return row
+    def _by_name(self, row: Any) -> dict[Any, Any]:
+        return dict(zip(self._features.columns, row.tolist(), strict=True))
 
-    def _learn_many(self, X: Any, *labels: Any) -> FrameRows | None:
-        """Learn a frame, and return the rows that the model got."""
-        frame = dataframe.into_frame(X)
-        features = self._including(frame.columns)
-        rows = FrameRows(frame, features)
-        for y in labels:
-            if (
-                not hasattr(y, "__len__")
-                or isinstance(y, str | bytes)
-                or getattr(y, "ndim", 1) != 1
-            ):
-                raise TypeError(f"y must be a series with a label for each row, not {y!r:.40}")
-            if len(y) != len(frame):
-                raise ValueError(f"there are {len(frame)} rows but {len(y)} labels")
-        each = zip(*labels, strict=True) if labels else [()] * len(frame)
-        if not (len(frame) and self._adopt(features, each)):
-            return None
-        self.model.learn_many(rows, *labels)
-        return rows
+    def _set_options(self, wanted: dict[str, Any]) -> None:
+        """Make these options take effect, or raise and change nothing."""
+        if not (changes := self._differing(wanted)):
+            return
+        fresh = object.__new__(type(self))
+        vars(fresh).update(vars(self) | changes)
+        fresh._prepare()
+        if not (self._features.columns or self._waiting):
+            fresh.model.metadata = self.model.metadata
+            vars(self).update(vars(fresh))
+            return
+        if fixed := sorted(changes.keys() & self._fixed_options):
+            raise ValueError(
+                f"{', '.join(fixed)} cannot change once this {self} has learned; make a new model"
+            )
+        if fresh.max_features < len(self._features.columns):
+            raise ValueError(f"max_features is below the {len(self._features.columns)} learned")
+        for learned in [vars(self), *([self._trial.before] if self._trial else [])]:
+            core = {k: v for k, v in fresh.model.get_options().items() if k in changes}
+            learned["model"].set_options(**core)
+        vars(self).update({name: getattr(fresh, name) for name in changes})
+        if "absent" in changes:
+            if fresh._absence:
+                self._assume(fresh._absence)
+            self._absence, self._trial = fresh._absence, None
 
-    def _including(self, names: Iterable[Hashable]) -> Features:
-        return self._features.including(names, self.max_features)
-
-    def _adopt(self, features: Features, labels: Iterable[tuple[Any, ...]]) -> bool:
-        """Give the model these features, unless the coming rows' labels would be refused.
-
-        Each row's label comes in a tuple, which is empty if it has none. False means that there is
-        no feature yet, and that the rows now wait.
-        """
-        width = len(features.names)
-        if width and features is self._features:
-            return True
-        labels = list(labels)
-        if isinstance(self.model, Supervised):
-            coming = (y for label in [*labels, *self._waiting] for y in label)
-            self.model._reserve_classes(len(self.model._labels.including(coming)), max(width, 1))
-        if not width:
-            self._waiting.update(labels)
-            return False
-        self._resize(features)
-        self._features = features
-        for label in self._waiting.elements():
-            self.model.learn_one(features.row({}), *label)
-        self._waiting.clear()
-        return True
-
-    def _resize(self, features: Features) -> None:
-        if self._features.names:
-            self.model.widen(len(features.names), past=self.absent)
+    def _learn_one(self, x: Sample, labels: tuple[Any, ...] = (), weight: Any = None) -> None:
+        """Learn a sample. `labels` holds its label, if the model is to have one."""
+        if self._trial is None and (row := self._features.whole_row(x)) is not None:
+            self._teach_row(row, labels, weight)
+            self._features.last_learned = row
         else:
-            self.model._start(len(features.names))
+            self._learn(Lesson(self._features.checked(x), labels, weight))
+
+    def _learn_many(self, X: Any, labels: tuple[Any, ...] = (), weights: Any = None) -> None:
+        lesson = Lesson.of_table(Table(X, self._features.largest), labels, weights)
+        if len(lesson.rows):
+            self._learn(lesson)
+
+    def _learn(self, lesson: Lesson) -> None:
+        if self._absence:
+            return self._take(lesson, self._absence)
+        features = self._features
+        trial = self._trial if self._trial or features.columns else self._new_trial()
+        is_gap = bool(features.columns or self._waiting) and lesson.is_gap_in(features.columns)
+        if lesson.is_sparse_table():
+            absence, trial = Absence("zero"), None
+        elif is_gap or (trial and trial.has_gap):
+            absence, trial = (trial or self._new_trial()).including(lesson)
+        else:
+            self._take(lesson, Absence("missing"))
+            features.last_learned = features.filled(lesson.last_sample())
+            self._trial = trial and trial.still_without_gap(lesson)
+            return None
+        self._assume(absence, lesson)
+        self._absence, self._trial = None if trial else absence, trial
+        return None
+
+    def _new_trial(self) -> Trial:
+        before = deepcopy({name: getattr(self, name) for name in self._learned})
+        if not self._features.columns:
+            return Trial(before, 0, [{}], [])
+        last = self._features.last_learned
+        sample = self._by_name(self._features.filled({}) if last is None else last)
+        return Trial(before, self.model.n_samples_seen_, [sample], [])
+
+    def _assume(self, absence: Absence, *coming: Lesson) -> None:
+        """Learn under this meaning of an absent key. If it is new, learn the trial's rows again."""
+        features = self._features
+        if not self._trial or features.is_filled_by(absence.of_known):
+            for lesson in coming:
+                self._take(lesson, absence, is_new=True)
+            return features.refill(absence.of_known)
+        present = {name: getattr(self, name) for name in self._learned}
+        vars(self).update(deepcopy(self._trial.before))
+        try:
+            self._features.refill(absence.of_known)
+            for lesson in [*self._trial.lessons, *coming]:
+                self._take(lesson, absence)
+        except BaseException:
+            vars(self).update(present)
+            raise
+        return None
+
+    def _take(self, lesson: Lesson, absence: Absence, is_new: bool = False) -> None:
+        """Widen the model and teach it. All that may be refused is checked first."""
+        features = self._features
+        new = self._new_features(lesson)
+        if new or is_new or not features.columns:
+            self._check_labels(lesson, len(features.columns) + len(new))
+        if is_new:
+            features.refill(absence.of_known)
+        if new:
+            self._widen(new, lesson, absence)
+        if not features.columns:
+            self._waiting.update((each.labels, each.weights) for each in lesson.split())
+        elif isinstance(lesson.rows, Table):
+            self._teach_rows(TableRows(lesson.rows, features), lesson.labels, lesson.weights)
+        else:
+            self._teach_row(self._row_of(lesson.rows), lesson.labels, lesson.weights)
+
+    def _new_features(self, lesson: Lesson) -> list[Hashable]:
+        new = self._features.new_among(lesson.names)
+        room = self.max_features - len(self._features.columns)
+        if len(new) > room:
+            raise ValueError(
+                f"feature {new[room]!r} passes the limit of max_features={self.max_features}: "
+                "raise it, or bound the features first, with preprocessing.FeatureHasher or "
+                "compose.Select"
+            )
+        return new
+
+    def _check_labels(self, lesson: Lesson, width: int) -> None:
+        if isinstance(self.model, Supervised):
+            waiting = (y for labels, _ in self._waiting for y in labels)
+            classes = self.model._labels.including([*lesson.each_label(), *waiting])
+            self.model._reserve_classes(len(classes), max(width, 1))
+
+    def _widen(self, new: list[Hashable], lesson: Lesson, absence: Absence) -> None:
+        features = self._features
+        if absence.usual == "zero" or self.absent != "auto":
+            kinds = [(absence.usual, absence.usual)] * len(new)
+        else:
+            is_whole = len(lesson.names) == len(features.columns) + len(new)
+            values = lesson.values()
+            kinds = [absence.of_new(name, values[name], is_whole) for name in new]
+        if is_first := not features.columns:
+            self._resize(len(new), "missing")
+        each = zip(kinds, new, strict=True)
+        for (past, later), run in groupby(each, key=lambda pair: pair[0]):
+            names = [name for _, name in run]
+            if not is_first:
+                self._resize(len(features.columns) + len(names), past)
+            self._name_columns(names)
+            features.extend(names, later)
+        for labels, weight in self._waiting.elements():
+            self._teach_row(features.filled({}), labels, weight)
+        self._waiting.clear()
+
+    def _resize(self, width: int, past: str) -> None:
+        if self._features.columns:
+            self.model.widen(width, past=past)
+        else:
+            self.model._start(width)
+
+    def _name_columns(self, new: list[Hashable]) -> None:
+        """Let the model match frames by name too, for as long as the keys are text."""
+        named = self.model._column_names
+        if len(named) == len(self._features.columns) and all(isinstance(n, str) for n in new):
+            named.extend(map(str, new))
+
+    def _row_of(self, sample: Values) -> Any:
+        return self._features.filled(sample)
+
+    def _teach_row(self, row: Any, labels: tuple[Any, ...], weight: Any) -> None:
+        if weight is None:
+            self.model.learn_one(row, *labels)
+        else:
+            self.model.learn_one(row, *labels, weights=weight)
+
+    def _teach_rows(self, rows: TableRows, labels: tuple[Any, ...], weights: Any) -> None:
+        self.model.learn_many(rows, *labels, **({} if weights is None else {"weights": weights}))
 
 
 def table(cells: Mapping[Any, str]) -> str:

@@ -8,7 +8,7 @@ from river.utils import dataframe
 import streampca
 from streampca.adapters.options import adapts
 from streampca.adapters.river.base import Estimator, Sample
-from streampca.adapters.river.features import FrameRows
+from streampca.adapters.river.features import Table, TableRows
 
 
 @adapts(streampca.LDA)
@@ -21,11 +21,11 @@ class LDAClassifier(Estimator, base.MiniBatchClassifier):
 
     def learn_one(self, x: Sample, y: Any) -> None:
         """Learn one sample and its label."""
-        self._learn_one(x, y)
+        self._learn_one(x, (y,))
 
     def learn_many(self, X: Any, y: Any) -> None:
         """Learn the rows of a data frame and their labels. If one is bad, none is learned."""
-        self._learn_many(X, y)
+        self._learn_many(X, (y,))
 
     def predict_one(self, x: Sample, **kwargs: Any) -> Any:
         """The most probable class."""
@@ -42,15 +42,15 @@ class LDAClassifier(Estimator, base.MiniBatchClassifier):
 
     def predict_many(self, X: Any) -> Any:
         """The most probable class of each row, as a series."""
-        frame = dataframe.into_frame(X)
-        rows = FrameRows(frame, self._features)
+        table = Table(X, self._features.largest)
+        frame, rows = table.frame, TableRows(table, self._features)
         labels = self.model.predict_many(rows).tolist() if rows.shape[1] else [None] * len(frame)
         return dataframe.to_native_series(labels, name=None, like=frame)
 
     def predict_proba_many(self, X: Any) -> Any:
         """The probabilities of each row, as a frame with a column for each class."""
-        frame = dataframe.into_frame(X)
-        rows = FrameRows(frame, self._features)
+        table = Table(X, self._features.largest)
+        frame, rows = table.frame, TableRows(table, self._features)
         if not rows.shape[1]:
             return dataframe.to_native_frame(rows[:], like=frame, columns=[])
         classes = self.model.classes_.tolist()

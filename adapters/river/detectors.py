@@ -7,8 +7,9 @@ from river import base
 
 import streampca
 from streampca.adapters.options import Option, adapts
+from streampca.adapters.river.absence import Absence
 from streampca.adapters.river.base import Estimator, Sample
-from streampca.adapters.river.features import Features, named
+from streampca.adapters.river.lessons import Lesson
 from streampca.core import options
 from streampca.monitor import Reading
 
@@ -76,10 +77,15 @@ class Monitor(Detector):
     """
 
     feature_names: Iterable[Hashable] | None
+    _options: ClassVar = {
+        "absent": Option("missing", str, 'A sensor that a sample lacks is "missing", or "zero".')
+    }
+    _fixed_options: ClassVar = {"feature_names"}
 
     def _prepare(self) -> None:
+        options.choice("absent", self.absent, ("missing", "zero"))
         if self.feature_names is not None and not isinstance(self.feature_names, str):
-            self.feature_names = list(dict.fromkeys(self.feature_names))
+            vars(self)["feature_names"] = list(dict.fromkeys(self.feature_names))
         super()._prepare()
         self.model.feature_names = None  # until the model has columns
 
@@ -90,22 +96,26 @@ class Monitor(Detector):
 
     def observe_one(self, x: Sample) -> Reading:
         """Score a sample and learn it, in one call. The reading also has the limit and alarm."""
-        features = self._including(named(x).keys())
-        row = features.row(x)
-        return self.model.observe_one(row) if self._adopt(features, [()]) else Reading()
+        if (row := self._features.whole_row(x)) is None:
+            lesson = Lesson(sample := self._features.checked(x), (), None)
+            if new := self._new_features(lesson):
+                self._widen(new, lesson, Absence(self.absent))
+            if not len(row := self._features.filled(sample)):
+                self.learn_one(x)
+                return Reading()
+        return self.model.observe_one(row)
 
     def contributions(self, x: Sample) -> dict[Hashable, float]:
         """Each feature's share of the blame for a sample that is about to be learned."""
         row = self._features.row(x)
-        shares = self.model.contributions(row).tolist() if len(row) else []
-        return dict(zip(self._features.names, shares, strict=True))
+        return self._by_name(self.model.contributions(row)) if len(row) else {}
 
-    def _including(self, names: Iterable[Hashable]) -> Features:
-        known = self._features
-        if self.feature_names and not known.names:
-            known = Features(self.feature_names, known.absent, known.largest)
-        return known.including(names, self.max_features)
+    def _new_features(self, lesson: Lesson) -> list[Hashable]:
+        new = super()._new_features(lesson)
+        if self._features.columns or not self.feature_names:
+            return new
+        return list(dict.fromkeys([*self.feature_names, *new]))
 
-    def _resize(self, features: Features) -> None:
-        super()._resize(features)
-        self.model.feature_names = [str(name) for name in features.names]
+    def _name_columns(self, new: list[Hashable]) -> None:
+        super()._name_columns(new)
+        self.model.feature_names = [str(name) for name in (*self._features.columns, *new)]

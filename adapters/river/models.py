@@ -1,65 +1,58 @@
 """Each model that transforms, as a river estimator."""
 
 from collections.abc import Hashable
-from typing import Any, ClassVar
+from typing import Any
 
 from river import base
 
 import streampca
-from streampca.adapters.options import Option, adapts
+from streampca.adapters.options import adapts
 from streampca.adapters.river.base import Sample
-from streampca.adapters.river.transformer import SupervisedTransformer, Transformer
-
-_STEADY = {"steady": Option(True, bool, "Is on here, since the next step learns from the outputs.")}
+from streampca.adapters.river.transformer import Invertible, SupervisedTransformer, Transformer
 
 
 @adapts(streampca.PCA)
-class PCA(Transformer):
+class PCA(Transformer, Invertible):
     def _first_width(self, n_features: int) -> int:
         return n_features if self.model.n_components is None else super()._first_width(n_features)
 
 
 @adapts(streampca.CRLS)
-class CRLS(Transformer): ...
+class CRLS(Transformer, Invertible): ...
 
 
 @adapts(streampca.PSA)
-class PSA(Transformer): ...
+class PSA(Transformer, Invertible): ...
 
 
 @adapts(streampca.Brockett)
-class Brockett(Transformer): ...
+class Brockett(Transformer, Invertible): ...
 
 
 @adapts(streampca.FactorAnalysis)
-class FactorAnalysis(Transformer): ...
+class FactorAnalysis(Transformer, Invertible): ...
 
 
 @adapts(streampca.LDA)
-class LDA(SupervisedTransformer):
-    _options: ClassVar = _STEADY
+class LDA(SupervisedTransformer): ...
 
 
 @adapts(streampca.DCA)
-class DCA(SupervisedTransformer):
-    _options: ClassVar = _STEADY
+class DCA(SupervisedTransformer): ...
 
 
 @adapts(streampca.RidgeDCA)
-class RidgeDCA(SupervisedTransformer): ...
+class RidgeDCA(SupervisedTransformer, Invertible): ...
 
 
 @adapts(streampca.RobustPCA)
-class RobustPCA(Transformer):
+class RobustPCA(Transformer, Invertible):
     def decompose_one(self, x: Sample) -> tuple[dict[Hashable, float], dict[Hashable, float]]:
         """The low-rank part and the outlier part of each feature that has been learned."""
-        row, names = self._features.row(x), self._features.names
-        if not len(row):
+        if not len(row := self._features.row(x)):
             return {}, {}
-        low_rank, outliers = (
-            dict(zip(names, part.tolist(), strict=True)) for part in self.model.decompose_one(row)
-        )
-        return low_rank, outliers
+        low_rank, outliers = self.model.decompose_one(row)
+        return self._by_name(low_rank), self._by_name(outliers)
 
 
 @adapts(streampca.GPCA)
@@ -108,7 +101,7 @@ class KernelMFA(SupervisedTransformer): ...
 
 
 @adapts(streampca.CSA)
-class CSA(Transformer): ...
+class CSA(Transformer, Invertible): ...
 
 
 @adapts(streampca.DATER)

@@ -1,17 +1,16 @@
 """The bases of the transformers: dicts and frames in, and the same out."""
 
-from functools import lru_cache
 from math import prod, sqrt
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
-from river import base
+from river import base, compose
 from river.utils import dataframe
 
 from streampca.adapters.options import Option
+from streampca.adapters.river import unions
 from streampca.adapters.river.base import Estimator, Sample, table
-from streampca.adapters.river.features import Features, FrameRows
-from streampca.adapters.river.unions import free_prefix
+from streampca.adapters.river.features import Table, TableRows
 from streampca.core import options
 from streampca.core.checks import Batch, read_only
 from streampca.core.moments import Moments
@@ -25,55 +24,74 @@ class Transforming(Estimator):
         "prefix": Option(
             None,
             str | None,
-            "How the outputs' keys begin. None is the class's name in lower case. In a union "
-            "that already has the prefix, it gets a number.",
-        )
+            "How the outputs' keys begin. None is the class's name in lower case. Two adapters "
+            "in one union need different ones.",
+        ),
+        "steady": Option(
+            True, bool, "Is on here, since the next step learns from the outputs.", is_added=False
+        ),
     }
 
     def _prepare(self) -> None:
         if not isinstance(self.prefix, str | None):
             raise TypeError(f"prefix must be a string or None, not {self.prefix!r}")
         super()._prepare()
-        self._key_prefix = self._asked_prefix
-
-    @property
-    def _asked_prefix(self) -> str:
-        return type(self).__name__.lower() if self.prefix is None else self.prefix
+        self._keys: tuple[str, ...] = ()  # of the latest outputs
+        self._may_be_in_union = False
 
     def transform_one(self, x: Sample) -> dict[Any, Any]:
         """The outputs for one sample. A feature that was never learned has no weight."""
-        row = self._features.row(x)
-        if len(row):
+        features = self._features
+        if (row := features.whole_row(x)) is None:
+            row = self._row_of(features.checked(x))
+        if features.columns:
             outputs = self.model.transform_one(self._to_read(row)).tolist()
         else:
             outputs = [0.0] * self._first_width(len(x))
-        keys = _keys(self._key_prefix, len(outputs))
+        keys = self._keys if len(self._keys) == len(outputs) else self._name_outputs(len(outputs))
         return dict(zip(keys, outputs))  # noqa: B905  (passing `strict` costs 3% of a row)
 
     def transform_many(self, X: Any) -> Any:
         """The outputs for each row, in a frame of the same library and with the same index."""
-        frame = dataframe.into_frame(X)
-        rows = FrameRows(frame, self._features)
-        if self._features.names:
-            outputs = self.model.transform_many(self._to_read(rows))
+        given = Table(X, self._features.largest)
+        if self._features.columns:
+            outputs = self.model.transform_many(self._to_read(TableRows(given, self._features)))
         else:
-            outputs = np.zeros((len(frame), self._first_width(frame.shape[1])), self.model.dtype)
-        keys = _keys(self._key_prefix, outputs.shape[1])
-        return dataframe.to_native_frame(outputs, like=frame, columns=keys)
+            outputs = np.zeros((len(given), self._first_width(len(given.names))), self.model.dtype)
+        keys = self._name_outputs(outputs.shape[1])
+        return dataframe.to_native_frame(outputs, like=given.frame, columns=keys)
 
     def debug_one(self, x: Sample) -> str:
         """Tables of the sample as the model sees it, and of its outputs."""
         outputs = {key: f"{value:.6g}" for key, value in self.transform_one(x).items()}
         return f"{super().debug_one(x)}\n\n{table(outputs)}"
 
-    def clone(
-        self, new_params: dict[str, Any] | None = None, include_attributes: bool = False
-    ) -> Self:
-        """A new adapter with the same parameters, and with what was learned if that is asked."""
-        clone = super().clone(new_params, include_attributes)
-        wanted = self._key_prefix if clone.prefix == self.prefix else clone._asked_prefix
-        clone._key_prefix = free_prefix(wanted, stem=clone._asked_prefix)
-        return clone
+    def __add__(self, other: Any) -> compose.TransformerUnion:
+        return unions.check(compose.TransformerUnion(self, other))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "prefix" and value != getattr(self, name, value):
+            raise ValueError(
+                "prefix cannot change, since later steps know the keys; "
+                f"clone({{'prefix': {value!r}}}, include_attributes=True) makes a copy that has it"
+            )
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_keys": (), "_may_be_in_union": True}
+
+    def _name_outputs(self, count: int) -> tuple[str, ...]:
+        if self._may_be_in_union:
+            unions.check_those_around(self)
+            self._may_be_in_union = False
+        self._keys = self._output_keys(count)
+        return self._keys
+
+    def _output_keys(self, count: int | None = None) -> tuple[str, ...]:
+        """The first `count` keys; by default, as many as there are sure to be."""
+        prefix = type(self).__name__.lower() if self.prefix is None else self.prefix
+        count = self._first_width(1) if count is None else count
+        return tuple(f"{prefix}_{number}" for number in range(count))
 
     def _to_read(self, rows: Any) -> Any:
         """What the model is to transform, for one row or a frame's."""
@@ -87,15 +105,32 @@ class Transforming(Estimator):
         return prod(count) if isinstance(count, tuple) else count if isinstance(count, int) else 1
 
 
+class Invertible(Transforming):
+    """A transformer whose model can rebuild a row from its outputs."""
+
+    def inverse_transform_one(self, x: Sample) -> dict[Any, float]:
+        """The features that these outputs stand for. An output that is left out counts as zero."""
+        outputs, columns = self._features.checked(x), self._features.columns
+        if not columns:
+            return {}
+        width = self.model.transform_many(np.empty((0, len(columns)))).shape[1]
+        keys = self._output_keys(width)
+        if unknown := [key for key in outputs if key not in keys]:
+            raise ValueError(f"{unknown[0]!r} is not an output; those are {keys[0]} to {keys[-1]}")
+        return self._by_name(self.model.inverse_transform_one([outputs.get(k, 0) for k in keys]))
+
+
 class Transformer(Transforming, base.MiniBatchTransformer):
     """A transformer that needs no labels."""
 
     def learn_one(self, x: Sample) -> None:
         """Learn one sample."""
-        if (row := self._features.whole_row(x)) is None:
-            self._learn_one(x)
+        features = self._features
+        if self._trial is None and (row := features.whole_row(x)) is not None:
+            self.model.learn_one(row)  # as `_learn_one` would, two calls sooner
+            features.last_learned = row
         else:
-            self.model.learn_one(row)
+            self._learn_one(x)
 
     def learn_many(self, X: Any) -> None:
         """Learn the rows of a data frame in order. If one of them is bad, none is learned."""
@@ -124,6 +159,8 @@ class SupervisedTransformer(
             "the n samples learned. None of those is farther, so learning is not affected.",
         )
     }
+    _learned = (*Estimator._learned, "_moments")
+    _fixed_options: ClassVar = {"clip"}
 
     def _prepare(self) -> None:
         super()._prepare()
@@ -132,21 +169,27 @@ class SupervisedTransformer(
 
     def learn_one(self, x: Sample, y: Any = None) -> None:
         """Learn one sample and its label."""
-        row = self._learn_one(x, *self._given(y))
-        if self._moments and row is not None:
-            self._moments.update(read_only(row[None]))
+        self._learn_one(x, self._given(y))
 
     def learn_many(self, X: Any, y: Any = None) -> None:
         """Learn the rows of a data frame and their labels. If one is bad, none is learned."""
-        rows = self._learn_many(X, *self._given(y))
-        if self._moments and rows is not None:
+        self._learn_many(X, self._given(y))
+
+    def _teach_row(self, row: Any, labels: tuple[Any, ...], weight: Any) -> None:
+        super()._teach_row(row, labels, weight)
+        if self._moments:
+            self._moments.update(read_only(row[None]))
+
+    def _teach_rows(self, rows: TableRows, labels: tuple[Any, ...], weights: Any) -> None:
+        super()._teach_rows(rows, labels, weights)
+        if self._moments:
             for _, block in Batch(rows).blocks():
                 self._moments.update(block)
 
-    def _resize(self, features: Features) -> None:
-        super()._resize(features)
+    def _resize(self, width: int, past: str) -> None:
+        super()._resize(width, past)
         if self._moments:
-            self._moments.widen(len(features.names), features.absent)
+            self._moments.widen(width, 0.0 if past == "zero" else np.nan)
 
     def _to_read(self, rows: Any) -> Any:
         if not (moments := self._moments):
@@ -158,8 +201,3 @@ class SupervisedTransformer(
     def _given(self, y: Any) -> tuple[Any, ...]:
         """The arguments that pass `y` on to the model."""
         return (y,)
-
-
-@lru_cache(maxsize=256)
-def _keys(prefix: str, count: int) -> tuple[str, ...]:
-    return tuple(f"{prefix}_{number}" for number in range(count))

@@ -29,7 +29,8 @@ def test_the_core_options_are_real_parameters(library, name):
 
 def test_options_reach_the_model():
     expected = streampca.CRLS(3, half_life=9, whiten=True).get_options()
-    assert river.CRLS(3, half_life=9, whiten=True).model.get_options() == expected
+    steady = expected | {"steady": True}
+    assert river.CRLS(3, half_life=9, whiten=True).model.get_options() == steady
     fitted = sklearn.CRLS(3, half_life=9, whiten=True).fit([[1, 2, 3]])
     assert fitted.model_.get_options() == expected
 

@@ -203,3 +203,10 @@ def test_a_bad_cell_in_a_frame_is_named_and_changes_nothing(library, column):
     with pytest.raises((TypeError, ValueError), match=r"row \d, feature 'new'"):
         model.learn_many(FRAMES[library]({"a": [1.0, 2.0], "new": column}))
     assert pickle.dumps(model) == before
+
+
+def test_the_core_model_matches_frames_by_the_same_names():
+    model = taught(sp.PCA(2), [{"d": 1.0, "b": 2.0}, *samples(X)])
+    assert tuple(model.model.feature_names_in_) == model.feature_names_in_ == tuple("bdac")
+    frame = pd.DataFrame(samples(X))
+    assert_allclose(model.model.transform_many(frame), model.transform_many(frame))

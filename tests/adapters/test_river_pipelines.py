@@ -94,32 +94,6 @@ def test_zeros_before_learning_have_the_keys_that_follow(make):
     assert list(before) == [f"{type(model).__name__.lower()}_{i}" for i in range(len(before))]
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: sp.PCA(2) + sp.CRLS(2) + sp.LDA(2),
-        lambda: sp.PCA(2) + sp.PCA(2, whiten=True) + sp.PCA(2),
-        lambda: compose.TransformerUnion(sp.PCA(2), sp.PCA(2) + sp.PCA(2)),
-        lambda: (
-            (compose.Select("hue-mean", "value-mean") | sp.PCA(2))
-            + (preprocessing.StandardScaler() | (sp.PCA(2) + sp.PCA(2)))
-        ),
-    ],
-)
-def test_adapters_in_a_union_do_not_collide(make):
-    union, x = taught(make()), SEGMENTS[0][0]
-    outputs = union.transform_one(x)
-    assert len(outputs) == 6
-    assert taught(union.clone()).transform_one(x) == outputs
-    assert pickle.loads(pickle.dumps(union)).transform_one(x) == outputs
-    assert set(union.transform_many(pl.DataFrame([x])).columns) == set(outputs)
-
-
-def test_a_prefix_is_kept_as_given():
-    union = sp.PCA(1, prefix="shape") + sp.PCA(1) + sp.PCA(1)
-    assert set(union.transform_one({})) == {"shape_0", "pca_0", "pca1_0"}
-
-
 def test_a_pickled_pipeline_goes_on_as_the_original():
     original = taught(sp.CRLS(5, standardize=True) | sp.LDA() | naive_bayes.GaussianNB())
     copy, x = pickle.loads(pickle.dumps(original)), SEGMENTS[-1][0]
@@ -229,3 +203,26 @@ def test_the_monitor_names_late_sensors_too():
     monitor.observe_one({7: 1.0})
     assert monitor.model.feature_names == ["z", "a", "b", "7"]
     assert monitor.clone().feature_names == ["z", "a"]
+
+
+@pytest.mark.parametrize("name", TRANSFORMERS)
+def test_an_adapter_has_the_inverse_if_its_model_has(name):
+    model, x = getattr(sp, name)(2), SEGMENTS[0][0]
+    assert hasattr(model, "inverse_transform_one") == hasattr(model.model, "inverse_transform_one")
+    if hasattr(model, "inverse_transform_one"):
+        assert model.inverse_transform_one(model.transform_one(x)) == {}
+        outputs = taught(model, 20).transform_one(x)
+        rebuilt = model.inverse_transform_one(dict(reversed(outputs.items())))
+        expected = model.model.inverse_transform_one(list(outputs.values()))
+        assert rebuilt == dict(zip(model.feature_names_in_, expected, strict=True))
+
+
+@pytest.mark.parametrize("whiten", [False, True, "zca"])
+def test_the_inverse_gives_the_sample_back(whiten):
+    model, xs = sp.PCA(8, whiten=whiten, standardize=True), plane_with_faults(60, [])
+    for x in xs:
+        model.learn_one(x)
+        outputs = model.transform_one(x)
+    assert model.inverse_transform_one(outputs) == pytest.approx(x)
+    with pytest.raises(ValueError, match="'x0' is not an output"):
+        model.inverse_transform_one(x)

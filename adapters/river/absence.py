@@ -1,0 +1,161 @@
+"""Tell from a stream's first gaps whether a key that a sample lacks is zero or missing."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from math import hypot, inf, isclose
+from typing import Any, NamedTuple
+
+from streampca.adapters.river.features import SPARSE, Values
+from streampca.adapters.river.lessons import Lesson
+
+# Keys that this share of the samples carry only drop out. Between it and SPARSE, values decide.
+_MOSTLY = 0.8
+_HALF = 0.45  # with room for chance: river's own checks drop half of the keys
+# The least share of ones and twos among counts, and three at least. Ages and the like have fewer.
+_SMALL_COUNTS = 0.1
+# How many samples a verdict takes: enough to know a share to about a tenth, and few enough to keep.
+_FEWEST_SAMPLES, _MOST_SAMPLES = 20, 100
+
+
+class Absence(NamedTuple):
+    """What an absent key stands for.
+
+    Attributes:
+        usual: "zero" or "missing".
+        counts: Keys that are zero whatever is usual, since they count something.
+        largest_count: A key that comes later is one of those, if it is whole and no larger.
+    """
+
+    usual: str
+    counts: frozenset[Hashable] = frozenset()
+    largest_count: float = 0
+
+    def of_known(self, name: Hashable) -> str:
+        return "zero" if name in self.counts else self.usual
+
+    def of_new(self, name: Hashable, value: float, is_sample_whole: bool) -> tuple[str, str]:
+        """What a new key stands for in the samples before it, and in later ones that lack it."""
+        later = "zero" if _is_count(value) and value <= self.largest_count else self.of_known(name)
+        # A one-hot encoder that writes its zeros brings each new category as the integer 1.
+        is_category = is_sample_whole and type(value) is int and value == 1
+        return "zero" if is_category else later, later
+
+
+class Trial(NamedTuple):
+    """The samples from a stream's first gap on, kept until they tell what a gap means.
+
+    A stream's very first samples are kept too, since a model chooses a sparse state by its first.
+
+    Attributes:
+        before: What the adapter had learned before `lessons`, to go back to if the meaning changes.
+        n_whole: How many samples came before the gap.
+        samples: The last of those, and all since.
+        lessons: The samples that were kept, with their labels and weights.
+    """
+
+    before: dict[str, Any]
+    n_whole: int
+    samples: list[Values]
+    lessons: list[Lesson]
+
+    @property
+    def has_gap(self) -> bool:
+        return len(self.samples) > 1
+
+    def still_without_gap(self, lesson: Lesson) -> "Trial | None":
+        """The trial after a lesson with no gap; None once the stream is past its start."""
+        n_whole = self.n_whole + len(lesson.samples(_FEWEST_SAMPLES))
+        if n_whole >= _FEWEST_SAMPLES:
+            return None
+        lessons = self.lessons + lesson.split()
+        return Trial(self.before, n_whole, lessons[-1].samples(1), lessons)
+
+    def including(self, lesson: Lesson) -> "tuple[Absence, Trial | None]":
+        """The likeliest meaning of an absent key; and the longer trial, unless that is final.
+
+        Raises:
+            ValueError: There is no verdict, and no more samples can be kept.
+        """
+        samples = self.samples + lesson.samples(_MOST_SAMPLES)
+        first = min(max(len(self.samples) + 1, _FEWEST_SAMPLES), len(samples))
+        for n in range(first, len(samples) + 1):
+            absence, doubtful_share = _verdict(samples[:n], self.n_whole)
+            if doubtful_share is None and n >= _FEWEST_SAMPLES:
+                return absence, None
+            if n >= _MOST_SAMPLES:
+                raise ValueError(
+                    f"samples carry {doubtful_share:.0%} of the known keys, which does not tell "
+                    'what an absent key means: pass absent="zero" if zeros are left out, as with '
+                    'counts, or absent="missing" if values are unknown, as when sensors drop out'
+                )
+        return absence, self._replace(samples=samples, lessons=self.lessons + lesson.split())
+
+
+def _verdict(samples: Sequence[Values], n_whole: int) -> tuple[Absence, float | None]:
+    """The likeliest meaning; and the share of keys carried, if that leaves it in doubt."""
+    if all(isclose(hypot(*x.values()), 1, rel_tol=1e-6) for x in samples if x):
+        return Absence("zero"), None  # TF-IDF
+    keys = _Keys(samples, n_whole)
+    counts, largest_count = _counts(keys)
+    others = [name for name in keys.n_carried if name not in counts]
+    share = keys.share_of_known(others)
+    if not others or share <= SPARSE:
+        return Absence("zero"), None
+    values = keys.all_values(others)
+    # Weights such as unnormalised TF-IDF are positive, and reach below 1.
+    are_readings = not 0 < min(values, default=0) < 1
+    is_clear = share >= (_HALF if are_readings else _MOSTLY)
+    usual = "missing" if share >= _HALF else "zero"
+    return Absence(usual, counts, largest_count), None if is_clear else share
+
+
+def _counts(keys: "_Keys") -> tuple[frozenset[Hashable], float]:
+    """The keys that hold counts or one-hot flags, and how large such a value may be."""
+    whole = {name for name, values in keys.values.items() if all(map(_is_count, values))}
+    flags = {name for name in whole if max(keys.values[name]) == 1}
+    values = keys.all_values(whole - flags)
+    is_small = sum(value <= 2 for value in values) >= max(_SMALL_COUNTS * len(values), 3)
+    if is_small and keys.share(whole, with_past=not keys.has_late_key) < _MOSTLY:
+        return frozenset(whole), inf
+    changing = [name for name in flags if keys.n_carried[name] < keys.n_samples]
+    if changing and keys.share(changing, with_past=False) < _MOSTLY:
+        return frozenset(flags), 1
+    return frozenset(), 0
+
+
+def _is_count(value: float) -> bool:
+    return value >= 1 and value == int(value)
+
+
+class _Keys:
+    """How often each key came, from which sample on, and with which values."""
+
+    def __init__(self, samples: Sequence[Values], n_whole: int) -> None:
+        self.n_samples = len(samples)
+        self.values: dict[Hashable, list[float]] = {}
+        self.n_carried: dict[Hashable, int] = defaultdict(int)
+        self._first: dict[Hashable, int] = {}
+        for number, sample in enumerate(samples):
+            for name, value in sample.items():
+                self._first.setdefault(name, number)
+                self.n_carried[name] += 1
+                if value == value:
+                    self.values.setdefault(name, []).append(value)
+        self.has_late_key = any(self._first.values())
+        self._n_earlier = max(n_whole - 1, 0)  # whole samples before the first of these
+
+    def all_values(self, names: Collection[Hashable]) -> list[float]:
+        return [value for name in names for value in self.values.get(name, ())]
+
+    def share(self, names: Collection[Hashable], with_past: bool) -> float:
+        """Of all the samples, counting the earlier whole ones if `with_past`."""
+        past = self._n_earlier * len(names) * with_past
+        carried = sum(self.n_carried[name] for name in names)
+        return (past + carried) / (past + self.n_samples * len(names))
+
+    def share_of_known(self, names: Collection[Hashable]) -> float:
+        """Of the samples after each key's first, so that a sensor which starts late is no gap."""
+        past = self._n_earlier * sum(not self._first[name] for name in names)
+        carried = sum(self.n_carried[name] - 1 for name in names)
+        chances = sum(self.n_samples - 1 - self._first[name] for name in names)
+        return (past + carried) / (past + chances) if past + chances else 0.5

@@ -1,0 +1,64 @@
+"""One call's worth of checked input: a sample or a table, with its labels and weights."""
+
+from collections.abc import Collection, Hashable, Iterable
+from typing import Any, NamedTuple
+
+from streampca.adapters.river.features import Table, Values
+
+
+class Lesson(NamedTuple):
+    """What one call gives to learn.
+
+    Attributes:
+        rows: A sample or a table.
+        labels: Empty, or one item: the sample's label, or the table's series of them.
+        weights: None, or the sample's weight, or an array of the table's.
+    """
+
+    rows: Values | Table
+    labels: tuple[Any, ...]
+    weights: Any
+
+    @classmethod
+    def of_table(cls, table: Table, labels: tuple[Any, ...], weights: Any) -> "Lesson":
+        for y in labels:
+            is_series = hasattr(y, "__len__") and not isinstance(y, str | bytes)
+            if not is_series or getattr(y, "ndim", 1) != 1:
+                raise TypeError(f"y must be a series with a label for each row, not {y!r:.40}")
+            if len(y) != len(table):
+                raise ValueError(f"there are {len(table)} rows but {len(y)} labels")
+        return cls(table, labels, weights)
+
+    @property
+    def names(self) -> Collection[Hashable]:
+        return self.rows.names if isinstance(self.rows, Table) else self.rows
+
+    def is_gap_in(self, known: Collection[Hashable]) -> bool:
+        """Whether it lacks a known feature, or has one that earlier samples lacked."""
+        return len(self.names) != len(known) or not all(name in known for name in self.names)
+
+    def is_sparse_table(self) -> bool:
+        return isinstance(self.rows, Table) and self.rows.is_encoded()
+
+    def values(self) -> Values:
+        """A value of each feature: a table's largest."""
+        return self.rows.greatest() if isinstance(self.rows, Table) else self.rows
+
+    def samples(self, most: int) -> list[Values]:
+        """Copies of the first samples."""
+        return self.rows.samples(slice(most)) if isinstance(self.rows, Table) else [{**self.rows}]
+
+    def last_sample(self) -> Values:
+        return self.rows.samples(slice(-1, None))[0] if isinstance(self.rows, Table) else self.rows
+
+    def each_label(self) -> Iterable[Any]:
+        return self.labels[0] if self.labels and isinstance(self.rows, Table) else self.labels
+
+    def split(self) -> "list[Lesson]":
+        """A lesson for each sample, which holds nothing of the caller's."""
+        if not isinstance(self.rows, Table):
+            return [self._replace(rows={**self.rows})]
+        n_rows = len(self.rows)
+        labels = zip(*self.labels, strict=True) if self.labels else [()] * n_rows
+        weights = [None] * n_rows if self.weights is None else self.weights.tolist()
+        return list(map(Lesson, self.samples(n_rows), labels, weights))
