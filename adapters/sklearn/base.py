@@ -1,5 +1,6 @@
 """The bases of the scikit-learn estimators."""
 
+from copy import copy
 from inspect import signature
 from typing import Any, ClassVar, Self
 
@@ -13,13 +14,11 @@ from sklearn.base import (
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from streampca.adapters.options import Adapter, Option
+from streampca.adapters.sklearn.inputs import check_features, checked_rows, keep_features
 from streampca.core.arrays import Floats
-
-# The core converts block by block, and reads NaN as missing.
-_ROWS: dict[str, Any] = {"accept_sparse": "csr", "ensure_all_finite": "allow-nan"}
 
 
 class Transformer(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -49,8 +48,8 @@ class Transformer(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     @available_if(lambda self: hasattr(self._core, "inverse_transform_many"))
     def inverse_transform(self, X: Any) -> Floats:
         """The rows that have these outputs."""
-        check_is_fitted(self)
-        return self.model_.inverse_transform_many(check_array(X, estimator=self, **_ROWS))
+        self._follow_options()
+        return self.model_.inverse_transform_many(checked_rows(self, X))
 
     def __getattr__(self, name: str) -> Any:
         if name in self._fitted_attributes():
@@ -77,7 +76,8 @@ class Transformer(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
 
     @classmethod
     def _fitted_attributes(cls) -> list[str]:
-        return [name for name in dir(cls._core) if name.endswith("_") and name[0] != "_"]
+        names = [name for name in dir(cls._core) if name.endswith("_") and name[0] != "_"]
+        return [name for name in names if name != "feature_names_in_"]  # scikit-learn sets that
 
     @property
     def _needs_labels(self) -> bool:
@@ -96,8 +96,8 @@ class Transformer(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         if afresh:
             model.refresh()
         if is_first:
-            validate_data(self, _flat_like(X, rows), skip_check_array=True)
-            self.model_ = model
+            self.model_, self._fitted_options = model, self._present_options()
+            keep_features(self, X, rows)
         return self
 
     def _first_model(self, n_rows: int) -> Any:
@@ -105,15 +105,30 @@ class Transformer(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         return self._new_model()
 
     def _checked(self, X: Any) -> Any:
-        return check_array(
-            X, estimator=self, input_name="X", allow_nd=self._takes_matrices, **_ROWS
-        )
+        return checked_rows(self, X, allow_nd=self._takes_matrices)
 
     def _rows_to_read(self, X: Any) -> Any:
-        check_is_fitted(self)
-        rows = self._checked(X)
-        validate_data(self, _flat_like(X, rows), reset=False, skip_check_array=True)
+        self._follow_options()
+        check_features(self, X, rows := self._checked(X))
         return rows
+
+    def _present_options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._option_names}
+
+    def _follow_options(self) -> None:
+        """Pass on what was set since `fit`, or raise. Setting must not, as `fit` may come next."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        if (present := self._present_options()) == self._fitted_options:
+            return
+        as_fitted = copy(self)
+        as_fitted.__dict__.update(self._fitted_options)
+        old, new = (estimator._first_model(0).get_options() for estimator in (as_fitted, self))
+        try:
+            self.model_.set_options(**{k: value for k, value in new.items() if value != old[k]})
+        except ValueError as error:
+            raise ValueError(f"{error}, by calling fit") from None
+        self._fitted_options = present
 
     def _checked_labels(self, y: Any) -> Any:
         if not self._needs_labels:
@@ -123,6 +138,8 @@ class Transformer(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
                 f"This {type(self).__name__} estimator requires y to be passed, "
                 "but the target y is None."
             )
+        if np.ma.is_masked(y):
+            raise ValueError(f"row {np.ma.getmaskarray(y).argmax()}: the label is masked")
         labels = column_or_1d(y, warn=True)
         check_classification_targets(labels)
         return labels
@@ -183,8 +200,3 @@ class Classifier(ClassifierMixin, Transformer):
         seen = np.searchsorted(classes, self.model_.classes_)
         probabilities[:, seen] = self.model_.predict_proba_many(rows)
         return probabilities
-
-
-def _flat_like(X: Any, rows: Any) -> Any:
-    """What scikit-learn should count and name the features of: a matrix has one for each cell."""
-    return X if rows.ndim == 2 else np.empty((0, np.prod(rows.shape[1:])))

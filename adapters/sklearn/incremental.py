@@ -3,28 +3,22 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn import decomposition
-from sklearn.utils.extmath import svd_flip
-from sklearn.utils.validation import check_array, validate_data
 
+from streampca.adapters.sklearn.drop_in import DropIn
 from streampca.core.arrays import Floats
+from streampca.core.checks import BLOCK_CELLS
 from streampca.scatter.pca import EXACT_WIDTH, OPEN_EXACT_WIDTH, PCA
 
-# The attributes that need a solve, which `partial_fit` leaves until one of them is read.
-_SOLVED = (
-    "components_",
-    "explained_variance_",
-    "explained_variance_ratio_",
-    "singular_values_",
-    "mean_",
-    "var_",
-    "noise_variance_",
-)
+# A mean within this many standard deviations of zero can be subtracted after the product, which
+# saves a pass and costs at most one digit.
+_NEAR_ZERO = 10
 # The most cells that a sketch spends on components beyond those asked for.
 _SPARE_CELLS = 2**23
 
 
-class IncrementalPCA(decomposition.IncrementalPCA):
+class IncrementalPCA(DropIn, decomposition.IncrementalPCA):
     """A drop-in for scikit-learn's class: the same parameters, attributes, methods and signs.
 
     Up to 512 features the result is batch PCA's, however the rows are split. `partial_fit` also
@@ -42,79 +36,76 @@ class IncrementalPCA(decomposition.IncrementalPCA):
         noise_variance_: The mean variance of the directions left out, over all rows.
     """
 
-    model_: PCA
+    _SOLVED = (
+        "components_",
+        "explained_variance_",
+        "explained_variance_ratio_",
+        "singular_values_",
+        "mean_",
+        "var_",
+        "noise_variance_",
+    )
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn `X` afresh. It may be a memmap or sparse, and is not copied."""
         self._validate_params()
-        rows = self._checked(X)
-        n_rows, n_features = rows.shape
-        batch_size = self.batch_size or 5 * n_features
-        self._begin(X, rows, min(batch_size, n_rows))
-        self.batch_size_ = batch_size
+        rows = self._checked(X, is_first=True)
+        self._start(X, rows, min(self.batch_size or 5 * rows.shape[1], rows.shape[0]))
         self.__dict__.update(self._solved())
         return self
 
     def partial_fit(self, X: Any, y: Any = None, check_input: bool = True) -> Self:
         """Learn more rows. Nothing is solved until a result is read."""
-        self._validate_params()
-        if "model_" not in self.__dict__:
-            rows = self._checked(X) if check_input else X
-            self._begin(X, rows, rows.shape[0])
-            self.batch_size_ = self.batch_size or 5 * rows.shape[1]
-        elif self.n_components not in (None, self.n_components_):
-            raise ValueError(
-                f"n_components has changed from {self.n_components_} to {self.n_components} "
-                "between calls to partial_fit; call fit to start afresh"
-            )
-        else:
-            if check_input:
-                X = validate_data(self, X, reset=False, accept_sparse="csr")
-            self.model_.learn_many(X)
+        if "model_" in vars(self):
+            self._go_on(X, self.n_components_)
             self.n_samples_seen_ = self.model_.n_samples_seen_
-        for name in _SOLVED:
-            self.__dict__.pop(name, None)
+        else:
+            self._validate_params()
+            rows = self._checked(X, is_first=True)
+            self._start(X, rows, rows.shape[0])
         return self
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in _SOLVED or "model_" not in self.__dict__:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        for solved_name, value in self._solved().items():
-            self.__dict__.setdefault(solved_name, value)
-        return self.__dict__[name]
+    def transform(self, X: Any) -> Floats:
+        """The outputs for each row. With `whiten`, one that has no variance is zero."""
+        rows = self._rows_to_read(X)
+        matrix, mean = self.components_.T, self.mean_
+        if self.whiten:
+            spreads = np.sqrt(self.explained_variance_)
+            matrix = matrix / np.where(spreads > 0, spreads, np.inf)
+        dtype = matrix.dtype if rows.dtype == np.float32 else np.float64
+        if (np.square(mean / _NEAR_ZERO) <= self.var_).all():
+            outputs = rows @ matrix
+            outputs -= mean @ matrix
+        elif sparse.issparse(rows):
+            outputs = rows @ matrix.astype(np.float64) - mean @ matrix
+        else:
+            step = max(BLOCK_CELLS // len(mean), 64)
+            blocks = (rows[start : start + step] - mean for start in range(0, len(rows), step))
+            outputs = np.vstack([block.astype(dtype, copy=False) @ matrix for block in blocks])
+        return outputs.astype(dtype, copy=False)
 
-    def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *(_SOLVED if "model_" in self.__dict__ else ())})
-
-    def _checked(self, X: Any) -> Any:
-        return check_array(X, accept_sparse="csr", estimator=self, input_name="X")
-
-    def _begin(self, X: Any, rows: Any, batch_size: int) -> None:
+    def _start(self, X: Any, rows: Any, first_batch: int) -> None:
         n_features = rows.shape[1]
-        k = self.n_components or min(batch_size, n_features)
+        k = int(self.n_components or min(first_batch, n_features))
         if k > n_features:
             raise ValueError(
                 f"n_components={k} invalid for n_features={n_features}: choose at most {n_features}"
             )
-        model = _model_for(int(k), n_features, batch_size)
-        model.learn_many(rows)
-        validate_data(self, X, skip_check_array=True)
-        self.model_, self.n_components_, self.n_samples_seen_ = model, k, model.n_samples_seen_
-        self._dtype = np.float32 if rows.dtype == np.float32 else np.float64
+        model = PCA(k) if sparse.issparse(rows) else _model_for(k, n_features, first_batch)
+        self._begin(model, X, rows)
+        self.n_components_, self.n_samples_seen_ = k, model.n_samples_seen_
+        self.batch_size_ = self.batch_size or 5 * n_features
 
     def _solved(self) -> dict[str, Any]:
         model, k, n = self.model_, self.n_components_, self.n_samples_seen_
-        components = _completed(model.components_[:k])
         variances = model.explained_variance_[:k]
         n_left_out = min(n, model.n_features_in_) - k
-        left_out = max(model.total_variance_ - variances.sum(), 0.0)
+        left_out = max(model.total_variance_ - float(model._current().variances[:k].sum()), 0.0)
         return {
-            "components_": svd_flip(None, components, u_based_decision=False)[1].astype(
-                self._dtype
-            ),
-            "explained_variance_": variances.astype(self._dtype),
+            "components_": self._components(k),
+            "explained_variance_": variances,
             "explained_variance_ratio_": model.explained_variance_ratio_[:k],
-            "singular_values_": np.sqrt(variances * (n - 1)).astype(self._dtype),
+            "singular_values_": np.sqrt(variances) * (n - 1) ** 0.5,
             "mean_": model.mean_,
             "var_": model.var_,
             "noise_variance_": left_out / n_left_out if n_left_out > 0 else 0.0,
@@ -127,12 +118,3 @@ def _model_for(k: int, n_features: int, batch_size: int) -> PCA:
         return PCA(k, method="exact")
     # A sketch keeps twice the directions that it is asked for.
     return PCA(max(k, min((batch_size + 1) // 2, _SPARE_CELLS // n_features)))
-
-
-def _completed(components: Floats) -> Floats:
-    """The core leaves a component without variance zero; an SVD makes it orthogonal to the rest."""
-    n_known = np.count_nonzero(components.any(axis=1))
-    if n_known < len(components):
-        basis = np.linalg.qr(components.T)[0]
-        components[n_known:] = basis.T[n_known:]
-    return components

@@ -76,6 +76,18 @@ def test_components_without_variance_are_still_orthonormal():
     assert_allclose(ours.components_ @ ours.components_.T, np.eye(5), atol=1e-12)
 
 
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_float32_rows_far_from_zero_keep_their_digits(kind):
+    X = (np.random.default_rng(0).normal(size=(500, 4)) * [0.5, 0.4, 0.3, 0.2] + 1e6).astype("f4")
+    exact = decomposition.PCA(3, svd_solver="full").fit_transform(X.astype(float))
+    assert_allclose(IncrementalPCA(3).fit(X).transform(kind(X)), exact, atol=1e-4)
+
+
+def test_a_whitened_output_without_variance_is_zero():
+    X = data(50, 2) @ [[1, 0, 1], [0, 1, 1]]
+    assert not IncrementalPCA(whiten=True).fit(X).transform(X + 1)[:, 2].any()
+
+
 def test_float32_stays_float32():
     X = data(40, 10).astype("float32")
     assert IncrementalPCA(2).fit_transform(X).dtype == np.float32

@@ -1,9 +1,12 @@
 """The models as scikit-learn estimators."""
 
 import pickle
+from datetime import datetime, timedelta
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -129,3 +132,53 @@ def test_a_graph_function_gets_the_labels():
     core = streampca.GraphEmbedding(graph=same_class)
     core.learn_many(X, Y)
     assert_allclose(sp.GraphEmbedding(graph=same_class).fit_transform(X, Y), core.transform_many(X))
+
+
+@pytest.mark.parametrize("as_rows", [lambda cells: cells, list])
+@pytest.mark.parametrize("name", ["PCA", "CRLS", "LDA", "LPP", "IncrementalPCA"])
+def test_a_masked_cell_is_missing(name, as_rows):
+    mask = np.random.default_rng(0).random(X.shape) < 0.05
+    low, high = (as_rows(np.ma.array(np.where(mask, junk, X), mask=mask)) for junk in (-9999, 1e9))
+    model = made(sp, name).fit(low, Y)
+    assert_allclose(model.mean_, np.ma.array(X, mask=mask).mean(axis=0), rtol=0.03)
+    assert_array_equal(model.transform(low), model.transform(high))
+    assert np.isfinite(model.transform(low)).all()
+
+
+def test_masked_whole_numbers_and_labels():
+    cells = np.ma.masked_equal([[4, 1], [-9999, 2], [8, 4]], -9999)
+    assert sp.CRLS(1).fit(cells).mean_[0] == pytest.approx(6)
+    with pytest.raises(ValueError, match="row 1: the label is masked"):
+        sp.LDA().fit(X[:3], cells[:, 0])
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("value", [datetime(2024, 1, 1), timedelta(1)])
+@pytest.mark.parametrize("make", [sp.PCA, sp.IncrementalPCA])
+def test_times_are_not_numbers(make, value, library):
+    frame = library({"a": [1.0, 2.0], "b": [value, value]})
+    for verb in make().fit, make().partial_fit, make().fit(X[:, :2]).transform:
+        with pytest.raises(TypeError, match="row 0, column 1"):
+            verb(frame)
+
+
+@pytest.mark.parametrize("make", [sp.PCA, sp.IncrementalPCA])
+def test_columns_in_another_order_are_never_taken_by_position(make):
+    frame = load_wine(as_frame=True).data
+    model, turned = make(2).fit(frame), frame.iloc[:, ::-1]
+    with pytest.raises(ValueError, match="same order"):
+        model.transform(turned)
+    assert_allclose(model.model_.transform_many(turned), model.model_.transform_many(X))
+    assert "feature_names_in_" not in dir(model.fit(X))
+
+
+def test_an_option_set_after_fit_takes_effect_or_raises():
+    model = sp.PCA(2).fit(X).set_params(half_life=5)
+    assert_allclose(model.partial_fit(X[:1].repeat(200, 0)).mean_, X[0])
+    model.set_params(n_components=3)
+    for verb in model.transform, model.partial_fit, model.inverse_transform:
+        with pytest.raises(ValueError, match=r"n_components.*fit"):
+            verb(X)
+    assert model.fit_transform(X).shape[1] == 3
+    windowed = sp.LPP().fit(np.tile(X, (7, 1))).set_params(max_stale=0.5)
+    assert windowed.transform(X).shape[1] == 2 and windowed.model_.max_stale == 0.5

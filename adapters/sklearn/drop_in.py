@@ -1,0 +1,93 @@
+"""What the drop-ins for scikit-learn's own classes share: a core PCA, solved when it is read."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import svd_flip
+from sklearn.utils.validation import assert_all_finite, check_is_fitted
+
+from streampca.adapters.sklearn.inputs import check_features, checked_rows, is_masked, keep_features
+from streampca.core.arrays import Floats
+from streampca.scatter.pca import PCA
+
+
+class DropIn:
+    """Stands before a scikit-learn class among the bases, and keeps its attributes.
+
+    Attributes:
+        model_: The core model.
+    """
+
+    model_: PCA
+    n_components: int | None
+    # The attributes that need a solve, which `partial_fit` leaves until one of them is read.
+    _SOLVED: ClassVar[tuple[str, ...]]
+
+    def _solved(self) -> dict[str, Any]:
+        """Those attributes' values."""
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._SOLVED or "model_" not in vars(self):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        for solved_name, value in self._solved().items():
+            vars(self).setdefault(solved_name, value)
+        return vars(self)[name]
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *(self._SOLVED if "model_" in vars(self) else ())})
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in vars(self) or "components_" in vars(self)
+
+    def _checked(self, X: Any, *, is_first: bool = False) -> Any:
+        """The rows. NaN is refused, as in scikit-learn, but masked cells are missing."""
+        rows = checked_rows(self, X)
+        if not is_first:
+            check_features(self, X, rows)
+        with np.errstate(all="ignore"):
+            is_finite = np.isfinite((rows.data if sparse.issparse(rows) else rows).sum())
+        if not (is_finite or is_masked(X)):
+            assert_all_finite(rows, estimator_name=type(self).__name__, input_name="X")
+        return rows
+
+    def _begin(self, model: PCA, X: Any, rows: Any) -> None:
+        if rows.dtype == np.float32:
+            model.set_options(dtype="float32")
+        model.learn_many(rows)
+        self.model_ = model
+        keep_features(self, X, rows)
+        self._forget_solution()
+
+    def _go_on(self, X: Any, n_components: int) -> Any:
+        """Learn more, for a model of `n_components`, and return the rows."""
+        if self.n_components not in (None, n_components):
+            raise ValueError(
+                f"n_components has changed from {n_components} to {self.n_components} "
+                "between calls to partial_fit; call fit to start afresh"
+            )
+        rows = self._checked(X)
+        self.model_.learn_many(rows)
+        self._forget_solution()
+        return rows
+
+    def _forget_solution(self) -> None:
+        for name in self._SOLVED:
+            vars(self).pop(name, None)
+
+    def _rows_to_read(self, X: Any) -> Any:
+        check_is_fitted(self)
+        rows = self._checked(X)
+        if is_masked(X):
+            expected = self.model_.inverse_transform_many(self.model_.transform_many(rows))
+            return np.where(np.isnan(rows), expected, rows)
+        return rows
+
+    def _components(self, count: int) -> Floats:
+        """With scikit-learn's signs, and orthonormal even without variance, as from an SVD."""
+        components = self.model_.components_[:count]
+        n_known = np.count_nonzero(components.any(axis=1))
+        if n_known < len(components):
+            components[n_known:] = np.linalg.qr(components.T)[0].T[n_known:]
+        return svd_flip(None, components, u_based_decision=False)[1]
