@@ -1,6 +1,7 @@
 """The running mean and variance of each feature, with forgetting and missing cells."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streampca.core.arrays import Floats, aligned_zeros, padded
 from streampca.core.jit import kernel
@@ -14,8 +15,7 @@ _COUNT, _SUM, _SQUARES, _UNEVEN = range(4)
 _TIDY_EVERY = 32
 _LEAST_VARIANCE = 1e-290  # below this, arithmetic soon slows down on subnormal numbers
 _RESOLUTION = 1e-16
-_NO_SCALE = np.empty(0)
-_LARGEST_DRIFT = 2.0  # of a variance, up or down, before `update` gives up a scale
+NO_LIMITS = np.empty((3, 0))
 
 
 def decay_factor(half_life: float | None) -> float:
@@ -55,21 +55,48 @@ class Moments:
         """Divided by the weight, as in scikit-learn's `StandardScaler`."""
         return self._table[_VARIANCE].copy()
 
+    @property
+    def is_constant(self) -> NDArray[np.bool_]:
+        """For each feature, whether it is constant as far as floats can tell."""
+        return self._table[_VARIANCE] <= (_RESOLUTION * self.mean) ** 2 + _LEAST_VARIANCE
+
+    @property
+    def feature_weights(self) -> Floats:
+        """The weight of the rows that had each feature."""
+        weights = self._table[_WEIGHT]
+        return weights.copy() if self._totals[_UNEVEN] else np.full(len(weights), self.weight)
+
+    @property
+    def least_coverage(self) -> float:
+        """The least share of the rows that any feature was seen in."""
+        is_uneven = self._totals[_UNEVEN] and self.weight
+        return float(self._table[_WEIGHT].min()) / self.weight if is_uneven else 1.0
+
+    def standardisation(self, center: bool, standardize: bool) -> tuple[Floats, Floats, Floats]:
+        """What is subtracted from a feature, what it is divided by, and its mean square then."""
+        result = np.empty((3, self._table.shape[1]))
+        _standardisation(self._table, center, standardize, result)
+        return result[0], result[1], result[2]
+
     def update(
-        self, rows: Floats, center: bool = True, scale: Floats | None = None
-    ) -> tuple[Floats, bool, int]:
-        """Learn `rows`. Return those that had any cell, prepared; whether any is NaN; and a stop.
+        self, rows: Floats, center: bool = True, limits: Floats = NO_LIMITS, gaps: bool = True
+    ) -> tuple[Floats, int, bool]:
+        """Learn `rows`. Return those with any cell, prepared; how many were read; and if stopped.
 
         A centred row is scaled so that the rows' outer products add up to the exact scatter.
-        Given a `scale`, learning stops after a row that takes the standard scale far from it. The
-        stop is then the number of rows learned, and otherwise 0.
+
+        Args:
+            rows: Checked rows.
+            center: Whether prepared rows are centred.
+            limits: (3, d): each feature's least and greatest variance and its greatest weight.
+                Learning is stopped after a row that takes a feature past one.
+            gaps: If False, reading ends before the first row that has only some of its cells.
         """
         prepared = np.empty(rows.shape)
-        scale = _NO_SCALE if scale is None else scale
-        n_rows, n_missing, stop = _update(
-            rows, self._table, self._totals, self.decay, center, scale, prepared
+        n_prepared, n_read, is_stopped = _update(
+            rows, self._table, self._totals, self.decay, center, limits, gaps, prepared
         )
-        return prepared[:n_rows], n_missing > 0, stop
+        return prepared[:n_prepared], n_read, is_stopped
 
     def fade(self, factor: float) -> None:
         """Multiply the weight of every row so far by `factor`."""
@@ -113,9 +140,10 @@ def _update(
     totals: Floats,
     decay: float,
     center: bool,
-    scale: Floats,
+    limits: Floats,
+    gaps: bool,
     prepared: Floats,
-) -> tuple[int, int, int]:
+) -> tuple[int, int, bool]:
     """Welford's update, for each observed cell x:
 
     w = decay w + 1;  e = x - mean;  mean += e / w;  variance = (1 - 1/w) (variance + e^2 / w)
@@ -124,7 +152,7 @@ def _update(
     """
     weight, origin, offset, variance = table[0], table[1], table[2], table[3]
     d = rows.shape[1]
-    n_rows = n_missing = 0
+    n_rows = 0
     for t in range(len(rows)):
         x, out = rows[t], prepared[n_rows]
         n_absent = 0
@@ -132,6 +160,8 @@ def _update(
             n_absent += x[i] != x[i]
         if n_absent == d:
             continue
+        if n_absent and not gaps:
+            return n_rows, t, False
         if n_absent and not totals[_UNEVEN]:
             weight[:], totals[_UNEVEN] = totals[_SUM], 1
         totals[_COUNT] += 1
@@ -162,15 +192,23 @@ def _update(
         if int(totals[_COUNT]) % _TIDY_EVERY == 0:
             _tidy(table)
         n_rows += 1
-        n_missing += n_absent
-        n_drifted = 0
-        for i in range(len(scale)):
+        n_beyond = 0
+        for i in range(limits.shape[1]):
             least = (_RESOLUTION * (origin[i] + offset[i])) ** 2 + _LEAST_VARIANCE
-            now, then = variance[i] if variance[i] > least else 1.0, scale[i] ** 2
-            n_drifted += max(now, then) > _LARGEST_DRIFT * min(now, then)
-        if n_drifted:
-            return n_rows, n_missing, t + 1
-    return n_rows, n_missing, 0
+            now = variance[i] if variance[i] > least else 0.0
+            n_beyond += (now < limits[0, i]) | (now > limits[1, i]) | (weight[i] > limits[2, i])
+        if n_beyond:
+            return n_rows, t + 1, True
+    return n_rows, len(rows), False
+
+
+@kernel
+def _standardisation(table: Floats, center: bool, standardize: bool, result: Floats) -> None:
+    for i in range(table.shape[1]):
+        mean, variance = table[_ORIGIN, i] + table[_OFFSET, i], table[_VARIANCE, i]
+        is_scaled = standardize and variance > (_RESOLUTION * mean) ** 2 + _LEAST_VARIANCE
+        result[0, i], result[1, i] = mean if center else 0.0, np.sqrt(variance) if is_scaled else 1
+        result[2, i] = (variance if center else variance + mean**2) / result[1, i] ** 2
 
 
 @kernel

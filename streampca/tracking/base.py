@@ -6,22 +6,26 @@ from contextlib import nullcontext
 import numpy as np
 
 from streampca.core import options
-from streampca.core.arrays import TINY, Floats, reserve
-from streampca.core.missing import fill_missing
-from streampca.core.moments import Moments, standard_scale
+from streampca.core.arrays import Floats, reserve
+from streampca.core.moments import Moments
 from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace, SubspaceModel
-from streampca.core.vectors import as_vector_rows, vector_rows
-from streampca.tracking.basis import Basis, add_outer_products
+from streampca.core.vectors import as_vector_rows
+from streampca.tracking.basis import Basis, add_outer_products, diagonalise
+from streampca.tracking.imputer import Imputer
+from streampca.tracking.segment import Segment
 
-# A residual with less than this share of its row's energy is rounding error.
-ROUNDING = {"float64": 1e-20, "float32": 1e-10}
 # A unit with less than this share of one residual's energy is initialised again from that residual.
 NEGLIGIBLE_UNIT = 1e-4
-
-# The basis moves when the stream has grown by a quarter, within these numbers of rows.
-_SHORTEST_SEGMENT, _LONGEST_SEGMENT = 32, 8192
 FADED = 1e-290  # an energy below this would linger as slow subnormal numbers
+
+_ROUNDING = {"float64": 1e-20, "float32": 1e-10}
+_LEAST_RESIDUAL = 1e-56  # where the residual is projected again until it is clean
+_GRADED = 1e-6  # a variance this far below the largest has too few digits left in float32
+_NEGLIGIBLE_IN_FLOAT32 = 1e-9
+# A feature's constant past stops mattering once the stream is this many times as long.
+_SETTLING = 32
+_NEARLY_COMPLETE = 0.98  # the rules weigh the oldest 2% of the rows by 0.04%
 
 
 class Tracker(SubspaceModel):
@@ -34,7 +38,8 @@ class Tracker(SubspaceModel):
 
     _weights: Floats
     _basis: Basis
-    _segment_scale: Floats | None
+    _segment: Segment
+    _imputer: Imputer | None
     _solving = nullcontext()  # a solve is too small for BLAS to start threads
     _learns_float32 = True
     _declared = True
@@ -56,6 +61,8 @@ class Tracker(SubspaceModel):
         self.half_life = options.half_life(half_life)
         self.center = options.flag("center", center)
         self.standardize = options.flag("standardize", standardize)
+        if self.dtype == "float32":
+            self._negligible = _NEGLIGIBLE_IN_FLOAT32
 
     @abstractmethod
     def _resize_rates(self, n_units: int) -> None:
@@ -84,118 +91,154 @@ class Tracker(SubspaceModel):
             self._end_segment()
             factor = 1 / self._moments.weight
             self._moments.fade(factor)
+            if self._imputer:
+                self._imputer.fade(factor)
             self._basis.scatter *= factor
             self._scale_energies(np.full(len(self._weights), factor))
-            self._age = 0
+            self._age = self._unsettled_until = 0
             self._begin_segment()
             self._expire()
 
     def _record(self) -> Record:
-        k, d = self._basis.axes.shape
         return super()._record() | {
             "moments": self._moments.record(),
-            "weights": self._weights[:, :d],
+            "weights": self._weights[:, : self._n_features],
             "axes": self._basis.axes,
             "scatter": self._basis.scatter,
             "rows_since_restart": self._age,
-            "segment": {
-                "length": self._segment_length,
-                "n_rows": self._segment_rows,
-                "scale": self._segment_scale,
-                "scatter": self._recent[:, :k],
-                "earlier_energy": self._energy_before_segment,
-            },
+            "n_late_features": self._n_late,
+            "unsettled_until": self._unsettled_until,
+            "segment": self._segment.record(),
+            "imputer": self._imputer and self._imputer.record(),
         }
 
     def _restore(self, saved: Fields) -> None:
         super()._restore(saved)
-        k, d = self._basis.axes.shape
+        d = self._n_features
         self._moments.restore(saved.part("moments"))
-        self._weights[:, :d] = saved.floats("weights", (k, d), dtype=self.dtype)
-        self._basis = Basis(saved.floats("axes", (k, d)), saved.floats("scatter", (k, k)))
+        axes = saved.floats("axes", (range(min(self.n_components, d), d + 1), d))
+        k = len(axes)
+        self._basis = Basis(axes, saved.floats("scatter", (k, k)))
+        self._segment = Segment.restored(saved.part("segment"), k, d, self.standardize)
+        weights = saved.floats("weights", (k, d), dtype=self._weights_dtype())
+        self._weights = as_vector_rows(weights, k, d)
         self._age = saved.integer("rows_since_restart")
-        segment = saved.part("segment")
-        self._segment_length = segment.integer("length", 1)
-        self._segment_rows = segment.integer("n_rows", 0, self._segment_length - 1)
-        segment.require(segment.has("scale") == self.standardize, "scale", "goes with standardize")
-        if self.standardize:
-            self._segment_scale = segment.floats("scale", (d,), TINY)
-        self._recent[:, :k] = segment.floats("scatter", (k, k))
-        self._energy_before_segment = segment.number("earlier_energy", 0)
+        self._n_late = saved.integer("n_late_features", 0, self.n_components + 1)
+        self._unsettled_until = saved.integer("unsettled_until")
+        if saved.has("imputer"):
+            self._imputer = Imputer(d, self._moments.decay, self.center)
+            self._imputer.restore(saved.part("imputer"), k)
 
     def _allocate(self, n_features: int) -> None:
         self._reserve(n_features)
         self._moments = Moments(n_features, self.half_life)
-        self._weights = np.zeros((0, 0), self.dtype)
-        self._basis = Basis(np.zeros((0, 0)), np.zeros((0, 0)))
+        self._weights = np.zeros((0, 0))
+        self._basis = Basis(np.zeros((0, n_features)), np.zeros((0, 0)))
+        self._imputer = None
         self._age = 0  # rows since the rates were started
-        self._resize(n_features)
+        self._n_late = 0  # features that were constant for a while, and then varied
+        self._unsettled_until = 0  # the age until which they still move the answer
+        self._begin_segment()
 
     def _widen(self, n_features: int, past: float) -> None:
         self._reserve(n_features)
         self._end_segment()
         self._moments.widen(n_features, past)
-        self._resize(n_features)
+        if self._imputer:
+            self._imputer.widen(n_features, past)
+        self._basis = self._basis.padded(len(self._weights), n_features)
+        self._weights = as_vector_rows(self._weights, len(self._weights), n_features)
+        self._begin_segment()
 
     def _reserve(self, n_features: int) -> None:
         # A solve holds about eight copies of the components at once.
         what = f"{self.n_components:,} components of {n_features:,} features"
         reserve(8 * self.n_components * n_features, what, "choose fewer components")
 
-    def _resize(self, n_features: int) -> None:
-        n_units = min(self.n_components + self._n_spare_units(), n_features)
-        self._weights = as_vector_rows(self._weights, n_units, n_features)
-        self._basis = self._basis.padded(n_units, n_features)
-        self._recent = vector_rows(n_units, n_units)  # the scatter of this segment's outputs
-        self._resize_rates(n_units)
-        self._begin_segment()
+    def _before_new_options(self) -> None:
+        super()._before_new_options()
+        if self._n_features:  # a segment has one decay
+            self._end_segment()
+            self._begin_segment()
 
     def _effective_count(self) -> float:
         return self._moments.weight
 
     def _learn(self, rows: Floats) -> None:
         while len(rows):
-            room = self._segment_length - self._segment_rows
-            prepared, has_gaps, stop = self._moments.update(
-                rows[:room], self.center, self._segment_scale
+            segment = self._segment
+            offered = rows[: segment.length - segment.n_rows]
+            prepared, n_read, is_stopped = self._moments.update(
+                offered, self.center, segment.limits, self._imputer is not None
             )
-            rows = rows[stop or room :]
-            if stop:  # the last row needs a new scale
-                self._learn_prepared(prepared[:-1], has_gaps)
+            read, rows = rows[:n_read], rows[n_read:]
+            if is_stopped:  # the last row needs a new scale, or new units
+                self._learn_prepared(read[:-1], prepared[:-1])
+                read, prepared = read[-1:], prepared[-1:]
                 self._end_segment()
-                self._begin_segment()
-                prepared = prepared[-1:]
-            self._learn_prepared(prepared, has_gaps)
-            if self._segment_rows == self._segment_length:
+                self._begin_segment(is_before_gap=bool(np.isnan(read).any()))
+            self._learn_prepared(read, prepared)
+            is_before_gap = n_read < len(offered) and not is_stopped
+            if is_before_gap or self._segment.n_rows == self._segment.length:
                 self._end_segment()
-                self._begin_segment()
+                self._begin_segment(is_before_gap)
 
-    def _learn_prepared(self, rows: Floats, has_gaps: bool) -> None:
-        if self._segment_scale is not None:
-            rows /= self._segment_scale
-        if has_gaps:
-            self._fill_missing(rows)
-        outputs = np.zeros((len(rows), self._recent.shape[1]))
+    def _learn_prepared(self, read: Floats, prepared: Floats) -> None:
+        segment, rows = self._segment, self._imputer.fill(read) if self._imputer else prepared
+        if segment.scale is not None:
+            rows /= segment.scale
+        outputs = np.zeros((len(rows), segment.scatter.shape[1]))
         self._apply_rule(rows, outputs)
-        add_outer_products(self._recent, outputs, self._moments.decay)
+        add_outer_products(segment.scatter, outputs, self._moments.decay)
         self._age += len(rows)
-        self._segment_rows += len(rows)
+        segment.n_rows += len(rows)
 
-    def _begin_segment(self) -> None:
-        weight, (_, scale, mean_energy) = self._moments.weight, self._normalisation()
-        self._segment_scale = scale if self.standardize else None
-        self._recent[:] = 0.0
-        self._segment_rows = 0
-        shortest = max(_SHORTEST_SEGMENT, 4 * len(self._weights))
-        self._segment_length = max(shortest, min(int(weight / 4), _LONGEST_SEGMENT))
-        self._energy_before_segment = weight * mean_energy
+    def _begin_segment(self, is_before_gap: bool = False) -> None:
+        moments, (k, d) = self._moments, self._basis.axes.shape
+        n_units = min(self.n_components + self._n_spare_units() + self._n_late, d)
+        if n_units > k:
+            k, self._basis = n_units, self._basis.padded(n_units, d)
+            self._weights = as_vector_rows(self._weights, k, d)
+            self._resize_rates(k)
+        self._prepare_imputer(is_before_gap)
+        strongest = np.sort(self._basis.scatter.diagonal())[::-1][: self.n_components]
+        self._segment = Segment.following(
+            moments,
+            n_units=k,
+            scale=moments.standardisation(self.center, True)[1] if self.standardize else None,
+            is_careful=self._needs_care(strongest),
+            has_gaps=self._imputer is not None,
+            has_room=k < d and self._n_late <= self.n_components and strongest[0] > 0,
+        )
+        if self._weights.dtype != self._weights_dtype():
+            self._weights = as_vector_rows(self._basis.axes.astype(self._weights_dtype()), k, d)
 
-    def _fill_missing(self, rows: Floats) -> None:
-        """From the basis alone, which stays the same however the segment's rows arrive."""
-        k, d = self._basis.axes.shape
-        inside = self._basis.scatter.diagonal().copy()
-        outside = max(self._energy_before_segment - float(inside.sum()), 0.0)
-        fill_missing(rows, self._basis.axes, inside, outside / max(d - k, 1))
+    def _needs_care(self, energies: Floats) -> bool:
+        """Whether the quick arithmetic would lose the least of these energies, which is last."""
+        return bool(energies[-1] <= _GRADED * energies[0]) or self._age < self._unsettled_until
+
+    def _rounding(self) -> float:
+        """A residual with less than this share of its row's energy is rounding error."""
+        return _LEAST_RESIDUAL if self._segment.is_careful else _ROUNDING[self.dtype]
+
+    def _weights_dtype(self) -> str:
+        return "float64" if self._segment.is_careful else self.dtype
+
+    def _prepare_imputer(self, is_before_gap: bool) -> None:
+        """Have an imputer from the first missing cell until the filled ones no longer matter."""
+        moments, imputer = self._moments, self._imputer
+        has_gaps = is_before_gap or (imputer and imputer.has_filled)
+        if imputer and not has_gaps and imputer.coverage.min() > _NEARLY_COMPLETE:
+            imputer = None
+        elif imputer or has_gaps or moments.least_coverage <= _NEARLY_COMPLETE:
+            mean, scale, variances = moments.standardisation(self.center, self.standardize)
+            if not imputer:
+                k, d = self._basis.axes.shape
+                outside = variances.sum() - self._basis.scatter.trace() / (moments.weight or 1.0)
+                noise = max(outside, 0.0) / max(d - k, 1) * scale**2
+                imputer = Imputer.taking_over(moments, mean, noise, self.center)
+            imputer.begin_segment(self._basis, scale, variances)
+        self._imputer = imputer
 
     def _end_segment(self) -> None:
         self._basis, lengths = self._present_basis()
@@ -203,50 +246,61 @@ class Tracker(SubspaceModel):
             self._basis.scatter[:] = 0.0
         self._weights[:, : self._basis.axes.shape[1]] = self._basis.axes
         self._scale_energies(lengths**2)
+        # The subspaces from before and after a feature starts to vary, and the step between their
+        # means, span up to 2k + 1 dimensions. With a unit for each, the scatter loses none of them.
+        if n_woken := self._segment.n_woken(self._moments):
+            self._n_late = min(self._n_late + n_woken, self.n_components + 1)
+            self._unsettled_until = _SETTLING * self._age
 
     def _present_basis(self) -> tuple[Basis, Floats]:
         """The basis of the weights, at the present scale, and the weights' lengths in it."""
-        fade = self._moments.decay**self._segment_rows
-        basis, lengths = self._basis.moved_to(self._weights, self._recent, fade)
-        if self._segment_scale is None:
+        old, segment, imputer = self._basis, self._segment, self._imputer
+        fade = self._moments.decay**segment.n_rows
+        recent = segment.scatter
+        if imputer:
+            past_gain, gain = imputer.gains()
+            scatter = past_gain * fade * old.scatter + gain * imputer.missing_scatter()
+            old, fade, recent = Basis(old.axes, scatter), 1.0, gain * recent
+        basis, lengths = old.moved_to(self._weights, recent, fade)
+        if segment.scale is None and not imputer:
             return basis, lengths
-        basis, stretches = self._rescaled(basis, self._segment_scale)
+        images = basis.axes
+        if imputer:
+            correction = imputer.correction() / (1.0 if segment.scale is None else segment.scale)
+            images = images + images.dot(old.axes.T).dot(correction)
+        if segment.scale is not None:
+            images = images * self._rescaling(segment.scale)
+        basis, stretches = basis.mapped(images)
         return basis, lengths * stretches
 
-    def _rescaled(self, basis: Basis, old_scale: Floats) -> tuple[Basis, Floats]:
-        scale = self._normalisation()[1]
-        factors = old_scale / scale
+    def _rescaling(self, old_scale: Floats) -> Floats:
+        """What takes each feature from `old_scale` to the present one."""
+        factors = old_scale / self._moments.standardisation(self.center, True)[1]
         if self.center:  # what a constant feature once did is forgotten
-            factors *= scale == np.sqrt(self._moments.variance)
-        return basis.stretched(factors)
-
-    def _normalisation(self) -> tuple[Floats, Floats, float]:
-        """What is subtracted from a row, what it is divided by, and its mean energy after that."""
-        mean, variance = self._moments.mean, self._moments.variance
-        scale = standard_scale(variance, mean) if self.standardize else np.ones(len(mean))
-        if not self.center:
-            mean, variance = np.zeros(len(mean)), variance + mean**2
-        return mean, scale, float((variance / scale).dot(1 / scale))
+            factors[self._moments.is_constant] = 0.0
+        return factors
 
     def _principal_axes(self, scatter: Floats) -> tuple[Floats, Floats]:
         """The scatter along each axis to publish, and those axes as rows, in the basis."""
-        energies, vectors = np.linalg.eigh(scatter)
-        return energies, vectors.T
+        return diagonalise(scatter)
+
+    def _standardisation(self) -> tuple[Floats, Floats, Floats]:
+        mean, scale, variances = self._moments.standardisation(self.center, self.standardize)
+        return self._imputer.mean if self._imputer else mean, scale, variances
 
     def _solve(self, previous: Subspace | None) -> Subspace:
         basis = self._present_basis()[0]
         energies, rotation = self._principal_axes(basis.scatter)
-        if self.dtype == "float32":
-            energies[energies < 10 * ROUNDING["float32"] * energies.max()] = 0.0
-        mean, scale, mean_energy = self._normalisation()
+        mean, scale, variances = self._standardisation()
         weight = self._moments.weight
         divisor = (self._moments.degrees_of_freedom if self.center else weight) or np.inf
         return self._publish(
             previous,
             width=self.n_components,
-            axes=rotation @ basis.axes,
+            axes=rotation.dot(basis.axes),
             variances=energies / divisor,
-            total=mean_energy * (weight / divisor),
+            total=float(variances.sum()) * (weight / divisor),
             mean=mean,
             scale=scale,
+            feature_variances=variances,
         )

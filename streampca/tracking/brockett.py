@@ -59,8 +59,9 @@ class Brockett(PSA):
 
     def _restore(self, saved: Fields) -> None:
         super()._restore(saved)
-        self._rotation = saved.floats("rotation", self._rotation.shape)
-        self._energies = saved.floats("unit_energies", self._energies.shape, 0)
+        k = len(self._weights)
+        self._rotation = saved.floats("rotation", (k, k))
+        self._energies = saved.floats("unit_energies", (k,), 0)
 
     def _resize_rates(self, n_units: int) -> None:
         super()._resize_rates(n_units)
@@ -89,6 +90,8 @@ class Brockett(PSA):
         _turn_pairs(outputs, self._rotation, self._energies, self._moments.decay, self._age)
 
     def _principal_axes(self, scatter: Floats) -> tuple[Floats, Floats]:
+        if self._imputer or self._segment.is_careful:  # the turns would lag, or be too coarse
+            return super()._principal_axes(scatter)
         rotation = self._rotation
         if not scatter.diagonal().all():  # a spike can leave a unit without a direction
             rotation = rotation * (scatter.diagonal() > 0)

@@ -7,24 +7,14 @@ import numpy as np
 
 from streampca.core.arrays import Floats, padded
 from streampca.core.checks import Batch
-from streampca.core.jit import kernel
 from streampca.core.missing import fill_missing
 from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace
-from streampca.core.vectors import (
-    VECTOR_BYTES,
-    lanes_of,
-    load,
-    spread,
-    store,
-    total,
-    vector_rows,
-)
-from streampca.tracking.base import FADED, NEGLIGIBLE_UNIT, ROUNDING, Tracker
-from streampca.tracking.basis import Basis, add_outer_products
-
-# Rows that pass through the cascade together, as many as the first-level cache has room for.
-_MOST_IN_FLIGHT, _CACHE_BYTES = 8, 2**14
+from streampca.core.vectors import vector_rows
+from streampca.tracking.base import FADED, Tracker
+from streampca.tracking.basis import Basis, add_outer_products, diagonalise
+from streampca.tracking.cascade import cascade
+from streampca.tracking.psa import follow_subspace
 
 
 class CRLS(Tracker):
@@ -62,6 +52,7 @@ class CRLS(Tracker):
     """
 
     _energies: Floats
+    _factor: Floats | None  # PSA's, in a careful segment
 
     def learn_staged(self, X: Any) -> None:
         """Learn `X` by the authors' schedule: one pass for each component.
@@ -74,18 +65,21 @@ class CRLS(Tracker):
             return
         self._start(batch.width)
         self._flush()
-        old_basis, (old_mean, old_scale, _) = self._present_basis()[0], self._normalisation()
+        old_basis, (old_mean, old_scale, _) = self._present_basis()[0], self._standardisation()
         fade = self._moments.decay**batch.n_rows
         old_weight = fade * self._moments.weight
         self._learn_batch(batch, lambda start, rows: self._learn(rows))
         self._end_segment()
         self._begin_segment()
+        if self._imputer or self._age < self._unsettled_until:
+            return
         if self.standardize:
-            old_basis = self._rescaled(old_basis, old_scale)[0]
+            old_basis = old_basis.mapped(old_basis.axes * self._rescaling(old_scale))[0]
         first_fit = self._solve(None)
         self._learn_stages(batch, first_fit)
 
-        no_rows = np.zeros_like(self._recent)
+        no_rows = np.zeros_like(self._segment.scatter)
+        old_basis = old_basis.padded(*self._basis.axes.shape)
         basis = old_basis.moved_to(self._weights, no_rows, fade)[0]
         recent = self._scatter_along(basis, batch, first_fit)
         shift = basis.axes @ ((old_mean - first_fit.mean) / first_fit.scale)
@@ -106,7 +100,8 @@ class CRLS(Tracker):
             age = 0
             for rows in _standard_rows(batch, first_fit) if start.any() else ():
                 rows -= rows @ finished[:j].T @ finished[:j]
-                self._run_cascade(rows, unit, energy, age, np.zeros((len(rows), 1)))
+                unused = np.zeros((len(rows), 1))
+                cascade(rows, unit, energy, self._moments.decay, age, self._rounding(), unused)
                 age += len(rows)
             finished = self._present_basis()[0].axes
             finished[j + 1 :] = 0.0
@@ -125,11 +120,22 @@ class CRLS(Tracker):
         return 0 if self.half_life is None else max(2, self.n_components // 4)
 
     def _record(self) -> Record:
-        return super()._record() | {"unit_energies": self._energies}
+        return super()._record() | {
+            "unit_energies": self._energies,
+            "output_cholesky": self._factor,
+        }
 
     def _restore(self, saved: Fields) -> None:
         super()._restore(saved)
-        self._energies = saved.floats("unit_energies", self._energies.shape, 0)
+        k, is_careful = len(self._weights), self._segment.is_careful
+        self._energies = saved.floats("unit_energies", (k,), 0)
+        saved.require(saved.has("output_cholesky") == is_careful, "output_cholesky", "is misplaced")
+        self._factor = saved.floats("output_cholesky", (k, k)) if is_careful else None
+
+    def _needs_care(self, energies: Floats) -> bool:
+        # After n rows, unit j passes on an error of about 1 / n of unit j + 1's variance.
+        crosstalk = energies[min(1, len(energies) - 1)] / max(self._moments.weight, 1.0)
+        return super()._needs_care(energies) or bool(energies[-1] < crosstalk)
 
     def _resize_rates(self, n_units: int) -> None:
         self._energies = padded(getattr(self, "_energies", np.zeros(0)), (n_units,))
@@ -137,21 +143,32 @@ class CRLS(Tracker):
     def _scale_energies(self, factors: Floats) -> None:
         self._energies *= np.where(self._energies > FADED, factors, 0.0)
 
+    def _begin_segment(self, is_before_gap: bool = False) -> None:
+        super()._begin_segment(is_before_gap)
+        self._factor = np.diag(np.sqrt(self._energies)) if self._segment.is_careful else None
+
     def _end_segment(self) -> None:
+        if self._factor is not None:
+            self._energies = np.square(self._factor).sum(axis=0)
         super()._end_segment()
+        axes, scatter = self._basis.axes, self._basis.scatter
+        # PSA's steps leave the axes unordered, and a spare shares a new direction with the others.
+        if self._factor is not None or len(axes) > self.n_components:
+            along, rotation = diagonalise(scatter)
+            axes, scatter = rotation.dot(axes), np.diag(np.maximum(along, 0.0))
+            self._energies = scatter.diagonal() / (scatter.trace() or 1.0) * self._energies.sum()
         # A fading unit goes to the back. Left in front it would take over its neighbour's
         # direction, and that one the next's, at a cost of several half-lives each.
-        order, basis = (-self._energies).argsort(kind="stable"), self._basis
-        self._weights[:], self._energies = self._weights.take(order, 0), self._energies[order]
-        self._basis = Basis(basis.axes.take(order, 0), basis.scatter.take(order, 0).take(order, 1))
+        order = (-self._energies).argsort(kind="stable")
+        self._basis = Basis(axes.take(order, 0), scatter.take(order, 0).take(order, 1))
+        self._weights[:, : axes.shape[1]], self._energies = self._basis.axes, self._energies[order]
 
     def _apply_rule(self, rows: Floats, outputs: Floats) -> None:
-        self._run_cascade(rows, self._weights, self._energies, self._age, outputs)
-
-    def _run_cascade(
-        self, rows: Floats, weights: Floats, energies: Floats, age: int, outputs: Floats
-    ) -> None:
-        _cascade(rows, weights, energies, self._moments.decay, age, ROUNDING[self.dtype], outputs)
+        settings = self._moments.decay, self._age, self._rounding()
+        if self._factor is None:
+            cascade(rows, self._weights, self._energies, *settings, outputs)
+        else:
+            follow_subspace(rows, self._weights, self._factor, *settings, outputs)
 
 
 def _standard_rows(batch: Batch, fit: Subspace) -> Iterator[Floats]:
@@ -160,86 +177,3 @@ def _standard_rows(batch: Batch, fit: Subspace) -> Iterator[Floats]:
         standard = (rows[~np.isnan(rows).all(axis=1)] - fit.mean) / fit.scale
         fill_missing(standard, fit.components, fit.variances, fit.noise)
         yield standard
-
-
-@kernel
-def _cascade(
-    rows: Floats,
-    weights: Floats,
-    energies: Floats,
-    decay: float,
-    age: int,
-    rounding: float,
-    outputs: Floats,
-) -> None:
-    """For row number n, start with e = x and b = decay n / (n + 1). Then, for each unit j:
-
-        y = w_j . e;   s_j = b s_j + y^2;   g = y / max(s_j, |e|^2)
-        r = e - y w_j;   w_j += g r;   e = r (1 - y g)
-
-    A unit with negligible s_j is initialised instead: w_j = e / |e|, and the row stops there.
-    The output is the mean of w_j . e before and after the step; y alone understates variances.
-
-    e is kept as a float64 factor times a vector that starts at unit length, so float32 has the
-    range for any data. Several rows are in flight, each one unit behind the last, so that the
-    processor has other work while it waits for a sum. The result is that of one row at a time.
-    """
-    (n_rows, d), (k, width) = rows.shape, weights.shape
-    lanes = lanes_of(weights)
-    in_flight = max(1, min(_MOST_IN_FLIGHT, _CACHE_BYTES // (width * weights.itemsize)))
-    memory = np.zeros(in_flight * width + lanes, weights.dtype)
-    aligned = -np.int64(memory.ctypes.data) % VECTOR_BYTES // weights.itemsize
-    residuals = memory[aligned : aligned + in_flight * width].reshape(in_flight, width)
-    # For each row in flight: e's factor; its vector's product with w and with itself; and b.
-    factors, overlaps, remainders, fades = np.zeros((4, _MOST_IN_FLIGHT))
-    zero = spread(0.0, weights)
-
-    for first in range(0, n_rows, in_flight):
-        n_flying = min(in_flight, n_rows - first)
-        for step in range(n_flying + k):
-            for slot in range(max(0, step - k), min(n_flying, step)):
-                t, j, row = np.uint64(slot), np.uint64(step - slot - 1), np.uint64(first + slot)
-                factor, overlap, remaining = factors[t], overlaps[t], remainders[t]
-                y, energy = factor * overlap, factor * factor * remaining
-                energies[j] = s = fades[t] * energies[j] + y * y
-                if remaining <= rounding or s <= NEGLIGIBLE_UNIT * energy:
-                    if remaining > rounding and energy > 0:
-                        for i in range(d):
-                            weights[j, i] = residuals[t, i] / np.sqrt(remaining)
-                        energies[j], outputs[row, j] = energy, np.sqrt(energy)
-                    factors[t] = remainders[t] = 0.0
-                    continue
-
-                g = y / max(s, energy)
-                outputs[row, j] = y + g * (energy - y * y) / 2
-                factors[t] = factor * (1 - y * g)
-                along, gain = spread(overlap, weights), spread(g * factor, weights)
-                following = min(step - slot, k - 1)
-                product = square = other_product = other_square = zero
-                for i in range(0, width, lanes):
-                    # Two sums take turns, so that neither waits for its last addition.
-                    product, other_product = other_product, product
-                    square, other_square = other_square, square
-                    w = load(weights, j, i)
-                    r = load(residuals, t, i) - along * w
-                    store(weights, j, i, w + gain * r)
-                    store(residuals, t, i, r)
-                    product += r * load(weights, following, i)
-                    square += r * r
-                overlaps[t] = total(product + other_product)
-                remainders[t] = total(square + other_square)
-
-            if step < n_flying:  # the next row enters
-                energy = 0.0
-                for i in range(d):
-                    energy += rows[first + step, i] ** 2
-                length = np.sqrt(energy)
-                shrink = 1 / length if length > 0 else 0.0
-                for i in range(d):
-                    residuals[step, i] = rows[first + step, i] * shrink
-                product = zero
-                for i in range(0, width, lanes):
-                    product += load(residuals, step, i) * load(weights, 0, i)
-                n = age + first + step + 1
-                factors[step], overlaps[step] = length, total(product)
-                remainders[step], fades[step] = length * shrink, decay * n / (n + 1)

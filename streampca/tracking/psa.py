@@ -6,7 +6,10 @@ from streampca.core.arrays import Floats, padded
 from streampca.core.jit import kernel
 from streampca.core.record import Fields, Record
 from streampca.core.vectors import lanes_of, load, spread, store, total
-from streampca.tracking.base import NEGLIGIBLE_UNIT, ROUNDING, Tracker
+from streampca.tracking.base import NEGLIGIBLE_UNIT, Tracker
+
+# A projection's rounding error, times the row, must stay well below the residual's square.
+_CLEAN_RESIDUAL, _MOST_PROJECTIONS = 1e-12, 4
 
 
 class PSA(Tracker):
@@ -54,7 +57,7 @@ class PSA(Tracker):
 
     def _restore(self, saved: Fields) -> None:
         super()._restore(saved)
-        self._factor = saved.floats("output_cholesky", self._factor.shape)
+        self._factor = saved.floats("output_cholesky", (len(self._weights),) * 2)
 
     def _resize_rates(self, n_units: int) -> None:
         self._factor = padded(getattr(self, "_factor", np.zeros((0, 0))), (n_units,) * 2)
@@ -63,12 +66,12 @@ class PSA(Tracker):
         self._factor *= np.where(np.abs(self._factor) > 1e-145, np.sqrt(factors), 0.0)
 
     def _apply_rule(self, rows: Floats, outputs: Floats) -> None:
-        decay, rounding = self._moments.decay, ROUNDING[self.dtype]
-        _follow_subspace(rows, self._weights, self._factor, decay, self._age, rounding, outputs)
+        decay, rounding = self._moments.decay, self._rounding()
+        follow_subspace(rows, self._weights, self._factor, decay, self._age, rounding, outputs)
 
 
 @kernel
-def _follow_subspace(
+def follow_subspace(
     rows: Floats,
     weights: Floats,
     factor: Floats,
@@ -100,19 +103,26 @@ def _follow_subspace(
         shrink = 1 / length if length > 0 else 0.0
         for i in range(d):
             residual[0, i] = rows[t, i] * shrink
-        for j in range(k):
-            product = zero
-            for i in range(0, width, lanes):
-                product += load(weights, j, i) * load(residual, 0, i)
-            y[j] = total(product)
-        square = zero
-        for i in range(0, width, lanes):
-            e = load(residual, 0, i)
+        y[:] = 0.0
+        for _ in range(_MOST_PROJECTIONS):
+            removed = 0.0
             for j in range(k):
-                e = e - spread(y[j], weights) * load(weights, j, i)
-            store(residual, 0, i, e)
-            square += e * e
-        remaining = np.float64(total(square))
+                product = zero
+                for i in range(0, width, lanes):
+                    product += load(weights, j, i) * load(residual, 0, i)
+                g[j] = total(product)
+                y[j] += g[j]
+                removed += g[j] ** 2
+            square = zero
+            for i in range(0, width, lanes):
+                e = load(residual, 0, i)
+                for j in range(k):
+                    e = e - spread(g[j], weights) * load(weights, j, i)
+                store(residual, 0, i, e)
+                square += e * e
+            remaining = np.float64(total(square))
+            if remaining <= rounding or remaining >= _CLEAN_RESIDUAL * np.sqrt(removed):
+                break
 
         has_residual = bool(remaining > rounding)
         for j in range(k):
@@ -131,7 +141,7 @@ def _follow_subspace(
         for j in range(k):
             g[j] *= length
             gain += g[j] ** 2
-        if not (has_residual and 0 < gain < 1e60):
+        if not (has_residual and 0 < gain < 1e120):
             continue
         c = 1 / np.sqrt(1 + gain * remaining)
         norm = np.sqrt(gain)

@@ -146,9 +146,11 @@ def test_variances_spread_over_twelve_orders(pca):
     rows, axes = spiked(5000, 10, [1e6, 1e4, 1e2, 1], noise=0.01)
     model = learned(pca, rows)
     assert (np.abs((model.components_ * axes).sum(axis=1)) > 0.999).all()
-    # In a cascade, the errors of the large units hide the last axis for the first thousand rows.
-    tolerance = 0.3 if pca.__name__ == "CRLS" else 0.1
-    assert_allclose(model.explained_variance_, [1e12, 1e8, 1e4, 1], rtol=tolerance)
+    assert_allclose(
+        model.explained_variance_,
+        BatchPCA(4, svd_solver="full").fit(rows).explained_variance_,
+        0.01,
+    )
 
 
 def test_tied_variances(pca):

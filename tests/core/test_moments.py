@@ -16,9 +16,9 @@ def test_moments_equal_the_weighted_ones_of_the_observed_cells(seed, half_life, 
     rows.mask[:, 0] = False
     weights = 0.5 ** (np.arange(150)[::-1] / (half_life or np.inf))
     moments = Moments(7, half_life)
-    prepared, has_gaps, _ = moments.update(rows.filled(np.nan))
+    prepared, n_read, _ = moments.update(rows.filled(np.nan))
     mean = np.ma.average(rows, axis=0, weights=weights)
-    assert has_gaps == rows.mask.any()
+    assert n_read == len(rows)
     assert_allclose(moments.mean, mean)
     assert_allclose(moments.variance, np.ma.average((rows - mean) ** 2, axis=0, weights=weights))
     if not share_missing:

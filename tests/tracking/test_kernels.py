@@ -9,10 +9,11 @@ from numpy.testing import assert_allclose
 
 from streampca.core.jit import _FLAGS
 from streampca.core.vectors import as_vector_rows, vector_rows
-from streampca.tracking.basis import Basis, add_outer_products
+from streampca.tracking.basis import Basis, add_outer_products, diagonalise
 from streampca.tracking.brockett import _turn_pairs
-from streampca.tracking.crls import _cascade
-from streampca.tracking.psa import _follow_subspace
+from streampca.tracking.cascade import cascade
+from streampca.tracking.imputer import _fill
+from streampca.tracking.psa import follow_subspace
 from tests.tracking import twins
 
 cases = given(
@@ -35,7 +36,7 @@ def rows_and_axes(seed, d, k, n):
 def test_cascade_equals_its_twin(dtype, tolerance, seed, d, k, n, decay):
     rows, _ = rows_and_axes(seed, d, k, n)
     weights, energies = vector_rows(k, d, dtype), np.zeros(k)
-    _cascade(rows, weights, energies, decay, 0, 1e-20, np.zeros((n, k)))
+    cascade(rows, weights, energies, decay, 0, 1e-20, np.zeros((n, k)))
     expected_weights, expected_energies = twins.cascade(rows, np.zeros((k, d)), np.zeros(k), decay)
     assert_allclose(weights[:, :d], expected_weights, atol=tolerance)
     assert_allclose(energies, expected_energies, rtol=tolerance)
@@ -46,7 +47,7 @@ def test_cascade_equals_its_twin(dtype, tolerance, seed, d, k, n, decay):
 def test_subspace_rule_equals_its_twin(dtype, tolerance, seed, d, k, n, decay):
     rows, axes = rows_and_axes(seed, d, k, n)
     weights, factor = as_vector_rows(axes.astype(dtype), k, d), 3 * np.eye(k)
-    _follow_subspace(rows, weights, factor, decay, 0, 1e-20, np.zeros((n, k)))
+    follow_subspace(rows, weights, factor, decay, 0, 1e-20, np.zeros((n, k)))
     expected_weights, expected_scatter = twins.subspace(rows, axes, 9 * np.eye(k), decay)
     assert_allclose(weights[:, :d], expected_weights, atol=tolerance)
     assert_allclose(factor.T @ factor, expected_scatter, atol=tolerance * expected_scatter.max())
@@ -75,8 +76,37 @@ def test_a_basis_holds_the_scatter_of_the_reconstructions(seed, d, k, n, decay):
     assert_allclose(basis.scatter, basis.axes @ scatter @ basis.axes.T, atol=1e-9)
 
 
+@given(st.integers(0, 999), st.integers(1, 20), st.sampled_from([1, 1e-3, 1e-30]))
+def test_diagonalising_keeps_small_variances(seed, k, least):
+    rows = np.random.default_rng(seed).normal(size=(3 * k, k))
+    spreads = np.geomspace(least, 1, k)
+    scatter = rows.T @ rows * np.outer(spreads, spreads)
+    energies, rotation = diagonalise(scatter)
+    assert_allclose(rotation @ rotation.T, np.eye(k), atol=1e-12)
+    white = rows * spreads @ rotation.T / np.sqrt(energies)
+    assert_allclose(white.T @ white, np.eye(k), atol=1e-6)
+
+
+@cases
+def test_the_imputer_fills_in_the_gaussian_conditional_mean(seed, d, k, n, decay):
+    (row,), axes = rows_and_axes(seed, d, k, 1)
+    rng = np.random.default_rng(seed)
+    noise, seen = rng.uniform(0.1, 1, d), np.arange(d) % 3 != n % 3
+    table = np.zeros((6, d))
+    table[0], table[3] = 50, noise
+    loadings, posterior = np.ascontiguousarray(3 * axes), np.zeros((k, k))
+    gappy, totals = np.where(seen, row, np.nan)[None], np.array([50.0, 0, 0])
+    (filled,) = _fill(gappy, table, totals, loadings, loadings.copy(), posterior, decay, False)
+    covariance = loadings.T @ loadings + np.diag(noise)
+    inverse = np.linalg.inv(covariance[seen][:, seen])
+    assert_allclose(filled, covariance[:, seen] @ inverse @ row[seen], atol=1e-9)
+    unexplained = loadings @ np.linalg.solve(covariance, loadings.T)
+    unexplained -= loadings[:, seen] @ inverse @ loadings[:, seen].T
+    assert_allclose(posterior, unexplained, atol=1e-9)
+
+
 def test_the_cascade_compiles_to_vector_instructions():
-    uncached = numba.njit(**_FLAGS)(_cascade.py_func)  # a cached kernel cannot be inspected
+    uncached = numba.njit(**_FLAGS)(cascade.py_func)  # a cached kernel cannot be inspected
     uncached(np.ones((1, 8)), vector_rows(1, 8), np.zeros(1), 1.0, 0, 1e-20, np.zeros((1, 1)))
     (assembly,) = uncached.inspect_asm().values()
     assert re.search(r"(fn?madd\d+|mul)pd|fmla.*2d", assembly)  # packed doubles on x86 or Arm

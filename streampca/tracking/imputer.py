@@ -1,0 +1,293 @@
+"""Fill the missing cells of a stream, and work out how to correct the cells filled so far."""
+
+import numpy as np
+
+from streampca.core.arrays import TINY, Floats, padded
+from streampca.core.jit import kernel
+from streampca.core.moments import Moments
+from streampca.core.record import Fields, Record
+from streampca.core.solvers import cholesky, cholesky_invert
+from streampca.tracking.basis import Basis, diagonalise
+
+# An axis no stronger than the noise keeps this share of its variance as signal, so it can grow.
+_LEAST_SIGNAL = 0.5
+# Of a feature's variance, so that noiseless data leave the posterior solvable.
+_LEAST_NOISE = 1e-12
+# What a segment's residuals weigh in the next: they shrink fast while loadings are being learned.
+_RESIDUAL_MEMORY = 0.5
+# Over n_i, for the regression. A segment adds a sixteenth, so this is a whole EM step in each.
+_FASTEST_RATE = 16
+_LARGEST_SCORE = 1e50  # its square can still be multiplied by a variance's root
+
+# The rows of the table, which has a column for each feature. The mean is ORIGIN + OFFSET.
+_WEIGHT, _ORIGIN, _OFFSET, _NOISE, _SQUARED_ERROR, _FREEDOM = range(6)
+
+
+class Imputer:
+    """Probabilistic PCA, x = mean + A'z + noise, with the loadings A of one segment's basis.
+
+    A rule learns from filled rows, so a feature that was seen in a share p of them moves only p
+    times as far as its own cells ask. The imputer therefore regresses each feature on z by online
+    EM, at the feature's own rate. The other 1 - p of that move is the correction to the past.
+    """
+
+    _loadings: Floats  # A, (k, d), in the rows' own units
+    _regression: Floats  # A as the segment's rows have moved it
+    _whitening: Floats  # (k, k), from coordinates on the basis to z
+    _unwhitening: Floats  # the transpose of its inverse
+    _covariance: Floats  # of z, summed over the segment's rows, beyond that of complete rows
+
+    def __init__(self, n_features: int, decay: float, center: bool) -> None:
+        self._decay, self._center = decay, center
+        self._table = np.zeros((6, n_features))
+        self._totals = np.zeros(3)  # the weight of all rows and of this segment's; its cells filled
+
+    @classmethod
+    def taking_over(cls, moments: Moments, mean: Floats, noise: Floats, center: bool) -> "Imputer":
+        """For the rest of a stream that has these moments, mean and variances of noise."""
+        imputer = cls(len(mean), moments.decay, center)
+        table = imputer._table
+        imputer._totals[0], table[_WEIGHT] = moments.weight, moments.feature_weights
+        table[_ORIGIN], table[_SQUARED_ERROR] = mean, noise
+        table[_FREEDOM] = 1.0
+        return imputer
+
+    @property
+    def mean(self) -> Floats:
+        """Of the completed rows. The observed cells' means each describe different rows."""
+        return self._table[_ORIGIN] + self._table[_OFFSET]
+
+    @property
+    def coverage(self) -> Floats:
+        """The share of the rows that had each feature."""
+        return self._table[_WEIGHT] / (self._totals[0] or 1.0)
+
+    @property
+    def has_filled(self) -> bool:
+        """Whether this segment had a missing cell."""
+        return bool(self._totals[2])
+
+    def begin_segment(self, basis: Basis, scale: Floats, variances: Floats) -> None:
+        """Fill from `basis` from now on. It and the features' `variances` are of rows / scale."""
+        table, coverage = self._table, self.coverage
+        mean = self.mean
+        table[_OFFSET] -= mean - table[_ORIGIN]
+        table[_ORIGIN] = mean
+        table[[_SQUARED_ERROR, _FREEDOM]] *= np.where(table[_FREEDOM] > 1, _RESIDUAL_MEMORY, 1.0)
+        with np.errstate(over="ignore"):
+            residual = table[_SQUARED_ERROR] / np.maximum(table[_FREEDOM], 0.1) / scale**2
+        residual = np.minimum(residual, variances)
+        noise = float(residual.dot(coverage / (coverage.sum() or 1.0)))
+        # A feature whose loadings are still wrong must not distort the scores that it learns from.
+        own_noise = np.maximum((1 - coverage) * residual, _LEAST_NOISE * variances)
+        table[_NOISE] = np.maximum(np.maximum(own_noise, noise) * scale**2, 1e-300)
+
+        energies, rotation = diagonalise(basis.scatter)
+        along = np.maximum(energies, 0.0) / (self._totals[0] or 1.0)
+        signal = np.sqrt(np.maximum(along - noise, _LEAST_SIGNAL * along))
+        gains = np.divide(signal, along, out=np.zeros(len(along)), where=along > 1e-290)
+        self._loadings = signal[:, None] * rotation.dot(basis.axes) * scale
+        self._regression = self._loadings.copy()
+        self._whitening = gains[:, None] * rotation
+        self._unwhitening = np.divide(1, gains, out=gains, where=gains > 0)[:, None] * rotation
+        self._covariance = np.zeros(rotation.shape)
+        self._totals[1:] = 0
+
+    def fill(self, rows: Floats) -> Floats:
+        """The rows that have any cell, completed, and prepared as by `Moments.update`."""
+        return _fill(
+            np.array(rows, np.float64),
+            self._table,
+            self._totals,
+            self._loadings,
+            self._regression,
+            self._covariance,
+            self._decay,
+            self._center,
+        )
+
+    def missing_scatter(self) -> Floats:
+        """What this segment's filled cells lack of the true ones' scatter, on its basis."""
+        return self._unwhitening.T.dot(self._covariance).dot(self._unwhitening)
+
+    def gains(self) -> tuple[float, float]:
+        """What the scatters before and in this segment count for, with their total weight kept.
+
+        The filled share of the past's came from a worse basis, so it gives way to this segment's.
+        """
+        filled, recent = 1 - float(self.coverage.mean()), self._totals[1] / (self._totals[0] or 1.0)
+        return 1 - filled * recent, 1 + filled * (1 - recent)
+
+    def correction(self) -> Floats:
+        """(k, d): what to add to a past row, for each unit of its coordinate on each axis."""
+        return self._whitening.T.dot(self._regression - self._loadings) * (1 - self.coverage)
+
+    def fade(self, factor: float) -> None:
+        self._table[_WEIGHT] *= factor
+        self._totals[0] *= factor
+
+    def widen(self, n_features: int, past: float) -> None:
+        """Add columns, between two segments."""
+        old_width = self._table.shape[1]
+        self._table = padded(self._table, (6, n_features))
+        self._table[_WEIGHT, old_width:] = 0.0 if np.isnan(past) else self._totals[0]
+
+    def record(self) -> Record:
+        return {
+            "weight": float(self._totals[0]),
+            "n_filled": int(self._totals[2]),
+            "segment_weight": float(self._totals[1]),
+            "feature_weights": self._table[_WEIGHT],
+            "mean": self._table[[_ORIGIN, _OFFSET]],
+            "noise": self._table[_NOISE],
+            "residual_sums": self._table[[_SQUARED_ERROR, _FREEDOM]],
+            "loadings": self._loadings,
+            "regression": self._regression,
+            "whitening": self._whitening,
+            "unwhitening": self._unwhitening,
+            "score_covariance": self._covariance,
+        }
+
+    def restore(self, saved: Fields, k: int) -> None:
+        table, d = self._table, self._table.shape[1]
+        self._totals[:2] = saved.number("weight", 0), saved.number("segment_weight", 0)
+        self._totals[2] = saved.integer("n_filled")
+        table[_WEIGHT] = saved.floats("feature_weights", (d,), 0)
+        table[[_ORIGIN, _OFFSET]] = saved.floats("mean", (2, d))
+        table[_NOISE] = saved.floats("noise", (d,), TINY)
+        table[[_SQUARED_ERROR, _FREEDOM]] = saved.floats("residual_sums", (2, d), 0)
+        self._loadings = saved.floats("loadings", (k, d))
+        self._regression = saved.floats("regression", (k, d))
+        self._whitening = saved.floats("whitening", (k, k))
+        self._unwhitening = saved.floats("unwhitening", (k, k))
+        self._covariance = saved.floats("score_covariance", (k, k))
+
+
+@kernel
+def _fill(
+    rows: Floats,
+    table: Floats,
+    totals: Floats,
+    loadings: Floats,
+    regression: Floats,
+    covariance: Floats,
+    decay: float,
+    center: bool,
+) -> Floats:
+    """Overwrite `rows`. With x a row less the mean, o its observed cells, V = `regression`:
+
+        P = (I + A_o Psi^-1 A_o')^-1;   z = P A_o Psi^-1 x_o;   e = x - V'z, or 0 if missing
+        filled = V'z + e;   mean += filled / n;   covariance += P - P_complete
+
+    The mean is also the regression's intercept, so it takes the share 1 - p of that step too.
+    """
+    weight, origin, offset, noise = table[_WEIGHT], table[_ORIGIN], table[_OFFSET], table[_NOISE]
+    k, d = loadings.shape
+    precision, seen, errors, fitted = np.empty(d), np.ones(d), np.empty(d), np.empty(d)
+    posterior, complete = np.empty((k, k)), np.empty((k, k))
+    scores, evidence, scratch = np.empty(k), np.empty(k), np.empty((3, d))
+    inverse_noise = 1 / noise
+    _posterior_covariance(loadings, inverse_noise, complete, fitted)
+    n_rows = 0
+    for x in rows:
+        n_missing = 0
+        for i in range(d):
+            n_missing += x[i] != x[i]
+        if n_missing == d:
+            continue
+        totals[0], totals[1] = decay * totals[0] + 1, decay * totals[1] + 1
+        totals[2] += n_missing
+        for i in range(d):
+            is_seen = x[i] == x[i]
+            is_first = is_seen and center and weight[i] < 1e-16
+            origin[i], offset[i] = (x[i], 0.0) if is_first else (origin[i], offset[i])
+            seen[i] = is_seen
+            weight[i] = (decay * weight[i] if weight[i] > 1e-16 else 0.0) + seen[i]
+            precision[i] = seen[i] * inverse_noise[i]
+            errors[i] = max(x[i] - origin[i], -1e305) - offset[i] if is_seen else 0.0
+
+        if n_missing:
+            _posterior_covariance(loadings, precision, posterior, fitted)
+        for a in range(k):
+            total = 0.0
+            for i in range(d):
+                total += max(loadings[a, i] * precision[i], -1e305) * errors[i]
+            evidence[a] = min(max(total, -_LARGEST_SCORE), _LARGEST_SCORE) if total == total else 0
+        fitted[:] = 0.0
+        for a in range(k):
+            score = 0.0
+            for b in range(k):
+                posterior[a, b] = posterior[a, b] if n_missing else complete[a, b]
+                covariance[a, b] = decay * covariance[a, b] + (posterior[a, b] - complete[a, b])
+                score += posterior[a, b] * evidence[b]
+            scores[a] = score
+            for i in range(d):
+                fitted[i] += score * regression[a, i]
+
+        out, gain = rows[n_rows], np.sqrt(1 - 1 / totals[0]) if center else 1.0
+        for i in range(d):
+            out[i] = gain * (errors[i] if seen[i] else min(max(fitted[i], -1e150), 1e150))
+            errors[i] = seen[i] * min(max(errors[i] - fitted[i], -2e150), 2e150)
+        _regress(regression, loadings, scores, posterior, errors, seen, table, totals[0], scratch)
+        share, rates = 1 / totals[0], scratch[0]
+        for i in range(d if center else 0):
+            unseen = max(1 - share * weight[i], 0.0)
+            offset[i] += share * (fitted[i] + errors[i]) + unseen * rates[i] * errors[i]
+        n_rows += 1
+    return rows[:n_rows]
+
+
+@kernel
+def _posterior_covariance(loadings: Floats, precision: Floats, result: Floats, row: Floats) -> None:
+    """result = (I + A diag(precision) A')^-1. `row` is scratch space."""
+    k, d = loadings.shape
+    for a in range(k):
+        for i in range(d):
+            row[i] = loadings[a, i] * precision[i]
+        for b in range(a + 1):
+            total = 0.0
+            for i in range(d):
+                total += row[i] * loadings[b, i]
+            result[a, b] = total + (a == b)
+    cholesky(result, k, 1.0)
+    cholesky_invert(result, k)
+
+
+@kernel
+def _regress(
+    regression: Floats,
+    loadings: Floats,
+    scores: Floats,
+    posterior: Floats,
+    errors: Floats,
+    seen: Floats,
+    table: Floats,
+    total_weight: float,
+    scratch: Floats,
+) -> None:
+    """A step of online EM for each observed feature:  V_i += rate_i (z e_i - P V_i).
+
+    A feature seen in n_i rows, a share p of all, has the rate 2 / (p n_i). The rules' own is 2 / n,
+    and EM is slower by the share that is missing. No row may overshoot, which bounds the rate.
+    A residual's expected square is its noise times 1 - A_i' P V_i / Psi_i.
+    """
+    k, d = regression.shape
+    rates, pull, leverage = scratch[0], scratch[1], scratch[2]
+    energy = 1.0
+    for a in range(k):
+        energy += scores[a] ** 2
+    for i in range(d):
+        weight = table[_WEIGHT, i]
+        memory = weight * max(weight / (2 * total_weight), 1 / _FASTEST_RATE)
+        rates[i], leverage[i] = seen[i] / (memory + energy), 0.0
+    for a in range(k):
+        pull[:] = 0.0
+        for b in range(k):
+            for i in range(d):
+                pull[i] += posterior[a, b] * regression[b, i]
+        for i in range(d):
+            leverage[i] += loadings[a, i] * pull[i]
+            regression[a, i] += rates[i] * (scores[a] * errors[i] - pull[i])
+    for i in range(d):
+        table[_SQUARED_ERROR, i] += errors[i] ** 2
+        table[_FREEDOM, i] += seen[i] * min(max(1 - leverage[i] / table[_NOISE, i], 0.0), 1.0)
