@@ -32,15 +32,18 @@ class Model(Learner, Generic[Solution]):
     _solving: AbstractContextManager[None] = one_blas_thread
     _learns_float32 = False  # whether, in a float32 model, `_learn` takes such rows unconverted
 
-    def __init__(self, *, max_stale: float, dtype: str = "float64") -> None:
+    _usual_max_stale: float | None = None  # set it to let `max_stale=None` stand for it
+
+    def __init__(self, *, max_stale: float | None, dtype: str = "float64") -> None:
         super().__init__()
-        self.max_stale = options.number("max_stale", max_stale, least=0)
+        is_usual = max_stale is None and self._usual_max_stale is not None
+        self.max_stale = None if is_usual else options.number("max_stale", max_stale, least=0)
         self.dtype = options.dtype(dtype)
         self._largest = LARGEST[self.dtype]
         self._inbox = np.empty((0, 0))
         self._n_waiting = 0
         self._solution: Solution | None = None
-        self._solved_at = -1  # the row count at the last solve
+        self._solved_at = -1  # the row count at the last solve, unless that was only an update
         self._fresh_until = -1  # the last row count at which that solution may be served
 
     @abstractmethod
@@ -61,6 +64,13 @@ class Model(Learner, Generic[Solution]):
     @abstractmethod
     def _effective_count(self) -> float:
         """How many rows the state remembers."""
+
+    def _update(self, previous: Solution) -> Solution | None:
+        """A quick step from a solution that has merely gone stale; None to solve in full.
+
+        It need not be exact. `refresh`, `learn_many` and `max_stale=0` always lead to `_solve`.
+        """
+        return None
 
     def _solution_record(self, solution: Solution) -> Record:
         """What is saved of a solution. The next one may start from it, so it cannot be derived."""
@@ -158,10 +168,14 @@ class Model(Learner, Generic[Solution]):
         if self._solution is None or self._n_rows + self._n_waiting > self._fresh_until:
             self._require_fitted()
             self._flush()
+            max_stale = self._usual_max_stale if self.max_stale is None else self.max_stale
+            previous, updated = self._solution, None
             with self._solving:
-                self._solution = self._solve(self._solution)
-            self._solved_at = self._n_rows
-            allowed = min(self.max_stale * self._effective_count(), _LONGEST_WAIT)
+                if max_stale and previous is not None and self._fresh_until >= 0:
+                    updated = self._update(previous)
+                self._solution = self._solve(previous) if updated is None else updated
+            self._solved_at = self._n_rows if updated is None else -1
+            allowed = min((max_stale or 0) * self._effective_count(), _LONGEST_WAIT)
             self._fresh_until = self._n_rows + int(allowed)
         return self._solution
 

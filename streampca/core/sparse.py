@@ -80,7 +80,7 @@ def _checked(
         raise ValueError(f"row 0 has {found} columns, but {width or 'some'} are expected")
     if values.dtype.kind not in "biuf":
         raise TypeError(f"sparse rows must hold real numbers, not {values.dtype}")
-    indices = np.ascontiguousarray(indices, np.int64)
+    indices = np.ascontiguousarray(indices, np.int32 if indices.dtype == np.int32 else np.int64)
     values = np.ascontiguousarray(values, np.float64)
     bad, has_missing = _first_bad_cell(indices, values, found, largest)
     if bad >= 0:
