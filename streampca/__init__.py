@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from streampca.tracking.brockett import Brockett
     from streampca.tracking.crls import CRLS
     from streampca.tracking.psa import PSA
+    from streampca.tracking.robust import RobustTracker
     from streampca.windowed.embedding import (
         CSA,
         DATER,
@@ -46,6 +47,7 @@ _MODULES = {
     "RidgeDCA": "scatter.discriminants.ridge_dca",
     "FactorAnalysis": "scatter.factors.model",
     "RobustPCA": "windowed.robust",
+    "RobustTracker": "tracking.robust",
     "GPCA": "windowed.gpca",
     "Isomap": "windowed.embedding",
     "LLE": "windowed.embedding",
@@ -90,6 +92,7 @@ __all__ = [
     "NotFittedError",
     "RidgeDCA",
     "RobustPCA",
+    "RobustTracker",
     "TensorMFA",
     "TooLargeError",
     "load",

@@ -1,0 +1,166 @@
+"""The robust tracker's passes over all features, which take most of a frame's time.
+
+Each handles the first three axes inside its one loop. That is four times as fast as a loop an axis,
+which is how further axes are handled.
+"""
+
+import numpy as np
+
+from streampca.core.arrays import Floats
+from streampca.core.decomposition import OUTLYING
+from streampca.core.jit import kernel
+from streampca.tracking.robust.scores import (
+    BOOST,
+    MEAN,
+    MEDIAN_OF_NORMAL,
+    SCALE,
+    SLACK,
+    TAIL,
+    TYPICAL,
+)
+
+LEAST_SCALE, GREATEST_SCALE = 1e-290, 1e152
+_RESOLUTION = 1e-14  # of a feature's mean: less than this is rounding error
+# A residual pulls on the fit as if it were no larger than this many scales (Huber). With no pull
+# at all, a feature that was hidden while a component was learned would never catch up.
+_LONGEST_PULL = 2.0
+_BLOCK = 4096  # features that are worked on together, in cache
+
+
+@kernel
+def _buffers(basis: Floats) -> tuple[Floats, Floats]:
+    """Zeros for `_block`."""
+    size = min(_BLOCK, basis.shape[1])
+    return np.zeros((2, size), basis.dtype), np.zeros(size)
+
+
+@kernel
+def _first_three(values: Floats) -> tuple[float, float, float]:
+    return values[0], values[1] if len(values) > 1 else 0.0, values[2] if len(values) > 2 else 0.0
+
+
+@kernel
+def _block(
+    basis: Floats, scores: Floats, start: int, blank: Floats, further: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """The first three axes from `start` on, or blanks. `further` gets the others' part of a fit."""
+    k = len(basis)
+    for j in range(3, k):
+        score, axis = scores[j], basis[j, start : start + _BLOCK]
+        for i in range(len(axis)):
+            further[i] = score * axis[i] + (further[i] if j > 3 else 0.0)
+    second = basis[1, start:] if k > 1 else blank[0]
+    return basis[0, start:], second, basis[2, start:] if k > 2 else blank[1]
+
+
+@kernel
+def update(
+    x: Floats,
+    features: Floats,
+    basis: Floats,
+    votes: Floats,
+    scores: Floats,
+    gains: Floats,
+    cells: Floats,
+    steps: tuple[float, ...],
+) -> None:
+    """Step every feature's mean, scale and part of the basis.
+
+    A good cell steps its scale towards the median residual, and votes for its feature's fit. An
+    outlier votes against it, and pulls on it only once the lead is half gone. A fit that loses the
+    vote jumps to the reading, as when a car has parked or the first reading was wrong, and the
+    scale doubles in case that was at fault. The jump is along the gain, which disturbs the fit of
+    earlier rows least; one too large to be `plausible` moves the mean alone.
+    """
+    share, leverage, misfit, up, down, floor, typical, patience, plausible = steps
+    reach, longest, jump = OUTLYING * misfit, _LONGEST_PULL * misfit, 1 / leverage
+    is_whole, per_vote = cells.shape[1] == len(x), 2 / patience
+    blank, further = _buffers(basis)
+    pulls, ones = np.empty_like(further), np.ones_like(further)
+    (p, q, r), (gain_a, gain_b, gain_c) = _first_three(scores), _first_three(gains)
+    for start in range(0, len(x), _BLOCK):
+        row, lead = x[start : start + _BLOCK], votes[start:]
+        mean, scale = features[MEAN, start:], features[SCALE, start:]
+        slack, boost = (cells[SLACK, start:], cells[BOOST, start:]) if is_whole else (ones, ones)
+        a, b, c = _block(basis, scores, start, blank, further)
+        for i in range(len(row)):
+            inside = p * a[i] + q * b[i] + r * c[i] + further[i]
+            cell, old_mean, old_scale = row[i], mean[i], scale[i]
+            residual, noise = cell - old_mean - inside, old_scale * slack[i]
+            is_good, is_bad = abs(residual) <= reach * noise, abs(residual) > reach * noise
+            new_lead = min(lead[i] + (1.0 if is_good else -1.0 if is_bad else 0.0), patience)
+            has_lost = new_lead < 0
+            heed = 1.0 if is_good else max(1 - per_vote * new_lead, 0.0)
+            pull = heed * boost[i] * min(max(residual, -longest * noise), longest * noise)
+            pull = jump * residual if has_lost else pull
+            is_seen, is_wild = old_mean == old_mean, has_lost & (abs(residual) > plausible)
+            pull = 0.0 if is_wild | (residual != residual) else pull
+            new_mean = old_mean + share * (inside + pull)
+            step = up if abs(residual) > MEDIAN_OF_NORMAL * noise else down
+            new_scale = old_scale * (2.0 if has_lost else step if is_good else 1.0)
+            new_scale = min(max(new_scale, floor, _RESOLUTION * abs(old_mean)), GREATEST_SCALE)
+            mean[i] = cell - inside if is_wild | (not is_seen) else new_mean
+            scale[i] = new_scale if is_seen else typical
+            lead[i], pulls[i] = max(new_lead, 0.0), pull
+            a[i] += gain_a * pull
+            b[i] += gain_b * pull
+            c[i] += gain_c * pull
+        for j in range(3, len(basis)):
+            gain, axis = gains[j], basis[j, start:]
+            for i in range(len(row)):
+                axis[i] += gain * pulls[i]
+
+
+@kernel
+def split(rows: Floats, features: Floats, basis: Floats, scores: Floats, parts: Floats) -> None:
+    """parts = the low-rank part and the rest. A feature that was never observed has no rest."""
+    blank, further = _buffers(basis)
+    for t in range(len(rows)):
+        p, q, r = _first_three(scores[t])
+        for start in range(0, rows.shape[1], _BLOCK):
+            row, mean = rows[t, start : start + _BLOCK], features[MEAN, start:]
+            low_rank, rest = parts[t, 0, start:], parts[t, 1, start:]
+            a, b, c = _block(basis, scores[t], start, blank, further)
+            for i in range(len(row)):
+                is_observed = row[i] == row[i]
+                fit = p * a[i] + q * b[i] + r * c[i] + further[i] + mean[i]
+                fit = fit if fit == fit else row[i] if is_observed else 0.0
+                low_rank[i], rest[i] = fit, row[i] - fit if is_observed else 0.0
+
+
+@kernel
+def flag(
+    rows: Floats,
+    features: Floats,
+    basis: Floats,
+    summary: Floats,
+    scores: Floats,
+    widenings: Floats,
+    mask: np.ndarray,
+) -> None:
+    """mask = |rest| > OUTLYING * widening * noise scale, which is `TrackerState.noise_scale`."""
+    blank, further = _buffers(basis)
+    tail, typical = summary[TAIL], summary[TYPICAL]
+    for t in range(len(rows)):
+        reach, (p, q, r) = OUTLYING * widenings[t], _first_three(scores[t])
+        for start in range(0, rows.shape[1], _BLOCK):
+            row, flags = rows[t, start : start + _BLOCK], mask[t, start:]
+            mean, scale = features[MEAN, start:], features[SCALE, start:]
+            a, b, c = _block(basis, scores[t], start, blank, further)
+            for i in range(len(row)):
+                fit = p * a[i] + q * b[i] + r * c[i] + further[i] + mean[i]
+                flags[i] = abs(row[i] - fit) > reach * max(scale[i], tail * min(scale[i], typical))
+
+
+@kernel
+def gram(basis: Floats) -> Floats:
+    """basis basis', in float64 and without a copy."""
+    products = np.zeros((len(basis), len(basis)))
+    for start in range(0, basis.shape[1], _BLOCK):
+        for a in range(len(basis)):
+            for b in range(a + 1):
+                left, right, total = basis[a, start : start + _BLOCK], basis[b, start:], 0.0
+                for i in range(len(left)):
+                    total += np.float64(left[i]) * right[i]
+                products[a, b] = products[b, a] = products[a, b] + total
+    return products

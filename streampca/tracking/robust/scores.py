@@ -1,0 +1,217 @@
+"""A row's robust scores.
+
+Scores come from a sample of the features. Their unit is the typical noise scale, which keeps every
+square within range whatever the size of the data.
+"""
+
+import numpy as np
+
+from streampca.core.arrays import Floats, Ints
+from streampca.core.jit import kernel
+from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve
+
+# The rows of `features`, which has a column for each feature. A mean is NaN until it is observed.
+MEAN, SCALE = range(2)
+# The entries of `summary`. TYPICAL is the median scale, and 0 until the stream has changed.
+TYPICAL, TAIL, WEIGHT, RESIDUAL_ENERGY, STEP, FIRST_SCALE, ROW_LEAD, AGE = range(8)
+# The rows of `cells`, which has a column for each sampled feature. The basis follows them.
+# SLACK is 1 - leverage, and SIZE a residual in its own feature's scales. BOOST multiplies
+# a feature's gain.
+DEVIATION, PRECISION, OBSERVED, CELL_WEIGHT, RESIDUAL, SLACK, SIZE, BOOST, BASIS = range(9)
+
+MEDIAN_OF_NORMAL = 0.6745  # the median of |z|
+WIDTH = 3.0  # a cell's weight is a quarter at this many scales
+_HUGE = 1e60  # in noise scales: deviations are clipped here, so that fourth powers stay finite
+_MOST_STEPS = 12
+_MEDIAN_CELLS = 255  # they give a median to 7%, and more would take longer than the regression
+# The prior on the scores only has to settle what the good cells leave open. At full strength it
+# would shrink the weak components' variances.
+_PRIOR_STRENGTH = 0.1
+_LEAST_RIDGE = 1e-10  # keeps 1 - leverage above rounding error
+# A misfit of most cells is taken for a change of light only in a row this wide. In a row of
+# sensors it is a fault.
+_SMALLEST_FRAME = 256
+
+
+@kernel
+def median_size(values: Floats, observed: Floats) -> float:
+    """The median of |values| over some of the observed cells, evenly spread; 0 if none is."""
+    stride = (len(values) - 1) // _MEDIAN_CELLS + 1
+    sizes, n = np.empty(len(values) // stride + 1), 0
+    for first in range(stride):  # further rounds make up for missing cells
+        for i in range(first, len(values), stride):
+            if observed[i] and n < len(sizes):
+                sizes[n] = abs(values[i])
+                n += 1
+        if 2 * n >= len(sizes):
+            break
+    if n == 0:
+        return 0.0
+    # Quickselect, with partitions that do not branch on the data.
+    low, high, middle = 0, n, (n - 1) // 2
+    while True:
+        pivot = sizes[middle]
+        less = _partition(sizes, low, high, pivot)
+        if middle < less:
+            high = less
+            continue
+        low = _partition(sizes, less, high, np.nextafter(pivot, np.inf))
+        if middle < low or low == less:
+            return pivot
+
+
+@kernel
+def _partition(values: Floats, low: int, high: int, pivot: float) -> int:
+    """Move the values below `pivot` to the front of the range, and return where they end."""
+    end = np.uint64(low)
+    for i in range(np.uint64(low), np.uint64(high)):
+        value = values[i]
+        values[i] = values[end]
+        values[end] = value
+        end += np.uint64(value < pivot)
+    return int(np.int64(end))
+
+
+@kernel
+def gather(
+    x: Floats, features: Floats, basis: Floats, sample: Ints, unit: float, cells: Floats
+) -> None:
+    """Fill `cells` from the sampled features."""
+    for n in range(len(sample)):
+        i = np.uint64(sample[n])
+        cells[DEVIATION, n], cells[PRECISION, n] = x[i] - features[MEAN, i], features[SCALE, i]
+    for j in range(len(basis)):
+        for n in range(len(sample)):
+            cells[BASIS + j, n] = basis[j, np.uint64(sample[n])]
+    for n in range(len(sample)):
+        deviation = cells[DEVIATION, n] / unit
+        is_observed = deviation == deviation
+        cells[OBSERVED, n] = is_observed
+        cells[DEVIATION, n] = min(max(deviation, -_HUGE), _HUGE) if is_observed else 0.0
+        cells[PRECISION, n] = unit / max(cells[PRECISION, n], unit / _HUGE)
+        cells[SLACK, n] = 1.0
+
+
+@kernel
+def score_prior(scatter: Floats, weight: float) -> Floats:
+    """The scores' covariance plus the noise's, which is 1."""
+    prior = scatter / max(weight, 1e-300)
+    for j in range(len(prior)):
+        prior[j, j] += 1.0
+    return prior
+
+
+@kernel
+def regress(cells: Floats, prior: Floats, is_whole: bool, scores: Floats) -> float:
+    """Reweighted least squares under the Geman-McClure loss. Returns the row's misfit.
+
+    Each step solves (ridge + sum w u u') c = sum w u y, then sets w = 1 / (1 + (e / t)²)², where
+    t = WIDTH * scale * max(misfit, 1) and the misfit is the median of |e| / scale, 1 for a usual
+    row. If the sample `is_whole`, e is the cell's distance from what the other cells predict,
+    residual / (1 - leverage); among more cells none has much leverage, and e is the residual.
+    """
+    k, n = len(scores), cells.shape[1]
+    deviations, precisions, observed = cells[DEVIATION], cells[PRECISION], cells[OBSERVED]
+    weights, residuals, sizes = cells[CELL_WEIGHT], cells[RESIDUAL], cells[SIZE]
+    ridge, normal, last = prior.copy(), np.empty((k, k)), np.zeros(k)
+    cholesky(ridge, k, 1.0)
+    cholesky_invert(ridge, k)
+
+    # With no scores yet, a cell is judged by how far its feature usually strays from the mean.
+    _quadratic_forms(cells, prior, sizes)
+    for i in range(n):
+        sizes[i] = deviations[i] / np.sqrt(max(sizes[i], 0.0) + 1 / precisions[i] ** 2)
+    misfit = median_size(sizes, observed) / MEDIAN_OF_NORMAL
+    for _ in range(_MOST_STEPS):
+        narrowing = 1 / (WIDTH * max(misfit, 1.0))
+        for i in range(n):
+            weights[i] = observed[i] / (1 + min(abs(sizes[i]) * narrowing, _HUGE) ** 2) ** 2
+        for a in range(k):
+            scores[a] = _weighted_dot(weights, cells[BASIS + a], deviations)
+            for b in range(a + 1):
+                normal[a, b] = _weighted_dot(weights, cells[BASIS + a], cells[BASIS + b])
+                normal[a, b] += _PRIOR_STRENGTH * ridge[a, b]
+            normal[a, a] += _LEAST_RIDGE
+        cholesky(normal, k, _LEAST_RIDGE)
+        cholesky_solve(normal, scores, k)
+        for i in range(n):
+            residuals[i] = deviations[i]
+        for j in range(k):
+            score, axis = scores[j], cells[BASIS + j]
+            for i in range(n):
+                residuals[i] -= score * axis[i]
+        if is_whole:
+            cholesky_invert(normal, k)
+            _quadratic_forms(cells, normal, sizes)
+            for i in range(n):
+                cells[SLACK, i] = max(1 - weights[i] * sizes[i], _LEAST_RIDGE)
+        for i in range(n):
+            sizes[i] = abs(residuals[i]) * precisions[i] * observed[i] / cells[SLACK, i]
+        misfit = median_size(sizes, observed) / MEDIAN_OF_NORMAL
+        moved = 0.0
+        for j in range(k):
+            moved += (scores[j] - last[j]) ** 2
+            last[j] = scores[j]
+        if moved < 0.01 * n:  # the fit moved by a tenth of the noise
+            break
+    return misfit
+
+
+@kernel
+def _weighted_dot(weights: Floats, left: Floats, right: Floats) -> float:
+    total = 0.0
+    for i in range(len(weights)):
+        total += weights[i] * left[i] * right[i]
+    return total
+
+
+@kernel
+def _quadratic_forms(cells: Floats, matrix: Floats, forms: Floats) -> None:
+    """forms[i] = u_i' matrix u_i, for each sampled feature's part u_i of the basis."""
+    forms[:] = 0.0
+    for a in range(len(matrix)):
+        for b in range(a + 1):
+            entry = matrix[a, b] * (1 if a == b else 2)
+            left, right = cells[BASIS + a], cells[BASIS + b]
+            for i in range(len(forms)):
+                forms[i] += entry * left[i] * right[i]
+
+
+@kernel
+def is_relit(x: Floats, sample: Ints, cells: Floats, unit: float, misfit: float) -> bool:
+    """Whether this is a frame that fits badly as a whole because the light has changed.
+
+    Its residual is then alike in neighbouring cells, and it is neither black nor a glare.
+    """
+    if len(x) < _SMALLEST_FRAME or misfit < 2:
+        return False
+    residuals, observed = cells[RESIDUAL], cells[OBSERVED]
+    size = median_size(residuals, observed)
+    roughness = median_size(residuals[1:] - residuals[:-1], observed[1:] * observed[:-1])
+    level = median_size(x[sample], observed)
+    fitted = median_size(x[sample] - unit * residuals, observed)
+    return roughness < size and unit * size < 2 * min(level, fitted)
+
+
+@kernel
+def project(
+    rows: Floats,
+    features: Floats,
+    basis: Floats,
+    sample: Ints,
+    scatter: Floats,
+    summary: Floats,
+    scores: Floats,
+    widenings: Floats,
+) -> None:
+    """Each row's scores on the basis, in the data's units, and what its limits are widened by."""
+    unit, prior = summary[TYPICAL], score_prior(scatter, summary[WEIGHT])
+    cells = np.empty((BASIS + len(basis), len(sample)))
+    scores[:], widenings[:] = 0.0, 1.0
+    for t in range(len(rows) if unit else 0):
+        gather(rows[t], features, basis, sample, unit, cells)
+        misfit = regress(cells, prior, len(sample) == rows.shape[1], scores[t])
+        for j in range(len(basis)):
+            scores[t, j] *= unit
+        if is_relit(rows[t], sample, cells, unit, misfit):
+            widenings[t] = misfit

@@ -1,0 +1,154 @@
+"""All that the robust tracker keeps, and what can be read from it without solving."""
+
+import numpy as np
+
+from streampca.core.arrays import Floats, Ints, padded, reserve
+from streampca.core.record import Fields, Record
+from streampca.tracking.robust.learning import COVERAGE, LAST_ROW, TAIL_BINS, learn_rows
+from streampca.tracking.robust.passes import GREATEST_SCALE, LEAST_SCALE, flag, gram, split
+from streampca.tracking.robust.scores import (
+    AGE,
+    FIRST_SCALE,
+    MEAN,
+    RESIDUAL_ENERGY,
+    ROW_LEAD,
+    SCALE,
+    STEP,
+    TAIL,
+    TYPICAL,
+    WEIGHT,
+    project,
+)
+
+# Scores from this many features have a sixtieth of one feature's noise.
+SAMPLE_SIZE = 4096
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def sample_of(width: int) -> Ints:
+    """One feature from each of SAMPLE_SIZE equal runs, placed so as to form no grid in a frame."""
+    if width <= SAMPLE_SIZE:
+        return np.arange(width)
+    edges = np.arange(SAMPLE_SIZE + 1) * width // SAMPLE_SIZE
+    return edges[:-1] + (np.arange(SAMPLE_SIZE) * _GOLDEN % 1 * np.diff(edges)).astype(int)
+
+
+class TrackerState:
+    """A mean, a basis that is nearly orthonormal over the sample, and a scale for each feature.
+
+    Attributes:
+        scatter: (k, k), the weighted sum of squares of the scores, in typical scales.
+        votes: (d,), by how many rows each feature's good cells outnumber its outliers.
+        history: Each sampled feature's latest reading, and the share of rows that had one.
+    """
+
+    def __init__(self, n_components: int, width: int, dtype: str) -> None:
+        what = f"tracking {n_components} components of {width:,} features"
+        reserve((n_components + 4) * (width + 2 * n_components), what, "use fewer of either")
+        self.sample = sample_of(width)
+        self.features = np.zeros((2, width))
+        self.features[MEAN] = np.nan
+        self.basis: Floats = np.zeros((min(n_components, width), width), dtype)
+        self.votes: Floats = np.zeros(width, np.float32)
+        self.scatter: Floats = np.zeros((len(self.basis), len(self.basis)))
+        self.history = np.zeros((2, len(self.sample)))
+        self.history[LAST_ROW] = np.nan
+        self.tail_counts: Floats = np.zeros(TAIL_BINS + 1)
+        self.summary = np.zeros(AGE + 1)
+        self.summary[[TAIL, STEP]] = 1.0, GREATEST_SCALE
+
+    def learn(self, rows: Floats, decay: float) -> None:
+        learn_rows(rows, *self._fit, self.votes, self.history, self.tail_counts, decay)
+
+    def widened(self, n_components: int, width: int, past: float) -> "TrackerState":
+        wider = TrackerState(n_components, width, self.basis.dtype.name)
+        old = len(self.votes)
+        wider.features[MEAN], wider.features[SCALE] = past, self.summary[TYPICAL]
+        wider.features[:, :old], wider.votes[:old] = self.features, self.votes
+        wider.basis[: len(self.basis), :old] = self.basis
+        wider.scatter = padded(self.scatter, wider.scatter.shape)
+        if width <= SAMPLE_SIZE:
+            wider.history[:, :old] = self.history
+        wider.tail_counts, wider.summary = self.tail_counts, self.summary
+        return wider
+
+    def scores(self, rows: Floats) -> Floats:
+        """Each row's coordinates on the basis."""
+        scores = np.empty((len(rows), len(self.basis)))
+        project(rows, *self._fit, scores, np.empty(len(rows)))
+        return scores
+
+    def decompose(self, rows: Floats) -> Floats:
+        parts = np.empty((len(rows), 2, rows.shape[1]))
+        split(rows, self.features, self.basis, self.scores(rows), parts)
+        return parts
+
+    def outlier_mask(self, rows: Floats) -> np.ndarray:
+        scores, widenings = np.empty((len(rows), len(self.basis))), np.empty(len(rows))
+        project(rows, *self._fit, scores, widenings)
+        mask = np.empty(rows.shape, bool)
+        flag(rows, self.features, self.basis, self.summary, scores, widenings, mask)
+        return mask
+
+    def noise_scale(self) -> Floats:
+        """The scales, allowing for heavy tails. A noisy feature, such as a branch, needs less."""
+        scales = self.features[SCALE]
+        noise = np.minimum(scales, self.summary[TYPICAL])
+        noise *= self.summary[TAIL]
+        return np.maximum(scales, noise, out=noise)
+
+    def principal_axes(self) -> tuple[Floats, Floats, Floats, float]:
+        """A `TrackedSubspace`'s mixing and unmixing, the variances in order, and all the rest."""
+        products = gram(self.basis)
+        squares, directions = np.linalg.eigh(products)
+        is_used = squares > 1e-12 * squares[-1]  # an axis is zero until there are features for it
+        lengths, directions = np.sqrt(squares[is_used]), directions[:, is_used]
+        scatter = (directions * lengths).T @ self.scatter @ (directions * lengths)
+        variances, rotation = np.linalg.eigh(scatter / (self.summary[WEIGHT] or 1.0))
+        unit = self.summary[TYPICAL]
+        mixing = (directions / lengths @ rotation).T[::-1]
+        rest = float(self.summary[RESIDUAL_ENERGY] * unit * unit)
+        return mixing, mixing @ products, variances[::-1].clip(0) * unit * unit, rest
+
+    def record(self) -> Record:
+        return {
+            "mean": self.features[MEAN],
+            "scales": self.features[SCALE],
+            "basis": self.basis,
+            "votes": self.votes,
+            "score_scatter": self.scatter,
+            "last_row": self.history[LAST_ROW],
+            "coverage": self.history[COVERAGE],
+            "tail_counts": self.tail_counts,
+        } | {name: float(self.summary[place]) for name, place in _SUMMARY.items()}
+
+    def restore(self, saved: Fields) -> None:
+        shape = self.votes.shape
+        self.features[MEAN] = saved.floats("mean", shape, missing=True)
+        self.features[SCALE] = saved.floats("scales", shape, 0, GREATEST_SCALE)
+        self.basis = saved.floats("basis", self.basis.shape, dtype=self.basis.dtype)
+        self.votes = saved.floats("votes", shape, 0, dtype="float32")
+        self.scatter = saved.floats("score_scatter", self.scatter.shape)
+        self.history[LAST_ROW] = saved.floats("last_row", self.sample.shape, missing=True)
+        self.history[COVERAGE] = saved.floats("coverage", self.sample.shape, 0, 2)
+        self.tail_counts = saved.floats("tail_counts", self.tail_counts.shape, 0)
+        for name, place in _SUMMARY.items():
+            self.summary[place] = saved.number(name, {TAIL: 1, ROW_LEAD: -np.inf}.get(place, 0))
+        is_scaled = self.summary[TYPICAL] == 0 or self.features[SCALE].min() >= LEAST_SCALE
+        saved.require(is_scaled, "scales", "must be above zero once learning has begun")
+
+    @property
+    def _fit(self) -> tuple[Floats, Floats, Ints, Floats, Floats]:
+        return self.features, self.basis, self.sample, self.scatter, self.summary
+
+
+_SUMMARY = {
+    "typical_scale": TYPICAL,
+    "tail_factor": TAIL,
+    "weight": WEIGHT,
+    "residual_energy": RESIDUAL_ENERGY,
+    "smallest_step": STEP,
+    "first_scale": FIRST_SCALE,
+    "row_lead": ROW_LEAD,
+    "age": AGE,
+}

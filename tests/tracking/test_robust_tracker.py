@@ -1,0 +1,133 @@
+"""RobustTracker on sensor rows, against the known truth and plain numpy."""
+
+import pickle
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import streampca as sp
+from benchmarks.camera import tracked_sine
+from benchmarks.measures import sine
+from benchmarks.robust import low_rank
+from streampca.tracking.robust.scores import median_size
+
+X, AXES, TRUTH = low_rank(n=3000, d=40, k=3)
+
+
+def learned(rows, k=3, **options):
+    model = sp.RobustTracker(k, **options)
+    model.learn_many(rows)
+    return model
+
+
+@given(st.lists(st.sampled_from([0.0, 1.0, -1.0]) | st.floats(-1e9, 1e9), min_size=1, max_size=99))
+def test_the_median_is_numpys(values):
+    values = np.array(values)
+    expected = np.quantile(np.abs(values), 0.5, method="lower")
+    assert median_size(values, np.ones(len(values))) == expected
+
+
+@pytest.mark.parametrize("half_life", [250, None])
+@pytest.mark.parametrize(
+    "case",
+    [("cells", 0.05), ("cells", 0.3), ("one-sided cells", 0.2), ("rows", 0.2), ("missing", 0.2)],
+    ids=str,
+)
+def test_the_subspace_is_found_through_outliers(case, half_life):
+    assert tracked_sine(*case, seed=11, half_life=half_life) < 0.01
+
+
+def test_clean_rows_give_pca_and_the_noise():
+    model = learned(X, half_life=None)
+    variances, axes = np.linalg.eigh(np.cov(X.T))
+    assert (np.abs((model.components_ * axes.T[:-4:-1]).sum(axis=1)) > 0.99).all()
+    assert_allclose(model.explained_variance_, variances[:-4:-1], rtol=0.1)
+    assert_allclose(1 - model.explained_variance_ratio_.sum(), 37 * 0.05**2 / 181, rtol=0.2)
+    assert_allclose(model.noise_scale_, 0.05, rtol=0.3)
+    assert_allclose(model.transform_many(X), (X - model.mean_) @ model.components_.T, atol=0.2)
+
+
+@pytest.mark.parametrize(("k", "width"), [(1, 9), (2, 30), (3, 30), (5, 9000)])
+@pytest.mark.parametrize("max_stale", [0, 0.1])
+def test_the_reads_agree(k, width, max_stale):
+    rows, _, truth = low_rank("cells", 0.05, n=200, d=width, k=k)
+    model, probes = learned(rows, k, max_stale=max_stale), rows[-8:].copy()
+    model.refresh()
+    model.learn_one(rows[0])
+    probes[:, 2] = np.nan
+    low, rest = model.decompose_many(probes)
+    assert_allclose(low, model.mean_ + model.transform_many(probes) @ model.components_, atol=1e-9)
+    assert_allclose(low, model.inverse_transform_many(model.transform_many(probes)), atol=1e-9)
+    assert_allclose(rest, np.nan_to_num(probes - low), atol=1e-12)
+    assert np.quantile(np.abs(low - truth[-8:]), 0.9) < 0.1
+    mask = model.outlier_mask_many(probes)
+    assert_array_equal(mask, np.abs(rest) > 4 * model.noise_scale_)
+    assert_array_equal(model.outlier_mask_one(probes[0]), mask[0])
+    assert_array_equal(model.decompose_one(probes[0]), (low[0], rest[0]))
+    assert_array_equal(pickle.loads(pickle.dumps(model)).decompose_many(probes)[0], low)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("where", ["first cell", "first row", "second row", "cells", "rows"])
+def test_sentinels_do_no_harm_even_at_the_start(where, seed):
+    rng, rows = np.random.default_rng(seed), X[seed : seed + 1000].copy()
+    places = {"first cell": (0, 3), "first row": 0, "second row": 1}
+    places |= {"cells": rng.random(rows.shape) < 0.1, "rows": rng.random(len(rows)) < 0.2}
+    rows[places[where]] = -9999
+    model = learned(rows)
+    assert sine(model.components_, AXES) < 0.01
+    assert model.outlier_mask_many(rows)[rows == -9999].all()
+
+
+@pytest.mark.parametrize("width", [40, 400])
+def test_a_bad_row_of_sensors_is_flagged_and_not_taken_for_light(width):
+    rows, axes, truth = low_rank("rows", 0.2, n=1000, d=width, k=3)
+    model, is_bad = learned(rows + 1000), np.abs(rows - truth).mean(axis=1) > 1
+    assert sine(model.components_, axes) < 0.02
+    assert model.outlier_mask_many(rows[is_bad] + 1000).mean() > 0.9
+
+
+def test_features_keep_their_own_units():
+    units, is_bad = np.geomspace(1e-3, 1e3, 40), np.random.default_rng(0).random(X.shape) < 0.02
+    mask = learned(X * units).outlier_mask_many((X + 3 * is_bad) * units)
+    assert mask[is_bad].mean() > 0.95 and mask[~is_bad.any(axis=1)].mean() < 0.02
+
+
+@pytest.mark.parametrize(("factor", "offset"), [(1e-100, 0), (1e100, 0), (1, 1e9)])
+def test_scale_and_offset_do_not_matter(factor, offset):
+    assert sine(learned(X * factor + offset).components_, learned(X).components_) < 1e-3
+
+
+@pytest.mark.parametrize("half_life", [250, None])
+def test_columns_may_start_late_and_die(half_life):
+    rows = X.copy()
+    rows[:1500, :5] = rows[2000:, 5:10] = np.nan
+    assert sine(learned(rows, half_life=half_life).components_, AXES) < 0.01
+
+
+def test_a_burst_is_ignored_and_a_lasting_change_is_followed():
+    later, later_axes, _ = low_rank(n=500, d=40, k=3, seed=5)
+    model = learned(np.vstack([X, later[:200]]))
+    assert sine(model.components_, AXES) < 0.01
+    model.learn_many(later[200:])
+    assert sine(model.components_, later_axes) < 0.02
+
+
+def test_a_frozen_spell_leaves_the_noise_scale():
+    model = learned(np.vstack([X, np.tile(X[-1], (5000, 1))]))
+    assert model.outlier_mask_many(X[-1] + 0.05 * np.eye(40)).sum() == 0
+
+
+def test_a_wide_model_keeps_its_signs_when_it_is_widened():
+    rows = low_rank(n=100, d=5000, k=3)[0]
+    model = learned(rows[:, :4500])
+    before = model.components_
+    model.widen(5000)
+    assert_allclose(model.components_[:, :4500], before, atol=1e-9)
+
+
+def test_rows_without_noise_are_fitted_exactly():
+    assert_allclose(learned(TRUTH, k=5).decompose_many(TRUTH[:50])[0], TRUTH[:50], atol=1e-4)
