@@ -9,6 +9,7 @@ from streampca.cli import table_options as reading
 
 
 def fit(
+    context: typer.Context,
     data: reading.Data,
     save: Annotated[Path, typer.Option(metavar="MODEL", help="Save the model here.")],
     method: Annotated[
@@ -34,11 +35,18 @@ def fit(
     header: reading.Header = None,
     decimal: reading.Decimal = None,
     encoding: reading.Encoding = None,
+    long: reading.Long = None,
+    sheet: reading.Sheet = None,
+    missing: reading.Missing = None,
+    dates: reading.Dates = None,
+    timezone: reading.Timezone = None,
+    guesses: reading.Guesses = False,
 ) -> None:
     """Learn a model from the rows of a table, in one pass."""
     from streampca.cli import fit_models, table_output
     from streampca.cli.show_text import describe
     from streampca.streams.tables import open_table
+    from streampca.streams.tables.cells import printable
 
     model = fit_models.build(method, components, standardize, settings or [])
     if getattr(model, "needs_labels", False) and label is None:
@@ -48,26 +56,20 @@ def fit(
     table_output.check_outputs(data, {"--save": save})
     fit_models.check_replaceable(save)
     table_output.prepare_stdout()
-    with open_table(
-        data,
-        columns=columns or (),
-        ignore=ignore or (),
-        time=time,
-        label=label,
-        header=header,
-        decimal=decimal,
-        encoding=encoding,
-        row_by_row=False,
-        warn=reading.warn,
-    ) as table:
+    options = reading.table_options(context.params)
+    with open_table(data, label=label, row_by_row=False, **options) as table:
         for block in table:
             if table.n_rows > len(block.values):  # a pipe may have brought a new column
                 model.widen(len(table.names))
             model.learn_many(block.values, block.labels or None)
+    if guesses:
+        reading.print_guesses(table)
     if table.n_skipped > table.n_rows:
         raise ValueError(f"{table.name}: most lines were skipped, so no model is saved")
     fit_models.warn_of_twin_classes(model)
     model.metadata["columns"] = table.names
+    if options["missing"]:
+        model.metadata["missing"] = options["missing"]
     model.refresh()
     model.save(save)
-    print(*describe(model), "", *table.notes(), f"Saved {save}", sep="\n")
+    print(*describe(model), "", *table.notes(), f"Saved {printable(str(save))}", sep="\n")

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from streampca.cli.table_output import counted
-from streampca.streams.tables.cells import tidy
-from streampca.streams.tables.columns import listed, titles
+from streampca.streams.tables.cells import listed, tidy
+from streampca.streams.tables.columns import titles
 
 _MOST_COMPONENTS = 20
 _MOST_LOADINGS = 4

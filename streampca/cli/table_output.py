@@ -4,16 +4,16 @@ import io
 import os
 import sys
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from streampca.streams.tables.cells import is_number
 
 
-def check_outputs(data: str, outputs: Mapping[str, Path | None]) -> None:
+def check_outputs(data: Sequence[str], outputs: Mapping[str, Path | None]) -> None:
     """Refuse outputs, given by option, that would replace the input or one another."""
-    taken = {_identity(data): "the input"}
+    taken = {_identity(file): "the input" for file in data}
     for option, path in outputs.items():
         if path is None:
             continue
@@ -26,11 +26,11 @@ def check_outputs(data: str, outputs: Mapping[str, Path | None]) -> None:
         taken[identity] = f"the file of {option}"
 
 
-def check_standard_output(data: str) -> None:
+def check_standard_output(data: Sequence[str]) -> None:
     """With `>> DATA`, a command would read its own output for ever."""
     with suppress(io.UnsupportedOperation):
         status = os.fstat(sys.stdout.fileno())
-        if status.st_size and (status.st_dev, status.st_ino) == _identity(data):
+        if status.st_size and (status.st_dev, status.st_ino) in map(_identity, data):
             raise ValueError("standard output goes to the input file")
 
 

@@ -11,14 +11,24 @@ from streampca.cli import table_options as reading
 
 
 def transform(
+    context: typer.Context,
     model_file: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")],
     data: reading.Data,
+    group: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="A column of assets, to carry along.")
+    ] = None,
     columns: reading.Columns = None,
     ignore: reading.Ignore = None,
     time: reading.Time = None,
     header: reading.Header = None,
     decimal: reading.Decimal = None,
     encoding: reading.Encoding = None,
+    long: reading.Long = None,
+    sheet: reading.Sheet = None,
+    missing: reading.Missing = None,
+    dates: reading.Dates = None,
+    timezone: reading.Timezone = None,
+    guesses: reading.Guesses = False,
 ) -> None:
     """Write a model's outputs for each row of a table, as CSV on standard output."""
     import streampca
@@ -34,27 +44,20 @@ def transform(
     writer = csv.writer(sys.stdout, lineterminator="\n")
     # Solving and compiling now spares the first row of a feed the wait.
     n_outputs = len(model.transform_one([None] * model.n_features_in_))
-    with open_table(
-        data,
-        columns=columns or (),
-        ignore=ignore or (),
-        time=time,
-        expected=column_names(model),
-        header=header,
-        decimal=decimal,
-        encoding=encoding,
-        warn=reading.warn,
-    ) as table:
-        names = [f"c{number}" for number in range(1, n_outputs + 1)]
-        writer.writerow(
-            [table_output.as_text(table.time_name), *names] if table.time_name else names
-        )
+    options = reading.table_options(context.params)
+    if isinstance(codes := model.metadata.get("missing"), list):
+        options["missing"] += [code for code in codes if isinstance(code, float)]
+    expected = column_names(model)
+    with open_table(data, expected=expected, group=group, every_row=True, **options) as table:
+        carried = [table_output.as_text(name) for name in (table.time_name, group) if name]
+        writer.writerow([*carried, *(f"c{number}" for number in range(1, n_outputs + 1))])
         for block in table:
-            rows = model.transform_many(block.values).tolist()
-            if table.time_name:
-                times = map(table_output.as_text, block.times)
-                rows = [[when, *row] for when, row in zip(times, rows, strict=True)]
-            writer.writerows(rows)
+            texts = [block.times] * bool(table.time_name) + [block.assets] * bool(group)
+            outputs = model.transform_many(block.values).T.tolist()
+            cells = (map(table_output.as_text, column) for column in texts)
+            writer.writerows(zip(*cells, *outputs, strict=True))
             sys.stdout.flush()
+    if guesses:
+        reading.print_guesses(table)
     for note in table.notes():
         print(note, file=sys.stderr)

@@ -52,6 +52,12 @@ def read(tmp_path_factory):
             values=np.concatenate(rows),
             times=[time for block in blocks for time in block.times],
             labels=[label for block in blocks for label in block.labels],
+            assets=[asset for block in blocks for asset in block.assets],
+            **{
+                field: np.concatenate([getattr(block, field) for block in blocks])
+                for field in ("instants", "gaps", "running")
+                if getattr(blocks[0], field) is not None
+            },
             notes=table.notes(),
             warnings=warnings,
         )

@@ -228,7 +228,6 @@ WAVELENGTHS = "400,410,420\n" + "0.5,0.25,0.75\n" * 9
             "".join(f"{400.5 + n}," for n in range(10)) + "\n" + ("0.5,0.25," * 5 + "\n") * 9,
             "line 1 could be names or a row",
         ),
-        ("time,tag,value\n" + "".join(f"{t},A,1\n{t},B,2\n" for t in TIMES), "pivot"),
         ('[\n{"a": 1}\n]\n', "one JSON document"),
         ("", "it is empty"),
         (HEADER, "no row of numbers"),

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from streampca.cli.monitor.journal import Entry, Journal
 from streampca.cli.table_output import counted
 from streampca.streams.tables import Table
-from streampca.streams.tables.cells import tidy
-from streampca.streams.tables.columns import listed
+from streampca.streams.tables.cells import listed, tidy
 
 _MOST_SUMMED_UP = 5
 _TURNING_POINTS = {

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from streampca.core.arrays import Floats
 
 # Months are spelt out here, or a tag such as 10-FIC-101 would pass for a date.
 _MONTH = r"""(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|m[äa]rz?|mrz|ma[ijg]|okt|d[eéi][zc]
@@ -16,11 +18,13 @@ _DATE = rf"""(?:[^\W\d_]{{2,10}}\.?,?\ )?
       | \d{{4}}[年년]\ ?\d\d?[月월]\ ?\d\d?[日일]
       | \d{{4}}-(?:\d\d|W\d\d(?:-\d)?|Q\d) )"""
 _ZONE = r"(?:\ ?(?:Z|(?-i:[A-Z]{1,3}T|UTC)))?(?:\ ?[-+]\d\d:?\d\d|[-+]\d\d(?![\d.,]))?"
+DOTTED_CLOCK = re.compile(r"(?:[01]?\d|2[0-3])\.[0-5]\d\.[0-5]\d")
 _CLOCK = r"\d{1,4}:\d\d(?::\d\d(?:[.,:]\d{1,9})?)?(?:\ ?[ap]\.?m\.?)?"
 _TIME = rf"""
     {_DATE}(?:(?:,?\ {{1,2}}|\ at\ |[T_:-])(?:{_CLOCK}|\d\d[-.]\d\d[-.]\d\d){_ZONE})?
   | (?:[a-z]{{3}}\ )?{_MONTH}\ {{1,2}}\d\d?\ {_CLOCK}(?:(?:\ [a-z]{{3,4}})?\ (?:19|20)\d\d)?
   | (?:\d{{1,5}}\ days?,?\ |\d\d?[/.]\d\d?\.?\ |\d{{8}}[T\ ])?{_CLOCK}{_ZONE}
+  | {DOTTED_CLOCK.pattern}
   | \d{{8}}[T_-]\d{{4,6}}(?:\.\d{{1,9}})?{_ZONE}
 """
 TIME = re.compile(_TIME, re.IGNORECASE | re.VERBOSE)
@@ -38,12 +42,13 @@ _STATUS = re.compile(
     r"""\W* | [-+]?(?:nan|inf|infinity) | n/?a|n\.a\.|<na>|null|none|nil | \#\S+
     | .*\b(?: bad|err|error|fail|failed|invalid|missing|no\ ?data|no\ sample|no\ result|offline
             | out\ ?(?:of\ )?(?:range|serv\w*)|(?:over|under)\ ?range|pt\ created|scan\ off
-            | shutdown|timeout|not\ connect\w*|intf\ shut|configure|uncertain )\b.*""",
+            | unavailable|shutdown|timeout|not\ connect\w*|intf\ shut|configure|uncertain )\b.*""",
     re.IGNORECASE | re.VERBOSE,
 )
 _TIME_NAME = re.compile(
     r"""(?: (?:date|local|utc|unix|elapsed|event|sample)?[\ _/]?time(?:[\ _]?stamp)?
-          | date|ts|epoch|zeit(?:stempel)?|uhrzeit|datum|temps|heure|fecha|hora|tempo|tijd )
+          | date|ts|epoch|zeit(?:stempel)?|uhrzeit|datum|temps|heure|fecha|hora|tempo|tijd
+          | x_value|t_stamp )
         (?:[\ _](?:s|ms|us|ns|sec|min|h|utc|local) | \ ?[(\[].*[)\]])?""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -91,6 +96,20 @@ def rough_values(row: Iterable[str]) -> list[float]:
     return [number_value(n, decimal_mark(n) or ("," if "," in n else ".")) for n in numbers]
 
 
+def unmistakable(number: str) -> str:
+    """A number from a format that has types, spelt so that its point cannot group thousands."""
+    return number + "0" if number[-4:-3] == "." and has_two_readings(number) else number
+
+
+def spelt_float(value: float) -> str:
+    return "" if value != value else unmistakable(repr(value).removesuffix(".0"))
+
+
+def texts(column: Sequence[str] | Floats) -> Sequence[str]:
+    """A column's cells as text."""
+    return column if isinstance(column, Sequence) else list(map(spelt_float, column.tolist()))
+
+
 def is_number(cell: str) -> bool:
     return spelt_number(cell) is not None
 
@@ -118,8 +137,15 @@ def is_time_name(name: str) -> bool:
 
 def tidy(text: str) -> str:
     """Text on one line, without the control characters that would act on a terminal."""
-    plain = "".join(c if c.isprintable() else " " for c in unicodedata.normalize("NFC", text))
+    plain = unicodedata.normalize("NFC", text)
+    if not plain.isprintable():
+        plain = "".join(c if c.isprintable() else " " for c in plain)
     return " ".join(plain.split())
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelt out, so that a file's name can still be recognised."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def folded(name: str) -> str:
@@ -132,6 +158,11 @@ def class_name(cell: str) -> str:
     name = tidy(cell)
     is_missing = name.casefold() in ("nan", "n/a", "#n/a", "null")
     return "" if is_missing else re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def quoted(cell: str) -> str:

@@ -1,21 +1,31 @@
-"""The lines of a text file or pipe, with a way to look ahead."""
+"""The lines of a text file or pipe, as many at a time as have arrived."""
 
+import codecs
 import io
 from collections import deque
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import chardet
 
 MAX_LINE = 1_000_000
 MAX_COLUMNS = 10_000
+READ_BYTES = 2**16
 TOO_LONG = f"it passes the limit of {MAX_LINE:,} characters"
+_LEAST_LINES, _MOST_LINES = 256, 1024  # in a batch
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 
 class TableError(ValueError):
     """A table cannot be read, or can be read in two ways."""
+
+    file: str | None = None
+
+    def of(self, file: str) -> "TableError":
+        """The same error, naming its file once."""
+        error = TableError(self if self.file else f"{file}: {self}")
+        error.file = self.file or file
+        return error
 
 
 class Line(NamedTuple):
@@ -27,60 +37,75 @@ class Line(NamedTuple):
         return len(self.text) > MAX_LINE
 
 
+class Batch(NamedTuple):
+    """Consecutive lines, of which the first has the number `first`."""
+
+    first: int
+    texts: list[str]
+
+    def lines(self) -> Iterator[Line]:
+        return map(Line, range(self.first, self.first + len(self.texts)), self.texts)
+
+
 class Lines:
-    """Numbered lines. One that passes `MAX_LINE` is cut a character past it.
+    """Batches of lines, with a way to look ahead. A line that passes `MAX_LINE` is cut past it.
 
     Attributes:
-        is_file: Whether the lines can be read again.
-        live: Whether they come from a pipe, and each is to be answered before the next.
-        n_ready: How many lines had arrived at the start, and can be read without waiting.
+        is_file: Whether all lines are there, so that reading never waits.
     """
 
-    def __init__(self, stream: io.BufferedReader, encoding: str | None, row_by_row: bool) -> None:
-        self.is_file = stream.seekable() and stream.tell() == 0
-        self.live = row_by_row and not self.is_file
-        head = stream.peek()
-        self.n_ready = head.count(b"\n")
-        encoding = encoding or chardet.detect(head, include_encodings=_ENCODINGS)["encoding"]
-        if encoding in (None, "ascii"):  # only the start has been seen
-            encoding = "utf-8"
+    def __init__(
+        self,
+        stream: io.BufferedReader,
+        encoding: str | None,
+        is_file: bool,
+        heard: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.is_file, self._heard = is_file, heard
+        head = stream.peek(READ_BYTES)
+        found = encoding or chardet.detect(head, include_encodings=_ENCODINGS)["encoding"]
+        self.encoding = "utf-8" if found in (None, "ascii") else found  # only the start was seen
         try:
-            self._text = io.TextIOWrapper(stream, encoding, errors="replace")
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
         except LookupError:
             raise TableError(f"there is no text encoding called {encoding!r}") from None
-        self._ahead: deque[Line] = deque()
-        self._unread = self._read()
+        self._ahead: deque[Batch] = deque()
+        self._unread = self._read(stream)
 
-    def __iter__(self) -> Iterator[Line]:
-        return self
+    def __iter__(self) -> Iterator[Batch]:
+        while self._ahead:
+            yield self._ahead.popleft()
+        yield from self._unread
 
-    def __next__(self) -> Line:
-        return self._ahead.popleft() if self._ahead else next(self._unread)
+    def ahead(self) -> Iterator[Batch]:
+        """The first batches, which stay to be read."""
+        for batch in self._unread:
+            self._ahead.append(batch)
+            yield batch
 
-    def ahead(self) -> Iterator[Line]:
-        """The coming lines, which stay to be read. Read none while this is in use."""
-        for index in count():
-            if index == len(self._ahead):
-                if (line := next(self._unread, None)) is None:
-                    return
-                self._ahead.append(line)
-            yield self._ahead[index]
-
-    def rewind(self) -> None:
-        """Go back to the first line of a file."""
-        self._text.seek(0)
-        self._ahead.clear()
-        self._unread = self._read()
-
-    def _read(self) -> Iterator[Line]:
-        for number in count(1):
-            if not (text := self._text.readline(MAX_LINE + 1)):
-                return
+    def _read(self, stream: io.BufferedReader) -> Iterator[Batch]:
+        # A text stream cannot say whether more lines have arrived, so its decoder is used bare.
+        decoder = io.IncrementalNewlineDecoder(
+            codecs.getincrementaldecoder(self.encoding)("replace"), translate=True
+        )
+        number, rest, is_at_end = 1, "", False
+        while not is_at_end:
+            data = stream.read1(READ_BYTES)
+            is_at_end = not data
+            if data:
+                self._heard()
             # Joined exports repeat the byte-order mark.
-            is_whole = len(text) <= MAX_LINE or text.endswith("\n")
-            yield Line(number, text.strip("\n\ufeff") if is_whole else text)
-            while not is_whole and text and not text.endswith("\n"):
-                text = self._text.readline(MAX_LINE)
+            rest += decoder.decode(data, final=is_at_end).replace("\ufeff", "")
+            if is_at_end and rest and not rest.endswith("\n"):
+                rest += "\n"
+            # Columns are converted one by one, so a file of long lines is taken in larger bites.
+            if self.is_file and data and len(rest) < MAX_LINE and rest.count("\n") < _LEAST_LINES:
+                continue
+            while "\n" in rest:
+                *texts, rest = rest.split("\n", _MOST_LINES)
+                yield Batch(number, texts)
+                number += len(texts)
+            rest = rest[: MAX_LINE + 1]
 
 
 def check_width(n_columns: int) -> None:

@@ -2,23 +2,40 @@
 
 import re
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import accumulate, dropwhile, pairwise
 
 from streampca.streams.tables import cells
-from streampca.streams.tables.split import SPACES, split
+from streampca.streams.tables.dialect.split import SPACES, split
 from streampca.streams.tables.text import Line, TableError, check_width
 
-COMMENT = re.compile(r"\s*(?:#(?=\s|$)|//|```|% )")
+COMMENT_MARK = re.compile(r"\s*(?:#(?=\s|$)|//|```|% )")
+# A last column that loggers name, and then leave out of the rows that have nothing for it.
+REMARKS = re.compile(r"(?:comment|note|remark|annotation|event|marker|message|kommentar)s?", re.I)
 _HOW_TO_SAY = "give the header's line with --header, or --header 0 if there is none"
+
+
+def comment_lines(lines: list[Line]) -> set[int]:
+    """The numbers of the comments. Under a header, `# 2 pump,1.5` is a row and no comment."""
+    comments, has_begun = set(), False
+    for line in lines:
+        if not (mark := COMMENT_MARK.match(line.text)):
+            has_begun = has_begun or bool(line.text.strip())
+            continue
+        first, *others = re.split(r"[\t;|,]", line.text[mark.end() :], maxsplit=20)
+        if not has_begun or cells.is_time(first) or not any(map(cells.is_value, others)):
+            comments.add(line.number)
+    return comments
 
 
 class Row:
     """A line's cells, with a letter for each: number, time, status word, other word, or empty."""
 
-    def __init__(self, line: Line, separator: str, width: int | None = None) -> None:
+    def __init__(
+        self, line: Line, separator: str, is_comment: bool, width: int | None = None
+    ) -> None:
         self.number = line.number
-        self.is_comment = bool(COMMENT.match(line.text))
-        self.text = COMMENT.sub("", line.text, count=1) if self.is_comment else line.text
+        self.is_comment = is_comment
+        self.text = COMMENT_MARK.sub("", line.text, count=1) if self.is_comment else line.text
         parts = split(self.text, separator, width)
         check_width(len(parts))
         self.cells = [cell.strip() for cell in parts]
@@ -110,15 +127,39 @@ def fit_names(header: Row, first: Row, extent: int, separator: str) -> list[str]
         elif all(map(cells.is_time_name, names[:2])):
             names = [" ".join(names[:2]), *names[2:]]
     is_row_name = first.kinds[0] in "tw" or first.cells[0] in ("0", "1")
-    if len(names) == extent - 1 and is_row_name and not cells.is_time_name(names[0]):
+    time_is_first = cells.is_time_name(names[0]) and first.kinds[:2] not in ("nt", "wt")
+    if len(names) == extent - 1 and is_row_name and not time_is_first:
         names = ["", *names]  # as R and pandas print tables
     n_named = max((i + 1 for i, name in enumerate(names) if name), default=0)
-    if n_named > width or len(names) < extent:
+    if n_required(names[:n_named]) > width or len(names) < extent:
         raise TableError(
             f"line {header.number} names {n_named} columns, but line {first.number} has {width}; "
             f"mend the line, or {_HOW_TO_SAY}"
         )
     return names[: max(n_named, extent)]
+
+
+def n_required(names: list[str]) -> int:
+    """How many cells a row must have."""
+    return len(list(dropwhile(REMARKS.fullmatch, reversed(names))))
+
+
+def told_apart(names: list[str], header: Row, above: list[Row]) -> list[str]:
+    """Under a line of tags, each with its own `Time` and `Value`, the tags are the names."""
+    filled = [name for name in names if name]
+    block = [row for row in header_block(above) if row.number < header.number]
+    tags = [r for r in above if r.number == header.number - 1 and not r.is_comment] or block
+    if not tags or 2 * len(set(filled)) > len(filled):
+        return names
+    spread: list[str] = list(
+        accumulate(tags[-1].cells + [""] * len(names), lambda tag, cell: cell or tag)
+    )
+    is_lone = len({name for name in filled if not cells.is_time_name(name)}) == 1
+    joined = [
+        name if cells.is_time_name(name) or not name else tag if is_lone else f"{tag} {name}"
+        for tag, name in zip(spread, names, strict=False)
+    ]
+    return joined if len(set(joined)) > len(set(names)) and all(spread[1:]) else names
 
 
 def names_are_numbers(body: list[Row], kinds: str) -> bool:

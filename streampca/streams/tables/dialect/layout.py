@@ -5,15 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from streampca.streams.tables import cells
-from streampca.streams.tables.header import (
+from streampca.streams.tables.dialect.header import (
     Row,
+    comment_lines,
     find_names,
     fit_names,
     header_block,
     is_units,
+    n_required,
     names_are_numbers,
+    told_apart,
 )
-from streampca.streams.tables.split import SPACES, split
+from streampca.streams.tables.dialect.split import SPACES, split
 from streampca.streams.tables.text import Line, TableError
 
 _MOST_DETAILS = 10
@@ -21,10 +24,18 @@ _MOST_DETAILS = 10
 
 @dataclass
 class Layout:
-    """Where a table starts. `names` are empty where the table gives none."""
+    """Where a table starts. `names` are empty where the table gives none.
+
+    Attributes:
+        least_width: The cells that a row must have: all but a last column of remarks.
+    """
 
     names: list[str]
+    units: list[str]
+    header_line: int
     first_line: int
+    least_width: int
+    starts_with_text: bool
 
 
 def find_layout(
@@ -40,16 +51,18 @@ def find_layout(
         header: The line of the names if the user gave it, or 0 for none.
         more_may_come: Wait for another line rather than trust one that could be a title.
     """
-    rows = [Row(line, separator) for line in lines]
+    comments = comment_lines(lines)
+    rows = [Row(line, separator, line.number in comments) for line in lines]
     valued = [row for row in rows if row.n_values and row.number > (header or 0)]
     if not valued:
         return None
     width = _usual_width(valued, rows, separator)
     if separator == SPACES:
         rows = [
-            Row(line, separator, width) if row.n_values else row
+            Row(line, separator, False, width) if row.n_values else row
             for line, row in zip(lines, rows, strict=True)
         ]
+    empty = {row.number for row in rows if not row.extent and len(row.cells) == width > 1}
     rows = [row for row in rows if row.extent]
     body = [r for r in rows if r.n_values and r.number > (header or 0) and len(r.cells) == width]
     kinds = _column_kinds(body)
@@ -62,15 +75,21 @@ def find_layout(
         header, above, body, start = body[0].number, [body[0]], body[1:], start + 1
     extent = max(row.extent for row in body)
     names_row = find_names(above, kinds, separator, header, rows[start].number, warn)
+    first_line, is_text = rows[start].number, kinds[0] == "w"
     if names_row is None:
-        return Layout([""] * extent, rows[start].number)
+        return Layout([""] * extent, [], 0, first_line, extent, is_text)
+    while first_line - 1 in empty:  # `transform` answers these too
+        first_line -= 1
     try:
         names = fit_names(names_row, body[0], extent, separator)
     except TableError:
         if more_may_come and len(body) < 3:  # the first row of a feed may be the broken one
             return None
         raise
-    return Layout([cells.tidy(name) for name in names], rows[start].number)
+    names = [cells.tidy(name) for name in told_apart(names, names_row, above)]
+    units = [r.cells for r in above if r.number > names_row.number and r.is_wordy and is_units(r)]
+    least = n_required(names)
+    return Layout(names, units[0] if units else [], names_row.number, first_line, least, is_text)
 
 
 def _usual_width(valued: list[Row], rows: list[Row], separator: str) -> int:

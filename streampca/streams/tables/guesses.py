@@ -1,0 +1,185 @@
+"""All that was decided about a table, in one value."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+from streampca.core.arrays import Floats
+from streampca.streams.tables.cells import listed
+from streampca.streams.tables.timing.durations import spelt_duration
+
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+
+
+@dataclass
+class Dialect:
+    """How one file is written. Lines count from 1, and 0 is none."""
+
+    file: str
+    format: str
+    encoding: str = ""
+    separator: str = ""
+    header_line: int = 0
+    first_line: int = 0
+    decimal: str = ""
+
+    def __str__(self) -> str:
+        parts = [
+            self.format,
+            self.encoding,
+            self.separator and _SEPARATORS.get(self.separator, repr(self.separator)),
+            self.decimal and f"decimal mark {self.decimal}",
+            self.header_line and f"names on line {self.header_line}",
+            self.first_line and f"rows from line {self.first_line}",
+        ]
+        return f"{self.file}: {', '.join(part for part in parts if isinstance(part, str) and part)}"
+
+
+@dataclass
+class Grid:
+    """Evenly spaced times for uneven readings. All lengths are in seconds.
+
+    Attributes:
+        step: From one row to the next.
+        slack: A row takes the readings up to this long after its time.
+        averages: Whether a row is instead the mean of the step that starts at its time.
+        silence: With no reading of any sensor for longer than this, there is a gap and no rows.
+        holds: How long each sensor's value is held.
+        hold: The same for a sensor that was seen too seldom to tell.
+    """
+
+    step: float
+    slack: float
+    averages: bool
+    silence: float
+    holds: dict[str, float]
+    hold: float
+
+    def hold_of(self, name: str) -> float:
+        return self.holds.get(name, self.hold)
+
+
+@dataclass
+class Timing:
+    """How the times are read.
+
+    Attributes:
+        kind: "dates", "clock" for times of day, "elapsed" for a known unit, "numbers", or None.
+        dates: "day-first" or "month-first", once dates such as 01/02/2025 have been settled.
+        is_provisional: Whether such dates are taken as day-first until one shows otherwise.
+        is_zoned: Whether the times say their offset from UTC, or a time zone was given.
+        clock_changes: The nights on which times without a zone jump, as [wall time, shift].
+        step: The usual seconds between rows.
+        tick: The same between distinct times, which is more where rows share their time.
+        grid: The grid that the readings are put on, if any.
+    """
+
+    kind: str | None = None
+    dates: str | None = None
+    is_provisional: bool = False
+    is_zoned: bool = False
+    clock_changes: list[list[float]] = field(default_factory=list)
+    step: float | None = None
+    tick: float | None = None
+    grid: Grid | None = None
+
+    def record(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def restored(cls, record: dict[str, Any]) -> Self:
+        return replace(cls(**record), grid=record["grid"] and Grid(**record["grid"]))
+
+
+class LastRow(NamedTuple):
+    """An asset's latest row."""
+
+    time: str
+    instant: float
+    offset: float
+    values: Floats
+
+
+@dataclass
+class Bookmark:
+    """What a read must know to go on from an earlier one. Without assets, the one key is ""."""
+
+    timing: Timing = field(default_factory=Timing)
+    codes: dict[str, list[float]] = field(default_factory=dict)
+    last_rows: dict[str, LastRow] = field(default_factory=dict)
+
+
+@dataclass
+class Guesses:
+    """How a table is understood. Printed, it is a line for each decision.
+
+    Attributes:
+        dialects: One for each file, member of an archive or sheet.
+        shape: "wide", or how readings that come one by one are told apart.
+        time: The name of the time column, or None.
+        sensors: The columns of numbers.
+        units: The sensors' units, where the table gives them.
+        indices: Numeric times and row counters.
+        text: Columns or tags with words and no number.
+        unused: Columns or tags that the model does not have.
+        codes: For each sensor, the undeclared numbers that are taken as missing.
+    """
+
+    dialects: list[Dialect] = field(default_factory=list)
+    shape: str = "wide"
+    time: str | None = None
+    sensors: list[str] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)
+    indices: list[str] = field(default_factory=list)
+    text: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
+    codes: dict[str, list[float]] = field(default_factory=dict)
+    timing: Timing = field(default_factory=Timing)
+
+    def __str__(self) -> str:
+        timing, units = self.timing, self.units
+        time = [
+            f"{self.time} ({timing.kind or 'text'})" if self.time else "none",
+            timing.dates,
+            timing.step and f"a row every {spelt_duration(timing.step)}",
+        ]
+        sensors = [f"{name} [{units[name]}]" if name in units else name for name in self.sensors]
+        lines = [
+            *map(str, self.dialects),
+            f"Time: {', '.join(part for part in time if isinstance(part, str))}",
+            f"Sensors: {listed(sensors, 200)}",
+            *self.notes(),
+        ]
+        return "\n".join(lines)
+
+    def notes(self) -> Iterator[str]:
+        """The decisions that a user would not take for granted."""
+        if self.shape != "wide":
+            yield f"Pivoted: {self.shape}"
+        if self.indices:
+            yield f"Taken as time or index: {listed(self.indices)}"
+        if self.text:
+            yield f"Left out as text: {listed(self.text)}"
+        if self.unused:
+            yield f"Not in the model: {listed(self.unused)}"
+        if self.codes:
+            codes = sorted({code for found in self.codes.values() for code in found})
+            yield (
+                f"Taken as codes for a missing value: {listed([f'{code:g}' for code in codes])}, "
+                f"in {listed(list(self.codes))}"
+            )
+        if self.timing.is_provisional:
+            yield (
+                "The date could be day-first or month-first, which does not matter within one day; "
+                "--dates settles it"
+            )
+        if n_changes := len(self.timing.clock_changes):
+            yield f"Nights on which the clock changes for daylight saving: {n_changes}"
+        if grid := self.timing.grid:
+            holds = [grid.hold_of(name) for name in self.sensors] or [grid.hold]
+            spans = dict.fromkeys(map(spelt_duration, (min(holds), max(holds))))
+            yield (
+                f"Put on a grid of {spelt_duration(grid.step)}: each row has "
+                f"{'the mean of its step' if grid.averages else 'the latest values'}, "
+                f"held for at most {' to '.join(spans)}"
+            )

@@ -1,0 +1,342 @@
+"""Tell a wide table from one with a row for each reading, and from one of several assets."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from streampca.streams.tables import cells, words
+from streampca.streams.tables.columns import Finder, titles
+from streampca.streams.tables.intake import FILE, Schema
+from streampca.streams.tables.options import Options
+from streampca.streams.tables.survey import Survey, rough_instants
+from streampca.streams.tables.text import TableError
+
+_WORTHWHILE = 1.3  # a key tells this many times more rows apart
+_NEARLY_ALL = 0.9
+_OFTEN = 0.3  # of the rows: a state or a product changes far more seldom
+
+
+@dataclass
+class Shape:
+    """Columns, by their place in the schema. A wide table has only `counters`.
+
+    Attributes:
+        tags: The columns that together name a reading's sensor.
+        by_column: Whether the sensors have columns, but not the same rows.
+        assets: A column of assets that the user has chosen to pool.
+    """
+
+    counters: list[int] = field(default_factory=list)
+    tags: list[int] = field(default_factory=list)
+    value: int | None = None
+    quality: int | None = None
+    units: dict[str, str] = field(default_factory=dict)
+    by_column: bool = False
+    assets: int | None = None
+    description: str = "wide"
+
+    @property
+    def is_wide(self) -> bool:
+        return not (self.tags or self.by_column)
+
+
+class Evidence:
+    """What a survey says of the columns that could be keys."""
+
+    def __init__(self, schema: Schema, survey: Survey) -> None:
+        self.schema, self.survey, self.sample = schema, survey, survey.sample()
+        self.slots = {column: slot for slot, column in enumerate(schema.keys)}
+        numeric = [c for c in np.flatnonzero(survey.n_numbers).tolist() if c not in schema.taken]
+        self.counters = survey.counters(numeric)
+        self.numeric = [c for c in numeric if c not in self.counters]
+        self.qualities = [c for c in schema.keys if c != FILE and self._is_quality(c)]
+        self.candidates = [
+            column
+            for column, vocabulary in schema.keys.items()
+            if not vocabulary.is_full and column not in self.qualities + self.counters
+        ]
+        self.is_timed = schema.time_kind is not None and self.sample is not None
+
+    def name(self, column: int) -> str:
+        return self.schema.keys[column].name
+
+    def has_columns(self, names: Sequence[str] | None) -> bool:
+        """Whether any of these is a column of numbers."""
+        finder = Finder(self.schema.names)
+        return any(c in self.numeric for name in names or () for c in finder.named(name))
+
+    def is_text(self, column: int) -> bool:
+        return not self.schema.keys[column].is_numeric
+
+    def counts(self, column: int) -> np.ndarray:
+        return self.survey.counts[self.slots[column]]
+
+    def n_words(self, column: int) -> int:
+        return int(np.count_nonzero(self.counts(column)[1:]))
+
+    def commonest(self, column: int) -> str:
+        return self.schema.keys[column].words[self.counts(column).argmax()]
+
+    def change_rate(self, column: int) -> float:
+        return self.survey.changes[self.slots[column]] / max(self.survey.n_rows - 1, 1)
+
+    def n_distinct(self, keys: list[int], *more: np.ndarray, timed: bool = True) -> int:
+        """In the sample, of the asset, these keys and the time together."""
+        rows = self.sample
+        assert rows is not None
+        parts = [rows.assets, *(rows.words[:, self.slots[key]] for key in keys), *more]
+        numbers = np.zeros(len(rows), np.int64)
+        for part in [*parts, rough_instants(rows)] if timed else parts:
+            index = np.unique(part, return_inverse=True)[1]
+            numbers = np.unique(numbers * len(rows) + index, return_inverse=True)[1]
+        return int(numbers.max()) + 1
+
+    def values_beside(self, keys: list[int]) -> list[int]:
+        """The numeric columns that are more than a property of the key, such as its number."""
+        free = [c for c in self.numeric if c not in keys + self.qualities]
+        if len(free) == 1 or self.sample is None:
+            return free
+        n_keys, values = self.n_distinct(keys, timed=False), self.sample.values
+        varying = (c for c in free if self.n_distinct(keys, values[:, c], timed=False) > n_keys)
+        return [c for c, _ in zip(varying, range(5), strict=False)] or free
+
+    def separating(self) -> list[int]:
+        """The keys that tell apart the rows which share a time."""
+        if not self.is_timed or not self.candidates:
+            return []
+        assert self.sample is not None
+        # Where files overlap, whole rows come twice, and no key can tell those apart.
+        numbers = np.nan_to_num(self.sample.values[:, self.numeric], posinf=0, neginf=0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            fingerprint = (numbers * np.sqrt(np.arange(2, 2 + len(self.numeric)))).sum(axis=1)
+        own = [c for c in self.candidates if c != FILE]
+        n_rows, n_times = self.n_distinct(own, fingerprint), self.n_distinct([])
+        keys: list[int] = []
+        n_apart = n_times
+        while n_rows >= _WORTHWHILE * n_apart:
+            gains = {c: self.n_distinct([*keys, c]) for c in self.candidates if c not in keys}
+            useful = [
+                c
+                for c, n in gains.items()
+                if n >= _WORTHWHILE * n_apart and self._recurs(c, n / n_times)
+            ]
+            if not useful:
+                break
+            keys.append(max(useful, key=lambda c: (self._rank(c), gains[c])))
+            n_apart = gains[keys[-1]]
+        keys = [
+            k for k in keys if _WORTHWHILE * self.n_distinct([c for c in keys if c != k]) <= n_apart
+        ] or keys[:1]
+        is_named = any(words.is_tag_name(self.name(key)) for key in keys)
+        return keys if n_apart >= _NEARLY_ALL * n_rows or is_named else []
+
+    def runs_side_by_side(self, column: int) -> bool:
+        """Whether a key's rows come one word after another, each from the start of time again."""
+        slot, n_words = self.slots[column], self.n_words(column)
+        changes, restarts = self.survey.changes[slot], self.survey.restarts[slot]
+        return n_words > 1 and 2 * restarts > changes and self.change_rate(column) < _OFTEN / 3
+
+    def takes_turns(self, column: int) -> bool:
+        """Whether a key's words come round in order, more strictly than chance would have it."""
+        n_words, n_rows = self.n_words(column), self.survey.n_rows
+        return n_rows >= 2 * n_words > 2 and 1 - self.change_rate(column) < 0.2 / n_words
+
+    def _recurs(self, column: int, rows_a_time: float) -> bool:
+        """Whether a column is like a key, and not like a serial number or a sensor."""
+        name, n_words = self.name(column), self.n_words(column)
+        if words.is_tag_name(name) or words.is_asset_name(name):
+            return True
+        is_full_house = 2 * rows_a_time > n_words
+        return 2 * n_words <= self.survey.n_rows and (self.is_text(column) or is_full_house)
+
+    def _rank(self, column: int) -> tuple[bool, ...]:
+        name = self.name(column)
+        is_named = words.is_tag_name(name) or words.is_asset_name(name)
+        return column != FILE, not words.is_unit_name(name), self.is_text(column), is_named
+
+    def _is_quality(self, column: int) -> bool:
+        if column in self.schema.taken or self.n_words(column) > 50:
+            return False
+        is_named = words.is_quality_name(self.name(column))
+        return is_named or words.looks_like_quality(self.commonest(column))
+
+
+def find_shape(schema: Schema, survey: Survey, options: Options, is_json: bool) -> Shape:
+    if survey.has_pairs:
+        return Shape(by_column=True, description="each sensor has a time column of its own")
+    evidence = Evidence(schema, survey)
+    shape, finder = Shape(evidence.counters), Finder(schema.names)
+    if options.long:
+        given = finder.matching([options.long])
+        if len(given) not in (2, 3):
+            raise TableError("--long takes the columns TAG,VALUE or TAG,VALUE,QUALITY")
+        shape.tags, shape.value, shape.quality = given[:1], given[1], [*given, None][2]
+        return _described(shape, evidence)
+
+    files = [sensors for file in schema.files if (sensors := file & set(evidence.numeric))]
+    if schema.time_kind and len(files) > 1 and not set.intersection(*files):
+        shape.by_column, shape.description = True, "each file has sensors of its own"
+        return shape
+
+    ignored = finder.matching(options.ignore, strict=False)
+    keys = evidence.separating()
+    # Where each sensor was asked for by its column, a key can only name assets.
+    may_be_long = not options.label and not evidence.has_columns(options.expected)
+    tags = [key for key in keys if key not in ignored] or _tags_without_shared_times(
+        evidence, ignored
+    )
+    if (
+        tags
+        and may_be_long
+        and (value := _value_column(evidence, [*keys, *tags], tags)) is not None
+    ):
+        shape.value = value
+        shape.tags, keys = _tags_and_assets(evidence, list(dict.fromkeys(tags + keys)))
+        shape.quality = next(
+            (c for c in evidence.qualities if c != value and c not in ignored), None
+        )
+    elif not keys:
+        keys = [c for c in evidence.candidates if _names_assets(evidence, c)]
+    if keys and (keys[0] in ignored or options.every_row):
+        shape.assets = keys[0] if shape.tags else None
+    elif keys := [key for key in keys if key not in ignored and not options.group]:
+        raise TableError(_ask_for_group(evidence, keys[0]))
+    if shape.tags:
+        return _described(shape, evidence)
+
+    if is_json and survey.most_numbers == 1 and survey.n_rows > len(evidence.numeric) > 1:
+        shape.by_column, shape.description = True, "each message holds one sensor"
+    return shape
+
+
+def _tags_without_shared_times(evidence: Evidence, ignored: list[int]) -> list[int]:
+    """Each reading may have a time of its own, or none."""
+
+    def is_tag(column: int) -> bool:
+        name, n_rows = evidence.name(column), evidence.survey.n_rows
+        if column == FILE or column in ignored or words.is_remark_name(name):
+            return column == FILE and evidence.runs_side_by_side(column)
+        if (
+            words.is_tag_name(name)
+            and evidence.is_timed
+            and (evidence.is_text(column) or evidence.n_words(column) > 1)
+        ):
+            is_alone = evidence.n_words(column) == 1
+            return not is_alone or any(
+                words.is_value_name(evidence.schema.names[c]) for c in evidence.numeric
+            )
+        if not evidence.is_text(column) or 2 * evidence.n_words(column) > n_rows:
+            return False
+        if not evidence.is_timed:
+            return evidence.takes_turns(column) or (
+                words.is_tag_name(name) and evidence.change_rate(column) > _OFTEN
+            )
+        is_mixed = evidence.change_rate(column) > _OFTEN and not words.is_state(
+            evidence.commonest(column)
+        )
+        return is_mixed or evidence.runs_side_by_side(column)
+
+    found = sorted(
+        filter(is_tag, evidence.candidates),
+        key=lambda c: (not words.is_tag_name(evidence.name(c)), -evidence.n_words(c)),
+    )
+    if not found or evidence.sample is None:
+        return found[:1]
+    n_tags = evidence.n_distinct(found[:1], timed=False)
+    others = [
+        c
+        for c in found[1:]
+        if evidence.n_distinct([found[0], c], timed=False) >= _WORTHWHILE * n_tags
+    ]
+    return found[:1] + [c for c in others if _names_assets(evidence, c)][:1]
+
+
+def _value_column(evidence: Evidence, keys: list[int], tags: list[int]) -> int | None:
+    values, names = evidence.values_beside(keys), evidence.schema.names
+    named = [c for c in evidence.numeric if words.is_value_name(names[c]) and c not in keys]
+    if named and any(words.is_tag_name(evidence.name(tag)) for tag in tags):
+        return named[0]
+    return values[0] if len(values) == 1 else None
+
+
+def _tags_and_assets(evidence: Evidence, keys: list[int]) -> tuple[list[int], list[int]]:
+    """Of two keys, one names assets if they have much the same tags. If not, both name the tag."""
+    if len(keys) == 1:
+        return keys, []
+
+    def is_like_tag(column: int) -> tuple[bool, ...]:
+        name = evidence.name(column)
+        return (
+            not _names_assets_by_name(evidence, column),
+            words.is_tag_name(name),
+            column == max(keys),
+        )
+
+    asset = min(keys, key=is_like_tag)
+    tags = sorted(key for key in keys if key != asset)
+    n_pairs, n_tags = (evidence.n_distinct(each, timed=False) for each in (keys, tags))
+    if _names_assets_by_name(evidence, asset) or 2 * n_pairs > n_tags * (
+        evidence.n_words(asset) + 1
+    ):
+        return tags, [asset]
+    return [asset, *tags], []
+
+
+def _names_assets_by_name(evidence: Evidence, column: int) -> bool:
+    is_named = words.is_asset_name if evidence.is_text(column) else words.is_asset_number_name
+    return is_named(evidence.name(column)) and not words.is_state(evidence.commonest(column))
+
+
+def _names_assets(evidence: Evidence, column: int) -> bool:
+    """Whether a column names assets, although their rows share no times."""
+    n_words, name = evidence.n_words(column), evidence.name(column)
+    if n_words < 2 or (2 * n_words > evidence.survey.n_rows and not evidence.is_timed):
+        return False
+    if _names_assets_by_name(evidence, column):
+        return True
+    if not evidence.is_timed or not evidence.is_text(column) or words.is_remark_name(name):
+        return False
+    if column == FILE:  # files of one history may come in any order
+        return False
+    stems = {
+        re.sub(r"(?:\d+|(?<=[\W_])\w)$", "#", word)
+        for word in evidence.schema.keys[column].words[1:]
+    }
+    is_series = len(stems) == 1 or words.is_place_name(name)  # pump-1, pump-2
+    is_mixed = 2 * n_words <= evidence.survey.n_rows and evidence.change_rate(column) > _OFTEN
+    return (
+        evidence.runs_side_by_side(column)
+        or evidence.takes_turns(column)
+        or (is_series and is_mixed)
+    )
+
+
+def _ask_for_group(evidence: Evidence, column: int) -> str:
+    name, assets = evidence.name(column), evidence.schema.keys[column].words[1:]
+    whose = "the files hold" if column == FILE else f"column {name} names"
+    pooled = "" if column == FILE else f", and --ignore {name} pools them"
+    return (
+        f"{whose} {len(assets):,} assets ({cells.listed(assets, 3)}), whose rows would be mixed in "
+        f"one model; `streampca monitor --group {name}` keeps a model for each{pooled}"
+    )
+
+
+def _described(shape: Shape, evidence: Evidence) -> Shape:
+    assert shape.value is not None
+    keys, sample = evidence.schema.keys, evidence.sample
+    names = " and ".join(evidence.name(column) for column in shape.tags)
+    value = titles(evidence.schema.names)[shape.value]
+    shape.description = (
+        f"a row for each reading, with its sensor in {names} and its value in {value}"
+    )
+    unit = next(
+        (c for c in keys if words.is_unit_name(evidence.name(c)) and c not in shape.tags), None
+    )
+    if unit is not None and unit != shape.assets and sample is not None and len(shape.tags) == 1:
+        pairs = np.unique(
+            sample.words[:, [evidence.slots[shape.tags[0]], evidence.slots[unit]]], axis=0
+        )
+        shape.units = {keys[shape.tags[0]].words[t]: keys[unit].words[u] for t, u in pairs if u}
+    return shape

@@ -1,0 +1,150 @@
+"""How often rows come, and the grid that uneven readings need."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from streampca.core.arrays import Floats, Ints
+from streampca.streams.tables.guesses import Grid
+from streampca.streams.tables.rows import Rows, groups
+from streampca.streams.tables.text import TableError
+from streampca.streams.tables.timing.durations import spelt_duration
+
+ENOUGH_STEPS = 20  # to tell uneven from even
+GAP_STEPS = 3.5  # one or two lost rows change the next prediction little
+_JITTER = 0.25  # of a step
+_MOSTLY_EVEN = 0.75  # leaves room for weekends and lost rows
+_MOSTLY_FILLED = 0.6  # below this, empty cells mean "unchanged" rather than "lost"
+_PATIENCE = 5  # a value is held this many times its sensor's long intervals
+_LEAST_HOLD, _UNKNOWN_HOLD, _MOST_HOLD = 5, 120, 1440  # steps
+_MOST_UPSAMPLING = 1000
+_ROUND_STEPS = np.array(
+    [
+        *(size * 10.0**power for power in range(-6, 0) for size in (1, 2, 5)),
+        *(size * unit for unit in (1, 60) for size in (1, 2, 3, 5, 10, 15, 20, 30)),
+        *(hours * 3600 for hours in (1, 2, 3, 4, 6, 8, 12, 24, 168)),
+    ]
+)
+
+
+@dataclass
+class Cadence:
+    """The timing of a sample of rows.
+
+    Attributes:
+        steps: From each time of an asset to its next.
+        intervals: For each sensor, from each of its readings to the next.
+        fill: The share of the times at which the usual sensor has a reading.
+        rows_a_time: More than 1 where times are too coarse, or a time's cells come in several rows.
+        is_dense: Whether the usual sensor has a value in most rows.
+    """
+
+    steps: Floats
+    intervals: dict[int, Floats]
+    fill: float
+    rows_a_time: float
+    is_dense: bool
+    instants: Floats
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Cadence":
+        readings = rows.readings()
+        assert readings.tags is not None
+        tags, assets = readings.tags.astype(np.int64), readings.assets.astype(np.int64)
+        steps, of_asset = _steps(rows.assets, rows.instants)
+        n_times = 1 + np.bincount(of_asset, minlength=rows.assets.max() + 1)
+        intervals, of_series = _steps(tags * len(n_times) + assets, readings.instants)
+        series, n_readings = np.unique(tags * len(n_times) + assets, return_counts=True)
+        n_distinct = 1 + np.bincount(np.searchsorted(series, of_series), minlength=len(series))
+        its_asset = series % len(n_times)
+        return cls(
+            steps,
+            {tag: intervals[index] for tag, index in groups(of_series // len(n_times))},
+            _median(n_distinct / n_times[its_asset], 1.0),
+            len(rows) / (len(steps) + len(np.unique(rows.assets))),
+            rows.tags is None
+            and _median(n_readings / np.bincount(rows.assets)[its_asset], 1.0) >= _MOSTLY_FILLED,
+            readings.instants,
+        )
+
+    @property
+    def is_enough(self) -> bool:
+        return _median([len(each) for each in self.intervals.values()], 0) >= ENOUGH_STEPS
+
+    @property
+    def is_filled(self) -> bool:
+        return self.fill >= _MOSTLY_FILLED
+
+    @property
+    def needs_grid(self) -> bool:
+        is_even = len(self.steps) < ENOUGH_STEPS or _is_even(self.steps)
+        return bool(self.intervals) and not (self.is_filled and is_even)
+
+    @property
+    def tick(self) -> float:
+        return _rounded(_median(self.steps, 0)) if len(self.steps) else 0.0
+
+    @property
+    def step(self) -> float:
+        return self.tick / (round(self.rows_a_time) if self.is_dense else 1)
+
+    def grid(self, names: Sequence[str], every: float | None) -> Grid:
+        """A grid of the step `every`, or else of one that suits the readings."""
+        intervals = list(self.intervals.values()) or [np.array([every])]
+        is_polled = 2 * sum(map(_is_even, intervals)) > len(intervals)
+        usual = _median([_median(each, 0) for each in intervals], 0)
+        if is_polled:
+            natural = _rounded(usual)
+        else:
+            # A sensor that reports by exception is scanned about as often as its busy spells show.
+            busy = usual if self.is_filled else np.median([np.quantile(i, 0.25) for i in intervals])
+            natural = float(_ROUND_STEPS[np.abs(np.log(_ROUND_STEPS / busy)).argmin()])
+        step = every or natural
+        if natural > _MOST_UPSAMPLING * step:
+            raise TableError(
+                f"readings come every {spelt_duration(natural)}, so a grid of "
+                f"{spelt_duration(step)} would be nearly all held values; choose a longer --every"
+            )
+
+        # Readings that cluster round the same point of each step should not be cut in two there.
+        phase = np.exp(2j * np.pi * (self.instants % step) / step).mean() if is_polled else 0
+        slack = (np.angle(phase) / (2 * np.pi) + 0.5) * step if abs(phase) > 0.3 else 0.0
+        averages = step > 1.5 * natural and (is_polled or self.is_filled)
+        longest = max(step, natural)
+        quiet = np.quantile(self.steps, 0.9) if len(self.steps) else 0
+        silence = max(GAP_STEPS * longest, 0 if is_polled else 2 * _PATIENCE * max(quiet, natural))
+
+        def hold(each: Floats) -> float:
+            steps = _PATIENCE * np.quantile(each, 0.9) * (1 if _is_even(each) else 4) / step
+            return float(max(silence, step * np.clip(np.ceil(steps), _LEAST_HOLD, _MOST_HOLD)))
+
+        holds = {
+            names[t]: hold(i) for t, i in self.intervals.items() if len(i) >= ENOUGH_STEPS // 2
+        }
+        rare = [_PATIENCE * i.max() for t, i in self.intervals.items() if names[t] not in holds]
+        unknown = min(max([_UNKNOWN_HOLD * step, *rare]), _MOST_HOLD * step)
+        return Grid(
+            step, float(slack), bool(averages), float(silence), holds, float(max(unknown, silence))
+        )
+
+
+def _steps(series: Ints, instants: Floats) -> tuple[Floats, Ints]:
+    """The steps between the distinct times of each series, and whose each is."""
+    order = np.lexsort((instants, series))
+    series, steps = series[order], np.diff(instants[order])
+    is_step = (np.diff(series) == 0) & (steps > 0)
+    return steps[is_step], series[1:][is_step]
+
+
+def _is_even(steps: Floats) -> bool:
+    return bool(np.mean(np.abs(steps / np.median(steps) - 1) <= _JITTER) >= _MOSTLY_EVEN)
+
+
+def _rounded(step: float) -> float:
+    nearest = _ROUND_STEPS[np.abs(np.log(_ROUND_STEPS / step)).argmin()]
+    return float(nearest if abs(nearest / step - 1) < 0.05 else f"{step:.3g}")
+
+
+def _median(values: Floats | Sequence[float], default: float) -> float:
+    return float(np.median(values)) if len(values) else default
