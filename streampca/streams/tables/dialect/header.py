@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from itertools import accumulate, dropwhile, pairwise
+from itertools import dropwhile, pairwise
 
 from streampca.streams.tables import cells
 from streampca.streams.tables.dialect.split import SPACES, split
@@ -151,9 +151,9 @@ def told_apart(names: list[str], header: Row, above: list[Row]) -> list[str]:
     tags = [r for r in above if r.number == header.number - 1 and not r.is_comment] or block
     if not tags or 2 * len(set(filled)) > len(filled):
         return names
-    spread: list[str] = list(
-        accumulate(tags[-1].cells + [""] * len(names), lambda tag, cell: cell or tag)
-    )
+    spread = [*tags[-1].cells, *[""] * len(names)]
+    for column in range(1, len(spread)):
+        spread[column] = spread[column] or spread[column - 1]
     is_lone = len({name for name in filled if not cells.is_time_name(name)}) == 1
     joined = [
         name if cells.is_time_name(name) or not name else tag if is_lone else f"{tag} {name}"
