@@ -87,8 +87,10 @@ def hostile_stream(name, n_spells, seed=0):
     if name == "Monitor":
         distance = model.observe_many(probes).alarm.mean()
     else:
-        distance = subjects.unexplained(subjects.read(model, probes), subjects.read(fresh, probes))
-    assert distance < 0.1, (name, distance)
+        distance = subjects.error_up_to_rotation(
+            *(subjects.read(m, probes) for m in (model, fresh))
+        )
+    assert distance < (0.1 if name == "Monitor" else 0.005), (name, distance)
     return distance
 
 

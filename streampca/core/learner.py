@@ -49,6 +49,9 @@ class Learner(State, ABC):
         """
         return {}
 
+    def _restore_layout(self, saved: Fields) -> None:
+        """Read those fields of `_record` that decide what `_allocate` makes."""
+
     def _restore(self, saved: Fields) -> None:
         """Undo `_record`, in a model that `_allocate` has just made. Call the base class first."""
 
@@ -164,8 +167,10 @@ class Learner(State, ABC):
             saved.require(are_names, "feature_names", "must be text, for the first columns")
         saved.require(saved.has("state") == (n_features > 0), "state", "must go with n_features")
         if n_features:
+            fields = saved.part("state")
+            self._restore_layout(fields)
             self._start(n_features)
-            self._restore(saved.part("state"))
+            self._restore(fields)
         saved.close()
 
     def __repr__(self) -> str:

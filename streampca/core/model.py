@@ -166,18 +166,21 @@ class Model(Learner, Generic[Solution]):
     def _current(self) -> Solution:
         """The published solution, solved again first if it is too stale."""
         if self._solution is None or self._n_rows + self._n_waiting > self._fresh_until:
-            self._require_fitted()
-            self._flush()
-            max_stale = self._usual_max_stale if self.max_stale is None else self.max_stale
-            previous, updated = self._solution, None
-            with self._solving:
-                if max_stale and previous is not None and self._fresh_until >= 0:
-                    updated = self._update(previous)
-                self._solution = self._solve(previous) if updated is None else updated
-            self._solved_at = self._n_rows if updated is None else -1
-            allowed = min((max_stale or 0) * self._effective_count(), _LONGEST_WAIT)
-            self._fresh_until = self._n_rows + int(allowed)
-        return self._solution
+            self._renew()
+        return self._solution  # type: ignore[return-value]  # there is one now
+
+    def _renew(self) -> None:
+        self._require_fitted()
+        self._flush()
+        max_stale = self._usual_max_stale if self.max_stale is None else self.max_stale
+        previous, updated = self._solution, None
+        with self._solving:
+            if max_stale and previous is not None and self._fresh_until >= 0:
+                updated = self._update(previous)
+            self._solution = self._solve(previous) if updated is None else updated
+        self._solved_at = self._n_rows if updated is None else -1
+        allowed = min((max_stale or 0) * self._effective_count(), _LONGEST_WAIT)
+        self._fresh_until = self._n_rows + int(allowed)
 
     def _expire(self) -> None:
         """Make the next read solve again."""

@@ -30,6 +30,9 @@ class Fields:
         self._path = path
         self._parts: list[Fields] = []
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._unread
+
     def value(self, name: str, kind: type = object) -> Any:
         """A field of the user's own, such as a label."""
         if name not in self._unread:

@@ -86,9 +86,13 @@ def size(model):
     return len(pickle.dumps(model))
 
 
+def error_up_to_rotation(ours, theirs):
+    """The largest difference once `ours` is rotated onto `theirs`, as a share of their size."""
+    return abs(ours @ orthogonal_procrustes(ours, theirs)[0] - theirs).max() / abs(theirs).max()
+
+
 def assert_same_up_to_rotation(ours, theirs, tolerance=1e-7):
-    rotation = orthogonal_procrustes(ours, theirs)[0]
-    np.testing.assert_allclose(ours @ rotation, theirs, rtol=0, atol=tolerance * abs(theirs).max())
+    assert error_up_to_rotation(ours, theirs) < tolerance
 
 
 def assert_same_up_to_sign(ours, theirs, tolerance=1e-7):

@@ -34,7 +34,13 @@ SAVED = Path(__file__).parent / "saved"
 FILES = sorted(SAVED.glob("format-*/*.npz"))
 PROBES = stream(30, seed=1)[0]
 # Models that learn by other rules than when their file was written: the error allowed after that.
-RELEARNED = {}
+RELEARNED = {
+    # The tracking rules make up for missing cells, and for the past of a column that came late.
+    ("format-1", "CRLS-gappy"): 0.005,
+    ("format-1", "PSA-gappy"): 0.005,
+    ("format-1", "Brockett-gappy"): 0.15,
+    **{("format-1", f"{name}-widened"): 0.22 for name in ("CRLS", "PSA", "Brockett")},
+}
 
 
 def go_on(model):
