@@ -13,7 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = {"core": 0, "tracking": 1, "scatter": 1, "windowed": 1, "streams": 1, "monitor": 2}
-LAYERS |= {"migration": 2.2, "adapters": 3, "plot": 3, "cli": 3}
+LAYERS |= {"migration": 2.2, "plant": 2.7, "adapters": 3, "plot": 3, "cli": 3}
 TOP = 3  # what `streampca` itself exports depends on every family
 
 
@@ -37,6 +37,8 @@ def imported_parts(path):
 @pytest.mark.parametrize("part", LAYERS)
 def test_imports_point_one_way(part):
     home = ROOT / "streampca" / part
+    if part == "plant" and not home.exists():
+        return
     for path in home.rglob("*.py") if home.is_dir() else [home.with_suffix(".py")]:
         for other in set(imported_parts(path)) - {part}:
             assert LAYERS.get(other, TOP - 0.5) < LAYERS[part], f"{path} imports {other}"

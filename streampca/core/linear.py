@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numba import float64
-from numpy import ndarray
+from numpy import empty, ndarray
 
 from streampca.core import options, sparse
 from streampca.core.alignment import steady_rotation, steady_signs  # noqa: F401
@@ -117,8 +117,9 @@ class LinearModel(Model[Linear]):
                     return self._transform_sparse(block)[0]
             x = self._as_row(x)
         if self._is_one_product:
-            table = self._current().table
-            outputs = np.empty(len(table) - 1)
+            is_fresh = self._n_rows + self._n_waiting <= self._fresh_until  # saves a call a row
+            table = (self._solution if is_fresh and self._solution else self._current()).table
+            outputs = empty(len(table) - 1)
             if _project(x, table, self._largest, outputs):
                 return outputs if self.dtype == "float64" else outputs.astype(self.dtype)
         return super().transform_one(x)

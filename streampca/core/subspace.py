@@ -108,7 +108,7 @@ class SubspaceModel(LinearModel[Subspace]):
         if feature_variances is None:
             variances = np.where(variances > NEGLIGIBLE * variances.max(initial=0), variances, 0.0)
             feature_variances = np.full(len(mean), 1e-290)
-        components, kept = _leading(
+        components, kept = leading_axes(
             np.ascontiguousarray(axes),
             np.ascontiguousarray(variances),
             np.ascontiguousarray(feature_variances),
@@ -134,7 +134,7 @@ class SubspaceModel(LinearModel[Subspace]):
     ) -> Subspace:
         gains, table = np.zeros(len(components)), np.empty((1 + len(components), len(mean)))
         table[0], table[1:] = mean, scale
-        explained = _fill_table(components, variances, bool(self.whiten), gains, table)
+        explained = fill_table(components, variances, bool(self.whiten), gains, table)
         return Subspace(components, scale, table, variances, max(total, explained), gains)
 
     def _solution_record(self, solution: Subspace) -> Record:
@@ -214,7 +214,7 @@ def determined_variances(
 
 
 @kernel
-def _leading(
+def leading_axes(
     axes: Floats,
     variances: Floats,
     feature_variances: Floats,
@@ -242,7 +242,7 @@ def _leading(
 
 
 @kernel
-def _fill_table(
+def fill_table(
     components: Floats, variances: Floats, whiten: bool, gains: Floats, table: Floats
 ) -> float:
     """table[1 + j] holds the scale, and becomes gain_j component_j / scale. Sum the variances."""
