@@ -24,6 +24,7 @@ from streampca.adapters.river.models import (
     LaplacianEigenmap,
     RidgeDCA,
     RobustPCA,
+    RobustTracker,
     TensorMFA,
 )
 
@@ -52,5 +53,6 @@ __all__ = [
     "ReconstructionDetector",
     "RidgeDCA",
     "RobustPCA",
+    "RobustTracker",
     "TensorMFA",
 ]

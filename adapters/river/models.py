@@ -45,14 +45,28 @@ class DCA(SupervisedTransformer): ...
 class RidgeDCA(SupervisedTransformer, Invertible): ...
 
 
-@adapts(streampca.RobustPCA)
-class RobustPCA(Transformer, Invertible):
+class Decomposing(Transformer, Invertible):
+    """A transformer that tells a sample's outliers from the rest."""
+
     def decompose_one(self, x: Sample) -> tuple[dict[Hashable, float], dict[Hashable, float]]:
         """The low-rank part and the outlier part of each feature that has been learned."""
         if not len(row := self._features.row(x)):
             return {}, {}
         low_rank, outliers = self.model.decompose_one(row)
         return self._by_name(low_rank), self._by_name(outliers)
+
+    def outlier_mask_one(self, x: Sample) -> dict[Hashable, bool]:
+        """Whether each feature that has been learned is an outlier."""
+        row = self._features.row(x)
+        return self._by_name(self.model.outlier_mask_one(row)) if len(row) else {}
+
+
+@adapts(streampca.RobustPCA)
+class RobustPCA(Decomposing): ...
+
+
+@adapts(streampca.RobustTracker)
+class RobustTracker(Decomposing): ...
 
 
 @adapts(streampca.GPCA)

@@ -23,6 +23,7 @@ from streampca.adapters.sklearn.models import (
     LaplacianEigenmap,
     RidgeDCA,
     RobustPCA,
+    RobustTracker,
     TensorMFA,
 )
 
@@ -49,5 +50,6 @@ __all__ = [
     "LaplacianEigenmap",
     "RidgeDCA",
     "RobustPCA",
+    "RobustTracker",
     "TensorMFA",
 ]

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.base import ClusterMixin
 
 import streampca
@@ -43,8 +44,22 @@ class DCA(Classifier): ...
 class RidgeDCA(Transformer): ...
 
 
+class Decomposing(Transformer):
+    """A transformer that tells a row's outliers from the rest."""
+
+    def decompose(self, X: Any) -> tuple[Floats, Floats]:
+        """The rows' low-rank parts and their outlier parts, which add up to them."""
+        rows = self._rows_to_read(X)
+        return self.model_.decompose_many(rows)
+
+    def outlier_mask(self, X: Any) -> np.ndarray:
+        """Which cells are outliers."""
+        rows = self._rows_to_read(X)
+        return self.model_.outlier_mask_many(rows)
+
+
 @adapts(streampca.RobustPCA)
-class RobustPCA(WindowedTransformer):
+class RobustPCA(Decomposing, WindowedTransformer):
     def fit(self, X: Any, y: Any = None, weights: Any = None) -> Self:
         """Learn `X` afresh. `weights` has a number for each cell, or one column."""
         return self._learn(X, y, afresh=True, weights=weights)
@@ -53,10 +68,9 @@ class RobustPCA(WindowedTransformer):
         """Learn more rows, with `weights` as in `fit`."""
         return self._learn(X, y, afresh=False, weights=weights)
 
-    def decompose(self, X: Any) -> tuple[Floats, Floats]:
-        """The rows' low-rank parts and their outlier parts, which add up to them."""
-        rows = self._rows_to_read(X)
-        return self.model_.decompose_many(rows)
+
+@adapts(streampca.RobustTracker)
+class RobustTracker(Decomposing): ...
 
 
 @adapts(streampca.GPCA)

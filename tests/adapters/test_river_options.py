@@ -34,7 +34,7 @@ def mutated(model, changes):
 
 
 @pytest.mark.parametrize("change", [assigned, cloned, mutated])
-@pytest.mark.parametrize("make", [lambda: sp.PCA(2), lambda: sp.PSA(2), sp.LDA])
+@pytest.mark.parametrize("make", [lambda: sp.PCA(2), lambda: sp.CRLS(2), sp.LDA])
 def test_forgetting_can_begin_later(change, make):
     model = change(taught(make()), {"half_life": 3, "max_stale": 0})
     assert (model.half_life, model.model.max_stale, model.model.n_samples_seen_) == (3, 0, 40)

@@ -145,12 +145,14 @@ def test_gpca_clusters_lines():
     assert len(pairs) == len({label for _, label in pairs}) == 2
 
 
-def test_robust_pca_names_the_bad_feature():
-    model, xs = sp.RobustPCA(2), plane_with_faults(200, [199], size=50)
+@pytest.mark.parametrize("robust", [sp.RobustPCA, sp.RobustTracker])
+def test_a_robust_model_names_the_bad_feature(robust):
+    model, xs = robust(2), plane_with_faults(200, [199], size=50)
     for x in xs:
         model.learn_one(x)
     low_rank, outliers = model.decompose_one(xs[199])
     assert outliers["x3"] == pytest.approx(50, abs=1)
+    assert [name for name, is_bad in model.outlier_mask_one(xs[199]).items() if is_bad] == ["x3"]
     assert {name: low_rank[name] + outliers[name] for name in low_rank} == pytest.approx(xs[199])
 
 

@@ -125,6 +125,15 @@ def test_robust_pca_takes_weights():
     assert_allclose(sum(weighted.decompose(X)), X)
 
 
+def test_the_robust_tracker_finds_a_bad_cell():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(300, 2)) @ rng.normal(size=(2, 20)) + 0.05 * rng.normal(size=(300, 20))
+    rows[-1, 7] += 50
+    model = sp.RobustTracker(2).fit(rows)
+    assert model.outlier_mask(rows[-1:]).nonzero()[1].tolist() == [7]
+    assert model.decompose(rows)[1][-1, 7] == pytest.approx(50, abs=1)
+
+
 def test_a_graph_function_gets_the_labels():
     def same_class(rows, labels):
         return (labels[:, None] == labels).astype(float)
