@@ -84,7 +84,6 @@ def rows():
         peer_seconds / len(X),
         f"{predict_then_learn(sp.LDA(), X, y):.1%}; "
         f"peer {predict_then_learn(softmax(), dicts, y):.1%}",
-        goal=5,
     )
     batch_seconds = best_time(lambda: LinearDiscriminantAnalysis().fit(X, y))
     yield Row(

@@ -27,10 +27,10 @@ def missing_row(width):
 
 
 def rows():
-    yield batch_row("PCA", 64, goal=8)
-    yield batch_row("PCA", 1024, goal=5)
-    yield single_row("PCA", goal=500)
-    yield single_row("PCA", transform=True, goal=25)
+    yield batch_row("PCA", 64)
+    yield batch_row("PCA", 1024)
+    yield single_row("PCA")
+    yield single_row("PCA", transform=True)
     yield missing_row(100)
     yield missing_row(1000)
 

@@ -1,7 +1,7 @@
 """Class labels, and the verbs of a model that learns from them."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,43 @@ from streampca.core.record import Fields, Record
 from streampca.core.state import State
 
 MAX_CLASSES = 4096
+_PLAIN = {bool, int, float, str, tuple}
+
+
+def checked_labels(y: Any, n_rows: int) -> list[Any] | np.ndarray:
+    """One plain value for each of `n_rows` rows, from a list, or a vector or column of any kind."""
+    if not hasattr(y, "__len__") or isinstance(y, str | bytes | Mapping | Set):
+        raise TypeError(f"y must be a list or array with a label for each row, not {y!r:.40}")
+    if hasattr(y, "itercolumns") and y.num_columns == 1:
+        y = y.column(0)
+    if getattr(y, "null_count", 0) and hasattr(y, "to_pylist"):
+        y = y.to_pylist()  # as an array, a null among Arrow's categories becomes one of them
+    elif hasattr(y, "iloc") and y.shape[1:] in ((), (1,)):
+        y = (y.iloc[:, 0] if y.ndim == 2 else y).tolist()  # numpy would lose time zones
+    elif hasattr(y, "__array__"):
+        cells = np.asanyarray(y)
+        if cells.ndim == 0 or cells.shape[1:] not in ((), (1,)):
+            raise ValueError(f"y must have one label for each row, but has shape {cells.shape}")
+        if not (cells.dtype.kind in "mM" and hasattr(y, "to_list")):
+            y = cells.tolist() if np.ma.is_masked(cells) else np.asarray(cells).reshape(-1)
+    if not (isinstance(y, np.ndarray) and y.dtype.kind != "O"):
+        y = list(y)
+        if not set(map(type, y)) <= _PLAIN:
+            y = list(map(plain_label, y))
+    if len(y) != n_rows:
+        raise ValueError(f"there are {n_rows} rows but {len(y)} labels")
+    return y
+
+
+def plain_label(label: Any) -> Any:
+    """The value in an Arrow scalar, or in a tensor or list of one: those hash by identity."""
+    if type(label) in _PLAIN or isinstance(label, np.generic):
+        return label
+    if hasattr(label, "as_py"):
+        return label.as_py()
+    if hasattr(label, "__array__") and (cells := np.asanyarray(label)).size == 1:
+        return None if np.ma.is_masked(cells) else np.asarray(cells).reshape(-1)[0]
+    return plain_label(label[0]) if type(label) is list and len(label) == 1 else label
 
 
 class Labels(State):
@@ -89,21 +126,19 @@ class Supervised(Model[Solution]):
         """Learn one row and its label."""
         if y is None and not self.needs_labels:
             return super().learn_one(x)
-        row = self._checked_row(x)
+        row, y = self._checked_row(x), plain_label(y)
         self._admit_labels([y], len(row))
         self._flush()
         self._learn_labelled(read_only(row[None]), self._labels.encode([y]))
         self._n_rows += 1
+        self._keep_names(x)
 
     def learn_many(self, X: Any, y: Any = None) -> None:
         """Learn the rows of `X` and their labels in order. If one is bad, none is learned."""
         if y is None and not self.needs_labels:
             return super().learn_many(X)
         batch = self._checked_batch(X)
-        if not hasattr(y, "__len__") or isinstance(y, str | bytes):
-            raise TypeError(f"y must be a list or array with a label for each row, not {y!r:.40}")
-        if len(y) != batch.n_rows:
-            raise ValueError(f"there are {batch.n_rows} rows but {len(y)} labels")
+        y = checked_labels(y, batch.n_rows)
         if batch.n_rows:
             self._admit_labels(y, batch.width)
         codes = self._labels.encode(y)

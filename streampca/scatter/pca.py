@@ -8,12 +8,22 @@ import numpy as np
 
 from streampca.core import options
 from streampca.core.arrays import Floats
-from streampca.core.subspace import NEGLIGIBLE, Subspace, SubspaceModel
-from streampca.scatter.base import ScatterModel
+from streampca.core.record import Extent, Fields, Record
+from streampca.core.subspace import Subspace, SubspaceModel, determined_variances
+from streampca.scatter.base import EXACT_WIDTH, ScatterModel
+from streampca.scatter.covariance.matrix import Covariance
+from streampca.scatter.covariance.stream import Plan
+from streampca.scatter.covariance.summary import Summary
+from streampca.scatter.noise import count_above_noise
 
-# method="auto" is exact up to these widths: for a number of components, and for a share or all.
-EXACT_WIDTH = 512
+# Beyond EXACT_WIDTH and up to this one, method="auto" is exact unless a sketch is quicker: that is,
+# unless the rows are _SKETCH_COST times as wide as it has directions.
 OPEN_EXACT_WIDTH = 4096
+_SKETCH_COST = 16
+# Beyond this width, missing cells are filled from as many directions as a sketch would keep.
+_FILLING_WIDTH = 512
+# A flat spectrum needs this many directions for its variances to be right to 5%, if they fit.
+_FEWEST_DIRECTIONS, _FEWEST_CELLS = 64, 2**20
 # The directions that a sketch keeps for a share or all, and the most cells that they may take.
 _OPEN_RANK = 512
 _OPEN_CELLS = 2**25
@@ -32,37 +42,71 @@ class PCA(ScatterModel[Subspace], SubspaceModel):
     Args:
         n_components: A number of components; or a share of the variance between 0 and 1, for the
             fewest components that explain it, so that the output's width may change with each
-            solve; or None for all.
+            solve; or "auto", for those above the noise, which may change too; or None for all.
         method: "exact" keeps the d x d covariance. "sketch" keeps k + max(k, 16) directions, and
-            is exact until there are more rows than that. "auto" is exact up to 512 features, or
-            4096 for a share or all components.
+            is exact until there are more rows than that. "auto" is exact up to 2,048 features, and
+            up to 4,096 where that is quicker or the number of components is open.
         half_life: The number of rows after which a row counts half. None never forgets.
+        window: Learn from the latest so many rows only, exactly. None keeps all.
         center: Subtract the mean. False analyses the second moments about zero.
         standardize: Divide each feature by its standard deviation.
         whiten: True gives the outputs unit variance. "zca" also rotates them back into the
             input's axes, so there is one for each feature.
+        steady: Rotate the outputs after each solve to match the previous ones, for a learner
+            downstream. They are then not ordered, though `components_` still is.
         max_stale: A read solves again once the rows since the last solve pass this share of those
-            remembered. 0 is always current.
-        dtype: "float64" or "float32", for outputs and components. Sums are always float64.
+            remembered. 0 is always current. None is 0.01, or 0.1 for wide sparse rows.
+        dtype: "float64" or "float32", for outputs and components. A float32 model also multiplies
+            wide rows in float32, where that leaves each variance four digits.
+
+    Examples:
+        >>> from streampca import PCA
+        >>> model = PCA(1)
+        >>> for x in [[0, 0], [3, 4], [6, 8]]:
+        ...     model.learn_one(x)
+        >>> model.components_.round(2), model.explained_variance_.round(2)
+        (array([[0.6, 0.8]]), array([25.]))
+        >>> model.transform_one([9, 12]).round(2)
+        array([10.])
+
+    References:
+        Chan, Golub and LeVeque (1983). Algorithms for computing the sample variance: analysis and
+        recommendations. The American Statistician 37(3).
+
+        Gavish and Donoho (2014). The optimal hard threshold for singular values is 4/sqrt(3).
+        IEEE Transactions on Information Theory 60(8).
     """
 
+    _learns_float32 = True
+    _usual_max_stale = 0.01
     _way_out = 'use method="sketch" with a small n_components'
 
     def __init__(
         self,
-        n_components: int | float | None = None,
+        n_components: int | float | str | None = None,
         *,
         method: str = "auto",
         half_life: float | None = None,
+        window: int | None = None,
         center: bool = True,
         standardize: bool = False,
         whiten: bool | str = False,
-        max_stale: float = 0.01,
+        steady: bool = False,
+        max_stale: float | None = None,
         dtype: str = "float64",
     ) -> None:
-        super().__init__(half_life=half_life, whiten=whiten, max_stale=max_stale, dtype=dtype)
+        super().__init__(
+            half_life=half_life,
+            window=window,
+            steady=steady,
+            whiten=whiten,
+            max_stale=max_stale,
+            dtype=dtype,
+        )
         self.n_components = _count_or_share(n_components)
         self.method = options.choice("method", method, ("auto", "exact", "sketch"))
+        if self.window and self.method == "sketch":
+            raise ValueError('a window keeps its rows and is exact: leave out method="sketch"')
         self.center = options.flag("center", center)
         self.standardize = options.flag("standardize", standardize)
 
@@ -83,19 +127,31 @@ class PCA(ScatterModel[Subspace], SubspaceModel):
         """The variance along all directions: what `explained_variance_ratio_` is a share of."""
         return self._current().total
 
-    def _rank(self, n_features: int) -> int | None:
-        if isinstance(self.n_components, int):
-            rank, exact_width = self.n_components + max(self.n_components, 16), EXACT_WIDTH
+    def _plan(self, n_features: int) -> Plan:
+        plan, k = super()._plan(n_features), self.n_components
+        if isinstance(k, int):
+            rank, filling_width = k + max(k, 16), _FILLING_WIDTH
+            if self.dtype == "float32" and not self.standardize:
+                plan = plan._replace(n_single=k)
         else:
             rank = max(16, min(_OPEN_RANK, _OPEN_CELLS // n_features))
-            exact_width = OPEN_EXACT_WIDTH
-        # A sketch and its block take 2 * rank rows: the whole matrix may be smaller.
-        if self.method == "auto" and n_features <= max(exact_width, 2 * rank):
-            return None
-        return None if self.method == "exact" or rank >= n_features else rank
+            filling_width = OPEN_EXACT_WIDTH
+        if self.method == "exact" or rank >= n_features:
+            return plan
+        if self.method == "auto":
+            # A sketch and its block take 2 * rank rows: the whole matrix may be smaller.
+            if n_features <= max(filling_width, 2 * rank):
+                return plan
+            exact_width = max(EXACT_WIDTH, min(_SKETCH_COST * rank, OPEN_EXACT_WIDTH))
+            if self.window or n_features <= exact_width:
+                return plan._replace(filling_rank=rank)
+            rank = max(rank, min(_FEWEST_DIRECTIONS, _FEWEST_CELLS // n_features))
+        return plan._replace(rank=rank)
 
     def _solve(self, previous: Subspace | None) -> Subspace:
-        summary = self._scatter.summary()
+        return self._solved_from(self._scatter.summary(), previous)
+
+    def _solved_from(self, summary: Summary, previous: Subspace | None) -> Subspace:
         marginals = summary.marginals()
         mean, scale, inverse_scale = marginals.standardization()
         if self.center:
@@ -108,40 +164,65 @@ class PCA(ScatterModel[Subspace], SubspaceModel):
         else:
             scale = np.ones(len(mean))
 
-        total = float(covariance.diagonal().sum())
-        width = self._scatter.rank or len(mean)
-        if isinstance(self.n_components, float):
-            variances, axes = covariance.principal_axes(width, enough=self.n_components * total)
-            if len(variances) == width and variances.sum() < (1 - 1e-9) * self.n_components * total:
-                warnings.warn(
-                    f"the {width} directions of the sketch explain less than {self.n_components} "
-                    'of the variance; ask for a number of components, or use method="exact"',
-                    stacklevel=4,
-                )
-            width = max(1, int(np.count_nonzero(variances > NEGLIGIBLE * total)))
-        else:
-            width = self.n_components or width
-            variances, axes = covariance.principal_axes(width)
+        diagonal = covariance.diagonal()
+        variances, axes, width = self._axes(covariance, diagonal, 1 / summary.concentration)
         subspace = self._publish(
             previous,
             width=width,
             axes=axes,
             variances=variances * correction,
-            total=total * correction,
+            total=float(diagonal.sum()) * correction,
             mean=mean,
             scale=scale,
+            feature_variances=diagonal * correction,
         )
         return PrincipalSubspace(**vars(subspace), feature_variances=marginals.variance)
 
+    def _axes(
+        self, covariance: Covariance, diagonal: Floats, n_rows: float
+    ) -> tuple[Floats, Floats, int]:
+        """The leading variances and their axes, and how many components to publish."""
+        wanted, total = self.n_components, float(diagonal.sum())
+        most = self._scatter.plan.rank or len(diagonal)
+        if wanted is None or isinstance(wanted, int):
+            return *covariance.principal_axes(wanted or most), wanted or most
+        enough = wanted * total if isinstance(wanted, float) else np.inf
+        variances, axes = covariance.principal_axes(most, enough)
+        axes = np.ascontiguousarray(axes)
+        variances = determined_variances(axes, np.ascontiguousarray(variances), diagonal)
+        if wanted == "auto":
+            ordered, n_varying = np.sort(variances)[::-1], int(np.count_nonzero(diagonal))
+            return variances, axes, max(1, count_above_noise(ordered, total, n_varying, n_rows))
+        if len(variances) == most and variances.sum() < (1 - 1e-9) * enough:
+            warnings.warn(
+                f"the {most} directions of the sketch explain less than {wanted} "
+                'of the variance; ask for a number of components, or use method="exact"',
+                stacklevel=5,
+            )
+        return variances, axes, max(1, int(np.count_nonzero(variances)))
 
-def _count_or_share(value: object) -> int | float | None:
+    def _solution_record(self, solution: Subspace) -> Record:
+        assert isinstance(solution, PrincipalSubspace)
+        record = super()._solution_record(solution)
+        return record | {"feature_variances": solution.feature_variances}
+
+    def _restored_solution(self, saved: Fields, width: Extent) -> Subspace:
+        subspace = super()._restored_solution(saved, width)
+        variances = saved.floats("feature_variances", subspace.mean.shape, 0)
+        return PrincipalSubspace(**vars(subspace), feature_variances=variances)
+
+
+def _count_or_share(value: object) -> int | float | str | None:
     if value is None:
         return None
+    if isinstance(value, str):
+        return options.choice("n_components", value, ("auto",))
     if isinstance(value, Integral):
         return options.integer("n_components", value)
     share = options.number("n_components", value)
     if not 0 < share < 1:
         raise ValueError(
-            f"n_components must be a whole number, a share between 0 and 1, or None, not {value}"
+            'n_components must be a whole number, a share between 0 and 1, "auto" or None, '
+            f"not {value}"
         )
     return share

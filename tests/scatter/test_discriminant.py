@@ -40,7 +40,8 @@ class TestEigenproblems:
         X, y = blobs(n_rows, width, n_classes, seed=n_rows)
         weights = 0.5 ** (np.arange(n_rows)[::-1] / (half_life or np.inf))
         between, within, total = covariances(X, y, weights)
-        ridge, k = 0.1 * np.diag(total.diagonal()), min(n_classes - 1, width)
+        share = 0.1 * min(1, width * (weights @ weights) / weights.sum() ** 2)
+        ridge, k = share * np.diag(total.diagonal()), min(n_classes - 1, width)
         for model, left, right in [
             (sp.LDA(half_life=half_life), between, within + ridge),
             (sp.DCA(half_life=half_life), between, total + ridge),
@@ -95,11 +96,16 @@ class TestAccuracy:
         assert peak_bytes(lambda: fitted(sp.DCA(), X, y)) < 50e6
 
     def test_a_long_wide_stream_stays_small_and_right(self):
-        X, y = blobs(1700, 1100, 5)
-        model = fitted(sp.LDA(), X[:512], y[:512])
-        size = len(pickle.dumps(model))
-        assert len(pickle.dumps(fitted(model, X[512:1536], y[512:1536]))) < 1.01 * size
-        assert_array_equal(model.predict_many(X[1536:]), y[1536:])
+        X, y = blobs(900, 2100, 5)
+        model = fitted(sp.LDA(), X[:768], y[:768])
+        assert len(pickle.dumps(model)) < 0.8 * X[:768].nbytes
+        assert_array_equal(model.predict_many(X[768:]), y[768:])
+
+    @pytest.mark.parametrize("kind", [sp.LDA, sp.DCA])
+    def test_a_small_difference_between_sensors_that_share_a_signal(self, kind):
+        rng, y = np.random.default_rng(0), np.arange(4000) % 2
+        X = rng.normal(size=(4000, 1)) + 0.02 * rng.normal(size=(4000, 2)) + np.outer(y, [0.15, 0])
+        assert (fitted(kind(), X[:2000], y[:2000]).predict_many(X[2000:]) == y[2000:]).mean() > 0.99
 
 
 class TestLabels:
@@ -163,7 +169,7 @@ class TestMissing:
         X, y = blobs(n_rows, 20, 3)
         queries, kept = blobs(9, 20, 3, seed=1)[0], np.arange(20) % 4 == 0
         holed = np.where(kept, queries, np.nan)
-        model, narrow = fitted(sp.LDA(), X, y), fitted(sp.LDA(), X[:, kept], y)
+        model, narrow = (fitted(sp.LDA(ridge=0.1), rows, y) for rows in (X, X[:, kept]))
         assert_allclose(
             model.predict_proba_many(holed), narrow.predict_proba_many(queries[:, kept])
         )

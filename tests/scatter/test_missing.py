@@ -26,13 +26,13 @@ def holed(X, share, seed=0):
 
 
 def conditional_gaussian(rows, weights, covariance):
-    filled, doubt = rows.copy(), np.zeros(covariance.shape)
+    filled, uncertainty = rows.copy(), np.zeros(covariance.shape)
     for row, weight in zip(filled, weights, strict=True):
         m = np.isnan(row)
         slopes = np.linalg.solve(covariance[~m][:, ~m], covariance[~m][:, m])
         row[m] = row[~m] @ slopes
-        doubt[np.ix_(m, m)] += weight * (covariance[m][:, m] - covariance[m][:, ~m] @ slopes)
-    return filled, doubt
+        uncertainty[np.ix_(m, m)] += weight * (covariance[m][:, m] - covariance[m][:, ~m] @ slopes)
+    return filled, uncertainty
 
 
 @given(seed=st.integers(0, 999), share=st.floats(0.05, 0.9))
@@ -40,11 +40,14 @@ def test_filling_equals_the_conditional_gaussian(seed, share):
     rng = np.random.default_rng(seed)
     model = Covariance(rng.normal(size=(3, 9)), rng.uniform(0.1, 1, 9))
     rows, weights = holed(rng.normal(size=(8, 9)), share, seed).repeat(2, axis=0), rng.random(16)
-    filled, doubt = conditional_gaussian(rows, weights, model.to_array())
-    for fill, expected in (fill_exactly, doubt), (fill_from_directions, np.diag(doubt.diagonal())):
-        ours, our_doubt = fill(rows, weights, model, 1e-13)
+    filled, uncertainty = conditional_gaussian(rows, weights, model.to_array())
+    for fill, expected in (
+        (fill_exactly, uncertainty),
+        (fill_from_directions, np.diag(uncertainty.diagonal())),
+    ):
+        ours, our_uncertainty = fill(rows, weights, model, 1e-13)
         assert_allclose(ours, filled, atol=1e-9)
-        assert_allclose(our_doubt.to_array(), expected, atol=1e-9)
+        assert_allclose(our_uncertainty.to_array(), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize(("width", "method"), [(100, "exact"), (100, "sketch"), (700, "auto")])
@@ -75,6 +78,17 @@ def test_sensors_that_are_late_or_dead_for_a_while(method, absent):
     model = fitted(Y, method=method)
     assert sine(model.components_, axes) <= 0.01
     assert_allclose(model.explained_variance_, fitted(X).explained_variance_, rtol=0.01)
+
+
+@both_methods
+@pytest.mark.parametrize("cuts", [[], [3250], [3600], [1000, 2900, 3400, 5000]])
+def test_sensors_that_take_over_from_others(method, cuts):
+    X, axes = spiked(6000, 20, [5, 4, 3], noise=0.05)
+    X[:3000, :10] = X[3500:, 10:] = np.nan
+    model = sp.PCA(3, method=method)
+    for part in np.split(X, cuts):
+        model.merge(fitted(part, 3, method=method))
+    assert sine(model.components_, axes) <= 0.01
 
 
 @both_methods

@@ -109,6 +109,23 @@ class TestWidth:
         X = spiked(60, 20_000, [30, 20, 10], noise=0.1)[0]
         assert fitted(X, 0.99).n_components_ == decomposition.PCA(0.99).fit(X).n_components_
 
+    @pytest.mark.parametrize("name", ["camera", "astronaut", "grass", "brick"])
+    def test_auto_denoises_nearly_as_well_as_the_best_number(self, name):
+        clean = photograph_windows(name)
+        X = clean + np.random.default_rng(0).normal(0, 25, clean.shape)
+        model, whole = fitted(X, "auto"), fitted(X)
+        scores, truth = whole.transform_many(X), whole.transform_many(clean)
+        gains = np.cumsum((truth**2 - (scores - truth) ** 2).sum(axis=0))
+        error = np.square(model.inverse_transform_many(model.transform_many(X)) - clean).sum()
+        assert 10 * np.log10(error / (np.square(truth).sum() - gains.max())) < 0.5
+
+    @pytest.mark.parametrize("method", ["exact", "sketch"])
+    @pytest.mark.parametrize("noise", [0, 0.3])
+    @pytest.mark.parametrize("shape", [(2000, 5), (500, 40), (60, 60), (40, 700), (600, 700)])
+    def test_auto_finds_the_rank(self, shape, noise, method):
+        X = np.c_[spiked(*shape, [9, 9, 6], noise)[0], np.ones((shape[0], 20))]
+        assert fitted(X, "auto", method=method).n_components_ == 3
+
     @pytest.mark.parametrize("bad", [0, -1, 1.0, 2.5, "all", True])
     def test_other_values_are_refused(self, bad):
         with pytest.raises((TypeError, ValueError), match="n_components"):
@@ -119,7 +136,7 @@ class TestWide:
     @pytest.mark.parametrize("name", ["camera", "astronaut"])
     def test_gap_on_photographs(self, name):
         X = photograph_windows(name, 32, stride=8)
-        assert gaps(fitted(X, 16).components_, X).max() <= 0.03
+        assert gaps(fitted(X, 16, method="sketch").components_, X).max() <= 0.03
 
     @pytest.mark.parametrize("standardize", [False, True])
     def test_exact_while_rows_are_few(self, standardize):
@@ -144,12 +161,28 @@ class TestWide:
             fitted(np.zeros((1, 100_000)), 3, method="exact")
 
     def test_widening_past_the_exact_width_keeps_what_was_learned(self):
-        X = spiked(900, 600, [30, 20], noise=0.01)[0]
-        X[:600, 500:] = 0
-        model = fitted(X[:600, :500], 2)
-        model.widen(600, past="zero")
+        X = spiked(900, 2100, [30, 20], noise=0.01)[0]
+        X[:600, 200:] = 0
+        model = fitted(X[:600, :200], 2)
+        model.widen(2100, past="zero")
         model.learn_many(X[600:])
-        assert_is_pca_of(model, np.cov(X.T), tolerance=1e-4)
+        batch = decomposition.PCA(2, random_state=0).fit(X)
+        assert sine(model.components_, batch.components_) < 1e-4
+        assert_allclose(model.explained_variance_, batch.explained_variance_, rtol=1e-4)
+
+    def test_noise_is_exact_up_to_the_limit(self):
+        X = np.random.default_rng(0).random((300, 2048))
+        largest = np.linalg.eigvalsh(np.cov(X - X.mean(axis=0), ddof=0) * 2048 / 299)[-1]
+        assert_allclose(fitted(X, 5).explained_variance_[0], largest, rtol=1e-3)
+
+    @pytest.mark.parametrize("n_parts", [1, 5])
+    @pytest.mark.parametrize("standardize", [False, True])
+    def test_a_sketch_reports_the_variances_of_its_outputs(self, n_parts, standardize):
+        X = np.random.default_rng(0).random((1500, 500)) * np.linspace(0.5, 2, 500)
+        model = sp.PCA(5, method="sketch", standardize=standardize)
+        for part in np.split(X, n_parts):
+            model.merge(fitted(part, 5, method="sketch", standardize=standardize))
+        assert_allclose(model.explained_variance_, model.transform_many(X).var(axis=0), rtol=0.05)
 
 
 class TestMerge:
@@ -169,7 +202,7 @@ class TestMerge:
 
     def test_wide_rows_keep_their_gap(self):
         X = photograph_windows("camera", 32, stride=8)
-        first, *others = (fitted(part, 16) for part in np.array_split(X, 4))
+        first, *others = (fitted(part, 16, method="sketch") for part in np.array_split(X, 4))
         for other in others:
             first.merge(other)
         assert gaps(first.components_, X).max() <= 0.03

@@ -17,7 +17,7 @@ def leading_eigenpairs(matrix: Floats, count: int) -> tuple[Floats, Floats]:
     matrices is slower than finding everything.
     """
     width, unit = len(matrix), matrix.diagonal().max(initial=0.0)
-    if count <= _FEW * width and unit > 1e-300:
+    if 0 < count <= _FEW * width and unit > 1e-300:
         reflectors, diagonal, beside, scales, _ = lapack.dsytrd(
             (matrix / unit).T, lower=1, lwork=16 * width, overwrite_a=1
         )
@@ -25,9 +25,9 @@ def leading_eigenpairs(matrix: Floats, count: int) -> tuple[Floats, Floats]:
         one_block, ends = np.ones(width, np.int32), np.full(width, width, np.int32)
         vectors, failed = lapack.dstein(diagonal, beside, values[-count:], one_block, ends)
         if not (unconverged or failed):
-            vectors[1:] = lapack.dormqr("L", "N", reflectors[1:, :-1], scales, vectors[1:], count)[
-                0
-            ]
+            vectors[1:] = lapack.dormqr(
+                "L", "N", reflectors[1:, :-1], scales, vectors[1:], 64 * count + 4160
+            )[0]
             return unit * values[::-1][:count], vectors.T[::-1]
     values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors.T[::-1][:count]

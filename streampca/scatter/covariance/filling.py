@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from streampca.core.arrays import Floats
+from streampca.core.arrays import TINY, Floats
 from streampca.core.jit import kernel
+from streampca.core.solvers import cholesky, cholesky_invert
 from streampca.scatter.covariance.matrix import Covariance
 
 
@@ -23,22 +24,24 @@ def fill_exactly(
     missing = np.isnan(rows)
     known = np.where(missing, 0.0, rows)
     covariance = model.to_array(ridge)
-    estimates, doubt = np.zeros(rows.shape), np.zeros((width, width))
+    estimates, uncertainty = np.zeros(rows.shape), np.zeros((width, width))
     is_sparse = 2 * missing.sum(axis=1) > width
     if not is_sparse.all():
         precision, full = np.linalg.inv(covariance), ~is_sparse
-        pulls = known[full] @ precision
-        estimates[full] = -_solve_each(precision, missing[full], pulls, weights[full], doubt)
+        products = known[full] @ precision
+        estimates[full] = -_solve_each(
+            precision, missing[full], products, weights[full], uncertainty
+        )
     if is_sparse.any():
         explained, weight = np.zeros((width, width)), weights[is_sparse]
-        pulls = _solve_each(covariance, ~missing[is_sparse], known[is_sparse], weight, explained)
-        estimates[is_sparse] = pulls @ covariance
-        doubt += weight.sum() * covariance - covariance @ explained @ covariance
-    doubt = (doubt + doubt.T) / 2 - np.diag(ridge * (weights @ missing))
+        products = _solve_each(covariance, ~missing[is_sparse], known[is_sparse], weight, explained)
+        estimates[is_sparse] = products @ covariance
+        uncertainty += weight.sum() * covariance - covariance @ explained @ covariance
+    uncertainty = (uncertainty + uncertainty.T) / 2 - np.diag(ridge * (weights @ missing))
     is_filled = missing.any(axis=0)
-    doubt *= np.outer(is_filled, is_filled)
-    np.fill_diagonal(doubt, np.maximum(doubt.diagonal(), 0.0))
-    return np.where(missing, estimates, rows), Covariance(rows[:0], np.zeros(width), doubt)
+    uncertainty *= np.outer(is_filled, is_filled)
+    np.fill_diagonal(uncertainty, np.maximum(uncertainty.diagonal(), 0.0))
+    return np.where(missing, estimates, rows), Covariance(rows[:0], np.zeros(width), uncertainty)
 
 
 def fill_from_directions(
@@ -55,8 +58,8 @@ def fill_from_directions(
     identity = np.eye(loadings.shape[1])
     information = identity + loadings.T @ loadings
     filled = np.where(missing, 0.0, rows / spread)
-    pulls = filled @ loadings
-    doubt = np.zeros(rows.shape[1])
+    products = filled @ loadings
+    uncertainty = np.zeros(rows.shape[1])
     pattern = None
     for t in np.flatnonzero(missing.any(axis=1)):
         if pattern is None or not np.array_equal(pattern, missing[t]):
@@ -65,10 +68,10 @@ def fill_from_directions(
             absent = loadings[cells]
             gains = absent @ np.linalg.inv(information - absent.T @ absent)
             variances = np.vecdot(gains, absent)
-        filled[t, cells] = gains @ pulls[t]
-        doubt[cells] += weights[t] * variances
-    doubt = np.maximum(doubt, 0.0) * spread**2 + (weights @ missing) * model.leftover
-    return filled * spread, Covariance(rows[:0], doubt)
+        filled[t, cells] = gains @ products[t]
+        uncertainty[cells] += weights[t] * variances
+    uncertainty = np.maximum(uncertainty, 0.0) * spread**2 + (weights @ missing) * model.leftover
+    return filled * spread, Covariance(rows[:0], uncertainty)
 
 
 @kernel
@@ -78,7 +81,7 @@ def _solve_each(
     """For row t's chosen cells s: solution_s = M_ss^-1 right_s, and total_ss += w_t M_ss^-1."""
     n, d = chosen.shape
     solutions = np.zeros((n, d))
-    cells, right, pivot_row = np.empty(d, np.int64), np.empty(d), np.empty(d)
+    cells, right = np.empty(d, np.int64), np.empty(d)
     inverse = np.empty((d, d))
     size, weight = 0, 0.0
     for t in range(n):
@@ -89,20 +92,10 @@ def _solve_each(
                     cells[size] = i
                     size += 1
             for a in range(size):
-                for b in range(size):
+                for b in range(a + 1):
                     inverse[a, b] = matrix[cells[a], cells[b]]
-            for p in range(size):  # Gauss-Jordan; a positive definite matrix needs no pivoting
-                pivot = inverse[p, p]
-                inverse[p, p] = 1.0
-                for b in range(size):
-                    pivot_row[b] = inverse[p, b] / pivot
-                for a in range(size):
-                    multiple = inverse[a, p]
-                    inverse[a, p] = 0.0
-                    for b in range(size):
-                        inverse[a, b] -= multiple * pivot_row[b]
-                for b in range(size):
-                    inverse[p, b] = pivot_row[b]
+            cholesky(inverse, size, TINY)
+            cholesky_invert(inverse, size)
         for a in range(size):
             right[a] = rights[t, cells[a]]
         for a in range(size):

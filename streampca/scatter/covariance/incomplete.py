@@ -8,9 +8,9 @@ import numpy as np
 from streampca.core.arrays import Floats, Ints
 from streampca.core.checks import LARGEST
 from streampca.scatter.covariance.filling import fill_exactly, fill_from_directions
-from streampca.scatter.covariance.late import revised
+from streampca.scatter.covariance.late import Evidence, revised
 from streampca.scatter.covariance.matrix import Covariance, reciprocal
-from streampca.scatter.covariance.summary import Observed, Summary
+from streampca.scatter.covariance.summary import Block, Observed, Summary
 
 # A block is filled up to this many more times if it is all that is known, and fewer as it matters
 # less; but no more once a round moves the standardised cells by less than _SETTLED, in mean square.
@@ -21,23 +21,39 @@ _LEAST_RIDGE, _MOST_RIDGE = 1e-6, 0.1
 _ROWS_PER_DIRECTION = 4
 # Only a row that has no weight left can be so many standard deviations out. It must not overflow.
 _FARTHEST = 1e100
-# A feature is dropped once its observed cells weigh less than this: after 30 half-lives or more.
+# A feature is dropped once its observed cells weigh this share of a row: 30 half-lives or more.
 _FORGOTTEN = 1e-9
 
 
 def pooled_with_incomplete(
-    past: Summary, rows: Floats, codes: Ints, weights: Floats, rank: int | None
+    past: Summary, block: Block, concentration: float, rank: int | None, filling_rank: int | None
 ) -> Summary:
-    """`past` and a block of rows with NaN in it. `rank` is None where a d x d matrix is allowed.
+    """`past` and a block of rows with NaN in it, whose weights have this concentration.
+
+    `rank` is None where a d x d matrix is kept, and `filling_rank` where all of it fills cells.
+    """
+    past = _without_forgotten(past, min(block.weights.max(), 1.0))
+    if rank or not filling_rank:
+        return _expectation_maximisation(past, block, concentration, rank)[0]
+    # Filling from a wide matrix would cost a large inverse for each row.
+    guide = past.holding(past.within.truncated(filling_rank, past.standardization()[2]))
+    _, new, evidence = _expectation_maximisation(guide, block, concentration, filling_rank)
+    return revised(past, new, None, evidence).pooled(new)
+
+
+def _expectation_maximisation(
+    past: Summary, block: Block, concentration: float, rank: int | None
+) -> tuple[Summary, Summary, Evidence]:
+    """The summary of all rows, that of the filled block, and the block's evidence for `revised`.
 
     Missing cells are filled from the past, then again from the past and the filled block. Their
     uncertainty is added to the covariance, or filled cells would look too well correlated.
     """
+    rows, codes, weights = block
     missing, observed = np.isnan(rows), Observed.of(rows, weights)
-    past = _without_forgotten(past)
     share = weights.sum() / (past.weight + weights.sum())
     shares = weights / weights.sum()
-    count = 1 / ((1 - share) ** 2 * past.concentration + share**2 * (shares @ shares))
+    count = 1 / ((1 - share) ** 2 * past.concentration + share**2 * concentration)
     marginals = past.marginals().pooled(1 - share, observed, share)
     novelty = share * observed.coverage * reciprocal(marginals.coverage)
 
@@ -52,13 +68,13 @@ def pooled_with_incomplete(
     importance = max(share, novelty[missing.any(axis=0)].max(), 0.1 * has_new_class)
     last_step = np.inf
     for round_number in range(1 + int(_ROUNDS * importance)):
-        deviations, doubt = _expected(rows - centers, shares, model, marginals, count, rank)
+        deviations, uncertainty = _expected(rows - centers, shares, model, marginals, count, rank)
         previous, filled = filled, np.where(missing, centers + deviations, rows)
-        block = Summary.of(filled, codes, weights, len(past.shares))
-        within = block.within.mixed(1.0, doubt, 1.0, rows[:0])
-        block = replace(block, within=within, observed=observed)
-        evidence = partial(_rows_having, filled, codes, weights, missing, len(past.shares))
-        whole = revised(past, block, rank, evidence).pooled(block)
+        new = Summary.of(Block(filled, codes, weights), len(past.shares), concentration)
+        within = new.within.mixed(1.0, uncertainty, 1.0, rows[:0])
+        new = replace(new, within=within, observed=observed)
+        evidence = partial(_rows_having, Block(filled, codes, weights), missing, new)
+        whole = revised(past, new, rank, evidence).pooled(new)
         change = share * (shares @ np.square(filled - previous))
         if round_number:
             step = np.mean(change / (marginals.variance + change + 1e-300))
@@ -67,7 +83,7 @@ def pooled_with_incomplete(
                 break
             last_step = step
         centers, model = whole.means.sum(axis=0)[codes], whole.within
-    return whole
+    return whole, new, evidence
 
 
 def _expected(
@@ -87,25 +103,24 @@ def _expected(
     # With few rows for each unknown, a regression without a ridge would fit noise.
     ridge = min(_LEAST_RIDGE + _MOST_RIDGE * ((rank or len(scale)) / count) ** 2, _MOST_RIDGE)
     if rank is None:
-        standard, doubt = fill_exactly(standard, shares, model, ridge)
+        standard, uncertainty = fill_exactly(standard, shares, model, ridge)
     else:
         # Filled cells must not choose the directions that fill them, or they grow with each round.
         n_directions = min(rank, 1 + int(count / _ROWS_PER_DIRECTION))
         model = model.truncated(n_directions, marginals.coverage)
-        standard, doubt = fill_from_directions(standard, shares, model, ridge)
-    return np.clip(standard * scale, -LARGEST["float64"], LARGEST["float64"]), doubt.scaled(scale)
+        standard, uncertainty = fill_from_directions(standard, shares, model, ridge)
+    return np.clip(standard * scale, -LARGEST["float64"], LARGEST["float64"]), uncertainty.scaled(
+        scale
+    )
 
 
 def _rows_having(
-    filled: Floats,
-    codes: Ints,
-    weights: Floats,
-    missing: np.ndarray,
-    n_classes: int,
-    features: np.ndarray,
+    filled: Block, missing: np.ndarray, whole: Summary, features: np.ndarray
 ) -> Summary:
     """The filled block, each row weighted by how many of `features` it really had."""
-    return Summary.of(filled, codes, weights * (~missing[:, features]).mean(axis=1), n_classes)
+    weights = filled.weights * (~missing[:, features]).mean(axis=1)
+    concentration = min(1.0, whole.concentration * whole.weight / weights.sum())
+    return Summary.of(filled._replace(weights=weights), len(whole.shares), concentration)
 
 
 def _first_centers(past: Summary, rows: Floats, codes: Ints, overall: Floats) -> Floats:
@@ -120,12 +135,12 @@ def _first_centers(past: Summary, rows: Floats, codes: Ints, overall: Floats) ->
     return centers
 
 
-def _without_forgotten(past: Summary) -> Summary:
+def _without_forgotten(past: Summary, row_weight: float) -> Summary:
     """Filling would keep a dead sensor's last variance alive for ever, even that of a spike."""
     if not past.observed:
         return past
     coverage = past.observed.coverage
-    is_kept = (coverage == 0) | (past.weight * coverage >= _FORGOTTEN)
+    is_kept = (coverage == 0) | (past.weight * coverage >= _FORGOTTEN * row_weight)
     if is_kept.all():
         return past
     return replace(

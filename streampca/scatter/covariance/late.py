@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.scatter.covariance.matrix import Covariance, reciprocal
+from streampca.scatter.covariance.matrix import reciprocal
 from streampca.scatter.covariance.summary import Summary
 
 # A feature is late while it has been observed at most half as much as the best observed one.
@@ -20,16 +20,30 @@ _LEVELS = np.array([1 / 2, 1 / 8, 1 / 64, 1 / 4096, 0.0])
 _ROWS_PER_PREDICTOR = 3
 _ABOVE_NOISE = 3
 
+# Narrows a summary down to the rows that have these features.
+Evidence = Callable[[np.ndarray], Summary]
+
+
+def pooled_parts(first: Summary, second: Summary, rank: int | None) -> Summary:
+    """The summary of two streams that were learned apart, each revised by the other."""
+    # A part can serve as evidence only once the features that it has never seen are filled in.
+    filled_first = revised(first, second, rank, only_unseen=True)
+    filled_second = revised(second, first, rank, only_unseen=True)
+    return revised(first, filled_second, rank).pooled(revised(second, filled_first, rank))
+
 
 def revised(
     past: Summary,
     new: Summary,
     rank: int | None,
-    evidence: Callable[[np.ndarray], Summary] | None = None,
+    evidence: Evidence | None = None,
+    only_unseen: bool = False,
 ) -> Summary:
     """`past`, with its late features filled in again from what `new` has seen of them.
 
-    `evidence(features)`, if given, narrows `new` down to the rows that have those features.
+    They are predicted from all features that `past` knows better, even those that have died since,
+    or their covariance with these would be lost. So `new` must have those filled in, unless only
+    the features that `past` has never seen are revised.
     """
     if not past.observed or past.weight == 0 or new.weight == 0:
         return past
@@ -37,7 +51,8 @@ def revised(
     coverage = coverage / (coverage.max() or 1.0)
     levels = (coverage[:, None] <= _LEVELS).sum(axis=1)
     has_news = news.coverage > 0
-    if not levels[has_news].any():
+    is_revised = has_news & (coverage == 0 if only_unseen else levels > 0)
+    if not is_revised.any():
         return past
     # In these units neither side has a variance above 1, however much the stream has changed.
     variances = [
@@ -47,9 +62,9 @@ def revised(
         new.within.diagonal(),
     ]
     inverse_scale = np.sqrt(reciprocal(np.max(variances, axis=0)))
-    for level in np.unique(levels[has_news & (levels > 0)]):
-        late = has_news & (levels == level)
-        predictors = inverse_scale * (has_news & (levels < level))
+    for level in np.unique(levels[is_revised]):
+        late = is_revised & (levels == level)
+        predictors = inverse_scale * ((has_news | (not only_unseen)) & (levels < level))
         source = evidence(late) if evidence else new
         past = _refilled(past, source, late, predictors, coverage[late].min())
         within = past.within.truncated(2 * rank, inverse_scale) if rank else past.within.dense()
@@ -67,10 +82,11 @@ def _refilled(
     directions while those are few rows.
     """
     rows = past.within.factor()
-    past = past.holding(Covariance(rows, past.within.leftover))
-    sample = past.faded(known).pooled(new)
+    past = past.holding(replace(past.within, rows=rows, matrix=None))
+    concentration = past.concentration / max(known, past.concentration)
+    sample = replace(past.faded(known), concentration=concentration).pooled(new)
     sample_rows = sample.within.factor()
-    count = max(min(sample.weight, 1 / sample.concentration), 1.0)
+    count = max(1 / sample.concentration, 1.0)
 
     weighted = rows * predictors
     variances, rotation = np.linalg.eigh(weighted @ weighted.T)
@@ -103,7 +119,7 @@ def _refilled(
     means[:, :, late] = anchors[:, :, late]
     means[1][:, late] += (past.means - anchors).sum(axis=0) @ to_scores @ slopes
 
-    within = Covariance(np.concatenate([refilled, residuals]), leftover)
+    within = replace(past.within, rows=np.concatenate([refilled, residuals]), leftover=leftover)
     unknown = replace(past, means=means, within=within).faded(1 - known)
     whole = past.faded(known).pooled(unknown)
     return replace(whole, concentration=past.concentration, observed=past.observed)

@@ -3,39 +3,79 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dpstrf
+from scipy.linalg import lapack, solve_triangular
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
-from streampca.core.state import State
+from streampca.core.record import Fields, Record
 from streampca.scatter.covariance.eigen import leading_eigenpairs, leading_span
-from streampca.scatter.covariance.products import outer_sum
+from streampca.scatter.covariance.products import mirror
 
 EPSILON = float(np.finfo(np.float64).eps)
 # An eigensolver's error is EPSILON times the largest eigenvalue: nine digits are left down to here.
 _WELL_RESOLVED = 1e-6
+_ROUNDING = 1e-26  # of a column's sum of squares, after a rotation
+_NO_VARIANCE = 1e-300
+# How many of a sketch's axes, at least, and how far apart in log variance, share their probes.
+_FEWEST_NEIGHBOURS, _NEIGHBOURHOOD = 48, 0.15
 
 
 def reciprocal(values: Floats) -> Floats:
     """1 / values, and 0 where a value is 0."""
-    return np.divide(1.0, values, out=np.zeros(values.shape), where=values > 1e-300)
+    return np.divide(1.0, values, out=np.zeros(values.shape), where=values > _NO_VARIANCE)
+
+
+def triangle(matrix: Floats) -> Floats:
+    """A symmetric matrix's lower triangle, row by row."""
+    return matrix[np.tri(len(matrix), dtype=bool)]
+
+
+def restored_symmetric(saved: Fields, name: str, width: int) -> Floats:
+    """Undo `triangle`."""
+    cells = saved.floats(name, (width * (width + 1) // 2,))
+    matrix = np.empty((width, width))
+    matrix[np.tri(width, dtype=bool)] = cells
+    mirror(matrix)
+    return matrix
 
 
 @dataclass(eq=False)
-class Covariance(State):
+class Covariance:
     """C = matrix + rows' rows + diag(leftover). No operation changes it in place.
 
     New data arrives as `rows`. `dense` sums them into `matrix`, which is exact and takes d x d
     numbers. `truncated` keeps their leading directions, and of the others only the diagonal.
+
+
+    A sketch also has `probes`: rows Z such that Z'Z is, on average, what it has dropped.
     """
 
     rows: Floats
     leftover: Floats
     matrix: Floats | None = None
+    probes: Floats | None = None
 
     @classmethod
     def of(cls, rows: Floats) -> "Covariance":
         return cls(rows, np.zeros(rows.shape[1]))
+
+    @classmethod
+    def restored(cls, saved: Fields, width: int) -> "Covariance":
+        rows = saved.floats("directions", (None, width))
+        leftover = (
+            saved.floats("leftover", (width,), 0) if saved.has("leftover") else np.zeros(width)
+        )
+        matrix = restored_symmetric(saved, "triangle", width) if saved.has("triangle") else None
+        probes = saved.floats("probes", (None, width)) if saved.has("probes") else None
+        return cls(rows, leftover, matrix, probes)
+
+    def record(self) -> Record:
+        return {
+            "directions": self.rows,
+            "leftover": self.leftover if self.leftover.any() else None,
+            "triangle": None if self.matrix is None else triangle(self.matrix),
+            "probes": self.probes,
+        }
 
     def mixed(
         self, share: float, other: "Covariance", other_share: float, rows: Floats
@@ -46,25 +86,33 @@ class Covariance(State):
         np.multiply(self.rows, share**0.5, out=stack[:first])
         np.multiply(other.rows, other_share**0.5, out=stack[first:second])
         stack[second:] = rows
-        matrix = None if self.matrix is None else share * self.matrix
-        if other.matrix is not None:
-            matrix = other_share * other.matrix + (0.0 if matrix is None else matrix)
-        return Covariance(stack, share * self.leftover + other_share * other.leftover, matrix)
+        parts = (share, self.probes), (other_share, other.probes)
+        probes = [weight**0.5 * part for weight, part in parts if part is not None]
+        return Covariance(
+            stack,
+            share * self.leftover + other_share * other.leftover,
+            _mixture(share, self.matrix, other_share, other.matrix),
+            np.concatenate(probes) if probes else None,
+        )
 
     def plus(self, rows: Floats) -> "Covariance":
         """C + rows' rows."""
-        return Covariance(np.concatenate([self.rows, rows]), self.leftover, self.matrix)
+        return Covariance(
+            np.concatenate([self.rows, rows]), self.leftover, self.matrix, self.probes
+        )
 
     def scaled(self, factors: Floats) -> "Covariance":
         """The covariance once each feature is multiplied by its factor."""
         matrix = None if self.matrix is None else self.matrix * factors * factors[:, None]
-        return Covariance(self.rows * factors, self.leftover * factors * factors, matrix)
+        probes = None if self.probes is None else self.probes * factors
+        return Covariance(self.rows * factors, self.leftover * factors * factors, matrix, probes)
 
     def widened(self, count: int) -> "Covariance":
         """With `count` more features, all zero."""
         matrix = None if self.matrix is None else np.pad(self.matrix, (0, count))
+        probes = None if self.probes is None else np.pad(self.probes, ((0, 0), (0, count)))
         rows = np.pad(self.rows, ((0, 0), (0, count)))
-        return Covariance(rows, np.pad(self.leftover, (0, count)), matrix)
+        return Covariance(rows, np.pad(self.leftover, (0, count)), matrix, probes)
 
     def diagonal(self) -> Floats:
         diagonal = column_squares(self.rows) + self.leftover
@@ -93,11 +141,11 @@ class Covariance(State):
         """
         rows = self.factor()
         if len(rows) <= rank:
-            return Covariance(rows, self.leftover)
+            return Covariance(rows, self.leftover, None, self.probes)
         weighted = rows if factors is None else rows * factors
         kept = leading_span(weighted @ weighted.T, rank) @ rows
         dropped = np.maximum(column_squares(rows) - column_squares(kept), 0.0)
-        return Covariance(kept, self.leftover + dropped)
+        return Covariance(kept, self.leftover + dropped, None, self.probes)
 
     def factor(self) -> Floats:
         """Rows F with F'F = C - diag(leftover)."""
@@ -108,37 +156,88 @@ class Covariance(State):
         deviation = np.sqrt(np.maximum(matrix.diagonal(), 0.0))
         inverse = reciprocal(deviation)
         tolerance = 8 * len(matrix) * EPSILON
-        upper, pivots, rank, _ = dpstrf(matrix * inverse * inverse[:, None], tol=tolerance)
+        upper, pivots, rank, _ = lapack.dpstrf(matrix * inverse * inverse[:, None], tol=tolerance)
         return np.triu(upper[:rank])[:, np.argsort(pivots)] * deviation
 
     def principal_axes(self, count: int, enough: float = np.inf) -> tuple[Floats, Floats]:
-        """Eigenvalues of C - diag(leftover), largest first, and their vectors as rows.
+        """Eigenvectors of C - diag(leftover) as rows, after their variances, largest first.
 
-        They stop at `count`, or once they add up to more than `enough`.
+        They stop at `count`, at the rank, or once the variances add up to more than `enough`.
+        A sketch's variances include an estimate of what it has dropped along each axis.
         """
-        if self.is_tall():
-            values, axes = leading_eigenpairs(self._gathered(), count)
-            count = _needed(values, enough)
-            if values[count - 1] >= _WELL_RESOLVED * values[0]:
-                return values[:count], axes[:count]
-            rows = self.factor()
-        else:
-            rotation = np.linalg.eigh(self.rows @ self.rows.T)[1].T[::-1]
-            rows = np.ascontiguousarray(rotation[: 2 * count]) @ self.rows
-            values = np.vecdot(rows[:count], rows[:count])
-            count = _needed(values, enough)
-            if count and values[count - 1] > _WELL_RESOLVED**0.5 * values[0]:
-                return values[:count], rows[:count] / np.sqrt(values[:count, None])
-        # Squaring has blurred the small axes. A singular value decomposition does not square.
-        vectors, singular_values, _ = np.linalg.svd(rows.T, full_matrices=False)
-        return singular_values[:count] ** 2, vectors.T[:count]
+        if self.probes is None:
+            return self._leading(count, enough)
+        values, axes = self._leading(count, np.inf, max(count, _FEWEST_NEIGHBOURS))
+        # Axes of like variance have lost about as much, so their estimates are averaged.
+        distances = np.subtract.outer(*[np.log(values)] * 2) / _NEIGHBOURHOOD
+        closeness = np.exp(-np.square(distances) / 2)
+        values = values + closeness @ column_squares(self.probes @ axes.T) / closeness.sum(axis=1)
+        order = np.argsort(-values, kind="stable")[:count]
+        order = order[: _needed(values[order], enough)]
+        return values[order], axes[order]
+
+    def _leading(self, count: int, enough: float, n_spare: int = 0) -> tuple[Floats, Floats]:
+        """As `principal_axes`, without probes, and with up to `n_spare` more that come cheaply."""
+        is_tall = self.is_tall()
+        square = self._gathered() if is_tall else self.rows @ self.rows.T
+        values, axes = leading_eigenpairs(square, count + n_spare)
+        if not len(values) or values[0] <= _NO_VARIANCE:
+            return values[:0], self.rows[:0]
+        values = values[: _needed(values, enough)]
+        count = min(count, len(values))
+        # Axes from the rows' Gram matrix lose their orthogonality sooner.
+        least = values[0] * (_WELL_RESOLVED if is_tall else _WELL_RESOLVED**0.5)
+        n_resolved = int(np.count_nonzero(values > least))
+        values, axes = values[:n_resolved], axes[:n_resolved]
+        if not is_tall:
+            axes = axes / np.sqrt(values)[:, None] @ self.rows
+        if n_resolved < count:
+            # Large variances have blurred the small ones, which are found once those are gone.
+            axes, rest = _deflated(self.factor(), axes)
+            values = values[: len(axes)]
+            small, more = Covariance.of(rest).principal_axes(
+                count - len(axes), enough - values.sum()
+            )
+            more = projected_off(more, axes)
+            values, axes = np.concatenate([values, small]), np.concatenate([axes, more])
+        return values, axes
 
     def _gathered(self) -> Floats:
         """matrix + rows' rows, which may be `matrix` itself."""
         if self.matrix is not None and not len(self.rows):
             return self.matrix
-        total = outer_sum(self.rows)
+        total = self.rows.T @ self.rows
         return total if self.matrix is None else np.add(total, self.matrix, out=total)
+
+
+def _mixture(a: float, first: Floats | None, b: float, second: Floats | None) -> Floats | None:
+    if second is None:
+        return None if first is None else a * first
+    return b * second if first is None else b * second + a * first
+
+
+def _deflated(rows: Floats, axes: Floats) -> tuple[Floats, Floats]:
+    """Split F = `rows` into its leading `axes`, made more exact, and rows that hold the rest.
+
+    Only whole rows are ever mixed, so each column keeps its own digits, whatever its units.
+    """
+    axes = axes[: len(rows)]
+    reflectors, scales, _, _ = lapack.dgeqrf(rows @ axes.T)
+    rotated = lapack.dormqr("L", "T", reflectors, scales, rows, 64 * rows.shape[1])[0]
+    axes, rest = np.split(np.ascontiguousarray(rotated), [len(axes)])
+    axes = solve_triangular(np.linalg.cholesky(axes @ axes.T), axes, lower=True)
+    rest -= rest @ axes.T @ axes
+    rest *= column_squares(rest) > _ROUNDING * column_squares(rows)
+    return axes, projected_off(rest, axes)
+
+
+def projected_off(rows: Floats, axes: Floats) -> Floats:
+    """`rows` without their parts along orthonormal `axes`.
+
+    The second pass removes the rounding error that the first leaves in large features.
+    """
+    rows = rows - rows @ axes.T @ axes
+    return rows - rows @ axes.T @ axes
 
 
 def _needed(values: Floats, enough: float) -> int:

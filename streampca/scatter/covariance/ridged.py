@@ -1,27 +1,51 @@
 """Solve with a covariance plus a ridge, on all features or on those that a row has."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dposv
 
-from streampca.core.arrays import Floats
-from streampca.core.state import State
-from streampca.scatter.covariance.matrix import Covariance
+from streampca.core.arrays import TINY, Floats
+from streampca.core.record import Fields, Record
+from streampca.scatter.covariance.matrix import Covariance, restored_symmetric, triangle
+from streampca.scatter.covariance.products import mirror
+
+_NONE = np.empty(0)
 
 
-class Ridged(State):
-    """A = C + ridge I, held as a matrix, or as F'F + D where C has fewer rows than features."""
+class Ridged:
+    """A = C + ridge I, held as a matrix, or as F'F + D where C has fewer rows than features.
 
-    def __init__(self, covariance: Covariance, ridge: float) -> None:
-        self._noise = covariance.leftover + ridge
-        self._matrix: Floats | None = None
+    Args:
+        matrix: A, or None.
+        rows: E = F D^-1/2.
+        noise: The diagonal of D.
+    """
+
+    def __init__(self, matrix: Floats | None, rows: Floats = _NONE, noise: Floats = _NONE) -> None:
+        self._matrix, self._rows, self._noise = matrix, rows, noise
+        if matrix is None:
+            self._gram = rows @ rows.T + np.eye(len(rows))
+
+    @classmethod
+    def of(cls, covariance: Covariance, ridge: float) -> "Ridged":
         if covariance.is_tall():
-            self._matrix = covariance.to_array(ridge)
-        else:
-            self._rows = covariance.rows / np.sqrt(self._noise)
-            self._gram = self._rows @ self._rows.T + np.eye(len(self._rows))
+            mirror(matrix := covariance.to_array(ridge))
+            return cls(matrix)
+        noise = covariance.leftover + ridge
+        return cls(None, covariance.rows / np.sqrt(noise), noise)
+
+    @classmethod
+    def restored(cls, saved: Fields, width: int) -> "Ridged":
+        if saved.has("triangle"):
+            return cls(restored_symmetric(saved, "triangle", width))
+        rows = saved.floats("directions", (range(width), width))
+        return cls(None, rows, saved.floats("noise", (width,), TINY))
+
+    def record(self) -> Record:
+        if self._matrix is not None:
+            return {"triangle": triangle(self._matrix)}
+        return {"triangle": None, "directions": self._rows, "noise": self._noise}
 
     def times(self, vectors: Floats) -> Floats:
         """v A, for each row v."""
@@ -42,9 +66,6 @@ class Ridged(State):
             answers, absent = vectors @ self._inverse, self._inverse[missing]
             answers -= _solved(absent[:, missing], answers[:, missing]) @ absent
         return answers if missing is None else np.where(missing, 0.0, answers)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_inverse"}
 
     @cached_property
     def _inverse(self) -> Floats:

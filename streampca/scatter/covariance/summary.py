@@ -1,18 +1,62 @@
 """What is kept of a set of weighted rows: class means and the covariance within classes."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from streampca.core.arrays import Floats, Ints
+from streampca.core.arrays import TINY, Floats, Ints
+from streampca.core.checks import LARGEST, read_only
 from streampca.core.jit import kernel
 from streampca.core.moments import standard_scale
-from streampca.core.state import State
+from streampca.core.record import Extent, Fields, Record
 from streampca.scatter.covariance.matrix import EPSILON, Covariance, reciprocal
 
 
+class Block(NamedTuple):
+    """Read-only rows, each with its class number and its weight."""
+
+    rows: Floats
+    codes: Ints
+    weights: Floats
+
+    @classmethod
+    def of(cls, rows: Floats, codes: Ints | None = None, weights: Floats | None = None) -> "Block":
+        """By default every row is of class 0, and weighs 1."""
+        codes = np.zeros(len(rows), np.int64) if codes is None else codes
+        weights = np.ones(len(rows)) if weights is None else weights
+        assert len(rows) == len(codes) == len(weights)
+        return cls(rows, codes, weights)
+
+    @classmethod
+    def restored(cls, saved: Fields, n_rows: Extent, width: int, n_classes: int) -> "Block":
+        largest = LARGEST["float64"]
+        rows = saved.floats("rows", (n_rows, width), -largest, largest, missing=True)
+        codes = weights = None
+        if saved.has("classes"):
+            codes = saved.integers("classes", (len(rows),), 0, n_classes - 1)
+        if saved.has("weights"):
+            weights = saved.floats("weights", (len(rows),), 0, largest)
+        return cls.of(rows, codes, weights)
+
+    def record(self) -> Record:
+        return {
+            "rows": self.rows,
+            "classes": self.codes if self.codes.any() else None,
+            "weights": self.weights if (self.weights != 1).any() else None,
+        }
+
+    def part(self, start: int, stop: int) -> "Block":
+        return Block(self.rows[start:stop], self.codes[start:stop], self.weights[start:stop])
+
+    def in_float64(self) -> "Block":
+        if self.rows.dtype == np.float64:
+            return self
+        return self._replace(rows=read_only(self.rows.astype(np.float64)))
+
+
 @dataclass(eq=False)
-class Observed(State):
+class Observed:
     """Each feature's moments over the cells that were not missing.
 
     Attributes:
@@ -37,10 +81,20 @@ class Observed(State):
         variance = weights @ np.square((offsets - offset) * seen) / divisors
         return cls(totals / weights.sum(), np.array([origin, offset]), variance)
 
+    @classmethod
+    def restored(cls, saved: Fields, width: int) -> "Observed":
+        coverage = saved.floats("coverage", (width,), 0)
+        return cls(
+            coverage, saved.floats("mean", (2, width)), saved.floats("variance", (width,), 0)
+        )
+
+    def record(self) -> Record:
+        return {"coverage": self.coverage, "mean": self.mean, "variance": self.variance}
+
     def pooled(self, share: float, other: "Observed", other_share: float) -> "Observed":
         old, new = share * self.coverage, other_share * other.coverage
         # Each feature has a weight of its own, as if it were a class of width 1.
-        mean, shifts = _pool_means(
+        mean, shifts = pool_means(
             old, self.mean.reshape(2, -1, 1), new, other.mean.reshape(2, -1, 1)
         )
         scatter = old * self.variance + new * other.variance + np.square(shifts[:, 0])
@@ -53,7 +107,7 @@ class Observed(State):
 
 
 @dataclass(eq=False)
-class Summary(State):
+class Summary:
     """The first two moments of rows in L classes; rows without labels are one class.
 
     Everything but `weight` is an average, so nothing overflows as rows add up or underflows as
@@ -61,7 +115,7 @@ class Summary(State):
 
     Attributes:
         weight: The sum of the rows' weights.
-        concentration: The sum of their squares over `weight` squared: 1/n if they are equal.
+        concentration: The sum of their squares over `weight` squared: 1/n for n equal rows.
         shares: (L,), each class's share of the weight.
         means: (2, L, d), the class means in two parts that add up. In one part, a large mean
             would swallow small steps, and its error would pass for variance.
@@ -83,14 +137,34 @@ class Summary(State):
         )
 
     @classmethod
-    def of(cls, rows: Floats, codes: Ints, weights: Floats, n_classes: int) -> "Summary":
+    def of(cls, block: Block, n_classes: int, concentration: float) -> "Summary":
         """Summarise complete rows, whose weights must not all be zero."""
-        weight = float(weights.sum())
-        weights = weights / weight
+        rows, weight = read_only(block.rows), float(block.weights.sum())
         shares, means = np.zeros(n_classes), np.zeros((2, n_classes, rows.shape[1]))
         residuals = np.empty(rows.shape)
-        _center_classes(rows, codes, weights, shares, means, residuals)
-        return cls(weight, float(weights @ weights), shares, means, Covariance.of(residuals))
+        center_classes(rows, block.codes, block.weights / weight, shares, means, residuals)
+        return cls(weight, concentration, shares, means, Covariance.of(residuals))
+
+    @classmethod
+    def restored(cls, saved: Fields, n_classes: int, width: int) -> "Summary":
+        """Undo `record`. It may know fewer than `n_classes`."""
+        weight, concentration = saved.number("weight", 0), saved.number("concentration", TINY)
+        shares = saved.floats("class_shares", (range(1, n_classes + 1),), 0)
+        means = saved.floats("class_means", (2, len(shares), width))
+        within = Covariance.restored(saved.part("within"), width)
+        has_gaps = saved.has("observed")
+        observed = Observed.restored(saved.part("observed"), width) if has_gaps else None
+        return cls(weight, concentration, shares, means, within, observed)
+
+    def record(self) -> Record:
+        return {
+            "weight": self.weight,
+            "concentration": self.concentration,
+            "class_shares": self.shares,
+            "class_means": self.means,
+            "within": self.within.record(),
+            "observed": self.observed and self.observed.record(),
+        }
 
     def faded(self, factor: float) -> "Summary":
         """With every row's weight multiplied by `factor`."""
@@ -109,7 +183,7 @@ class Summary(State):
         weight = self.weight + other.weight
         mine, theirs = self.weight / weight, other.weight / weight
         old, new = mine * self.shares, theirs * other.shares
-        means, shifts = _pool_means(old, self.means, new, other.means)
+        means, shifts = pool_means(old, self.means, new, other.means)
         if len(shifts) > 1:
             shifts = shifts[old * new > 0]
         within = self.within.mixed(mine, other.within, theirs, shifts)
@@ -168,7 +242,32 @@ class Summary(State):
 
 
 @kernel
-def _center_classes(
+def faded_weights(weights: Floats, decay: float) -> tuple[Floats, float, float]:
+    """Each row's weight once the last has arrived; their concentration; and earlier rows' fade.
+
+    A row of weight w stands for w rows in turn: it weighs (1 - decay^w) / (1 - decay), and ages
+    the earlier ones by decay^w. Below 1 it stands for one light row, so that weights which add up
+    to 1 still leave degrees of freedom.
+    """
+    faded, repeats = np.empty(len(weights)), np.ones(len(weights))
+    fade = 1.0
+    for t in range(len(weights) - 1, -1, -1):
+        own, ageing = weights[t], decay
+        if own != 1:
+            if decay < 1:
+                loss = -np.expm1(own * np.log(decay))
+                own, ageing = loss / (1 - decay), decay**own
+            repeats[t] = max(1.0, own * (1 + decay) / (1 + ageing))
+        faded[t] = own * fade
+        fade *= ageing
+    total, concentration = faded.sum(), 0.0
+    for t in range(len(weights)):
+        concentration += (faded[t] / total) ** 2 / repeats[t]
+    return faded, concentration, fade
+
+
+@kernel
+def center_classes(
     rows: Floats, codes: Ints, weights: Floats, shares: Floats, means: Floats, residuals: Floats
 ) -> None:
     """Welford's update of class c, whose residuals r add up to the scatter as sum r r':
@@ -189,14 +288,15 @@ def _center_classes(
         gain = weight / (shares[c] + weight) if weight > 0 else 0.0
         root = np.sqrt(shares[c] * gain)
         shares[c] += weight
+        x, origin, offset, residual = rows[t], means[0, c], means[1, c], residuals[t]
         for i in range(d):
-            error = _rounded(rows[t, i] - means[0, c, i]) - means[1, c, i]
-            means[1, c, i] += gain * error
-            residuals[t, i] = root * error
+            error = _rounded(x[i] - origin[i]) - offset[i]
+            offset[i] += gain * error
+            residual[i] = root * error
 
 
 @kernel
-def _pool_means(
+def pool_means(
     weights: Floats, means: Floats, other_weights: Floats, other_means: Floats
 ) -> tuple[Floats, Floats]:
     """Chan's formula for each class: its pooled mean, and the row r that adds r r' to the scatter.

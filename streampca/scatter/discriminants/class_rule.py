@@ -7,7 +7,6 @@ import numpy as np
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
-from streampca.core.state import State
 from streampca.scatter.covariance.ridged import Ridged
 
 # Standardised cells are cut off here, so that a score cannot overflow.
@@ -15,7 +14,7 @@ _FARTHEST = 1e200
 
 
 @dataclass(eq=False)
-class ClassRule(State):
+class ClassRule:
     """score_c = z A^-1 m_c' - m_c A^-1 m_c' / 2 + ln prior_c, with z = (x - mean) / scale.
 
     A row with missing cells is judged by the same formula on the features that it has.
@@ -74,8 +73,8 @@ class ClassRule(State):
         if _standardize(rows, self.mean, self.scale, standard):
             for members, missing in _patterns(rows):
                 centers = _softmax(self._partial_scores(standard[members], missing)) @ self.offsets
-                pulls = self.within.solve(standard[members] - centers, missing)
-                expected = (centers + self.within.times(pulls)) * self.scale
+                solved = self.within.solve(standard[members] - centers, missing)
+                expected = (centers + self.within.times(solved)) * self.scale
                 deviations[members] = np.where(missing, expected, deviations[members])
         return deviations
 

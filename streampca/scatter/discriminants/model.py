@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from streampca.core import options
-from streampca.core.arrays import Floats, Ints, padded
-from streampca.core.linear import LinearModel, Projection, projection_table, steady_signs
+from streampca.core.alignment import steady_signs
+from streampca.core.arrays import TINY, Floats, Ints, padded
+from streampca.core.linear import LinearModel, Projection, projection_table, restored_projection
+from streampca.core.record import Extent, Fields, Record
+from streampca.core.ridge import checked_ridge, ridge_share
 from streampca.scatter.base import LabelledScatterModel
 from streampca.scatter.covariance.ridged import Ridged
 from streampca.scatter.discriminants.class_rule import ClassRule
@@ -39,15 +42,12 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
 
     standardize = True
 
-    def __init__(
-        self, n_components: int | None, ridge: float, steady: bool, **model_options: Any
-    ) -> None:
+    def __init__(self, n_components: int | None, ridge: float | str, **model_options: Any) -> None:
         super().__init__(**model_options)
         self.n_components = (
             None if n_components is None else options.integer("n_components", n_components)
         )
-        self.ridge = options.number("ridge", ridge, least=0)
-        self.steady = options.flag("steady", steady)
+        self.ridge = checked_ridge(ridge)
 
     @abstractmethod
     def _lengths(self, separations: Floats) -> Floats:
@@ -96,7 +96,9 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
     def _solve(self, previous: Discriminants | None) -> Discriminants:
         summary, codes = self._scatter.summary(), self._labels.order()
         mean, scale, inverse_scale = summary.standardization()
-        within = Ridged(summary.within.scaled(inverse_scale), max(self.ridge, _LEAST_RIDGE))
+        n_varying = int(np.count_nonzero(inverse_scale))
+        ridge = ridge_share(self.ridge, n_varying, 1 / summary.concentration)
+        within = Ridged.of(summary.within.scaled(inverse_scale), max(ridge, _LEAST_RIDGE))
         priors = summary.shares[codes]
         offsets = ((summary.means[0] - mean) + summary.means[1])[codes] * inverse_scale
         offsets[priors < _LEAST_PRIOR] = 0.0
@@ -111,14 +113,43 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
         signs = steady_signs(duals, previous.components if previous else np.empty((0, 0)))[:, None]
         axes, duals = axes * signs, duals * signs
 
-        matrix = components = padded(axes, (width, len(mean)))
-        if self.steady and previous and len(axes):
-            # The rotation of the outputs that brings them nearest to the previous ones.
-            left, _, right = np.linalg.svd(duals @ padded(previous.matrix, axes.shape).T)
-            matrix = padded((left @ right).T @ axes, components.shape)
-        table = projection_table(mean, matrix)
-        return Discriminants(
+        components = padded(axes, (width, len(mean)))
+        table = projection_table(mean, components)
+        solution = Discriminants(
             components, np.ones(len(mean)), table, padded(separations, (width,)), total, rule
+        )
+        if self.steady:
+            self._align(solution, previous, padded(duals, components.shape))
+        return solution
+
+    def _solution_record(self, solution: Discriminants) -> Record:
+        return solution.record() | {
+            "separations": solution.separations,
+            "total_separation": solution.total,
+            "priors": solution.rule.priors,
+            "deviations": solution.rule.scale,
+            "class_offsets": solution.rule.offsets,
+            "within": solution.rule.within.record(),
+        }
+
+    def _restored_solution(self, saved: Fields, width: Extent) -> Discriminants:
+        projection = restored_projection(saved, self.n_components, width)
+        (k, d), codes = projection.components.shape, self._labels.order()
+        n_classes = range(1, len(codes) + 1) if isinstance(width, range) else len(codes)
+        priors = saved.floats("priors", (n_classes,), 0)
+        rule = ClassRule.of(
+            codes[: len(priors)],
+            priors,
+            projection.mean.copy(),
+            saved.floats("deviations", (d,), TINY),
+            saved.floats("class_offsets", (len(priors), d)),
+            Ridged.restored(saved.part("within"), d),
+        )
+        return Discriminants(
+            **vars(projection),
+            separations=saved.floats("separations", (k,), 0),
+            total=saved.number("total_separation"),
+            rule=rule,
         )
 
 
@@ -152,26 +183,47 @@ class LDA(DiscriminantModel):
             number of features, and so grows as classes appear.
         ridge: The share of each feature's total variance that is added to its variance within
             classes. It keeps few or wide rows from being overfitted, whatever the features' units.
+            "auto" is 0.1 min(1, features / rows).
         half_life: The number of rows after which a row counts half. None never forgets.
+        window: Learn from the latest so many rows only, exactly. None keeps all.
         steady: Rotate the outputs after each solve to match the previous ones, for a learner
             downstream. They are then not ordered, though `components_` still is.
         max_stale: A read solves again once the rows since the last solve pass this share of those
             remembered. 0 is always current.
         dtype: "float64" or "float32", for outputs and components. Sums are always float64.
+
+    Examples:
+        >>> from streampca import LDA
+        >>> model = LDA()
+        >>> for x, y in [([1, 5], "low"), ([2, 3], "low"), ([8, 4], "high"), ([9, 6], "high")]:
+        ...     model.learn_one(x, y)
+        >>> model.predict_one([7, 3])
+        'high'
+
+    References:
+        Fisher (1936). The use of multiple measurements in taxonomic problems. Annals of Eugenics
+        7(2).
     """
 
     def __init__(
         self,
         n_components: int | None = None,
         *,
-        ridge: float = 0.1,
+        ridge: float | str = "auto",
         half_life: float | None = None,
+        window: int | None = None,
         steady: bool = False,
         max_stale: float = 0.01,
         dtype: str = "float64",
     ) -> None:
         super().__init__(
-            n_components, ridge, steady, half_life=half_life, max_stale=max_stale, dtype=dtype
+            n_components,
+            ridge,
+            half_life=half_life,
+            window=window,
+            steady=steady,
+            max_stale=max_stale,
+            dtype=dtype,
         )
 
     @property
@@ -194,12 +246,26 @@ class DCA(DiscriminantModel):
             and "fisher" solves (C_T + R) w = e (C_W + R) w. Each w has unit length in the matrix
             on the right.
         ridge: R is this share of the diagonal of C_T, so that the features' units do not matter.
+            "auto" is 0.1 min(1, features / rows).
         half_life: The number of rows after which a row counts half. None never forgets.
+        window: Learn from the latest so many rows only, exactly. None keeps all.
         steady: Rotate the outputs after each solve to match the previous ones, for a learner
             downstream. They are then not ordered, though `components_` still is.
         max_stale: A read solves again once the rows since the last solve pass this share of those
             remembered. 0 is always current.
         dtype: "float64" or "float32", for outputs and components. Sums are always float64.
+
+    Examples:
+        >>> from sklearn.datasets import load_wine
+        >>> from streampca import DCA
+        >>> model = DCA()
+        >>> model.learn_many(*load_wine(return_X_y=True))
+        >>> model.eigenvalues_.round(1)
+        array([0.9, 0.8])
+
+    References:
+        Kung (2017). Discriminant component analysis for privacy protection and visualization of
+        big data. Multimedia Tools and Applications 76(3).
     """
 
     def __init__(
@@ -207,14 +273,21 @@ class DCA(DiscriminantModel):
         n_components: int | None = None,
         *,
         kind: str = "dim",
-        ridge: float = 0.1,
+        ridge: float | str = "auto",
         half_life: float | None = None,
+        window: int | None = None,
         steady: bool = False,
         max_stale: float = 0.01,
         dtype: str = "float64",
     ) -> None:
         super().__init__(
-            n_components, ridge, steady, half_life=half_life, max_stale=max_stale, dtype=dtype
+            n_components,
+            ridge,
+            half_life=half_life,
+            window=window,
+            steady=steady,
+            max_stale=max_stale,
+            dtype=dtype,
         )
         self.kind = options.choice("kind", kind, ("dim", "fisher"))
 

@@ -1,15 +1,16 @@
 """Kung's ridge DCA: the strongest components along which all class means coincide."""
 
 import numpy as np
+from scipy.linalg import qr
 
 from streampca.core import options
+from streampca.core.arrays import Floats
 from streampca.core.subspace import Subspace, SubspaceModel
 from streampca.scatter.base import LabelledScatterModel
-from streampca.scatter.covariance.matrix import Covariance, column_squares
+from streampca.scatter.covariance.matrix import Covariance, column_squares, projected_off
 
-# Shares of the variance that are rounding error: of the class means, and of what is left.
+# Class means that differ by less, in variances of the standardised features, are equal.
 _NO_DIFFERENCE = 1e-18
-_NO_POWER = 1e-24
 
 
 class RidgeDCA(LabelledScatterModel[Subspace], SubspaceModel):
@@ -25,12 +26,28 @@ class RidgeDCA(LabelledScatterModel[Subspace], SubspaceModel):
     Args:
         n_components: The number of outputs. At most features - classes + 1 of them carry variance.
         half_life: The number of rows after which a row counts half. None never forgets.
+        window: Learn from the latest so many rows only, exactly. None keeps all.
         standardize: Divide each feature by its standard deviation.
         whiten: True gives the outputs unit variance. "zca" also rotates them back into the
             input's axes, so there is one for each feature.
+        steady: Rotate the outputs after each solve to match the previous ones, for a learner
+            downstream. They are then not ordered, though `components_` still is.
         max_stale: A read solves again once the rows since the last solve pass this share of those
             remembered. 0 is always current.
         dtype: "float64" or "float32", for outputs and components. Sums are always float64.
+
+    Examples:
+        The first feature gives the class away, so the output is the second.
+
+        >>> from streampca import RidgeDCA
+        >>> model = RidgeDCA(1)
+        >>> model.learn_many([[0, 1], [0, 3], [9, 1], [9, 3]], ["a", "a", "b", "b"])
+        >>> abs(model.components_).round(2)
+        array([[0., 1.]])
+
+    References:
+        Kung (2017). Compressive privacy: from information/estimation theory to machine learning.
+        IEEE Signal Processing Magazine 34(1).
     """
 
     n_components: int
@@ -40,12 +57,21 @@ class RidgeDCA(LabelledScatterModel[Subspace], SubspaceModel):
         n_components: int = 2,
         *,
         half_life: float | None = None,
+        window: int | None = None,
         standardize: bool = False,
         whiten: bool | str = False,
+        steady: bool = False,
         max_stale: float = 0.01,
         dtype: str = "float64",
     ) -> None:
-        super().__init__(half_life=half_life, whiten=whiten, max_stale=max_stale, dtype=dtype)
+        super().__init__(
+            half_life=half_life,
+            window=window,
+            steady=steady,
+            whiten=whiten,
+            max_stale=max_stale,
+            dtype=dtype,
+        )
         self.n_components = options.integer("n_components", n_components)
         self.standardize = options.flag("standardize", standardize)
 
@@ -54,23 +80,32 @@ class RidgeDCA(LabelledScatterModel[Subspace], SubspaceModel):
         mean, scale, inverse_scale = summary.standardization()
         units = inverse_scale if self.standardize else np.ones(len(mean))
         between = np.sqrt(summary.shares)[:, None] * summary.centered_means()[1]
-        total = float(np.sum((summary.within.diagonal() + column_squares(between)) * units**2))
+        variances = (summary.within.diagonal() + column_squares(between)) * units**2
 
         # The span of the class means. Its rank is judged with every feature at unit variance.
         _, sizes, directions = np.linalg.svd(between * inverse_scale, full_matrices=False)
-        rank = min(len(between) - 1, np.count_nonzero(sizes**2 > _NO_DIFFERENCE))
-        revealing = np.linalg.qr((directions[:rank] * (inverse_scale > 0) * scale * units).T)[0]
+        rank = min(len(between) - 1, int(np.count_nonzero(sizes**2 > _NO_DIFFERENCE)))
+        revealing = _basis(directions[:rank] * (inverse_scale > 0) * scale * units, variances)
 
-        rows = summary.within.factor() * units
-        rows -= rows @ revealing @ revealing.T
-        powers, axes = Covariance.of(rows).principal_axes(self.n_components)
-        has_power = powers > _NO_POWER * total
+        within = summary.within.scaled(units)
+        rows = projected_off(within.factor(), revealing)
+        remaining = Covariance(rows, within.leftover, None, within.probes)
+        powers, axes = remaining.principal_axes(min(self.n_components, len(mean) - rank))
         return self._publish(
             previous,
             width=self.n_components,
-            axes=axes[has_power],
-            variances=powers[has_power] * summary.correction(),
-            total=total * summary.correction(),
+            axes=projected_off(axes, revealing),
+            variances=powers * summary.correction(),
+            total=float(variances.sum()) * summary.correction(),
             mean=mean,
             scale=scale if self.standardize else units,
+            feature_variances=variances * summary.correction(),
         )
+
+
+def _basis(vectors: Floats, variances: Floats) -> Floats:
+    """Orthonormal rows that span these rows. Large features go first, so none loses digits."""
+    if not len(vectors):
+        return vectors
+    order = np.argsort(-variances, kind="stable")
+    return qr(vectors.T[order], mode="economic", pivoting=True)[0][np.argsort(order)].T

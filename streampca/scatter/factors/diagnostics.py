@@ -29,7 +29,7 @@ def bartlett_test(discrepancy: float, n: float, d: int, k: int) -> FitTest:
     return FitTest(chi_square, freedom, float(chdtrc(freedom, chi_square)))
 
 
-def doubts_about(uniquenesses: Floats, k: int) -> list[str]:
+def problems_with(uniquenesses: Floats, k: int) -> list[str]:
     """What is wrong with fitted uniquenesses, where zero marks a constant variable."""
     d = int(np.count_nonzero(uniquenesses))
     if _degrees_of_freedom(d, k) < 0:
@@ -43,14 +43,14 @@ def doubts_about(uniquenesses: Floats, k: int) -> list[str]:
     return []
 
 
-def warn_once(doubts: list[str], given: list[str]) -> list[str]:
-    """Warn of each kind of doubt that is not among those `given`, and return all kinds so far.
+def warn_once(problems: list[str], given: list[str]) -> list[str]:
+    """Warn of each kind of problem that is not among those `given`, and return all kinds so far.
 
-    The words before a doubt's colon name its kind.
+    The words before a problem's colon name its kind.
     """
-    for doubt in doubts:
-        if (kind := doubt.partition(":")[0]) not in given:
-            warnings.warn(doubt, RuntimeWarning, stacklevel=5)
+    for problem in problems:
+        if (kind := problem.partition(":")[0]) not in given:
+            warnings.warn(problem, RuntimeWarning, stacklevel=5)
             given = [*given, kind]
     return given
 

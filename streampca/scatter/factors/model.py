@@ -7,13 +7,16 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from streampca.core import options
+from streampca.core.alignment import steady_signs
 from streampca.core.arrays import Floats, padded, reserve
 from streampca.core.checks import Batch, as_row
-from streampca.core.linear import LinearModel, Projection, projection_table, steady_signs
+from streampca.core.linear import LinearModel, Projection, projection_table, restored_projection
 from streampca.core.missing import fill_missing
+from streampca.core.record import Extent, Fields, Record
 from streampca.scatter.base import ScatterModel
+from streampca.scatter.covariance.stream import Scatter
 from streampca.scatter.factors import extraction
-from streampca.scatter.factors.diagnostics import FitTest, bartlett_test, doubts_about, warn_once
+from streampca.scatter.factors.diagnostics import FitTest, bartlett_test, problems_with, warn_once
 from streampca.scatter.factors.input import checked_moments
 from streampca.scatter.factors.rotation import checked_gamma, rotation_matrix
 
@@ -22,7 +25,7 @@ _METHODS = {
     "principal-axis": extraction.principal_axes,
     "principal": extraction.principal_components,
 }
-# Every stream starts with poor fits, so doubts are raised only from this many rows a variable.
+# Every stream starts with poor fits, so warnings are given only from this many rows a variable.
 _ROWS_BEFORE_WARNING = 5
 # An order that was found in fewer rows is chance, and not worth keeping.
 _ROWS_BEFORE_ORDER = 100
@@ -38,7 +41,7 @@ class Factors(Projection):
         uniquenesses, deviations: (d,); the latter are standard deviations, in the data's units.
         count: The effective number of rows.
         discrepancy: How badly maximum likelihood fits; infinite where there is no such measure.
-        doubts: The kinds of warning already given.
+        warned: The kinds of warning already given.
         is_settled: Whether later solutions keep this one's order.
     """
 
@@ -49,7 +52,7 @@ class Factors(Projection):
     deviations: Floats
     count: float
     discrepancy: float
-    doubts: list[str]
+    warned: list[str]
     is_settled: bool
 
     @property
@@ -72,11 +75,25 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
             correlate) or None. All use Kaiser normalisation.
         gamma: The weight of "orthomax" (default 1) or of "oblimin" (default 0, at most 0.8).
         half_life: The number of rows after which a row counts half. None never forgets.
+        window: Learn from the latest so many rows only, exactly. None keeps all.
         standardize: Report loadings, communalities and uniquenesses for variables of unit
             variance, as R and SPSS do, and not in the data's units. The fit is the same.
+        steady: Rotate the scores after each solve to match the previous ones, for a learner
+            downstream. They then no longer stand for the factors in `loadings_` one by one.
         max_stale: A read solves again once the rows since the last solve pass this share of those
             remembered. 0 is always current.
         dtype: "float64" or "float32", for outputs and attributes. Sums are always float64.
+
+    Examples:
+        >>> from streampca import FactorAnalysis
+        >>> correlation = [[1, 0.72, 0.63], [0.72, 1, 0.56], [0.63, 0.56, 1]]
+        >>> model = FactorAnalysis.from_covariance(correlation, 500, n_components=1)
+        >>> model.loadings_.T.round(2)
+        array([[0.9, 0.8, 0.7]])
+
+    References:
+        Jöreskog (1967). Some contributions to maximum likelihood factor analysis. Psychometrika
+        32(4).
     """
 
     def __init__(
@@ -87,11 +104,15 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         rotation: str | None = "varimax",
         gamma: float | None = None,
         half_life: float | None = None,
+        window: int | None = None,
         standardize: bool = False,
+        steady: bool = False,
         max_stale: float = 0.01,
         dtype: str = "float64",
     ) -> None:
-        super().__init__(half_life=half_life, max_stale=max_stale, dtype=dtype)
+        super().__init__(
+            half_life=half_life, window=window, steady=steady, max_stale=max_stale, dtype=dtype
+        )
         self.n_components = options.integer("n_components", n_components)
         self.method = options.choice("method", method, tuple(_METHODS))
         self.gamma = checked_gamma(rotation, gamma)
@@ -112,6 +133,8 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         model._reserve(batch.width)
         mean, covariance = checked_moments(mean, batch)
         model._start(batch.width)
+        if not isinstance(model._scatter, Scatter):
+            raise ValueError("a window needs the rows themselves, not their covariance")
         model._scatter.adopt(mean, covariance, n_samples)
         model._n_rows = n_samples
         return model
@@ -165,16 +188,15 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         """The rows that these factor scores predict."""
 
         def predict(factors: Factors, block: Floats) -> Floats:
-            return np.nan_to_num(block) @ factors.pattern.T * factors.deviations + factors.mean
+            scores = factors.ordered_outputs(np.nan_to_num(block))
+            return scores @ factors.pattern.T * factors.deviations + factors.mean
 
         return self._map_blocks(predict, Batch(scores), self.n_components, self.dtype)
-
-    def _rank(self, n_features: int) -> None:
-        return None
 
     def _reserve(self, n_features: int, n_classes: int = 1) -> None:
         what = f"{self.n_components:,} factors of {n_features:,} features"
         reserve(12 * max(n_features, self.n_components) ** 2, what, "use fewer, or use PCA")
+        super()._reserve(n_features)
 
     def _solve(self, previous: Factors | None) -> Factors:
         summary, k = self._scatter.summary(), self.n_components
@@ -187,24 +209,24 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
 
         unrotated, weights = np.zeros((2, len(mean), k))
         uniquenesses, turn, discrepancy = np.zeros(len(mean)), np.eye(k), np.inf
-        doubts: list[str] = []
+        problems: list[str] = []
         if varies.any():
             fit = _METHODS[self.method](correlation, k)
             m = fit.loadings.shape[1]
             unrotated[varies, :m], weights[varies, :m] = fit.loadings, fit.weights.T
             uniquenesses[varies], discrepancy = fit.uniquenesses, fit.discrepancy
-            turn[:m, :m], doubts = rotation_matrix(fit.loadings, self.rotation, self.gamma)
+            turn[:m, :m], problems = rotation_matrix(fit.loadings, self.rotation, self.gamma)
         turn[:] = _steadied(turn, unrotated, previous)
-        pattern = np.linalg.solve(turn, unrotated.T).T
+        pattern = np.ascontiguousarray(np.linalg.solve(turn, unrotated.T).T)
 
-        count, given = 1 / summary.concentration, previous.doubts if previous else []
+        count, given = 1 / summary.concentration, previous.warned if previous else []
         if count >= _ROWS_BEFORE_WARNING * varies.sum() > 0:
             if self.method != "principal":
-                doubts += doubts_about(uniquenesses, k)
-            given = warn_once(doubts, given)
+                problems += problems_with(uniquenesses, k)
+            given = warn_once(problems, given)
         divisors = np.where(varies, deviations, 1.0)
         scale = divisors if self.standardize else np.ones(len(mean))
-        return Factors(
+        solution = Factors(
             components=pattern.T * (deviations / scale),
             scale=scale,
             table=projection_table(mean, (weights @ turn).T / divisors),
@@ -215,8 +237,41 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
             deviations=deviations,
             count=count,
             discrepancy=discrepancy,
-            doubts=given,
+            warned=given,
             is_settled=self._n_rows >= _ROWS_BEFORE_ORDER,
+        )
+        self._align(solution, previous, pattern.T * deviations)
+        return solution
+
+    def _solution_record(self, solution: Factors) -> Record:
+        return solution.record() | {
+            "pattern": solution.pattern,
+            "unrotated": solution.unrotated,
+            "correlation": solution.correlation,
+            "uniquenesses": solution.uniquenesses,
+            "deviations": solution.deviations,
+            "count": solution.count,
+            "discrepancy": solution.discrepancy if np.isfinite(solution.discrepancy) else None,
+            "warnings_given": solution.warned,
+            "keeps_order": solution.is_settled,
+        }
+
+    def _restored_solution(self, saved: Fields, width: Extent) -> Factors:
+        projection = restored_projection(saved, self.n_components, width)
+        k, d = projection.components.shape
+        warned = saved.value("warnings_given", list)
+        saved.require(all(type(kind) is str for kind in warned), "warnings_given", "must be text")
+        return Factors(
+            **vars(projection),
+            pattern=saved.floats("pattern", (d, k)),
+            unrotated=saved.floats("unrotated", (d, k)),
+            correlation=saved.floats("correlation", (k, k)),
+            uniquenesses=saved.floats("uniquenesses", (d,), 0),
+            deviations=saved.floats("deviations", (d,), 0),
+            count=saved.number("count", 0),
+            discrepancy=saved.number("discrepancy") if saved.has("discrepancy") else np.inf,
+            warned=list(warned),
+            is_settled=saved.flag("keeps_order"),
         )
 
     def _deviations(self, solution: Factors, rows: Floats) -> Floats:

@@ -44,8 +44,8 @@ def rotation_matrix(
         return orthomax(loadings, named[rotation] if gamma is None else gamma), []
     if (turn := oblimin(loadings, gamma or 0.0)) is not None:
         return turn, []
-    doubt = f"Collapsed rotation: gamma={gamma} merges two factors, so 0 is used while it does"
-    return rotation_matrix(loadings, rotation, 0.0)[0], [doubt]
+    problem = f"Collapsed rotation: gamma={gamma} merges two factors, so 0 is used while it does"
+    return rotation_matrix(loadings, rotation, 0.0)[0], [problem]
 
 
 def kaiser_normalised(loadings: Floats) -> Floats:

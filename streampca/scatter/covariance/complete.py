@@ -1,0 +1,134 @@
+"""Add rows that have every cell to a summary, with one pass to centre them and one product."""
+
+import numpy as np
+from scipy.linalg.lapack import dpstrf
+
+from streampca.core.arrays import Floats, Ints
+from streampca.core.jit import kernel
+from streampca.scatter.covariance.matrix import Covariance
+from streampca.scatter.covariance.products import add_by_blas, add_by_tiles, add_lower, mirror
+from streampca.scatter.covariance.summary import (
+    Block,
+    Summary,
+    center_classes,
+    faded_weights,
+    pool_means,
+)
+
+# What `Summary` holds besides `within`: weight, concentration, shares and means.
+Means = tuple[float, float, Floats, Floats]
+
+# Single precision has seven digits. It is used while that leaves four for the wanted variances.
+_SINGLE_RANGE = 1e-3
+_SINGLE_VARIANCES = 1e-20, 1e30  # well clear of underflow and overflow
+_SPARE_FEATURES = 16
+
+
+def added_by_tiles(past: Summary, block: Block, decay: float, step: int) -> tuple[Summary, int]:
+    """Add narrow rows to `past`'s own matrix, `step` at a time, until one has a missing cell.
+
+    Returns the new summary, and how many rows it has taken in.
+    """
+    matrix = past.within.matrix
+    assert matrix is not None
+    n_added, means = _add_steps(*block, decay, step, _means_of(past), matrix)
+    return Summary(*means, past.within), n_added
+
+
+def added_by_blas(past: Summary, block: Block, decay: float, n_wanted: int) -> Summary | None:
+    """Add rows to the lower triangle of `past`'s own matrix; None if a cell is missing.
+
+    The product of float32 rows stays in float32 if that resolves `n_wanted` leading variances.
+    """
+    lower, (n_rows, width) = past.within.matrix, block.rows.shape
+    assert lower is not None
+    residuals = np.empty((n_rows + min(n_rows, len(past.shares)), width), block.rows.dtype)
+    n_used, keep, means = _center(*block, decay, _means_of(past), residuals)
+    if not n_used:
+        return None
+    if residuals.dtype == np.float32:
+        part = np.empty(lower.shape, np.float32)
+        add_by_blas(residuals[:n_used], 0.0, part)
+        if not _is_resolved(part, n_wanted):
+            return added_by_blas(past, block.in_float64(), decay, n_wanted)
+        add_lower(part, keep, lower)
+    else:
+        add_by_blas(residuals[:n_used], keep, lower)
+    return Summary(*means, past.within)
+
+
+def stacked(past: Summary, block: Block, decay: float) -> Summary:
+    """`past`, which has no matrix, with the centred rows of `block` below its own."""
+    old, (n_rows, width) = past.within, block.rows.shape
+    n_old = len(old.rows)
+    stack = np.empty((n_old + n_rows + min(n_rows, len(past.shares)), width))
+    n_used, keep, means = _center(*block, decay, _means_of(past), stack[n_old:])
+    np.multiply(old.rows, keep**0.5, out=stack[:n_old])
+    probes = None if old.probes is None else keep**0.5 * old.probes
+    return Summary(*means, Covariance(stack[: n_old + n_used], keep * old.leftover, None, probes))
+
+
+def _means_of(summary: Summary) -> Means:
+    return summary.weight, summary.concentration, summary.shares, summary.means
+
+
+def _is_resolved(lower: Floats, n_wanted: int) -> bool:
+    """Whether `n_wanted` eigenvalues stand clear of a float32 matrix's rounding error.
+
+    Those of the whole matrix are at least those of the part that its largest features span.
+    """
+    variances = lower.diagonal().astype(float)
+    if not _SINGLE_VARIANCES[0] < variances.mean() < _SINGLE_VARIANCES[1]:
+        return False
+    largest = np.sort(np.argsort(-variances)[: n_wanted + _SPARE_FEATURES])
+    part = np.tril(lower[np.ix_(largest, largest)])
+    return dpstrf(part, tol=_SINGLE_RANGE * variances.mean(), lower=1)[2] >= n_wanted
+
+
+@kernel
+def _center(
+    rows: Floats, codes: Ints, weights: Floats, decay: float, past: Means, residuals: Floats
+) -> tuple[int, float, Means]:
+    """Pool the rows' means with `past`, and write R such that the covariance becomes k C + R'R.
+
+    Returns the number of rows in R, which is 0 if a cell is missing; k; and the pooled means.
+    """
+    old_weight, old_concentration, old_shares, old_means = past
+    faded, concentration, fade = faded_weights(weights, decay)
+    weight = old_weight * fade + faded.sum()
+    keep, share = old_weight * fade / weight, faded.sum() / weight
+    for t in range(len(faded)):
+        faded[t] /= weight
+    shares, means = np.zeros(len(old_shares)), np.zeros(old_means.shape)
+    center_classes(rows, codes, faded, shares, means, residuals)
+    if np.isnan(means.sum()):
+        return 0, keep, past
+    pooled, shifts = pool_means(keep * old_shares, old_means, shares, means)
+    n_used = len(rows)
+    for c in range(len(shares)):
+        if shares[c] > 0 and keep * old_shares[c] > 0:
+            for i in range(rows.shape[1]):
+                residuals[n_used, i] = shifts[c, i]
+            n_used += 1
+        shares[c] += keep * old_shares[c]
+    concentration = keep * keep * old_concentration + share * share * concentration
+    return n_used, keep, (weight, concentration, shares, pooled)
+
+
+@kernel
+def _add_steps(
+    rows: Floats, codes: Ints, weights: Floats, decay: float, step: int, past: Means, matrix: Floats
+) -> tuple[int, Means]:
+    residuals = np.empty((step + min(step, len(past[2])), rows.shape[1]))
+    start = 0
+    while start < len(rows):
+        stop = min(start + step, len(rows))
+        n_used, keep, past = _center(
+            rows[start:stop], codes[start:stop], weights[start:stop], decay, past, residuals
+        )
+        if not n_used:
+            break
+        add_by_tiles(residuals[:n_used], keep, matrix)
+        start = stop
+    mirror(matrix)
+    return start, past

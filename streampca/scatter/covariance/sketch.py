@@ -1,0 +1,120 @@
+"""Keep a covariance's leading directions, and of the others a diagonal and a random sample."""
+
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from streampca.core.arrays import Floats, Ints
+from streampca.core.jit import kernel
+from streampca.scatter.covariance.eigen import leading_eigenpairs
+from streampca.scatter.covariance.matrix import EPSILON, Covariance, column_squares, reciprocal
+
+_SPARE_DIRECTIONS = 8
+# One power step is enough if it gains no more than this share of the variance that it drops.
+_SETTLED = 0.15
+# A Gram matrix squares the rows, so it must leave this many roundings to its smallest variance.
+_LEAST_ROUNDINGS = 1e3
+# With p probes, the dropped variance along an axis is known to sqrt(2 / p) of itself. Very wide
+# rows get fewer, and need fewer: little of what is dropped lies along any one axis.
+_FEWEST_PROBES, _MOST_PROBES, _PROBE_CELLS = 4, 128, 2**19
+
+
+def n_probes(n_features: int) -> int:
+    return min(max(_PROBE_CELLS // n_features, _FEWEST_PROBES), _MOST_PROBES)
+
+
+def sketched(
+    covariance: Covariance, rank: int, factors: Floats | None, dtype: Any, seed: int
+) -> Covariance:
+    """Keep `rank` directions, the largest once each feature is multiplied by its factor.
+
+    Later rows turn these directions towards others, whose variance so far is being dropped. So
+    that it can still be counted, the dropped rows are added to the probes with random signs.
+
+    Args:
+        dtype: The precision of the large products, where it is enough.
+        seed: For those signs. It must differ from block to block.
+    """
+    rows = covariance.factor()
+    if len(rows) <= rank:
+        return Covariance(rows, covariance.leftover, None, covariance.probes)
+    weighted = rows if factors is None else rows * factors
+    rng, count = np.random.default_rng(seed), n_probes(rows.shape[1])
+    squares, fold = column_squares(rows), _random_fold(rng, len(rows))
+    total = float(squares.sum() if factors is None else squares @ np.square(factors))
+    found = _power_step(weighted, rank, total, dtype, rng)
+    mixtures, kept = found or _leading_mixtures(weighted, rank)
+    probes = _folded(weighted, *fold, count)
+    probes -= _folded(mixtures, *fold, count).astype(kept.dtype) @ kept
+    kept = kept.astype(float, copy=False)
+    if factors is not None:
+        kept *= reciprocal(factors)
+        probes *= reciprocal(factors)
+    if (old := covariance.probes) is not None:
+        probes += _folded(old, *_random_fold(rng, len(old)), count)
+    dropped = np.maximum(squares - column_squares(kept), 0.0)
+    return Covariance(kept, covariance.leftover + dropped, None, probes)
+
+
+def _leading_mixtures(rows: Floats, rank: int) -> tuple[Floats, Floats]:
+    """Orthonormal columns U such that U'A holds the leading directions of A = `rows`; and U'A."""
+    variances, mixtures = leading_eigenpairs(rows @ rows.T, rank)
+    if variances[-1] <= _LEAST_ROUNDINGS * EPSILON * variances[0]:
+        # Those of small features would be lost among the rounding errors of large ones.
+        axes = Covariance.of(rows).principal_axes(rank)[1]
+        mixtures = np.linalg.qr(rows @ axes.T)[0].T
+    mixtures = np.ascontiguousarray(mixtures.T)
+    return mixtures, mixtures.T @ rows
+
+
+def _power_step(
+    rows: Floats, rank: int, total: float, dtype: Any, rng: np.random.Generator
+) -> tuple[Floats, Floats] | None:
+    """As `_leading_mixtures`, or None unless the first `rank` rows nearly span those directions.
+
+    With V an orthonormal basis of those rows and of a few mixtures of the others, U lies in the
+    span of A V'.
+    """
+    if len(rows) <= 2 * rank + _SPARE_DIRECTIONS:  # so few rows are as quickly solved exactly
+        return None
+    if not np.finfo(dtype).tiny ** 0.25 < total < np.finfo(dtype).max ** 0.25:
+        return None
+    rows = rows.astype(dtype, copy=False)
+    mixing = rng.standard_normal((_SPARE_DIRECTIONS, len(rows) - rank), dtype)
+    start = np.concatenate([rows[:rank], mixing @ rows[rank:]])
+    scores = _orthonormalised(rows @ start.T, start @ start.T)
+    if scores is None or (basis := _orthonormalised(scores, scores.T @ scores)) is None:
+        return None
+    kept = basis.T @ rows
+    variances, rotation = np.linalg.eigh((kept @ kept.T).astype(float))
+    gain, dropped = variances.sum() - np.square(scores, dtype=float).sum(), total - variances.sum()
+    least = _LEAST_ROUNDINGS * np.finfo(dtype).eps * variances[-1]
+    if gain > _SETTLED * dropped or variances[-rank] <= least:
+        return None
+    rotation = rotation[:, ::-1][:, :rank].astype(dtype, order="C")
+    return (basis @ rotation).astype(float, copy=False), rotation.T @ kept
+
+
+def _orthonormalised(columns: Floats, gram: Floats) -> Floats | None:
+    """columns L'^-1, where L L' = gram; None if that is nearly singular."""
+    factor, failed = lapack.dpotrf(gram, lower=1)
+    least = _LEAST_ROUNDINGS * np.finfo(gram.dtype).eps * gram.diagonal()
+    if failed or (np.square(factor.diagonal()) <= least).any():
+        return None
+    return columns @ lapack.dtrtri(factor, lower=1)[0].T.astype(columns.dtype)
+
+
+def _random_fold(rng: np.random.Generator, n_rows: int) -> tuple[Ints, Floats]:
+    return rng.permutation(n_rows), np.where(rng.random(n_rows) < 0.5, -1.0, 1.0)
+
+
+@kernel
+def _folded(rows: Floats, places: Ints, signs: Floats, count: int) -> Floats:
+    """Add each row, signed, to row `place` mod `count` of Z. On average Z'Z is rows' rows."""
+    sums = np.zeros((count, rows.shape[1]))
+    for t in range(len(rows)):
+        source, target = rows[t], sums[places[t] % count]
+        for i in range(len(source)):
+            target[i] += signs[t] * source[i]
+    return sums
