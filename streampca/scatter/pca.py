@@ -9,12 +9,13 @@ import numpy as np
 from streampca.core import options
 from streampca.core.arrays import Floats
 from streampca.core.record import Extent, Fields, Record
-from streampca.core.subspace import Subspace, SubspaceModel, determined_variances
-from streampca.scatter.base import EXACT_WIDTH, ScatterModel
+from streampca.core.subspace import Subspace, determined_variances
+from streampca.scatter.base import EXACT_WIDTH
 from streampca.scatter.covariance.matrix import Covariance
 from streampca.scatter.covariance.stream import Plan
 from streampca.scatter.covariance.summary import Summary
 from streampca.scatter.noise import count_above_noise
+from streampca.scatter.sparse.learning import SparseLearning
 
 # Beyond EXACT_WIDTH and up to this one, method="auto" is exact unless a sketch is quicker: that is,
 # unless the rows are _SKETCH_COST times as wide as it has directions.
@@ -36,7 +37,7 @@ class PrincipalSubspace(Subspace):
     feature_variances: Floats
 
 
-class PCA(ScatterModel[Subspace], SubspaceModel):
+class PCA(SparseLearning):
     """Streaming principal component analysis that equals batch PCA.
 
     Args:

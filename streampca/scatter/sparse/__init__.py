@@ -1,0 +1,1 @@
+"""PCA of wide sparse rows, at a cost that follows their non-zero cells."""

@@ -1,0 +1,151 @@
+"""The covariance of sparse rows, which is only ever multiplied by vectors."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array
+
+from streampca.core.arrays import Floats, padded
+from streampca.core.lanczos import leading
+from streampca.scatter.covariance.matrix import Covariance, column_squares, reciprocal
+
+_TOLERANCE = 1e-9  # of an eigenvector's residual
+# Variances this far below the largest are sought again, once the larger ones are taken out.
+_WELL_RESOLVED = 1e-4
+_ROUNDING = 1e-28  # of the total variance: what taking them out leaves behind
+_FEW_ROWS = 64  # so many are quicker to solve as dense rows
+_MOST_RESTARTS = 5000  # far more than flat spectra need, and there is no dense way out
+
+
+@dataclass(eq=False, kw_only=True)
+class SparseCovariance(Covariance):
+    """C = M'M + diag(leftover), where M stacks diag(roots) (X - centre) diag(factors) on `rows`.
+
+    Attributes:
+        cells: X, (n, d). It is never centred, which would fill it.
+        squares: (d,), the diagonal of the sparse part of M'M.
+        n_sketched: The first so many of `rows` are a sketch, which dropped `leftover`.
+        guess: Rows near the leading axes. With them, one cheap step replaces the exact solve.
+    """
+
+    cells: csr_array
+    roots: Floats
+    centre: Floats
+    factors: Floats
+    squares: Floats
+    n_sketched: int
+    guess: Floats | None = field(default=None)
+
+    def plus(self, rows: Floats) -> "SparseCovariance":
+        return replace(self, rows=np.concatenate([self.rows, rows]))
+
+    def scaled(self, factors: Floats) -> "SparseCovariance":
+        return replace(
+            self,
+            rows=self.rows * factors,
+            leftover=self.leftover * factors * factors,
+            factors=self.factors * factors,
+            squares=self.squares * factors * factors,
+        )
+
+    def diagonal(self) -> Floats:
+        return self.squares + column_squares(self.rows) + self.leftover
+
+    def principal_axes(self, count: int, enough: float = np.inf) -> tuple[Floats, Floats]:
+        values, axes = self._axes(count)
+        return values + self._dropped_along(axes), axes
+
+    def whole(self) -> Covariance:
+        """The same, as a d x d matrix."""
+        weighted = diags_array(self.roots) @ self.cells
+        share, factors = self.roots @ self.roots, self.factors
+        matrix = (weighted.T @ weighted).toarray() - share * np.outer(self.centre, self.centre)
+        matrix = matrix * factors * factors[:, None] + self.rows.T @ self.rows
+        # That difference loses the digits of a column whose mean outweighs its spread. Such a
+        # column is more than half full, so there are few.
+        for i in np.flatnonzero(share * np.square(self.centre * factors) > self.squares):
+            unit = np.zeros((len(matrix), 1))
+            unit[i] = 1.0
+            matrix[i] = matrix[:, i] = self._transposed_times(self._times(unit))[:, 0]
+        return Covariance(self.rows[:0], self.leftover, matrix)
+
+    def sketch(self, rank: int, factors: Floats | None) -> Covariance:
+        """`rank` directions, the largest once each feature is multiplied by its factor."""
+        values, axes = (self if factors is None else self.scaled(factors)).principal_axes(rank)
+        rows = np.sqrt(values)[:, None] * axes * (1.0 if factors is None else reciprocal(factors))
+        return Covariance(rows, np.maximum(self.diagonal() - column_squares(rows), 0.0))
+
+    def _axes(self, count: int) -> tuple[Floats, Floats]:
+        n_rows = len(self.roots) + len(self.rows)
+        if n_rows <= max(_FEW_ROWS, count + 1):
+            return self._axes_within(np.eye(n_rows), count)
+        if self.guess is not None:
+            return self._axes_within(self._span_near(self.guess), count)
+        values, axes = np.zeros(0), np.zeros((0, len(self.centre)))
+        least = _ROUNDING * self.diagonal().sum()
+        while len(axes) < count:
+            more_values, more_axes = self._lanczos(count - len(axes), axes, least)
+            if not len(more_values):
+                break
+            values, axes = np.append(values, more_values), np.concatenate([axes, more_axes])
+        return values, axes
+
+    def _span_near(self, guess: Floats) -> Floats:
+        """Orthonormal mixtures of M's rows, from a step of subspace iteration."""
+        start = padded(guess.T, (len(self.centre), len(guess)))
+        basis = np.linalg.qr(self._times(start))[0]
+        return np.linalg.qr(self._times(self._transposed_times(basis)))[0]
+
+    def _axes_within(self, mixtures: Floats, count: int) -> tuple[Floats, Floats]:
+        return Covariance.of(self._transposed_times(mixtures).T.copy()).principal_axes(count)
+
+    def _lanczos(self, count: int, known: Floats, least: float) -> tuple[Floats, Floats]:
+        """The leading variances outside the `known` axes, as far as they are well resolved."""
+
+        def outside(vectors: Floats) -> Floats:
+            return vectors - known.T @ (known @ vectors) if len(known) else vectors
+
+        def by_rows(mixtures: Floats) -> Floats:
+            return self._times(outside(outside(self._transposed_times(mixtures))))
+
+        def by_columns(vectors: Floats) -> Floats:
+            return outside(outside(self._transposed_times(self._times(outside(vectors)))))
+
+        n_rows, width = len(self.roots) + len(self.rows), len(self.centre)
+        apply, size = (by_rows, n_rows) if n_rows < width else (by_columns, width)
+        unit = abs(apply(np.random.default_rng(1).normal(size=(size, 1)))).max()
+        if not unit > max(least, 1e-290):
+            return np.zeros(0), known[:0]
+        values, vectors = leading(
+            lambda v: apply(v) / unit, size, count, None, _TOLERANCE, _MOST_RESTARTS
+        )
+        is_resolved = values > _WELL_RESOLVED * values[0]
+        values, vectors = values[is_resolved] * unit, vectors[:, is_resolved]
+        if apply is by_rows:
+            vectors = outside(self._transposed_times(vectors / np.sqrt(values)))
+        return values, np.ascontiguousarray(outside(vectors).T)
+
+    def _dropped_along(self, axes: Floats) -> Floats | float:
+        """An estimate of the variance that the sketch dropped: none along its own directions."""
+        if not self.leftover.any():
+            return 0.0
+        kept = self.rows[: self.n_sketched]
+        outside = axes - axes @ kept.T @ np.linalg.pinv(kept @ kept.T, hermitian=True) @ kept
+        return np.square(outside, out=outside) @ self.leftover
+
+    def _times(self, vectors: Floats) -> Floats:
+        """M V, for V of shape (d, m)."""
+        scaled = vectors * self.factors[:, None]
+        products = (self.cells @ scaled - self.centre @ scaled) * self.roots[:, None]
+        return np.concatenate([products, self.rows @ vectors])
+
+    def _transposed_times(self, mixtures: Floats) -> Floats:
+        """M' U, for U with a row for each of M's."""
+        n = len(self.roots)
+        weighted = mixtures[:n] * self.roots[:, None]
+        products = self.cells.T @ weighted
+        products -= self.centre[:, None] * weighted.sum(axis=0)
+        products *= self.factors[:, None]
+        if len(self.rows):
+            products += self.rows.T @ mixtures[n:]
+        return products
