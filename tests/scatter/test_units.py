@@ -26,8 +26,8 @@ def test_variances_and_white_outputs(powers, seed):
         sp.RidgeDCA(d, whiten=True),
     ):
         model.learn_many(X, np.zeros(300))
-        assert_allclose(model.explained_variance_, true_variances(X), rtol=1e-6)
-        assert_allclose(np.cov(model.transform_many(X).T), np.eye(d), atol=1e-5)
+        assert_allclose(model.explained_variance_, true_variances(X), rtol=1e-8)
+        assert_allclose(np.cov(model.transform_many(X).T), np.eye(d), atol=1e-7)
 
 
 @pytest.mark.parametrize(

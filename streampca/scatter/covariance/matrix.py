@@ -176,8 +176,13 @@ class Covariance:
         order = order[: _needed(values[order], enough)]
         return values[order], axes[order]
 
-    def _leading(self, count: int, enough: float, n_spare: int = 0) -> tuple[Floats, Floats]:
-        """As `principal_axes`, without probes, and with up to `n_spare` more that come cheaply."""
+    def _leading(
+        self, count: int, enough: float, n_spare: int = 0, larger: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """As `principal_axes`, without probes, and with up to `n_spare` more that come cheaply.
+
+        `larger` are the axes that have already been taken out of this covariance.
+        """
         is_tall = self.is_tall()
         square = self._gathered() if is_tall else self.rows @ self.rows.T
         values, axes = leading_eigenpairs(square, count + n_spare)
@@ -191,16 +196,18 @@ class Covariance:
         values, axes = values[:n_resolved], axes[:n_resolved]
         if not is_tall:
             axes = axes / np.sqrt(values)[:, None] @ self.rows
-        if n_resolved < count:
-            # Large variances have blurred the small ones, which are found once those are gone.
-            axes, rest = _deflated(self.factor(), axes)
-            values = values[: len(axes)]
-            small, more = Covariance.of(rest).principal_axes(
-                count - len(axes), enough - values.sum()
-            )
-            more = projected_off(more, axes)
-            values, axes = np.concatenate([values, small]), np.concatenate([axes, more])
-        return values, axes
+        if larger is not None:
+            axes = projected_off(axes, larger)
+        if n_resolved >= count:
+            return values, axes
+        # Large variances have blurred the small ones, which are found once those are gone.
+        axes, rest = _deflated(self.factor(), axes)
+        if larger is not None:
+            axes = projected_off(axes, larger)
+        values, larger = values[: len(axes)], axes if larger is None else np.vstack([larger, axes])
+        remaining = Covariance.of(projected_off(rest, larger))
+        small, more = remaining._leading(count - len(axes), enough - values.sum(), 0, larger)
+        return np.concatenate([values, small]), np.concatenate([axes, more])
 
     def _gathered(self) -> Floats:
         """matrix + rows' rows, which may be `matrix` itself."""
@@ -228,7 +235,7 @@ def _deflated(rows: Floats, axes: Floats) -> tuple[Floats, Floats]:
     axes = solve_triangular(np.linalg.cholesky(axes @ axes.T), axes, lower=True)
     rest -= rest @ axes.T @ axes
     rest *= column_squares(rest) > _ROUNDING * column_squares(rows)
-    return axes, projected_off(rest, axes)
+    return axes, rest
 
 
 def projected_off(rows: Floats, axes: Floats) -> Floats:
