@@ -167,10 +167,9 @@ class LinearModel(Model[Linear]):
         return self._current().scale.copy()
 
     def _transform_sparse(self, block: sparse.SparseBlock) -> Floats:
-        table = self._for_sparse_rows().by_column
-        outputs = np.empty((block.n_rows, table.shape[1]))
-        sparse.project(block.starts, block.indices, block.values, table, outputs)
-        return outputs.astype(self.dtype, copy=False)
+        solution = self._for_sparse_rows()
+        outputs = sparse.project(block, solution.by_column, len(solution.components))
+        return np.ascontiguousarray(outputs, self.dtype)
 
     def _for_sparse_rows(self) -> Linear:
         """The current solution, which may lack the latest columns if they have no weight yet."""

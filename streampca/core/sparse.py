@@ -6,6 +6,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
+from streampca.core.vectors import lanes_of, load, spread, store, vector_rows
 
 
 class SparseRow(NamedTuple):
@@ -109,29 +110,38 @@ def _first_bad_cell(indices: Ints, values: Floats, width: int, largest: float) -
     return -1, has_missing
 
 
-@kernel
-def project(starts: Ints, indices: Ints, values: Floats, table: Floats, outputs: Floats) -> None:
-    """outputs[t] = table[0] + the sum of value x table[1 + index] over the cells of row t.
+def project(block: SparseBlock, table: Floats, n_outputs: int) -> Floats:
+    """For each row, table[0] + the sum of value x table[1 + index] over its cells.
 
-    A column that `table` does not reach counts for nothing.
+    `table` is `vector_rows`. A column that it does not reach counts for nothing.
     """
-    for t in range(len(outputs)):
-        out = outputs[t]
-        for j in range(len(out)):
-            out[j] = table[0, j]
-        for p in range(starts[t], starts[t + 1]):
-            if 1 + indices[p] < len(table):
-                value, weights = values[p], table[1 + indices[p]]
-                for j in range(len(out)):
-                    out[j] += value * weights[j]
+    outputs = np.empty((block.n_rows, table.shape[1]))
+    _project(block.starts, block.indices, block.values, table, outputs)
+    return outputs[:, :n_outputs]
 
 
-@kernel
 def projection_by_column(mean: Floats, matrix: Floats) -> Floats:
     """The table for `project`: the outputs of a row of zeros, then the matrix transposed."""
-    table = np.zeros((1 + len(mean), len(matrix)))
+    table = vector_rows(1 + len(mean), len(matrix))
+    _transpose(mean, matrix, table)
+    return table
+
+
+@kernel
+def _project(starts: Ints, indices: Ints, values: Floats, table: Floats, outputs: Floats) -> None:
+    for t in range(len(outputs)):
+        for j in range(0, table.shape[1], lanes_of(table)):
+            sums = load(table, 0, j)
+            for p in range(starts[t], starts[t + 1]):
+                if 1 + indices[p] < len(table):
+                    sums = sums + spread(values[p], table) * load(table, 1 + indices[p], j)
+            store(outputs, t, j, sums)
+
+
+@kernel
+def _transpose(mean: Floats, matrix: Floats, table: Floats) -> None:
+    """Sums column by column, so that columns of zeros at the end change no digit."""
     for i in range(len(mean)):
         for j in range(len(matrix)):
             table[1 + i, j] = matrix[j, i]
             table[0, j] -= matrix[j, i] * mean[i]
-    return table

@@ -89,6 +89,13 @@ def test_what_few_distinct_rows_do_not_determine_is_zero(factor):
     assert not model.components_[2:].any()
 
 
+def test_a_flat_spectrum_and_tied_variances_are_found():
+    X = random_array((700, 900), density=0.02, rng=0, format="csr")
+    assert fitted(X, 20).explained_variance_.sum() > 0.9995 * exact_variances(X.toarray(), 20).sum()
+    one_hot = csr_array(np.eye(300)[np.arange(900) % 300])
+    assert_allclose(fitted(one_hot, 20).explained_variance_, 3 / 899)
+
+
 def test_rows_past_the_buffer_stay_exact_up_to_2048_columns(small_buffer):
     X = documents(700, 300)
     assert_same_model(fitted(X, half_life=300), fitted(X.toarray(), half_life=300))

@@ -5,16 +5,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.sparse import csr_array, diags_array
 
-from streampca.core.arrays import Floats, padded
-from streampca.core.lanczos import leading
+from streampca.core.arrays import Floats, Ints, padded
+from streampca.core.jit import kernel
+from streampca.core.sparse import SparseBlock, project
+from streampca.core.vectors import lanes_of, load, spread, store, vector_rows
 from streampca.scatter.covariance.matrix import Covariance, column_squares, reciprocal
+from streampca.scatter.sparse.lanczos import leading
 
-_TOLERANCE = 1e-9  # of an eigenvector's residual
 # Variances this far below the largest are sought again, once the larger ones are taken out.
 _WELL_RESOLVED = 1e-4
 _ROUNDING = 1e-28  # of the total variance: what taking them out leaves behind
 _FEW_ROWS = 64  # so many are quicker to solve as dense rows
-_MOST_RESTARTS = 5000  # far more than flat spectra need, and there is no dense way out
 
 
 @dataclass(eq=False, kw_only=True)
@@ -28,7 +29,7 @@ class SparseCovariance(Covariance):
         guess: Rows near the leading axes. With them, one cheap step replaces the exact solve.
     """
 
-    cells: csr_array
+    cells: SparseBlock
     roots: Floats
     centre: Floats
     factors: Floats
@@ -57,7 +58,9 @@ class SparseCovariance(Covariance):
 
     def whole(self) -> Covariance:
         """The same, as a d x d matrix."""
-        weighted = diags_array(self.roots) @ self.cells
+        starts, indices, values, width, _ = self.cells
+        cells = csr_array((values, indices, starts), (len(self.roots), width))
+        weighted = diags_array(self.roots) @ cells
         share, factors = self.roots @ self.roots, self.factors
         matrix = (weighted.T @ weighted).toarray() - share * np.outer(self.centre, self.centre)
         matrix = matrix * factors * factors[:, None] + self.rows.T @ self.rows
@@ -116,11 +119,8 @@ class SparseCovariance(Covariance):
         unit = abs(apply(np.random.default_rng(1).normal(size=(size, 1)))).max()
         if not unit > max(least, 1e-290):
             return np.zeros(0), known[:0]
-        values, vectors = leading(
-            lambda v: apply(v) / unit, size, count, None, _TOLERANCE, _MOST_RESTARTS
-        )
-        is_resolved = values > _WELL_RESOLVED * values[0]
-        values, vectors = values[is_resolved] * unit, vectors[:, is_resolved]
+        values, vectors = leading(lambda v: apply(v) / unit, size, count, _WELL_RESOLVED)
+        values = values * unit
         if apply is by_rows:
             vectors = outside(self._transposed_times(vectors / np.sqrt(values)))
         return values, np.ascontiguousarray(outside(vectors).T)
@@ -135,17 +135,44 @@ class SparseCovariance(Covariance):
 
     def _times(self, vectors: Floats) -> Floats:
         """M V, for V of shape (d, m)."""
-        scaled = vectors * self.factors[:, None]
-        products = (self.cells @ scaled - self.centre @ scaled) * self.roots[:, None]
-        return np.concatenate([products, self.rows @ vectors])
+        (d, m), n = vectors.shape, len(self.roots)
+        table, products = vector_rows(1 + d, m), np.empty((n + len(self.rows), m))
+        np.multiply(vectors, self.factors[:, None], out=table[1:, :m])
+        table[0] = -(self.centre @ table[1:])
+        np.multiply(project(self.cells, table, m), self.roots[:, None], out=products[:n])
+        products[n:] = self.rows @ vectors
+        return products
 
     def _transposed_times(self, mixtures: Floats) -> Floats:
         """M' U, for U with a row for each of M's."""
-        n = len(self.roots)
-        weighted = mixtures[:n] * self.roots[:, None]
-        products = self.cells.T @ weighted
-        products -= self.centre[:, None] * weighted.sum(axis=0)
-        products *= self.factors[:, None]
+        n, m = len(self.roots), mixtures.shape[1]
+        weighted, products = vector_rows(n, m), vector_rows(len(self.centre), m)
+        np.multiply(mixtures[:n], self.roots[:, None], out=weighted[:, :m])
+        _sum_rows(*self.cells[:3], weighted, self.centre, self.factors, products)
         if len(self.rows):
-            products += self.rows.T @ mixtures[n:]
-        return products
+            products[:, :m] += self.rows.T @ mixtures[n:]
+        return products[:, :m]
+
+
+@kernel
+def _sum_rows(
+    starts: Ints,
+    indices: Ints,
+    values: Floats,
+    weights: Floats,
+    centre: Floats,
+    factors: Floats,
+    sums: Floats,
+) -> None:
+    """sums[i] = factors_i sum over t of (X_ti - centre_i) weights[t]. Both are `vector_rows`."""
+    for j in range(0, sums.shape[1], lanes_of(sums)):
+        whole = spread(0.0, sums)
+        for t in range(len(weights)):
+            weight = load(weights, t, j)
+            whole = whole + weight
+            for p in range(starts[t], starts[t + 1]):
+                column = indices[p]
+                store(sums, column, j, load(sums, column, j) + spread(values[p], sums) * weight)
+        for i in range(len(sums)):
+            centred = load(sums, i, j) - spread(centre[i], sums) * whole
+            store(sums, i, j, centred * spread(factors[i], sums))

@@ -1,7 +1,6 @@
 """The state of a PCA of sparse rows: the rows themselves, and a summary of those before them."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from streampca.core.arrays import TINY, Floats, Ints, padded
 from streampca.core.jit import kernel
@@ -69,21 +68,21 @@ class SparseScatter:
     def summary(self) -> Summary:
         """All rows so far. Its covariance is good only until the next row is learned."""
         past = self._past.widened(self._width - self._past.means.shape[2], 0.0)
-        (starts, indices, values, width, _), given = self.held_rows()
+        cells, given = self.held_rows()
         weights, concentration, fade = given, 1.0, 1.0
         if len(given):
             weights, concentration, fade = faded_weights(given, self.plan.decay)
         old, new = past.weight * fade, float(weights.sum())
         total = old + new
         old, new = (old / total, new / total) if total else (1.0, 0.0)
-        mean, variance = np.zeros((2, width))
-        _column_moments(starts, indices, values, weights / (weights.sum() or 1.0), mean, variance)
+        mean, variance = np.zeros((2, self._width))
+        _column_moments(*cells[:3], weights / (weights.sum() or 1.0), mean, variance)
 
         rows, shift = np.sqrt(old) * past.within.rows, past.means[:, 0].sum(axis=0) - mean
         within = SparseCovariance(
             np.concatenate([rows, np.sqrt(old * new) * shift[None]]) if old else rows,
             old * past.within.leftover,
-            cells=csr_array((values, indices, starts.astype(np.int32)), (len(given), width)),
+            cells=cells,
             roots=np.sqrt(weights / (total or 1.0)),
             centre=mean,
             factors=np.where(variance > 0, 1.0, 0.0),  # so that a constant leaves no rounding

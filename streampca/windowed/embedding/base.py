@@ -8,12 +8,11 @@ import numpy as np
 
 from streampca.core import options
 from streampca.core.arrays import Floats, Ints, padded, reserve
-from streampca.core.lanczos import is_dense
 from streampca.core.model import Model
 from streampca.core.moments import standard_scale
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.ridge import checked_ridge, ridge_share
-from streampca.windowed.embedding import forms, graphs
+from streampca.windowed.embedding import eigen, forms, graphs
 from streampca.windowed.embedding.alignment import align
 from streampca.windowed.embedding.class_window import ClassWindow, places_in
 from streampca.windowed.embedding.fits import EmbeddingFit
@@ -142,7 +141,7 @@ class Embedding(Model[EmbeddingFit]):
             cells += 4 * n**2
         elif form == "direct" and self.graph in ("laplacian", "lle"):
             # The factor is a band, whose width depends on the data and can reach n.
-            cells += (4 if is_dense(n, n_outputs) else 1) * n**2
+            cells += (4 if eigen.is_dense(n, n_outputs) else 1) * n**2
         elif form == "direct":
             cells += 8 * n**2
         what = f"{type(self).__name__} on a window of {n:,} rows of {n_features:,} features"

@@ -4,7 +4,9 @@
 The answer does not depend on it, unless eigenvalues tie.
 """
 
+import inspect
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from scipy.linalg import LinAlgError, cholesky, solve_triangular
@@ -12,17 +14,43 @@ from scipy.linalg.blas import dsymv
 from scipy.linalg.lapack import dpbtrf, dpbtrs, dpstrf
 from scipy.sparse import csr_array, diags_array
 from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
-from streampca.core.arrays import Floats, Ints
+from streampca.core.arrays import Floats, Ints, reserve
 from streampca.core.jit import kernel
-from streampca.core.lanczos import leading
 from streampca.windowed.embedding.graphs import Graph, Operator
 
 Pairs = tuple[Floats, Floats]  # eigenvalues, and eigenvectors as columns
 
+_DENSE_SIZE = 100
 _ROUNDING = 1e-14
 _LEAST_RIDGE = 1e-9
+_RESTARTS_TAKE_A_SEED = "rng" in inspect.signature(eigsh).parameters  # from scipy 1.17 on
 _INDEFINITE = "the intrinsic graph's Laplacian is not positive semidefinite: check negative weights"
+
+
+def is_dense(size: int, k: int) -> bool:
+    """Whether `k` eigenpairs are too large a share for Lanczos to pay."""
+    return size <= max(_DENSE_SIZE, 8 * k)
+
+
+def leading(apply: Callable[[Floats], Floats], size: int, k: int, start: Floats | None) -> Pairs:
+    """The `k` largest eigenpairs of a symmetric operator on columns, whose scale is 1 or more."""
+    if not is_dense(size, k):
+        rng = np.random.default_rng(0)
+        guess = rng.normal(size=size) / np.sqrt(size)
+        if start is not None and start.any():  # the noise lets directions that are new be found
+            start = start / abs(start).max()
+            guess = start / np.linalg.norm(start) + 0.01 * guess
+        # ARPACK's tolerance is relative, so it needs the shift to settle an eigenvalue of zero.
+        shifted = LinearOperator((size, size), lambda v: apply(v[:, None])[:, 0] + v, dtype=float)
+        seeded = {"rng": rng} if _RESTARTS_TAKE_A_SEED else {}
+        with suppress(ArpackError):
+            values, vectors = eigsh(shifted, k, which="LA", v0=guess, maxiter=200, **seeded)
+            return values[::-1] - 1, vectors[:, ::-1]
+    reserve(4 * size**2, f"a dense eigenproblem of size {size:,}", "choose a smaller window")
+    values, vectors = np.linalg.eigh(apply(np.eye(size)))
+    return values[::-1][:k], vectors[:, ::-1][:, :k]
 
 
 def principal(products: Operator, k: int, start: Floats | None) -> Pairs:
