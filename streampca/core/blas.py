@@ -40,6 +40,13 @@ class _OneThread:
             self._limits.pop().close()
 
 
+def blas_threads() -> int:
+    """How many threads the user allows BLAS. A worker thread is one of several already, so 1."""
+    if not _is_main_thread():
+        return 1
+    return max((library.num_threads or 1 for library in _controller().lib_controllers), default=1)
+
+
 def _is_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
 

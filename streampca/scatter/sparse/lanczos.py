@@ -49,7 +49,7 @@ def leading(
             # Once the basis is invariant, noise at the level of rounding brings new directions.
             noise = _ROUNDING * projected.diagonal().max() / np.sqrt(size)
             block = _orthonormal(residuals + rng.uniform(-noise, noise, residuals.shape))
-            block = _orthonormal(block - block @ basis[:n].T @ basis[:n])
+            block = _outside(block, basis[:n])
         values, mixtures = np.linalg.eigh(projected[:n, :n])
         values, mixtures = values[::-1][:n_kept], mixtures[:, ::-1][:, :n_kept]
         n_wanted = _n_wanted(values, count, least_share)
@@ -64,6 +64,15 @@ def leading(
 
 def _n_wanted(values: Floats, count: int, least_share: float) -> int:
     return int(np.count_nonzero(values[:count] > max(least_share * values[0], 0.0)))
+
+
+def _outside(block: Floats, basis: Floats) -> Floats:
+    """Orthonormal rows, made orthogonal to the basis: again, if much of them cancelled."""
+    while True:
+        overlaps = block @ basis.T
+        block = _orthonormal(block - overlaps @ basis)
+        if not np.linalg.norm(overlaps) > 0.5:
+            return block
 
 
 def _orthonormal(rows: Floats) -> Floats:

@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from streampca.core import sparse
 from streampca.core.arrays import padded, reserve
+from streampca.core.blas import one_blas_thread
 from streampca.core.model import Model
 from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace, SubspaceModel
@@ -182,7 +183,8 @@ class SparseLearning(ScatterModel[Subspace], SubspaceModel):
         summary = self._scatter.summary()
         assert isinstance(summary.within, SparseCovariance)
         summary.within.guess = previous.components
-        return self._solved_from(summary, previous)
+        with one_blas_thread:
+            return self._solved_from(summary, previous)
 
     def _for_sparse_rows(self) -> Subspace:
         if self._n_rows + self._n_waiting <= self._narrow_until and self._solution:
