@@ -29,6 +29,7 @@ def _solution(old: Old) -> Record:
         "feature_spreads": noise["spreads"],
         "ridge": noise["ridge"],
         "residual_scales": old["residual_scales"],
+        "drift_factor": 1.0,
         "row_numbers": old["numbers"],
         "scores": old["scores"],
         "row_weights": old["trust"],

@@ -46,7 +46,7 @@ class Fit:
         n_spare = cells.counts - len(axes)
         self._is_testable = n_spare > 0 if n_spare.max() > 0 else np.full(len(trust), True)
         # A misfit from m cells scatters by about 1.2 / √m: allow six times that.
-        self._chance = np.maximum(0.7, 7 / np.sqrt(np.maximum(n_spare, 1)))
+        self.chance = 7 / np.sqrt(np.maximum(n_spare, 1))
         self.rate = SLOWEST
         self.is_robust = outliers != "none"
         if variances is None:
@@ -98,7 +98,7 @@ class Fit:
         middle = min((len(tested) + k + 1) // 2, len(tested) - 1)
         typical = np.partition(tested, middle)[middle]
         # With few rows to a component, one that is left out fits far worse than one that is in.
-        slack = np.maximum(self._chance, 8 * (k + 1) / len(tested)) * width / WIDE
+        slack = np.maximum(self.chance, max(0.7, 8 * (k + 1) / len(tested))) * width / WIDE
         excess = np.maximum(misfits / typical - 1, 0) / slack
         # A row far out inside the subspace fits well, and would still own the variances.
         reaches = np.einsum("ij,ij->i", self.scores, self.scores)

@@ -13,7 +13,8 @@ from streampca.core.record import Extent, Fields, Record
 from streampca.core.subspace import Subspace
 from streampca.core.window import Window
 from streampca.windowed.base import Windowed
-from streampca.windowed.robust.cells import RESOLUTION, Cells, count_observed, frozen_rows
+from streampca.windowed.robust.cells import RESOLUTION, Cells, count_observed, frozen_rows, median
+from streampca.windowed.robust.drift import drift_factor
 from streampca.windowed.robust.refit import RobustSubspace, refit
 from streampca.windowed.robust.user_weights import checked_weights
 
@@ -190,6 +191,7 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
             unit=cells.unit,
             cell_noise=fit.noise,
             residual_scales=fit.scales,
+            drift=drift_factor(fit),
             numbers=numbers,
             scores=scores,
             trust=fit.trust,
@@ -227,7 +229,10 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
 
     def _noise_scale(self, solution: Subspace) -> Floats:
         fitted = _robust(solution)
-        return fitted.cell_noise.tolerances * fitted.unit * fitted.scale
+        scales = fitted.cell_noise.tolerances
+        if fitted.drift > 1:  # it is shared by all features, so a noisy one gets no more of it
+            scales = np.maximum(scales, fitted.drift * np.minimum(scales, median(scales)))
+        return scales * fitted.unit * fitted.scale
 
 
 def _robust(solution: Subspace) -> RobustSubspace:

@@ -25,6 +25,7 @@ class RobustSubspace(Subspace):
     Attributes:
         unit: What (x - mean) / scale is divided by to be in the units of `cell_noise`.
         residual_scales: (d,), in those units.
+        drift: How many times noisier than the window's rows new ones are expected to be.
         numbers: (n,), the positions in the stream of the rows fitted.
         scores, trust: (n, k) and (n,), of those rows. Scores are in the same units.
         rate: How quickly the sweeps converged.
@@ -35,6 +36,7 @@ class RobustSubspace(Subspace):
     unit: float
     cell_noise: CellNoise
     residual_scales: Floats
+    drift: float
     numbers: Ints
     scores: Floats
     trust: Floats
@@ -54,6 +56,7 @@ class RobustSubspace(Subspace):
             "feature_spreads": self.cell_noise.spreads,
             "ridge": self.cell_noise.ridge,
             "residual_scales": self.residual_scales,
+            "drift_factor": self.drift,
             "row_numbers": self.numbers,
             "scores": self.scores,
             "row_weights": self.trust,
@@ -83,6 +86,7 @@ class RobustSubspace(Subspace):
             unit=saved.number("unit", TINY),
             cell_noise=noise,
             residual_scales=saved.floats("residual_scales", (d,), 0),
+            drift=saved.number("drift_factor", 1),
             numbers=numbers,
             scores=saved.floats("scores", (n, k)),
             trust=saved.floats("row_weights", (n,), 0, 1),
