@@ -7,13 +7,13 @@ systems of any size. They allocate nothing and check nothing: call them from oth
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.core.jit import kernel
+from streampca.core.jit import inlined_kernel
 
 # A pivot below this share of its diagonal entry is mostly rounding error.
 _LEAST_PIVOT_SHARE = 1e-14
 
 
-@kernel
+@inlined_kernel
 def cholesky(matrix: Floats, size: int, least_pivot: float) -> None:
     """Overwrite the lower triangle with L, where L L' = matrix. The upper one is not used.
 
@@ -25,7 +25,8 @@ def cholesky(matrix: Floats, size: int, least_pivot: float) -> None:
         for c in range(a):
             pivot -= matrix[a, c] * matrix[a, c]
         matrix[a, a] = np.sqrt(max(pivot, least))
-        reciprocal = 1 / matrix[a, a]
+        # Below a vanishing pivot is only rounding error, which would grow from column to column.
+        reciprocal = 1 / matrix[a, a] if pivot >= least else 0.0
         for b in range(a + 1, size):
             total = matrix[b, a]
             for c in range(a):
@@ -33,7 +34,7 @@ def cholesky(matrix: Floats, size: int, least_pivot: float) -> None:
             matrix[b, a] = total * reciprocal
 
 
-@kernel
+@inlined_kernel
 def forward_substitute(factor: Floats, x: Floats, size: int) -> float:
     """x <- L⁻¹ x. Returns its squared length, which is x' matrix⁻¹ x for the x given."""
     length = 0.0
@@ -46,7 +47,7 @@ def forward_substitute(factor: Floats, x: Floats, size: int) -> float:
     return length
 
 
-@kernel
+@inlined_kernel
 def back_substitute(factor: Floats, x: Floats, size: int) -> None:
     """x <- L'⁻¹ x."""
     for a in range(size - 1, -1, -1):
@@ -55,14 +56,14 @@ def back_substitute(factor: Floats, x: Floats, size: int) -> None:
             x[c] -= factor[a, c] * solved
 
 
-@kernel
+@inlined_kernel
 def cholesky_solve(factor: Floats, x: Floats, size: int) -> None:
     """x <- (L L')⁻¹ x."""
     forward_substitute(factor, x, size)
     back_substitute(factor, x, size)
 
 
-@kernel
+@inlined_kernel
 def cholesky_invert(factor: Floats, size: int) -> None:
     """Overwrite L with the whole of (L L')⁻¹ = W'W, where W = L⁻¹."""
     # W' grows in the upper triangle, so that every sum runs along two rows.
@@ -79,7 +80,7 @@ def cholesky_invert(factor: Floats, size: int) -> None:
             factor[b, a] = factor[a, b]
 
 
-@kernel
+@inlined_kernel
 def _dot_rows(matrix: Floats, a: int, b: int, start: int, stop: int) -> float:
     total = 0.0
     for c in range(np.uint64(start), np.uint64(stop)):  # unsigned indices vectorise

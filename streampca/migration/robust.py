@@ -28,6 +28,7 @@ def _solution(old: Old) -> Record:
         "noise_scales": noise["tolerances"],
         "feature_spreads": noise["spreads"],
         "ridge": noise["ridge"],
+        "is_sparse": False,
         "residual_scales": old["residual_scales"],
         "drift_factor": 1.0,
         "row_numbers": old["numbers"],

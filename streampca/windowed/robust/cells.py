@@ -4,13 +4,29 @@ import numpy as np
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
+from streampca.core.solvers import randomized_svd
 from streampca.windowed.robust.lines import MAD_TO_DEVIATION
 
 # In these units: the least noise that a fit assumes, and a size whose square is still safe to sum.
 RESOLUTION = 1e-9
 _FARTHEST = 1e100
+# The unit is at most this many of the least spread, so that the resolution is fine enough for every
+# feature; but at least this share of the typical spread, which keeps medians in float32's range.
+_MOST_UNIT, _LEAST_UNIT = 1e3, 1e-15
+# What rounding leaves of a residual or a score, as a share of the spreads that went into it.
+ROUNDING = 1e-13
 # Fewer equal rows in a run than this may be chance.
 _LEAST_FROZEN = 10
+# Rows are sparse if fewer than this share of the varying features have a spread about their median,
+_LEAST_SHARE_SPREAD = 0.1
+# or if this share of them equal the medians, which shrinks every spread by a quarter or more.
+_MOST_SHARE_RESTING = 0.2
+# Fewer departures from a feature's usual value than this give no spread.
+_LEAST_DEPARTURES = 5
+# Sparse rows have a subspace if their top variance is this many times that of their cells shuffled.
+_LEAST_STRUCTURE = 1.5
+# For a first look, a cell is clipped to this many spreads.
+CLIP = 2.0
 NO_WEIGHTS: Floats = np.empty((0, 0))
 
 
@@ -109,8 +125,10 @@ class Cells:
     Attributes:
         rows, features: The cells, (n, d), and their transpose. Missing ones are NaN.
         origin, scale: (d,). The scale is 1 unless standardised.
-        unit: The spread of a typical feature.
+        unit: The spread of a typical feature, or less if some are far smaller.
         spreads: (d,), each feature's spread in these units; 0 if it mostly holds one value.
+        departs: For sparse rows, which cells differ from their feature's usual value; else None.
+            Medians of all the cells would be zero, so spreads and noise are measured on these.
         counts: (n,), each row's observed cells in the features that have a spread.
         row_trust: (n,), the mean of the user's weights in each row, relative to all rows.
         row_weights, feature_weights: What is left of those weights, with mean 1 on each line.
@@ -121,18 +139,29 @@ class Cells:
     ) -> None:
         self.center = center
         self.origin, spreads = medians_and_spreads(rows.T, center)
+        self.departs = None
         if not robust:
             spreads = _plain_spreads(rows - self.origin, center)
+        else:
+            usual, about = (self.origin, spreads) if center else medians_and_spreads(rows.T)
+            if _are_sparse(rows, usual, about):
+                departs = (rows != usual) & (rows == rows)
+                reaches = departure_spreads(rows - usual, departs)
+                if _have_a_subspace(np.where(departs, rows - usual, 0.0), reaches):
+                    self.departs, spreads = departs, np.maximum(spreads, reaches)
         self.scale = np.where(spreads > 0, spreads, 1.0) if standardize else np.ones(len(spreads))
         spreads /= self.scale
         if spreads.any():
-            self.unit = median(spreads[spreads > 0])
+            typical, least = median(spreads[spreads > 0]), spreads[spreads > 0].min()
+            self.unit = min(typical, max(_MOST_UNIT * least, _LEAST_UNIT * typical))
         else:  # whatever differs from the common value must stand out
             sizes = np.abs(rows - self.origin)
             self.unit = float(sizes.min(initial=1.0, where=sizes > 0))
         self.spreads = np.minimum(spreads, _FARTHEST * self.unit) / self.unit
         self.rows = in_units(rows, self.origin, self.unit * self.scale)
         self.features = self.rows.T.copy()
+        if self.departs is not None:
+            self.is_active = self.departs.any(axis=1)
         self.counts = count_observed(rows, spreads > 0)
 
         self.row_trust = np.ones(len(rows))
@@ -145,6 +174,47 @@ class Cells:
             _divide_by_means(self.feature_weights)
             for array in (self.row_weights, self.feature_weights):
                 array[np.isnan(array)] = 1.0
+
+
+def departure_spreads(values: Floats, departs: np.ndarray) -> Floats:
+    """1.4826 median |value| over each feature's cells that depart, or 0 if they are too few."""
+    spreads = medians_and_spreads(np.where(departs, values, np.nan).T, center=False)[1]
+    return spreads * (departs.sum(axis=0) >= _LEAST_DEPARTURES)
+
+
+def _are_sparse(rows: Floats, medians: Floats, spreads: Floats) -> bool:
+    if _count_resting(rows, medians) >= _MOST_SHARE_RESTING * len(rows):
+        return True
+    n_spread = np.count_nonzero(spreads)
+    if n_spread >= _LEAST_SHARE_SPREAD * len(spreads):
+        return False
+    return bool(n_spread < _LEAST_SHARE_SPREAD * (np.abs(rows - medians) > 0).any(axis=0).sum())
+
+
+@kernel
+def _count_resting(rows: Floats, medians: Floats) -> int:
+    """How many rows equal the medians wherever they are observed."""
+    count = 0
+    for i in range(len(rows)):
+        p = 0
+        while p < len(medians) and not abs(rows[i, p] - medians[p]) > 0:
+            p += 1
+        count += p == len(medians)
+    return count
+
+
+def _have_a_subspace(departures: Floats, spreads: Floats) -> bool:
+    """Horn's parallel analysis, which tells sparse data from spikes on a constant background."""
+    if not spreads.any():
+        return False
+    rng, limit = np.random.default_rng(0), CLIP * median(spreads[spreads > 0])
+    cells = departures.clip(-limit, limit, out=departures)
+    cells /= limit
+    shuffled = rng.permuted(cells, axis=1)
+    np.negative(shuffled, out=shuffled, where=rng.integers(2, size=cells.shape, dtype=bool))
+    cells -= cells.mean(axis=0)
+    top, by_chance = (randomized_svd(m, rank=5, n_iterations=3)[0][0] for m in (cells, shuffled))
+    return bool(top**2 > _LEAST_STRUCTURE * by_chance**2)
 
 
 def _plain_spreads(rows: Floats, center: bool) -> Floats:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.windowed.robust.cells import RESOLUTION, Cells
+from streampca.windowed.robust.cells import RESOLUTION, ROUNDING, Cells, departure_spreads
 from streampca.windowed.robust.lines import COUNTED, ENERGY, FLOOR, GAIN, SCALE, TRUST, regress
 from streampca.windowed.robust.noise import WIDE, estimate_noise
 
@@ -11,6 +11,7 @@ from streampca.windowed.robust.noise import WIDE, estimate_noise
 ACCEPTED = 0.25
 # The highest rate of convergence that is assumed.
 SLOWEST = 0.95
+_SPARSE_SLACK = 2.0
 
 
 class Fit:
@@ -66,7 +67,7 @@ class Fit:
 
     def residual_variance(self) -> float:
         """The variance of good cells about the subspace, summed over the features."""
-        if self.discounts_cells:
+        if self.discounts_cells and self.cells.departs is None:
             return float(self.scales @ self.scales)
         return float(np.nansum(self.energies)) * self._weights.sum() / self._freedom
 
@@ -90,7 +91,8 @@ class Fit:
     def _misfits(self, table: Floats) -> Floats:
         # Where cells are not discounted, one bad cell makes a bad row.
         sizes = table[SCALE] if self.discounts_cells else np.sqrt(table[ENERGY])
-        return np.fmax(sizes, RESOLUTION)
+        # The usual cells of a sparse row fit far better than noise.
+        return np.fmax(sizes, RESOLUTION if self.cells.departs is None else _SPARSE_SLACK * self.noise.typical)
 
     def _trust(self, misfits: Floats, width: float) -> Floats:
         k, tested = len(self.axes), misfits[self._is_testable]
@@ -102,7 +104,10 @@ class Fit:
         excess = np.maximum(misfits / typical - 1, 0) / slack
         # A row far out inside the subspace fits well, and would still own the variances.
         reaches = np.einsum("ij,ij->i", self.scores, self.scores)
-        usual = reaches[excess < 1]
+        is_usual = excess < 1
+        if self.cells.departs is not None and (is_usual & self.cells.is_active).any():
+            is_usual &= self.cells.is_active
+        usual = reaches[is_usual]
         rank = 9 * len(usual) // 10
         limit = 9 * max(np.partition(usual, rank)[rank], k * self.noise.typical**2)
         excess = np.maximum(excess, np.sqrt(reaches) / np.sqrt(limit) - 1)
@@ -126,7 +131,8 @@ class Fit:
     def _step_features(self, width: float, stride: float) -> float:
         cells, (n, k), d = self.cells, self.scores.shape, len(self.mean)
         # Regress on the whitened scores and a constant, which are orthonormal under the weights.
-        is_live = self._lengths > max(1e-13 * self._lengths[0], 1e-3 * RESOLUTION)
+        sizes = np.abs(self.axes) @ np.sqrt(self._lengths**2 @ self.axes**2)
+        is_live = self._lengths > ROUNDING * np.maximum(sizes, 10)
         lengths = np.where(is_live, self._lengths, np.inf)
         root = self._weights.sum() ** 0.5
         basis, loadings = np.empty((k + 1, n)), np.empty((d, k + 1))
@@ -165,6 +171,9 @@ class Fit:
         self.axes = np.ascontiguousarray(axes.T)
         self.scores = basis[:k].T @ (turn.T * self._lengths)
         self.variances = self._lengths**2 / self._freedom
+        if cells.departs is not None:
+            residuals = cells.rows - self.mean - self.scores @ self.axes
+            self.scales = departure_spreads(residuals, cells.departs)
         self._update_noise()
         return float(np.linalg.norm(moves) / np.sqrt(moves.size)) / stride
 
@@ -176,4 +185,7 @@ class Fit:
             self.variances,
             n_rows=self.trust.sum(),
             discounts_cells=self.discounts_cells,
+            is_sparse=self.cells.departs is not None,
         )
+        if self.cells.departs is not None:  # a feature's median residual is then no guide
+            self._floors = _SPARSE_SLACK * self.noise.tolerances

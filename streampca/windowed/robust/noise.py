@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.windowed.robust.cells import NO_WEIGHTS, RESOLUTION, median
+from streampca.windowed.robust.cells import NO_WEIGHTS, RESOLUTION, ROUNDING, median
 from streampca.windowed.robust.lines import COUNTED, FLOOR, PRECISION, regress
 
 # A cell's weight is a quarter at this many scales. A narrow loss finds the good cells more
@@ -13,6 +13,8 @@ from streampca.windowed.robust.lines import COUNTED, FLOOR, PRECISION, regress
 NARROW, WIDE = 2.0, 4.0
 # Under the wide loss a reweighted step falls short of Newton's by about this factor.
 STRIDE = 1.2
+# What a sparse row's scales are divided by at each stage. A step gains more than this.
+_NARROWING = 4.0
 
 
 @dataclass(eq=False)
@@ -25,6 +27,7 @@ class CellNoise:
         spreads: (d,), the scale of its distance from the mean; 0 if it mostly holds one value.
         ridge: (k,), noise over each component's variance, and at most 1.
         discounts_cells: False gives every observed cell its full weight.
+        is_sparse: Whether most cells hold their feature's usual value.
     """
 
     typical: float
@@ -32,6 +35,7 @@ class CellNoise:
     spreads: Floats
     ridge: Floats
     discounts_cells: bool
+    is_sparse: bool
 
     def improve(
         self,
@@ -67,6 +71,12 @@ class CellNoise:
         problem = (scores, rows, NO_WEIGHTS, np.zeros(axes.shape[1]), axes)
         # With no scores yet, a cell can only be judged by its distance from the mean.
         self.improve(*problem, NARROW, tolerances=np.maximum(self.spreads, self.tolerances))
+        # A row's own median residual then narrows the loss by degrees, unless the row is sparse.
+        scales = self.spreads
+        while self.is_sparse and self.discounts_cells and (scales > self.tolerances).any():
+            scales = np.maximum(scales, self.tolerances)
+            self.improve(*problem, WIDE, settled=1.0, tolerances=scales)
+            scales = scales / _NARROWING
         if self.discounts_cells:
             self.improve(*problem, NARROW, settled=1.0)
         if self.discounts_cells and polish:
@@ -82,6 +92,7 @@ def estimate_noise(
     *,
     n_rows: float,
     discounts_cells: bool,
+    is_sparse: bool,
 ) -> tuple[CellNoise, Floats, Floats]:
     """The noise of a fit whose features have residuals of these `scales`.
 
@@ -103,7 +114,7 @@ def estimate_noise(
 
     # A scale from few rows, or from a feature that mostly holds one value, may be far too low.
     least = typical * np.where(spreads > 0, min(1.0, 10 * used), 1.0)
-    floors = np.maximum(np.maximum(least, from_others), RESOLUTION)
+    floors = np.maximum(np.maximum(least, from_others), np.maximum(ROUNDING * spreads, RESOLUTION))
     tolerances = np.maximum(scales * inflations, floors)
-    noise = CellNoise(typical, tolerances, spreads, ridge, discounts_cells)
+    noise = CellNoise(typical, tolerances, spreads, ridge, discounts_cells, is_sparse)
     return noise, inflations / (1 - used), floors

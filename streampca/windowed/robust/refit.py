@@ -55,6 +55,7 @@ class RobustSubspace(Subspace):
             "noise_scales": self.cell_noise.tolerances,
             "feature_spreads": self.cell_noise.spreads,
             "ridge": self.cell_noise.ridge,
+            "is_sparse": self.cell_noise.is_sparse,
             "residual_scales": self.residual_scales,
             "drift_factor": self.drift,
             "row_numbers": self.numbers,
@@ -80,6 +81,7 @@ class RobustSubspace(Subspace):
             saved.floats("feature_spreads", (d,), 0),
             saved.floats("ridge", (k,), 0, 1),
             discounts_cells,
+            saved.flag("is_sparse"),
         )
         return cls(
             **vars(subspace),

@@ -25,6 +25,8 @@ def cold_fit(cells: Cells, outliers: str, k: int, seed: int) -> Fit:
     starts = Starts(cells, outliers, k, seed)
     if outliers == "none":
         return settle(starts.from_all(share_clipped=0.0))
+    if cells.departs is not None:  # the most central of sparse rows are empty
+        return settle(_anneal(starts.from_clipped()))
     # Ordinary PCA would lock on to the wild rows. Each further start is tried only on a sign of
     # the fault that it mends.
     fit = settle(_anneal(starts.from_central_rows()))

@@ -4,7 +4,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.solvers import randomized_svd
-from streampca.windowed.robust.cells import RESOLUTION, Cells, medians_and_spreads
+from streampca.windowed.robust.cells import CLIP, RESOLUTION, Cells, median, medians_and_spreads
 from streampca.windowed.robust.fit import Fit
 
 # Directions beyond the rank asked for, in which bad rows can show up.
@@ -19,7 +19,8 @@ class Starts:
     def __init__(self, cells: Cells, outliers: str, k: int, seed: int) -> None:
         self._cells, self._outliers, self._k = cells, outliers, k
         self._rng = np.random.default_rng(seed)
-        limits = 2 * np.maximum(cells.spreads, 1.0 if cells.spreads.any() else RESOLUTION)
+        typical = max(median(cells.spreads[cells.spreads > 0]), RESOLUTION)
+        limits = CLIP * np.maximum(cells.spreads, typical)
         self._clipped = clipped = self._filled().clip(-limits, limits)
         self._sizes = np.maximum(np.sqrt(np.einsum("ip,ip->i", clipped, clipped)), RESOLUTION)
 
@@ -49,15 +50,21 @@ class Starts:
         trust[chosen] = 1.0
         return self._fit(np.zeros(axes.shape[1]), axes, self._clipped, trust)
 
+    def from_clipped(self) -> Fit:
+        """From every row, with each cell clipped to its feature's spread."""
+        return self._from_every(self._clipped.clip(-self._cells.spreads, self._cells.spreads))
+
     def from_all(self, share_clipped: float) -> Fit:
         """From every row, with this share of each feature's cells clipped."""
         rows = self._filled()
         n = len(rows)
         limits = np.sort(np.abs(rows), axis=0)[n - 1 - int(share_clipped * n)]
-        rows.clip(-limits, limits, out=rows)
+        return self._from_every(rows.clip(-limits, limits, out=rows))
+
+    def _from_every(self, rows: Floats) -> Fit:
         mean = rows.mean(axis=0) * self._cells.center
         rows -= mean
-        return self._fit(mean, self._leading_axes(rows), rows, np.ones(n))
+        return self._fit(mean, self._leading_axes(rows), rows, np.ones(len(rows)))
 
     def _fit(self, mean: Floats, axes: Floats, rows: Floats, trust: Floats) -> Fit:
         cells, axes = self._cells, axes[: self._k].copy()
