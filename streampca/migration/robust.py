@@ -36,5 +36,4 @@ def _solution(old: Old) -> Record:
         "row_weights": old["trust"],
         "convergence_rate": old["rate"],
         "checked_summary": old["landmarks"],
-        "check_due_at": old["due_at"],
     }

@@ -8,9 +8,10 @@ reaches them by steps no larger than the noise.
 
 import numpy as np
 
-from streampca.windowed.robust.cells import NO_WEIGHTS, median
+from streampca.windowed.robust.cells import NO_WEIGHTS
 from streampca.windowed.robust.fit import Fit
 from streampca.windowed.robust.lines import SCALE
+from streampca.windowed.robust.medians import median
 from streampca.windowed.robust.noise import WIDE
 
 # A step between rows of white noise is √2 typical misfits. One above this is a jump.
@@ -38,7 +39,7 @@ def drift_factor(fit: Fit) -> float:
         return 1.0
 
     changes = np.diff(fit.scores, axis=0), np.diff(fit.cells.rows, axis=0)
-    table = fit.noise.improve(*changes, NO_WEIGHTS, 0 * fit.mean, fit.axes, WIDE, stride=0.0)
+    table = fit.noise.improve(*changes, NO_WEIGHTS, 0 * fit.mean, fit.axes, WIDE, relaxation=0.0)
     # steps[i] leads to row i. Rows with no cell in common say nothing of their distance.
     steps = np.r_[np.inf, np.where(table[SCALE] > 0, table[SCALE] / typical, np.inf), np.inf]
     is_joined, is_near = steps < _JUMP, np.r_[False, ~is_far, False]

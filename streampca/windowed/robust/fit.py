@@ -3,14 +3,28 @@
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.windowed.robust.cells import RESOLUTION, ROUNDING, Cells, departure_spreads
+from streampca.windowed.robust.cells import RESOLUTION, ROUNDING, Cells
 from streampca.windowed.robust.lines import COUNTED, ENERGY, FLOOR, GAIN, SCALE, TRUST, regress
 from streampca.windowed.robust.noise import WIDE, estimate_noise
+from streampca.windowed.robust.sparsity import departure_spreads
 
-# A row with less trust than this counts as rejected.
+# A row with less trust than this counts as rejected: its excess misfit has used up the slack.
 ACCEPTED = 0.25
-# The highest rate of convergence that is assumed.
+# The highest rate of convergence that is assumed, which keeps the movement to come finite.
 SLOWEST = 0.95
+# A misfit from m cells scatters by about 1.2 / √m of itself. Six times that is not chance.
+_CHANCE = 7.0
+# Rows differ in their share of bad cells, and 35% of them raise a median residual by this much.
+_LEAST_SLACK = 0.7
+# With few rows to a component, one that is left out fits far worse than one that is in. The slack
+# is at least this many times the share of the rows that the fit uses up.
+_SLACK_PER_SHARE_USED = 8.0
+# A row far out inside the subspace fits well, and would still own the variances. It loses trust
+# beyond this many times this quantile of the scores' lengths, which normal scores do not reach.
+_FAR_INSIDE, _USUAL_QUANTILE = 3.0, 0.9
+# Keeps the eighth power of an excess finite.
+_LARGEST_EXCESS = 1e35
+# The errors of sparse data, such as counts, grow with the cell: they get a loss this much wider.
 _SPARSE_SLACK = 2.0
 
 
@@ -24,6 +38,7 @@ class Fit:
         variances: (k,), of the scores, largest first.
         noise: What cells are now judged by.
         misfits: (n,), the robust scale of each row's residual, once there has been a sweep.
+        chance: (n,), the share by which chance alone can raise a misfit above the typical one.
         rate: A sweep's movement as a share of the one before, as last measured.
     """
 
@@ -45,9 +60,9 @@ class Fit:
         self.discounts_rows = outliers in ("rows", "both")
         # A row with no more cells than components always fits, and says nothing of the noise.
         n_spare = cells.counts - len(axes)
-        self._is_testable = n_spare > 0 if n_spare.max() > 0 else np.full(len(trust), True)
-        # A misfit from m cells scatters by about 1.2 / √m: allow six times that.
-        self.chance = 7 / np.sqrt(np.maximum(n_spare, 1))
+        self._has_spare_cells = n_spare.max() > 0
+        self._is_testable = n_spare > 0 if self._has_spare_cells else np.full(len(trust), True)
+        self.chance = _CHANCE / np.sqrt(np.maximum(n_spare, 1))
         self.rate = SLOWEST
         self.is_robust = outliers != "none"
         if variances is None:
@@ -60,10 +75,10 @@ class Fit:
     def accepted(self) -> np.ndarray:
         return self.trust >= ACCEPTED
 
-    def sweep(self, width: float, stride: float = 1.0) -> float:
+    def sweep(self, width: float, relaxation: float = 1.0) -> float:
         """Improve everything once. Returns how far the loadings moved, in standard errors."""
-        self._step_rows(width, stride)
-        return self._step_features(width, stride)
+        self._step_rows(width, relaxation)
+        return self._step_features(width, relaxation)
 
     def residual_variance(self) -> float:
         """The variance of good cells about the subspace, summed over the features."""
@@ -75,13 +90,19 @@ class Fit:
         """How far each row is from the subspace, in multiples of `tolerances`."""
         cells = self.cells
         problem = (self.scores, cells.rows, cells.row_weights, self.mean, self.axes)
-        table = self.noise.improve(*problem, WIDE, stride=0.0, tolerances=tolerances)
+        table = self.noise.improve(*problem, WIDE, relaxation=0.0, tolerances=tolerances)
         return self._misfits(table) / self.noise.typical
 
-    def _step_rows(self, width: float, stride: float) -> None:
+    def _step_rows(self, width: float, relaxation: float) -> None:
         cells = self.cells
         table = self.noise.improve(
-            self.scores, cells.rows, cells.row_weights, self.mean, self.axes, width, stride=stride
+            self.scores,
+            cells.rows,
+            cells.row_weights,
+            self.mean,
+            self.axes,
+            width,
+            relaxation=relaxation,
         )
         self.misfits = self._misfits(table)
         if self.discounts_rows:
@@ -92,26 +113,27 @@ class Fit:
         # Where cells are not discounted, one bad cell makes a bad row.
         sizes = table[SCALE] if self.discounts_cells else np.sqrt(table[ENERGY])
         # The usual cells of a sparse row fit far better than noise.
-        return np.fmax(sizes, RESOLUTION if self.cells.departs is None else _SPARSE_SLACK * self.noise.typical)
+        return np.fmax(
+            sizes, RESOLUTION if self.cells.departs is None else _SPARSE_SLACK * self.noise.typical
+        )
 
     def _trust(self, misfits: Floats, width: float) -> Floats:
         k, tested = len(self.axes), misfits[self._is_testable]
         # Any k + 1 rows can be fitted exactly, so the typical misfit is that of the rest.
         middle = min((len(tested) + k + 1) // 2, len(tested) - 1)
         typical = np.partition(tested, middle)[middle]
-        # With few rows to a component, one that is left out fits far worse than one that is in.
-        slack = np.maximum(self.chance, max(0.7, 8 * (k + 1) / len(tested))) * width / WIDE
-        excess = np.maximum(misfits / typical - 1, 0) / slack
-        # A row far out inside the subspace fits well, and would still own the variances.
-        reaches = np.einsum("ij,ij->i", self.scores, self.scores)
-        is_usual = excess < 1
-        if self.cells.departs is not None and (is_usual & self.cells.is_active).any():
-            is_usual &= self.cells.is_active
-        usual = reaches[is_usual]
-        rank = 9 * len(usual) // 10
-        limit = 9 * max(np.partition(usual, rank)[rank], k * self.noise.typical**2)
-        excess = np.maximum(excess, np.sqrt(reaches) / np.sqrt(limit) - 1)
-        return 1 / (1 + np.minimum(excess, 1e35) ** 4) ** 2
+        least_slack = max(_LEAST_SLACK, _SLACK_PER_SHARE_USED * (k + 1) / len(tested))
+        slack = np.maximum(self.chance, least_slack) * width / WIDE
+        excess = np.maximum(misfits / typical - 1, 0) / slack * self._has_spare_cells
+
+        lengths, is_usual = np.sqrt(np.einsum("ij,ij->i", self.scores, self.scores)), excess < 1
+        if (departs := self.cells.departs) is not None and departs[is_usual].any():
+            is_usual &= departs.any(axis=1)
+        usual = lengths[is_usual]
+        rank = int(_USUAL_QUANTILE * len(usual))
+        limit = _FAR_INSIDE * max(np.partition(usual, rank)[rank], k**0.5 * self.noise.typical)
+        excess = np.maximum(excess, lengths / limit - 1)
+        return 1 / (1 + np.minimum(excess, _LARGEST_EXCESS) ** 4) ** 2
 
     def _rotate(self) -> None:
         """Centre the scores and turn to their principal axes. The fitted rows stay the same."""
@@ -128,11 +150,11 @@ class Fit:
         self._freedom = max(total, RESOLUTION)
         self.variances = self._lengths**2 / self._freedom
 
-    def _step_features(self, width: float, stride: float) -> float:
+    def _step_features(self, width: float, relaxation: float) -> float:
         cells, (n, k), d = self.cells, self.scores.shape, len(self.mean)
         # Regress on the whitened scores and a constant, which are orthonormal under the weights.
         sizes = np.abs(self.axes) @ np.sqrt(self._lengths**2 @ self.axes**2)
-        is_live = self._lengths > ROUNDING * np.maximum(sizes, 10)
+        is_live = self._lengths > ROUNDING * np.maximum(sizes, 1)
         lengths = np.where(is_live, self._lengths, np.inf)
         root = self._weights.sum() ** 0.5
         basis, loadings = np.empty((k + 1, n)), np.empty((d, k + 1))
@@ -157,7 +179,7 @@ class Fit:
             loadings,
             width if self.discounts_cells else np.inf,
             np.inf,
-            stride,
+            relaxation,
         )
         self.scales, self.energies = by_feature[SCALE], by_feature[ENERGY]
 
@@ -175,7 +197,7 @@ class Fit:
             residuals = cells.rows - self.mean - self.scores @ self.axes
             self.scales = departure_spreads(residuals, cells.departs)
         self._update_noise()
-        return float(np.linalg.norm(moves) / np.sqrt(moves.size)) / stride
+        return float(np.linalg.norm(moves) / np.sqrt(moves.size)) / relaxation
 
     def _update_noise(self) -> None:
         self.noise, self._gains, self._floors = estimate_noise(

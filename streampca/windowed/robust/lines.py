@@ -5,15 +5,20 @@ import numpy as np
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
 from streampca.core.solvers import cholesky, cholesky_solve
+from streampca.windowed.robust.medians import MAD_TO_DEVIATION
 
-# Turns the median absolute value of normal noise into its standard deviation.
-MAD_TO_DEVIATION = 1.4826
 # A median is sought on a log scale: 128 octaves, quartered seven times.
 _LEAST_SIZE = np.float32(2.0**-40)
 _LEAPS = (2.0**2.0 ** np.arange(5, -8, -2)).astype(np.float32)
 # Keeps a step finite when the cells that are left do not determine it.
 _DAMPING = 1e-10
+# Steps settle in under ten, but for rows with hardly a good cell.
 _MOST_STEPS = 20
+# A cell that keeps more weight than this is good, and counts in full in a step's matrix. Below it,
+# the weight lost rises at this slope to its true value, since a jump would make steps cycle.
+_GOOD_WEIGHT, _RAMP = 0.6, 3.0
+# Padding to a multiple of this many cells leaves vector loops no slow tail.
+_VECTOR_CELLS = 64
 
 # The rows of `regress`'s two tables.
 PRECISION, COUNTED, TRUST = range(3)
@@ -77,7 +82,7 @@ def regress(
     coefficients: Floats,
     width: float,
     settled: float,
-    stride: float,
+    relaxation: float,
 ) -> None:
     """Improve each line's `coefficients` x, in place, by reweighted least squares.
 
@@ -86,15 +91,15 @@ def regress(
         SCALE = 1.4826 median |r COUNTED|
         t = width max(GAIN SCALE, FLOOR) / PRECISION
         w = 1 / (1 + (r / t)²)², the Geman-McClure weight, or 0 for a missing cell
-        x += stride (I - B diag(v (1 - u (1 - l))) B' + P)⁻¹ (B (v u w r) - P x)
+        x += relaxation (I - B diag(v (1 - u (1 - l))) B' + P)⁻¹ (B (v u w r) - P x)
 
     Here u is the user's `weights`, or 1 if that array is empty. The lost weight l is 1 - w,
     rounded to 0 for a good cell, so that only the bad cells cost k² each. That changes the
     steps, but not where they end. P = diag(ridge B² (v l)) is a prior that stands in for the
     lost cells. ENERGY = Σ v u w (r PRECISION)² / Σ v u w.
 
-    Steps end when their root mean square is under `settled` times the scale. A `stride` of 0
-    only measures. The capitals are the rows of `by_cell` (3, m) and `by_line` (4, n).
+    Steps end when their root mean square is under `settled` times the scale. A `relaxation` of
+    0 only measures. The capitals are the rows of `by_cell` (3, m) and `by_line` (4, n).
     """
     k, m = basis.shape
     residual, kept, spare = np.empty(m), np.empty(m), np.empty(m)
@@ -102,7 +107,7 @@ def regress(
     picked = np.empty((k, m))
     matrix, step = np.empty((k, k)), np.empty(k)
     precision, counted, trust = by_cell[PRECISION], by_cell[COUNTED], by_cell[TRUST]
-    sizes = np.full(-(-m // 64) * 64, np.nan, np.float32)  # whole vectors leave no slow tail
+    sizes = np.full(-(-m // _VECTOR_CELLS) * _VECTOR_CELLS, np.nan, np.float32)
     user, losses, discounts = np.ones(m), np.empty(m), np.empty(m)
     for line in range(len(lines)):
         x = coefficients[line]
@@ -126,26 +131,26 @@ def regress(
                 energy += weight * z * z
                 total += weight
             by_line[ENERGY, line] = energy / total if total > 0 else np.nan
-            if stride == 0:
+            if relaxation == 0:
                 break
 
             # List the cells that take something away from the identity matrix.
             count = np.uint64(0)
             for p in range(m):
                 places[count] = p
-                count += np.uint64((kept[p] < 0.6) | (user[p] != 1))
+                count += np.uint64((kept[p] < _GOOD_WEIGHT) | (user[p] != 1))
             n_picked = np.int64(count)
             for i in range(n_picked):
                 p = places[i]
-                lost = max(0.0, min(1 - kept[p], 3 * (0.6 - kept[p])))
+                lost = max(0.0, min(1 - kept[p], _RAMP * (_GOOD_WEIGHT - kept[p])))
                 losses[i] = trust[p] * lost
                 discounts[i] = trust[p] * (1 - user[p] * (1 - lost))
 
             # Form the normal equations, and step.
             for a in range(k):
-                pull = absent = 0.0
+                gradient = absent = 0.0
                 for p in range(m):
-                    pull += basis[a, p] * residual[p]
+                    gradient += basis[a, p] * residual[p]
                 for i in range(n_picked):
                     picked[a, i] = basis[a, places[i]]
                 for i in range(n_picked):
@@ -158,12 +163,12 @@ def regress(
                     matrix[a, b] = total
                 prior = ridge[a] * absent
                 matrix[a, a] += 1 + prior + _DAMPING
-                step[a] = pull - prior * x[a]
+                step[a] = gradient - prior * x[a]
             cholesky(matrix, k, _DAMPING)
             cholesky_solve(matrix, step, k)
             length = 0.0
             for a in range(k):
-                x[a] += stride * step[a]
+                x[a] += relaxation * step[a]
                 length += step[a] ** 2
             if length < k * (settled * scale) ** 2:
                 break

@@ -13,14 +13,17 @@ from streampca.core.record import Extent, Fields, Record
 from streampca.core.subspace import Subspace
 from streampca.core.window import Window
 from streampca.windowed.base import Windowed
-from streampca.windowed.robust.cells import RESOLUTION, Cells, count_observed, frozen_rows, median
+from streampca.windowed.robust.cells import RESOLUTION, Cells, count_observed, frozen_rows
 from streampca.windowed.robust.drift import drift_factor
+from streampca.windowed.robust.medians import median
 from streampca.windowed.robust.refit import RobustSubspace, refit
 from streampca.windowed.robust.user_weights import checked_weights
 
 # The arrays of the window's size that are alive at the peak of a refit.
 _COPIES = 7
 _COPIES_WITH_WEIGHTS = 10
+# In the units of `Cells`, a component this weak is too near the resolution to be told from it.
+_LEAST_VARIANCE = (10 * RESOLUTION) ** 2
 
 
 class RobustPCA(Windowed[Subspace], DecomposingModel):
@@ -43,9 +46,26 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
             window. 0 is always current.
         dtype: "float64" or "float32", for outputs and components. Fitting is always in float64.
         seed: For the random directions that a first guess at the components starts from.
+
+    Examples:
+        >>> import numpy as np
+        >>> from streampca import RobustPCA
+        >>> rng = np.random.default_rng(0)
+        >>> X = np.outer(rng.normal(size=200), np.ones(8)) + rng.normal(0, 0.01, (200, 8))
+        >>> X[::10, 2] = 99  # a sensor that sometimes fails
+        >>> model = RobustPCA(1)
+        >>> model.learn_many(X)
+        >>> low_rank, outliers = model.decompose_one([3, 3, 99, 3, 3, 3, 3, 3])
+        >>> low_rank.round(1)
+        array([3., 3., 3., 3., 3., 3., 3., 3.])
+
+    References:
+        F. De la Torre and M. J. Black, "Robust Principal Component Analysis for Computer Vision",
+        International Conference on Computer Vision, 2001.
     """
 
     _declared = True
+    _negligible = 1e-11  # sweeps leave more error than an exact solve does
 
     def __init__(
         self,
@@ -173,8 +193,8 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
         cells, numbers = self._cells()
         k = min(self.n_components, *cells.rows.shape)
         last = _robust(previous) if previous else None
-        fit, landmarks, due_at = refit(cells, numbers, last, self.outliers, k, self.seed)
-        variances = np.where(fit.variances > (10 * RESOLUTION) ** 2, fit.variances, 0.0)
+        fit, summary = refit(cells, numbers, last, self.outliers, k, self.seed)
+        variances = np.where(fit.variances > _LEAST_VARIANCE, fit.variances, 0.0)
         subspace = self._publish(
             previous,
             width=self.n_components,
@@ -196,8 +216,7 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
             scores=scores,
             trust=fit.trust,
             rate=fit.rate,
-            landmarks=landmarks,
-            due_at=due_at,
+            summary=summary,
         )
 
     def _cells(self) -> tuple[Cells, np.ndarray]:

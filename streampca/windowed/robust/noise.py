@@ -5,16 +5,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.windowed.robust.cells import NO_WEIGHTS, RESOLUTION, ROUNDING, median
+from streampca.windowed.robust.cells import NO_WEIGHTS, RESOLUTION, ROUNDING
 from streampca.windowed.robust.lines import COUNTED, FLOOR, PRECISION, regress
+from streampca.windowed.robust.medians import median
 
 # A cell's weight is a quarter at this many scales. A narrow loss finds the good cells more
 # surely, and a wide one then wastes less of them.
 NARROW, WIDE = 2.0, 4.0
 # Under the wide loss a reweighted step falls short of Newton's by about this factor.
-STRIDE = 1.2
+RELAXATION = 1.2
 # What a sparse row's scales are divided by at each stage. A step gains more than this.
 _NARROWING = 4.0
+# A projection stops at steps of this many noise scales: roughly under the narrow loss, then finely.
+_ROUGH, _FINE = 1.0, 0.05
+# With fewer rows to a component than this, no feature is believed to be quieter than the typical.
+_ROWS_PER_COMPONENT = 10
 
 
 @dataclass(eq=False)
@@ -47,7 +52,7 @@ class CellNoise:
         width: float,
         *,
         settled: float = np.inf,
-        stride: float = 1.0,
+        relaxation: float = 1.0,
         tolerances: Floats | None = None,
     ) -> Floats:
         """Step `scores` in place, once unless `settled` is given. Returns the table by row."""
@@ -58,7 +63,17 @@ class CellNoise:
         by_row[FLOOR] = self.typical
         width = width if self.discounts_cells else np.inf
         regress(
-            rows, weights, mean, axes, self.ridge, by_cell, by_row, scores, width, settled, stride
+            rows,
+            weights,
+            mean,
+            axes,
+            self.ridge,
+            by_cell,
+            by_row,
+            scores,
+            width,
+            settled,
+            relaxation,
         )
         return by_row
 
@@ -71,16 +86,16 @@ class CellNoise:
         problem = (scores, rows, NO_WEIGHTS, np.zeros(axes.shape[1]), axes)
         # With no scores yet, a cell can only be judged by its distance from the mean.
         self.improve(*problem, NARROW, tolerances=np.maximum(self.spreads, self.tolerances))
-        # A row's own median residual then narrows the loss by degrees, unless the row is sparse.
+        # The loss narrows with a row's median residual. A sparse row's is tiny from the start.
         scales = self.spreads
         while self.is_sparse and self.discounts_cells and (scales > self.tolerances).any():
             scales = np.maximum(scales, self.tolerances)
-            self.improve(*problem, WIDE, settled=1.0, tolerances=scales)
+            self.improve(*problem, WIDE, settled=_ROUGH, tolerances=scales)
             scales = scales / _NARROWING
         if self.discounts_cells:
-            self.improve(*problem, NARROW, settled=1.0)
+            self.improve(*problem, NARROW, settled=_ROUGH)
         if self.discounts_cells and polish:
-            self.improve(*problem, WIDE, settled=0.05, stride=STRIDE)
+            self.improve(*problem, WIDE, settled=_FINE, relaxation=RELAXATION)
         return scores
 
 
@@ -107,13 +122,13 @@ def estimate_noise(
 
     # A cell with leverage h draws the fit to itself, and lies 1 / (1 - h) times further from what
     # the others predict. Without this, a feature that is a component by itself is all outliers.
-    inflations = 1 / np.clip(1 - 1 / (1 + ridge) @ axes**2, 1e-16, 1)
+    inflations = 1 / np.clip(1 - 1 / (1 + ridge) @ axes**2, np.finfo(float).eps, 1)
     ceilings = np.maximum(spreads, typical)
     from_others = np.minimum(typical * np.sqrt(inflations - 1), ceilings)
     inflations = np.clip(ceilings / np.maximum(scales, RESOLUTION), 1, inflations)
 
     # A scale from few rows, or from a feature that mostly holds one value, may be far too low.
-    least = typical * np.where(spreads > 0, min(1.0, 10 * used), 1.0)
+    least = typical * np.where(spreads > 0, min(1.0, _ROWS_PER_COMPONENT * used), 1.0)
     floors = np.maximum(np.maximum(least, from_others), np.maximum(ROUNDING * spreads, RESOLUTION))
     tolerances = np.maximum(scales * inflations, floors)
     noise = CellNoise(typical, tolerances, spreads, ridge, discounts_cells, is_sparse)

@@ -12,10 +12,11 @@ from streampca.windowed.robust.cells import RESOLUTION, Cells, in_units
 from streampca.windowed.robust.fit import SLOWEST, Fit
 from streampca.windowed.robust.noise import CellNoise
 
-# A warm fit is checked against a cold one when a landmark has moved by this factor.
-_DRIFT = 1.5
-# And after this many windows. Half-way through a change, a fit of both regimes looks steady.
-_WINDOWS_WHEN_STEADY, _WINDOWS_AFTER_DRIFT = 8, 0.1
+# A warm fit clings to an obsolete subspace, so it is checked against a cold one when any part of
+# its summary has moved by this factor, which a steady stream does not reach by chance.
+_CHANGED = 1.5
+# Added to the share of rejected rows, so that a few more of them do not look like a change.
+_REJECTED_ANYWAY = 0.1
 
 
 @dataclass(eq=False)
@@ -29,8 +30,7 @@ class RobustSubspace(Subspace):
         numbers: (n,), the positions in the stream of the rows fitted.
         scores, trust: (n, k) and (n,), of those rows. Scores are in the same units.
         rate: How quickly the sweeps converged.
-        landmarks: Those of the last fit that was checked against a cold one.
-        due_at: The position in the stream by which the next such check is due.
+        summary: That of the last fit that was checked against a cold one.
     """
 
     unit: float
@@ -41,8 +41,7 @@ class RobustSubspace(Subspace):
     scores: Floats
     trust: Floats
     rate: float
-    landmarks: Floats
-    due_at: int
+    summary: Floats
 
     def standard(self, rows: Floats) -> Floats:
         return in_units(rows, self.mean, self.unit * self.scale)
@@ -62,8 +61,7 @@ class RobustSubspace(Subspace):
             "scores": self.scores,
             "row_weights": self.trust,
             "convergence_rate": self.rate,
-            "checked_summary": self.landmarks,
-            "check_due_at": self.due_at,
+            "checked_summary": self.summary,
         }
 
     @classmethod
@@ -93,33 +91,29 @@ class RobustSubspace(Subspace):
             scores=saved.floats("scores", (n, k)),
             trust=saved.floats("row_weights", (n,), 0, 1),
             rate=saved.number("convergence_rate", 0, SLOWEST),
-            landmarks=saved.floats("checked_summary", (k + 3,)),
-            due_at=saved.integer("check_due_at"),
+            summary=saved.floats("checked_summary", (k + 3,)),
         )
 
 
-def _landmarks(fit: Fit) -> Floats:
+def _summary(fit: Fit) -> Floats:
     """Logs of what holds steady while the stream does: noise, spreads, rows, share rejected."""
     n_rows = len(fit.trust)
     sizes = np.append(fit.noise.typical, np.sqrt(fit.variances) + RESOLUTION)
-    counts = np.log([n_rows, 1.1 - np.count_nonzero(fit.accepted) / n_rows])
+    counts = np.log([n_rows, _REJECTED_ANYWAY + np.count_nonzero(~fit.accepted) / n_rows])
     return np.append(np.log(sizes) + np.log(fit.cells.unit), counts)
 
 
 def refit(
     cells: Cells, numbers: Ints, last: RobustSubspace | None, outliers: str, k: int, seed: int
-) -> tuple[Fit, Floats, int]:
-    """The fit of the rows with these `numbers`, and its `landmarks` and `due_at`."""
-    warm, has_drifted = None, False
-    if last and (warm := _warm_fit(cells, numbers, last, outliers, k)):
-        has_drifted = np.abs(_landmarks(warm) - last.landmarks).max() > np.log(_DRIFT)
-        if not has_drifted and numbers[-1] < last.due_at:
-            return warm, last.landmarks, last.due_at
+) -> tuple[Fit, Floats]:
+    """The fit of the rows with these `numbers`, and the `summary` to keep."""
+    warm = _warm_fit(cells, numbers, last, outliers, k) if last else None
+    if last and warm and np.abs(_summary(warm) - last.summary).max() <= np.log(_CHANGED):
+        return warm, last.summary
     fit = search.cold_fit(cells, outliers, k, seed)
-    if warm is not None and fit.is_robust and search.fits_better(warm, fit):
+    if warm and fit.is_robust and search.fits_better(warm, fit):
         fit = warm
-    wait = _WINDOWS_AFTER_DRIFT if has_drifted else _WINDOWS_WHEN_STEADY
-    return fit, _landmarks(fit), int(numbers[-1] + wait * len(numbers))
+    return fit, _summary(fit)
 
 
 def _warm_fit(

@@ -3,21 +3,34 @@
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.windowed.robust.cells import RESOLUTION, Cells, median
+from streampca.windowed.robust.cells import Cells
 from streampca.windowed.robust.fit import SLOWEST, Fit
-from streampca.windowed.robust.noise import NARROW, STRIDE, WIDE
+from streampca.windowed.robust.medians import median
+from streampca.windowed.robust.noise import NARROW, RELAXATION, WIDE
 from streampca.windowed.robust.starts import Starts
 
-_MOST_NARROW_SWEEPS = 30
-# The most sweeps, and the movement left to come, in standard errors, that ends them sooner.
+# Annealing ends when a sweep leaves this share of the noise, or after this many sweeps.
+_ANNEALED, _MOST_NARROW_SWEEPS = 0.9, 30
+# The most sweeps, and the movement left to come, in standard errors, that ends them sooner. A
+# robust fit may stop well inside its sampling error; a plain one must agree with PCA.
 _ROBUST_STOP = (40, 0.08)
 _PLAIN_STOP = (200, 1e-4)
-# A stalled fit gets this many sweeps to find a way on.
-_PATIENCE = 15
-# A subspace that stands clear of the rest is reached at a far better rate than this.
-_SLOW = 0.65
-# A log ratio of misfits below this is a tie.
+# No better rate of convergence is believed, since the first sweeps flatter it.
+_QUICKEST = 0.1
+# Components that only fit noise never come to rest. A fit that moves by less than this many
+# standard errors a sweep, and no longer slows, is stopped once it has had this many sweeps.
+_STALLED, _PATIENCE = 0.3, 15
+# Sweeps that converge more slowly than this rate overshoot by this factor (successive
+# over-relaxation, which is stable below 2). On real data that saves a third of them.
+_SLOW, _OVER_RELAXATION = 0.6, 1.75
+# A log ratio of misfits below this is a tie: medians are only measured to 1%.
 _MARGIN = 0.02
+# Fewer rows than this number, or this share, can lie along one direction by accident.
+_FEW_ROWS, _FEW_SHARE = 3, 0.02
+# Under this many times the most variance that noise can show, a component counts as unused.
+_UNUSED = 3.0
+# Among good rows, the median misfit is under this many times that of this quantile.
+_MINORITY_RATIO, _MINORITY = 1.7, 0.05
 
 
 def cold_fit(cells: Cells, outliers: str, k: int, seed: int) -> Fit:
@@ -27,48 +40,37 @@ def cold_fit(cells: Cells, outliers: str, k: int, seed: int) -> Fit:
         return settle(starts.from_all(share_clipped=0.0))
     if cells.departs is not None:  # the most central of sparse rows are empty
         return settle(_anneal(starts.from_clipped()))
-    # Ordinary PCA would lock on to the wild rows. Each further start is tried only on a sign of
-    # the fault that it mends.
+    # Ordinary PCA would lock on to the wild rows.
     fit = settle(_anneal(starts.from_central_rows()))
-    if fit.rate > _SLOW or _favours_a_minority(fit):
-        fit = _better(fit, starts.from_typical_rows())
-    if _favours_a_minority(fit):
+    if _favours_a_minority(fit):  # bad rows that lie together have captured a component
         fit = _better(fit, starts.from_lowest_half(-fit.misfits))
     # Rejected rows may be clusters that belong, if there is a component to spare for them.
-    if _favours_a_minority(fit) or (_are_many((~fit.accepted).sum(), fit) and _idle_share(fit)):
-        fit = _better(fit, starts.from_all(share_clipped=0.02))
+    if _favours_a_minority(fit) or (_are_many((~fit.accepted).sum(), fit) and _unused_share(fit)):
+        fit = _better(fit, starts.from_all(share_clipped=_FEW_SHARE))
     return fit
 
 
 def settle(fit: Fit) -> Fit:
     """Sweep with the wide loss until the movement still to come is lost in the noise."""
     most_sweeps, tolerance = _ROBUST_STOP if fit.is_robust else _PLAIN_STOP
-    stride, last = STRIDE if fit.discounts_cells else 1.0, 0.0
+    relaxation, last = RELAXATION if fit.discounts_cells else 1.0, 0.0
     for n_done in range(most_sweeps):
-        moved = fit.sweep(WIDE, stride)
+        moved = fit.sweep(WIDE, relaxation)
         if last:
-            fit.rate = min(max(moved / last, _quickest_rate(fit)), SLOWEST)
+            fit.rate = min(max(moved / last, _QUICKEST), SLOWEST)
         if moved * fit.rate / (1 - fit.rate) < tolerance:
             break
-        # Components that only fit noise never come to rest, and in time they take in outliers.
-        is_stalled = fit.is_robust and last and SLOWEST * last < moved < 0.3
-        if is_stalled and n_done >= _PATIENCE:
+        if fit.is_robust and n_done >= _PATIENCE and SLOWEST * last < moved < _STALLED:
             break
-        # Slow sweeps gain from overshooting: successive over-relaxation.
-        if last and moved < 1 and fit.rate > 0.6:
-            stride = 1.75
+        if last and moved < 1 and fit.rate > _SLOW:
+            relaxation = _OVER_RELAXATION
         last = moved
     return fit
 
 
 def fits_better(rival: Fit, holder: Fit) -> bool:
     """Whether `rival` is clearly closer to most rows."""
-    return median(_losses(rival, holder)) < -_MARGIN
-
-
-def _quickest_rate(fit: Fit) -> float:
-    """The best rate to hope for, as the noisiest direction outside rivals the weakest inside."""
-    return max(0.1, float(fit.scales.max() ** 2 / max(fit.variances[-1], RESOLUTION**2)))
+    return median(_log_ratios(rival, holder)) < -_MARGIN
 
 
 def _anneal(fit: Fit) -> Fit:
@@ -76,8 +78,8 @@ def _anneal(fit: Fit) -> Fit:
     fit.sweep(NARROW)
     for _ in range(_MOST_NARROW_SWEEPS):
         before = fit.noise.typical
-        moved = fit.sweep(NARROW)
-        if fit.noise.typical > (0.8 if moved < 1 else 0.9) * before:
+        fit.sweep(NARROW)
+        if fit.noise.typical > _ANNEALED * before:
             break
     return fit
 
@@ -85,32 +87,32 @@ def _anneal(fit: Fit) -> Fit:
 def _better(holder: Fit, start: Fit) -> Fit:
     """The fit from `start` if it is closer, or as close and takes in more rows; else `holder`."""
     rival = settle(_anneal(start))
-    losses = _losses(rival, holder)
-    is_as_close = median(losses[holder.accepted]) < _MARGIN + _idle_share(holder)
+    ratios = _log_ratios(rival, holder)
+    is_as_close = median(ratios[holder.accepted]) < _MARGIN + _unused_share(holder)
     takes_more = _are_many(rival.accepted.sum() - holder.accepted.sum(), holder)
-    return rival if median(losses) < -_MARGIN or (is_as_close and takes_more) else holder
+    return rival if median(ratios) < -_MARGIN or (is_as_close and takes_more) else holder
 
 
-def _losses(rival: Fit, holder: Fit) -> Floats:
+def _log_ratios(rival: Fit, holder: Fit) -> Floats:
     """For each row, the log of its misfit under `rival` over that under `holder`."""
     tolerances = np.sqrt(rival.noise.tolerances * holder.noise.tolerances)
     return np.log(rival.misfits_by(tolerances) / holder.misfits_by(tolerances))
 
 
-def _idle_share(fit: Fit) -> float:
-    """The share of the noise that is fitted by components with nothing better to do."""
+def _unused_share(fit: Fit) -> float:
+    """The share of the noise that is fitted by components which found no signal."""
     d, noise = len(fit.mean), np.square(np.maximum(fit.scales, fit.noise.typical)).mean()
     # Marchenko and Pastur: the most variance that a direction of pure noise shows.
     edge = noise * (1 + np.sqrt(d / fit.trust.sum())) ** 2
-    return float(np.maximum(fit.variances, noise)[fit.variances < 3 * edge].sum() / (d * noise))
+    is_unused = fit.variances < _UNUSED * edge
+    return float(np.maximum(fit.variances, noise)[is_unused].sum() / (d * noise))
 
 
 def _are_many(n_rows: int, fit: Fit) -> bool:
-    """Whether these are too many rows to share a component by accident."""
-    return bool(n_rows >= max(3, 0.02 * len(fit.trust)))
+    return bool(n_rows >= max(_FEW_ROWS, _FEW_SHARE * len(fit.trust)))
 
 
 def _favours_a_minority(fit: Fit) -> bool:
-    """Whether a few rows fit far better than most, as when they have captured a component."""
-    ordered = np.sort(fit.misfits)
-    return bool(ordered[len(ordered) // 2] > 1.7 * ordered[len(ordered) // 20])
+    """Whether a few rows fit far better than most."""
+    ordered, n = np.sort(fit.misfits), len(fit.misfits)
+    return bool(ordered[n // 2] > _MINORITY_RATIO * ordered[int(_MINORITY * n)])

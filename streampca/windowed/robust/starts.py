@@ -4,13 +4,12 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.solvers import randomized_svd
-from streampca.windowed.robust.cells import CLIP, RESOLUTION, Cells, median, medians_and_spreads
+from streampca.windowed.robust.cells import RESOLUTION, Cells
 from streampca.windowed.robust.fit import Fit
+from streampca.windowed.robust.medians import CLIP, median
 
-# Directions beyond the rank asked for, in which bad rows can show up.
-_EXTRA = 5
-# Of subspace iteration. A start need only be rough.
-_N_ITERATIONS = 2
+# Of the randomised SVD. A start need only be rough.
+_SPARE_AXES, _ITERATIONS = 5, 2
 
 
 class Starts:
@@ -27,19 +26,6 @@ class Starts:
     def from_central_rows(self) -> Fit:
         """From the half of the rows that are nearest the medians."""
         return self.from_lowest_half(self._sizes)
-
-    def from_typical_rows(self) -> Fit:
-        """From the half of the rows whose directions are least unusual.
-
-        Bad rows that lie together make a principal axis on which most rows score nothing, and
-        scattered ones lie off all the axes. Both stand out against the median spread.
-        """
-        directions = self._clipped / self._sizes[:, None]
-        scores = self._leading_axes(directions) @ directions.T
-        traits = np.vstack([scores, np.square(scores).sum(axis=0)])
-        medians, spreads = medians_and_spreads(traits)
-        oddities = (traits.T - medians) / np.maximum(spreads, RESOLUTION)
-        return self.from_lowest_half(np.square(oddities).sum(axis=1))
 
     def from_lowest_half(self, ranks: Floats) -> Fit:
         """From the directions of the rows that rank lowest, whatever their lengths."""
@@ -79,4 +65,4 @@ class Starts:
         return rows
 
     def _leading_axes(self, rows: Floats) -> Floats:
-        return randomized_svd(rows, self._k + _EXTRA, _N_ITERATIONS, self._rng)[1]
+        return randomized_svd(rows, self._k + _SPARE_AXES, _ITERATIONS, self._rng)[1]

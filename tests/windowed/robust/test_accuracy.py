@@ -184,6 +184,54 @@ def test_tall_and_wide_windows_take_a_few_copies_of_themselves(n, d):
     assert sine(model.components_, axes) < 0.02
 
 
+@pytest.mark.parametrize(
+    "spreads", [[3e7, 1, 0.1], [3e7, 2e7, 1e7, 0.1, 0.01], [1e12, 1, 1e-3], [1, 1e-10, 1e-11]]
+)
+@pytest.mark.parametrize("outliers", ["both", "none"])
+def test_no_variance_is_lost_for_its_units(spreads, outliers):
+    X = np.random.default_rng(0).normal(size=(500, len(spreads))) * spreads
+    model = fitted(X, len(spreads), outliers=outliers, whiten=True)
+    assert_allclose(model.explained_variance_, X.var(axis=0), rtol=0.03)
+    assert_allclose(model.transform_many(X).std(axis=0), 1, rtol=0.02)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rounding_error_in_unlike_units_is_no_component(seed):
+    X = low_rank(n=200, d=6, k=2, noise=0, seed=seed)[0] * [5e3, 1e3, 500, 3e9, 400, 5e9]
+    assert np.count_nonzero(fitted(X, 4).explained_variance_) == 2
+
+
+@pytest.mark.parametrize("share_idle", [0.3, 0.5, 0.9])
+@pytest.mark.parametrize("share_bad", [0, 0.01])
+def test_a_machine_that_is_often_idle_has_its_subspace(share_idle, share_bad):
+    rng = np.random.default_rng(0)
+    X, axes, truth = low_rank(d=20, k=3)
+    X = 7 + (X - truth.mean(axis=0)) * (rng.random((500, 1)) > share_idle)
+    spoilt = X + (is_bad := rng.random(X.shape) < share_bad) * rng.choice([-20, 20], X.shape)
+    model, batch = fitted(spoilt, 3), PCA(3).fit(X)
+    assert sine(model.components_, axes) < 0.015
+    assert_allclose(model.explained_variance_ratio_, batch.explained_variance_ratio_, rtol=0.05)
+    assert (model.outlier_mask_many(spoilt) == is_bad).mean() > 0.995
+
+
+@pytest.mark.parametrize("center", [True, False])
+def test_sparse_topics_are_found_and_their_rows_rebuilt(center):
+    rng = np.random.default_rng(0)
+    topics = (np.arange(30) % 3 == np.arange(3)[:, None]) * rng.uniform(0.5, 1.5, 30)
+    X = rng.exponential(size=(400, 3)) * (rng.random((400, 3)) < 0.25) @ topics
+    assert_allclose(fitted(X, 3, center=center).decompose_many(X)[0], X, atol=1e-6)
+    counts = rng.poisson(2 * X)
+    best = sine(leading_axes(counts, 3), leading_axes(X, 3))
+    assert sine(fitted(counts, 3, center=center).components_, leading_axes(X, 3)) < 1.3 * best
+
+
+@pytest.mark.parametrize("law", ["standard_normal", "standard_cauchy", "random"])
+def test_spikes_on_a_constant_background_are_all_outliers(law):
+    rng = np.random.default_rng(0)
+    X = 1 + (rng.random((300, 30)) < 0.05) * getattr(rng, law)((300, 30))
+    assert_array_equal(fitted(X, 2).outlier_mask_many(X), X != 1)
+
+
 def test_the_background_of_an_occluded_video():
     frames, background = occluded_video()
     found = fitted(frames, 20).decompose_many(frames[::8])[0]
@@ -197,3 +245,25 @@ def test_people_are_lifted_from_a_real_video(reference):
     is_found = np.abs(fitted(frames, 2).decompose_many(frames)[1]) > 20
     assert is_found[is_person].mean() > 0.9
     assert is_found[np.abs(frames - empty) < 10].mean() < 0.005
+
+
+@pytest.mark.parametrize("start", [0, 100, 350])
+def test_the_mask_of_new_frames_holds_the_people_and_little_else(reference, start):
+    frames = np.load(reference("vtest_120x160.npz"))["frames"][:, ::2, 1::2].reshape(512, -1)
+    new = frames[start + 100 : start + 110]
+    mask = fitted(frames[start : start + 100], 3).outlier_mask_many(new)
+    assert mask.mean(axis=1).max() <= 0.06
+    assert mask[np.abs(new - np.median(frames, axis=0)) > 25].mean() > 0.8
+
+
+def test_only_a_gradual_departure_raises_the_noise_scale():
+    X = low_rank(n=200, d=400, k=2)[0]
+    offset, bump = 0.05 * np.random.default_rng(1).normal(size=400), np.zeros((200, 1))
+    bump[100:140, 0] = np.hanning(40)
+
+    def noise(departure):
+        return np.median(fitted(X + departure * offset, 2).noise_scale_) / 0.05
+
+    assert noise(5 * bump) > 5  # drift
+    assert noise(5 * (bump > 0)) == pytest.approx(1, rel=0.1)  # a burst of bad rows
+    assert noise(15 * bump) == pytest.approx(1, rel=0.1)  # a fault

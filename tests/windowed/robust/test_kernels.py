@@ -8,8 +8,9 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
-from streampca.windowed.robust.cells import NO_WEIGHTS, frozen_rows, medians_and_spreads
+from streampca.windowed.robust.cells import NO_WEIGHTS, frozen_rows
 from streampca.windowed.robust.lines import FLOOR, GAIN, SCALE, TRUST, regress
+from streampca.windowed.robust.medians import medians_and_spreads
 
 CELLS = st.one_of(st.integers(-3, 3), st.floats(-1e6, 1e6), st.just(np.nan))
 
@@ -34,12 +35,14 @@ def problem(seed, k, m=61):
     return line, np.ascontiguousarray(basis), by_cell, x, rng.uniform(0.1, 2, m)
 
 
-def run(line, weights, basis, by_cell, x, width, stride=1.0):
+def run(line, weights, basis, by_cell, x, width, relaxation=1.0):
     """Steps with the scale held at 0.1. Returns the coefficients and the table by line."""
     by_line, found = np.zeros((4, 1)), x[None].copy()
     by_line[GAIN], by_line[FLOOR] = 0, 0.1
     offset, ridge = np.zeros(len(line)), np.zeros(len(x))
-    regress(line[None], weights, offset, basis, ridge, by_cell, by_line, found, width, 0.0, stride)
+    regress(
+        line[None], weights, offset, basis, ridge, by_cell, by_line, found, width, 0.0, relaxation
+    )
     return found[0], by_line
 
 
@@ -66,7 +69,7 @@ def test_steps_end_at_a_minimum_of_the_geman_mcclure_loss(seed, k):
 @pytest.mark.parametrize("size", [1e-8, 1, 1e20])
 def test_the_scale_is_the_median_absolute_residual(size):
     line, basis, by_cell, x, _ = problem(0, 3)
-    found, by_line = run(line * size, NO_WEIGHTS, basis, by_cell, x * size, 4.0, stride=0.0)
+    found, by_line = run(line * size, NO_WEIGHTS, basis, by_cell, x * size, 4.0, relaxation=0.0)
     expected = 1.4826 * size * np.nanmedian(np.abs(line - x @ basis))
     assert by_line[SCALE, 0] == pytest.approx(expected, rel=0.01)
     assert (found == x * size).all()

@@ -86,6 +86,20 @@ def test_a_steady_stream_needs_no_cold_fit(monkeypatch):
     assert sine(follow(model, rows_of(OLD, 2000, 2))[-1], OLD) < 0.007
 
 
+@pytest.mark.parametrize("options", [{}, {"whiten": True}, {"standardize": True}])
+def test_steady_outputs_keep_their_meaning_while_the_axes_swap(options):
+    rng = np.random.default_rng(0)
+    X = 5 * rng.normal(size=(900, 5)) @ OLD + rng.normal(0, 0.05, (900, 100))
+    steady, plain = (fitted(X[:300], 5, steady=flag, **options) for flag in (True, False))
+    first = steady.transform_many(X)
+    for model in (steady, plain):
+        follow(model, X[300:])
+    outputs = steady.transform_many(X)
+    assert np.std(outputs - first) < 0.25 * first.std() < np.std(plain.transform_many(X) - first)
+    np.testing.assert_array_equal(steady.components_, plain.components_)
+    np.testing.assert_allclose(steady.inverse_transform_many(outputs), plain.decompose_many(X)[0])
+
+
 def spoil(rows, fault, rng):
     cells = rng.random(rows.shape) < 0.1
     return {
