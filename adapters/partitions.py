@@ -11,6 +11,8 @@ import dask.array as da
 import numpy as np
 from dask.task_spec import Task
 
+from streampca.core.labels import checked_labels
+
 # Delayed rows, and their delayed labels or None.
 Partition = tuple[Any, Any]
 
@@ -36,10 +38,13 @@ def pairings(X: Any, y: Any) -> Iterator[list[Partition]]:
 
     A way that does not fit raises `UnequalLengthsError` when it is computed.
     """
-    if getattr(y, "ndim", 1) != 1:
-        raise ValueError(f"y must have one dimension, a label for each row, but has {y.ndim}")
     if not dask.is_dask_collection(y):
-        y = da.from_array(np.asarray(y) if hasattr(y, "__array__") else np.fromiter(y, object), -1)
+        y = checked_labels(y, len(y) if hasattr(y, "__len__") else 0)
+        y = da.from_array(
+            y if isinstance(y, np.ndarray) else np.fromiter(y, object), -1, name=False
+        )
+    if y.ndim != 1:
+        raise ValueError(f"y must have one dimension, a label for each row, but has {y.ndim}")
     # Optimised apart, two collections would each repeat the work that they share, shuffles too.
     may_share = isinstance(X, da.Array) == isinstance(y, da.Array)
     rows, labels = _pieces(X, optimize=not may_share), _pieces(y, optimize=not may_share)

@@ -17,8 +17,13 @@ from streampca.adapters.river.features import Features, Table, TableRows, Values
 from streampca.adapters.river.lessons import Lesson
 from streampca.core import options
 from streampca.core.labels import Supervised
+from streampca.scatter.sparse.learning import SparseLearning
 
 Sample = Mapping[Any, Any]
+
+# How many features stop a stream whose keys never end, such as one with an identifier among them.
+_MOST_FEATURES = 10_000
+_MOST_SPARSE_FEATURES = 1_000_000
 
 
 class Estimator(Adapter, base.Estimator):
@@ -29,7 +34,7 @@ class Estimator(Adapter, base.Estimator):
     """
 
     absent: str
-    max_features: int
+    max_features: int | None
     _options: ClassVar = {
         "absent": Option(
             "auto",
@@ -38,7 +43,10 @@ class Estimator(Adapter, base.Estimator):
             "zero for counts and where samples carry few of the known keys, and else missing.",
         ),
         "max_features": Option(
-            10_000, int, "A new key widens the model, up to this many. One more is an error."
+            None,
+            int | None,
+            "A new key widens the model, up to this many. One more is an error. None is 10,000, "
+            "or a million where sparse dicts stay sparse.",
         ),
     }
     # The attributes that learning changes, and the adapter's own options that they depend on.
@@ -47,7 +55,8 @@ class Estimator(Adapter, base.Estimator):
 
     def _prepare(self) -> None:
         options.choice("absent", self.absent, ("auto", "missing", "zero"))
-        options.integer("max_features", self.max_features)
+        if self.max_features is not None:
+            options.integer("max_features", self.max_features)
         self.model = self._new_model()
         self._features = Features(self.model._largest)
         # The labels and weights of empty samples that came before any feature.
@@ -126,7 +135,7 @@ class Estimator(Adapter, base.Estimator):
             raise ValueError(
                 f"{', '.join(fixed)} cannot change once this {self} has learned; make a new model"
             )
-        if fresh.max_features < len(self._features.columns):
+        if fresh.max_features and fresh.max_features < len(self._features.columns):
             raise ValueError(f"max_features is below the {len(self._features.columns)} learned")
         for learned in [vars(self), *([self._trial.before] if self._trial else [])]:
             core = {k: v for k, v in fresh.model.get_options().items() if k in changes}
@@ -139,11 +148,12 @@ class Estimator(Adapter, base.Estimator):
 
     def _learn_one(self, x: Sample, labels: tuple[Any, ...] = (), weight: Any = None) -> None:
         """Learn a sample. `labels` holds its label, if the model is to have one."""
-        if self._trial is None and (row := self._features.whole_row(x)) is not None:
-            self._teach_row(row, labels, weight)
-            self._features.last_learned = row
+        features = self._features
+        if self._trial or features.is_sparse or (row := features.whole_row(x)) is None:
+            self._learn(Lesson(features.checked(x), labels, weight))
         else:
-            self._learn(Lesson(self._features.checked(x), labels, weight))
+            self._teach_row(row, labels, weight)
+            features.last_learned = row
 
     def _learn_many(self, X: Any, labels: tuple[Any, ...] = (), weights: Any = None) -> None:
         lesson = Lesson.of_table(Table(X, self._features.largest), labels, weights)
@@ -198,7 +208,7 @@ class Estimator(Adapter, base.Estimator):
     def _take(self, lesson: Lesson, absence: Absence, is_new: bool = False) -> None:
         """Widen the model and teach it. All that may be refused is checked first."""
         features = self._features
-        new = self._new_features(lesson)
+        new = self._new_features(lesson, absence)
         if new or is_new or not features.columns:
             self._check_labels(lesson, len(features.columns) + len(new))
         if is_new:
@@ -208,16 +218,18 @@ class Estimator(Adapter, base.Estimator):
         if not features.columns:
             self._waiting.update((each.labels, each.weights) for each in lesson.split())
         elif isinstance(lesson.rows, Table):
-            self._teach_rows(TableRows(lesson.rows, features), lesson.labels, lesson.weights)
+            self._teach_rows(self._rows_of(lesson.rows), lesson.labels, lesson.weights)
         else:
             self._teach_row(self._row_of(lesson.rows), lesson.labels, lesson.weights)
 
-    def _new_features(self, lesson: Lesson) -> list[Hashable]:
+    def _new_features(self, lesson: Lesson, absence: Absence) -> list[Hashable]:
         new = self._features.new_among(lesson.names)
-        room = self.max_features - len(self._features.columns)
+        is_sparse = absence.usual == "zero" and self._can_keep_sparse()
+        limit = self.max_features or (_MOST_SPARSE_FEATURES if is_sparse else _MOST_FEATURES)
+        room = limit - len(self._features.columns)
         if len(new) > room:
             raise ValueError(
-                f"feature {new[room]!r} passes the limit of max_features={self.max_features}: "
+                f"feature {new[room]!r} passes the limit of max_features={limit}: "
                 "raise it, or bound the features first, with preprocessing.FeatureHasher or "
                 "compose.Select"
             )
@@ -238,7 +250,11 @@ class Estimator(Adapter, base.Estimator):
             values = lesson.values()
             kinds = [absence.of_new(name, values[name], is_whole) for name in new]
         if is_first := not features.columns:
+            is_sparse = absence.usual == "zero" and self._can_keep_sparse()
+            if is_sparse:  # which the model would otherwise see in its first row
+                self.model._is_all_sparse = True
             self._resize(len(new), "missing")
+            features.is_sparse = is_sparse
         each = zip(kinds, new, strict=True)
         for (past, later), run in groupby(each, key=lambda pair: pair[0]):
             names = [name for _, name in run]
@@ -247,7 +263,7 @@ class Estimator(Adapter, base.Estimator):
             self._name_columns(names)
             features.extend(names, later)
         for labels, weight in self._waiting.elements():
-            self._teach_row(features.filled({}), labels, weight)
+            self._teach_row(self._row_of({}), labels, weight)
         self._waiting.clear()
 
     def _resize(self, width: int, past: str) -> None:
@@ -262,8 +278,19 @@ class Estimator(Adapter, base.Estimator):
         if len(named) == len(self._features.columns) and all(isinstance(n, str) for n in new):
             named.extend(map(str, new))
 
+    def _can_keep_sparse(self) -> bool:
+        """Whether the model can learn a sparse row at a cost that follows its non-zero cells."""
+        if self._features.columns:
+            return self._features.is_sparse
+        return isinstance(self.model, SparseLearning) and self.model._may_keep_sparse()
+
     def _row_of(self, sample: Values) -> Any:
-        return self._features.filled(sample)
+        features = self._features
+        return features.sparse_row(sample) if features.is_sparse else features.filled(sample)
+
+    def _rows_of(self, table: Table) -> Any:
+        rows = TableRows(table, self._features)
+        return rows.as_sparse() if self._features.is_sparse else rows
 
     def _teach_row(self, row: Any, labels: tuple[Any, ...], weight: Any) -> None:
         if weight is None:
@@ -271,7 +298,7 @@ class Estimator(Adapter, base.Estimator):
         else:
             self.model.learn_one(row, *labels, weights=weight)
 
-    def _teach_rows(self, rows: TableRows, labels: tuple[Any, ...], weights: Any) -> None:
+    def _teach_rows(self, rows: Any, labels: tuple[Any, ...], weights: Any) -> None:
         self.model.learn_many(rows, *labels, **({} if weights is None else {"weights": weights}))
 
 

@@ -9,6 +9,7 @@ import streampca
 from streampca.adapters.options import adapts
 from streampca.adapters.river.base import Estimator, Sample
 from streampca.adapters.river.features import Table, TableRows
+from streampca.adapters.river.lessons import checked_label, checked_weight
 
 
 @adapts(streampca.LDA)
@@ -19,13 +20,13 @@ class LDAClassifier(Estimator, base.MiniBatchClassifier):
     def _multiclass(self) -> bool:
         return True
 
-    def learn_one(self, x: Sample, y: Any) -> None:
-        """Learn one sample and its label."""
-        self._learn_one(x, (y,))
+    def learn_one(self, x: Sample, y: Any, w: float = 1.0) -> None:
+        """Learn one sample and its label. A whole weight counts as that many copies."""
+        self._learn_one(x, (checked_label(y),), checked_weight(w))
 
-    def learn_many(self, X: Any, y: Any) -> None:
+    def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
         """Learn the rows of a data frame and their labels. If one is bad, none is learned."""
-        self._learn_many(X, (y,))
+        self._learn_many(X, (y,), w)
 
     def predict_one(self, x: Sample, **kwargs: Any) -> Any:
         """The most probable class."""

@@ -15,6 +15,7 @@ from river.utils import dataframe
 from scipy import sparse
 
 from streampca.core.arrays import Floats
+from streampca.core.sparse import SparseRow
 
 Values = Mapping[Hashable, float]
 
@@ -33,7 +34,7 @@ class Features:
 
     Attributes:
         columns: Each feature's column, in their order.
-        n_missing_if_absent: How many are not zero when absent.
+        is_sparse: Whether the model is given sparse rows. Every fill is then zero.
         last_learned: The row of the latest sample that had every feature.
     """
 
@@ -41,7 +42,7 @@ class Features:
         self.largest = largest
         self.columns: dict[Hashable, int] = {}
         self.fills = array("d")
-        self.n_missing_if_absent = 0
+        self.is_sparse = False
         self.last_learned: Floats | None = None
         self._drop_scratch()
 
@@ -66,14 +67,13 @@ class Features:
         for name in names:
             self.columns[name] = len(self.columns)
         self.fills.extend([_FILLS[absent]] * len(names))
-        self.n_missing_if_absent += len(names) * (absent == "missing")
         self._drop_scratch()
 
     def refill(self, absent: Callable[[Hashable], str]) -> None:
         """Change what each feature stands for when absent."""
         meanings = [absent(name) for name in self.columns]
         self.fills = array("d", [_FILLS[meaning] for meaning in meanings])
-        self.n_missing_if_absent = meanings.count("missing")
+        self.is_sparse &= "missing" not in meanings
 
     def is_filled_by(self, absent: Callable[[Hashable], str]) -> bool:
         each = zip(self.columns, self.fills, strict=True)
@@ -138,6 +138,15 @@ class Features:
                 row[column] = value
         return row
 
+    def sparse_row(self, sample: Values) -> SparseRow:
+        """A checked sample as a row whose other cells are zero."""
+        indices = list(map(self.columns.get, sample))
+        if None in indices:
+            known = {name: value for name, value in sample.items() if name in self.columns}
+            return self.sparse_row(known)
+        values = np.fromiter(sample.values(), float, len(sample))
+        return SparseRow(np.array(indices, np.int64), values, len(self.columns))
+
 
 class Table:
     """A data frame's checked cells. Those of a sparse pandas frame stay sparse."""
@@ -188,17 +197,23 @@ class TableRows:
     """A table with the model's columns, which the core slices into blocks of rows."""
 
     def __init__(self, table: Table, features: Features) -> None:
-        self._table, columns = table, features.columns
+        self.table, columns = table, features.columns
         self._sources = [i for i, name in enumerate(table.names) if name in columns]
         self._targets = [columns[table.names[i]] for i in self._sources]
         self._fills = np.array(features.fills)
         self.shape = len(table), len(columns)
 
     def __getitem__(self, rows: slice) -> Floats:
-        cells = self._table.dense(rows)
+        cells = self.table.dense(rows)
         block = np.tile(self._fills, (len(cells), 1))
         block[:, self._targets] = cells[:, self._sources]
         return block
+
+    def as_sparse(self) -> Any:
+        """All the rows, with zero for every feature that the table lacks."""
+        cells = sparse.csr_array(self.table.cells)[:, self._sources]
+        indices = np.array(self._targets, np.int64)[cells.indices]
+        return sparse.csr_array((cells.data, indices, cells.indptr), shape=self.shape)
 
 
 def _natural_order(name: Hashable) -> tuple[list[Any], str]:

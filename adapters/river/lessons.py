@@ -3,7 +3,12 @@
 from collections.abc import Collection, Hashable, Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from streampca.adapters.river.features import Table, Values
+from streampca.core import options
+from streampca.core.labels import checked_labels, plain_label
+from streampca.scatter.weights import checked_row_weights
 
 
 class Lesson(NamedTuple):
@@ -21,13 +26,13 @@ class Lesson(NamedTuple):
 
     @classmethod
     def of_table(cls, table: Table, labels: tuple[Any, ...], weights: Any) -> "Lesson":
-        for y in labels:
-            is_series = hasattr(y, "__len__") and not isinstance(y, str | bytes)
-            if not is_series or getattr(y, "ndim", 1) != 1:
-                raise TypeError(f"y must be a series with a label for each row, not {y!r:.40}")
-            if len(y) != len(table):
-                raise ValueError(f"there are {len(table)} rows but {len(y)} labels")
-        return cls(table, labels, weights)
+        if labels and isinstance(labels[0], list):
+            labels = ([checked_label(y, row) for row, y in enumerate(labels[0])],)
+        labels = tuple(checked_labels(y, len(table)) for y in labels)
+        if not hasattr(weights, "__len__"):
+            weight = checked_weight(weights)
+            return cls(table, labels, None if weight is None else np.full(len(table), weight))
+        return cls(table, labels, checked_row_weights(weights, len(table)))
 
     @property
     def names(self) -> Collection[Hashable]:
@@ -62,3 +67,17 @@ class Lesson(NamedTuple):
         labels = zip(*self.labels, strict=True) if self.labels else [()] * n_rows
         weights = [None] * n_rows if self.weights is None else self.weights.tolist()
         return list(map(Lesson, self.samples(n_rows), labels, weights))
+
+
+def checked_label(y: Any, row: int = 0) -> Any:
+    """A sample's label as a plain value."""
+    if isinstance(y, list):
+        raise TypeError(f"row {row}: the label {y!r:.40} is a list, but a sample has one class")
+    return plain_label(y)
+
+
+def checked_weight(w: Any) -> float | None:
+    """A sample's weight, or None for the usual one."""
+    if w is None or options.number("w", w, least=0) == 1:
+        return None
+    return float(checked_row_weights([w], 1)[0])

@@ -8,11 +8,17 @@ from river import base
 import streampca
 from streampca.adapters.options import adapts
 from streampca.adapters.river.base import Sample
-from streampca.adapters.river.transformer import Invertible, SupervisedTransformer, Transformer
+from streampca.adapters.river.transformer import (
+    Invertible,
+    SupervisedTransformer,
+    Transformer,
+    WeightedSupervisedTransformer,
+    WeightedTransformer,
+)
 
 
 @adapts(streampca.PCA)
-class PCA(Transformer, Invertible):
+class PCA(WeightedTransformer, Invertible):
     def _first_width(self, n_features: int) -> int:
         return n_features if self.model.n_components is None else super()._first_width(n_features)
 
@@ -30,19 +36,19 @@ class Brockett(Transformer, Invertible): ...
 
 
 @adapts(streampca.FactorAnalysis)
-class FactorAnalysis(Transformer, Invertible): ...
+class FactorAnalysis(WeightedTransformer, Invertible): ...
 
 
 @adapts(streampca.LDA)
-class LDA(SupervisedTransformer): ...
+class LDA(WeightedSupervisedTransformer): ...
 
 
 @adapts(streampca.DCA)
-class DCA(SupervisedTransformer): ...
+class DCA(WeightedSupervisedTransformer): ...
 
 
 @adapts(streampca.RidgeDCA)
-class RidgeDCA(SupervisedTransformer, Invertible): ...
+class RidgeDCA(WeightedSupervisedTransformer, Invertible): ...
 
 
 class Decomposing(Transformer, Invertible):

@@ -1,6 +1,6 @@
 """The bases of the transformers: dicts and frames in, and the same out."""
 
-from math import prod, sqrt
+from math import prod
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,10 +10,11 @@ from river.utils import dataframe
 from streampca.adapters.options import Option
 from streampca.adapters.river import unions
 from streampca.adapters.river.base import Estimator, Sample, table
-from streampca.adapters.river.features import Table, TableRows
+from streampca.adapters.river.bounds import Bounds
+from streampca.adapters.river.features import Table
+from streampca.adapters.river.lessons import checked_label, checked_weight
 from streampca.core import options
 from streampca.core.checks import Batch, read_only
-from streampca.core.moments import Moments
 
 
 class Transforming(Estimator):
@@ -55,7 +56,7 @@ class Transforming(Estimator):
         """The outputs for each row, in a frame of the same library and with the same index."""
         given = Table(X, self._features.largest)
         if self._features.columns:
-            outputs = self.model.transform_many(self._to_read(TableRows(given, self._features)))
+            outputs = self.model.transform_many(self._to_read(self._rows_of(given)))
         else:
             outputs = np.zeros((len(given), self._first_width(len(given.names))), self.model.dtype)
         keys = self._name_outputs(outputs.shape[1])
@@ -137,6 +138,18 @@ class Transformer(Transforming, base.MiniBatchTransformer):
         self._learn_many(X)
 
 
+class WeightedTransformer(Transformer):
+    """Takes river's `w`: a whole weight counts as that many copies of the sample."""
+
+    def learn_one(self, x: Sample, w: float = 1.0) -> None:
+        """Learn one sample."""
+        self._learn_one(x, (), None if type(w) is float and w == 1 else checked_weight(w))
+
+    def learn_many(self, X: Any, w: Any = 1.0) -> None:
+        """Learn the rows of a data frame in order. `w` is one weight for all, or one for each."""
+        self._learn_many(X, (), w)
+
+
 class SupervisedTransformer(
     Transforming, base.MiniBatchSupervisedTransformer, base.SupervisedTransformer
 ):
@@ -159,17 +172,17 @@ class SupervisedTransformer(
             "the n samples learned. None of those is farther, so learning is not affected.",
         )
     }
-    _learned = (*Estimator._learned, "_moments")
+    _learned = (*Estimator._learned, "_bounds")
     _fixed_options: ClassVar = {"clip"}
 
     def _prepare(self) -> None:
         super()._prepare()
         is_needed = options.flag("clip", self.clip) and self._supervised
-        self._moments = Moments(0, half_life=None) if is_needed else None
+        self._bounds = Bounds() if is_needed else None
 
     def learn_one(self, x: Sample, y: Any = None) -> None:
         """Learn one sample and its label."""
-        self._learn_one(x, self._given(y))
+        self._learn_one(x, self._given(checked_label(y)))
 
     def learn_many(self, X: Any, y: Any = None) -> None:
         """Learn the rows of a data frame and their labels. If one is bad, none is learned."""
@@ -177,27 +190,35 @@ class SupervisedTransformer(
 
     def _teach_row(self, row: Any, labels: tuple[Any, ...], weight: Any) -> None:
         super()._teach_row(row, labels, weight)
-        if self._moments:
-            self._moments.update(read_only(row[None]))
+        if self._bounds:
+            self._bounds.learn(read_only(row[None]), None if weight is None else [weight])
 
-    def _teach_rows(self, rows: TableRows, labels: tuple[Any, ...], weights: Any) -> None:
+    def _teach_rows(self, rows: Any, labels: tuple[Any, ...], weights: Any) -> None:
         super()._teach_rows(rows, labels, weights)
-        if self._moments:
-            for _, block in Batch(rows).blocks():
-                self._moments.update(block)
+        if self._bounds:
+            for start, block in Batch(rows).blocks():
+                self._bounds.learn(block, None if weights is None else weights[start:])
 
     def _resize(self, width: int, past: str) -> None:
         super()._resize(width, past)
-        if self._moments:
-            self._moments.widen(width, 0.0 if past == "zero" else np.nan)
+        if self._bounds:
+            self._bounds.moments.widen(width, 0.0 if past == "zero" else np.nan)
 
     def _to_read(self, rows: Any) -> Any:
-        if not (moments := self._moments):
-            return rows
-        mean, reach = moments.mean, np.sqrt(moments.variance) * sqrt(moments.weight)
-        reach[reach == 0] = np.inf
-        return np.minimum(np.maximum(rows[:], mean - reach), mean + reach)
+        return self._bounds.clipped(rows[:]) if self._bounds else rows
 
     def _given(self, y: Any) -> tuple[Any, ...]:
         """The arguments that pass `y` on to the model."""
         return (y,)
+
+
+class WeightedSupervisedTransformer(SupervisedTransformer):
+    """Takes river's `w`: a whole weight counts as that many copies of the sample."""
+
+    def learn_one(self, x: Sample, y: Any = None, w: float = 1.0) -> None:
+        """Learn one sample and its label."""
+        self._learn_one(x, (checked_label(y),), checked_weight(w))
+
+    def learn_many(self, X: Any, y: Any = None, w: Any = 1.0) -> None:
+        """Learn a frame's rows and their labels. `w` is one weight for all, or one for each."""
+        self._learn_many(X, (y,), w)

@@ -1,4 +1,4 @@
-"""The models as scikit-learn estimators, and a drop-in `IncrementalPCA`."""
+"""The models as scikit-learn estimators, and drop-ins for two of its own."""
 
 from streampca.adapters.sklearn.incremental import IncrementalPCA
 from streampca.adapters.sklearn.models import (
@@ -26,6 +26,7 @@ from streampca.adapters.sklearn.models import (
     RobustTracker,
     TensorMFA,
 )
+from streampca.adapters.sklearn.truncated import TruncatedSVD
 
 __all__ = [
     "CRLS",
@@ -52,4 +53,5 @@ __all__ = [
     "RobustPCA",
     "RobustTracker",
     "TensorMFA",
+    "TruncatedSVD",
 ]

@@ -17,8 +17,14 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from streampca.adapters.options import Adapter, Option
-from streampca.adapters.sklearn.inputs import check_features, checked_rows, keep_features
+from streampca.adapters.sklearn.inputs import (
+    check_features,
+    checked_rows,
+    checked_weights,
+    keep_features,
+)
 from streampca.core.arrays import Floats
+from streampca.core.labels import checked_labels
 
 
 class Transformer(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -87,12 +93,16 @@ class Transformer(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     def _n_features_out(self) -> int:
         return self.model_.transform_many(np.empty((0, self.model_.n_features_in_))).shape[1]
 
-    def _learn(self, X: Any, y: Any, *, afresh: bool, **weights: Any) -> Self:
+    def _learn(self, X: Any, y: Any, *, afresh: bool, weights: Any = None) -> Self:
         is_first = afresh or not self.__sklearn_is_fitted__()
         rows = self._checked(X) if is_first else self._rows_to_read(X)
         labels = self._checked_labels(y)
         model = self._first_model(rows.shape[0] if afresh else 0) if is_first else self.model_
-        model.learn_many(rows, labels, **weights)
+        if weights is None:
+            model.learn_many(rows, labels)
+        else:
+            each = np.full(rows.shape[0], weights) if np.isscalar(weights) else weights
+            model.learn_many(rows, labels, weights=each)
         if afresh:
             model.refresh()
         if is_first:
@@ -140,6 +150,10 @@ class Transformer(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             )
         if np.ma.is_masked(y):
             raise ValueError(f"row {np.ma.getmaskarray(y).argmax()}: the label is masked")
+        if hasattr(y, "null_count") or (
+            isinstance(y, list | tuple) and y and hasattr(y[0], "ndim")
+        ):
+            y = checked_labels(y, len(y))  # numpy would make a class of an Arrow null
         labels = column_or_1d(y, warn=True)
         check_classification_targets(labels)
         return labels
@@ -164,21 +178,35 @@ class WindowedTransformer(Transformer):
         return self._new_model(window=max(usual, n_rows))
 
 
-class Classifier(ClassifierMixin, Transformer):
+class WeightedTransformer(Transformer):
+    """Takes a weight for each row: a whole one counts as that many copies of it."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn `X` afresh. If it is refused, the estimator stays as it was."""
+        return self._learn(X, y, afresh=True, weights=checked_weights(sample_weight, is_all=True))
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn more rows: any number of them, from the first call on."""
+        return self._learn(X, y, afresh=False, weights=checked_weights(sample_weight))
+
+
+class Classifier(ClassifierMixin, WeightedTransformer):
     """A transformer that also predicts classes."""
 
     _declared_classes: Any = None
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn `X` and its labels afresh. If they are refused, the estimator stays as it was."""
-        super().fit(X, y)
+        super().fit(X, y, sample_weight)
         self._declared_classes = None
         return self
 
-    def partial_fit(self, X: Any, y: Any = None, classes: Any = None) -> Self:
+    def partial_fit(  # type: ignore[override]
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Learn more rows. Classes may appear at any time; `classes` gives them a column now."""
         declared = self._declared_classes if classes is None else np.unique(classes)
-        super().partial_fit(X, y)
+        super().partial_fit(X, y, sample_weight)
         self._declared_classes = declared
         return self
 

@@ -78,7 +78,10 @@ class DropIn:
 
     def _rows_to_read(self, X: Any) -> Any:
         check_is_fitted(self)
-        rows = self._checked(X)
+        return self._filled(X, self._checked(X))
+
+    def _filled(self, X: Any, rows: Any) -> Any:
+        """The rows, with what the model expects in each masked cell."""
         if is_masked(X):
             expected = self.model_.inverse_transform_many(self.model_.transform_many(rows))
             return np.where(np.isnan(rows), expected, rows)

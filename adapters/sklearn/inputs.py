@@ -27,6 +27,19 @@ def checked_rows(estimator: Any, X: Any, *, allow_nd: bool = False) -> Any:
     )
 
 
+def checked_weights(weights: Any, *, is_all: bool = False) -> Any:
+    """None, one number, or an array. If they are all that is to be learned, one must count."""
+    if weights is None:
+        return None
+    if np.ma.is_masked(weights):
+        raise ValueError("sample_weight has a masked cell; give that row a weight of 0")
+    if not np.isscalar(weights):
+        weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if is_all and not np.any(weights):
+        raise ValueError("sample_weight must hold at least one weight that is not zero")
+    return weights
+
+
 def is_masked(X: Any) -> bool:
     """Whether `X` is a masked array or a list of them. scikit-learn would drop the mask."""
     parts = X if isinstance(X, list | tuple) else [X]

@@ -7,13 +7,18 @@ from sklearn.base import ClusterMixin
 
 import streampca
 from streampca.adapters.options import Option, adapts
-from streampca.adapters.sklearn.base import Classifier, Transformer, WindowedTransformer
+from streampca.adapters.sklearn.base import (
+    Classifier,
+    Transformer,
+    WeightedTransformer,
+    WindowedTransformer,
+)
 from streampca.core.arrays import Floats, Ints
 from streampca.windowed.embedding.base import LABELLED_GRAPHS
 
 
 @adapts(streampca.PCA)
-class PCA(Transformer): ...
+class PCA(WeightedTransformer): ...
 
 
 @adapts(streampca.CRLS)
@@ -29,7 +34,7 @@ class Brockett(Transformer): ...
 
 
 @adapts(streampca.FactorAnalysis)
-class FactorAnalysis(Transformer): ...
+class FactorAnalysis(WeightedTransformer): ...
 
 
 @adapts(streampca.LDA)
@@ -41,7 +46,7 @@ class DCA(Classifier): ...
 
 
 @adapts(streampca.RidgeDCA)
-class RidgeDCA(Transformer): ...
+class RidgeDCA(WeightedTransformer): ...
 
 
 class Decomposing(Transformer):

@@ -203,3 +203,12 @@ def test_missing_cells_and_sketches_come_close_to_one_pass(width, lost, most):
     merged = learn(sp.PCA(5), da.from_array(rows, chunks=(1000, width)))
     assert sine(merged.components_, whole.components_) < most
     assert_allclose(merged.explained_variance_, whole.explained_variance_, rtol=most)
+
+
+def test_columns_are_matched_by_name():
+    model = learn(sp.LDA(), FRAME, "label")
+    assert model.feature_names_in_.tolist() == COLUMNS
+    learn(model, FRAME[["label", *reversed(COLUMNS)]], "label")
+    assert_one_pass(model, np.vstack([X, X]), np.tile(Y, 2))
+    with pytest.raises(ValueError, match="'x0' is missing"):
+        learn(model, FRAME.rename(columns={"x0": "other"}), "label")

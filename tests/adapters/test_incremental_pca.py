@@ -109,3 +109,11 @@ def test_the_same_mistakes_are_refused(mistake):
         mistake(decomposition.IncrementalPCA, data(20, 10))
     with pytest.raises(theirs.type):
         mistake(IncrementalPCA, data(20, 10))
+
+
+@pytest.mark.parametrize("spreads", [[3e7, 1, 0.1], [0.1, 3e7, 1], [1e-20, 1e-22, 1e-18]])
+def test_whitening_gives_unit_outputs_whatever_the_units(spreads):
+    X = np.random.default_rng(0).normal(size=(2000, 3)) * spreads
+    model = IncrementalPCA(whiten=True).fit(X)
+    assert_allclose(model.explained_variance_, np.sort(X.var(axis=0))[::-1], rtol=0.01)
+    assert_allclose(np.cov(model.transform(X).T), np.eye(3), atol=1e-4)

@@ -149,3 +149,24 @@ def test_labels_survive_a_change_of_mind_and_a_bad_one_changes_nothing():
         model.learn_one(x, t % 2)
         told.learn_one(x, t % 2)
     assert model.transform_one(x) == pytest.approx(told.transform_one(x))
+
+
+@pytest.mark.parametrize("absent", ["auto", "zero"])
+def test_a_large_vocabulary_stays_sparse_and_a_new_word_forces_no_solve(absent, monkeypatch):
+    rng, solves = np.random.default_rng(0), []
+    solved_from = streampca.PCA._solved_from
+    monkeypatch.setattr(
+        streampca.PCA, "_solved_from", lambda *given: solves.append(1) or solved_from(*given)
+    )
+    samples = [{"hello": 2}] * 3 + [
+        {f"topic{t % 3}": 5} | {f"w{word}": 1 for word in rng.integers(10**6, size=20)}
+        for t in range(600)
+    ]
+    model = taught(sp.PCA(2, absent=absent), samples)
+    assert len(model.feature_names_in_) > 10_000 and len(solves) < len(samples) / 4
+    model.model.refresh()
+    assert_allclose(model.model.explained_variance_, 25 / 3, rtol=0.02)
+    assert len(pickle.dumps(model)) < 0.05 * 8 * 600 * 12_000
+    frame = pd.DataFrame(samples[-5:]).fillna(0).astype(pd.SparseDtype(float, 0))
+    expected = [list(model.transform_one(x).values()) for x in samples[-5:]]
+    assert_allclose(model.transform_many(frame), expected)

@@ -23,7 +23,7 @@ from streampca.adapters import sklearn as sp
 
 X, Y = load_wine(return_X_y=True)
 NEEDS_A_COUNT = {"CRLS", "PSA", "Brockett", "FactorAnalysis", "RobustPCA"}
-MODELS = [name for name in sp.__all__ if name != "IncrementalPCA"]
+MODELS = [name for name in sp.__all__ if name in streampca.MODELS]
 
 pytestmark = pytest.mark.filterwarnings("ignore:Heywood")
 
@@ -154,9 +154,15 @@ def test_a_masked_cell_is_missing(name, as_rows):
     assert np.isfinite(model.transform(low)).all()
 
 
+def test_a_masked_cell_is_missing_in_the_svd():
+    rows = np.outer(X[:, 0], [1, 2, 3])
+    masked = np.ma.masked_equal(np.where(np.eye(len(X), 3, -100), -9999, rows), -9999)
+    assert_allclose(sp.TruncatedSVD(1).fit_transform(masked)[:, 0], X[:, 0] * 14**0.5, rtol=0.02)
+
+
 def test_masked_whole_numbers_and_labels():
-    cells = np.ma.masked_equal([[4, 1], [-9999, 2], [8, 4]], -9999)
-    assert sp.CRLS(1).fit(cells).mean_[0] == pytest.approx(6)
+    cells = np.ma.masked_equal([[4, 1], [-9999, 2], [8, 3]], -9999)
+    assert sp.PCA(1).fit(cells).mean_[0] == pytest.approx(6)
     with pytest.raises(ValueError, match="row 1: the label is masked"):
         sp.LDA().fit(X[:3], cells[:, 0])
 
