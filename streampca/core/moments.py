@@ -1,5 +1,7 @@
 """The running mean and variance of each feature, with forgetting and missing cells."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -28,6 +30,24 @@ def standard_scale(variance: Floats, mean: Floats) -> Floats:
     return np.sqrt(np.where(variance > (_RESOLUTION * mean) ** 2 + _LEAST_VARIANCE, variance, 1.0))
 
 
+class Standardisation(NamedTuple):
+    """Rows become (x - mean) / scale.
+
+    Attributes:
+        mean: (d,), zero without centring.
+        scale: (d,), one unless standardised.
+        variances: (d,), the mean squares of such rows.
+        scatter: The weighted sum of all their squares.
+        divisor: What makes a variance of a scatter. It is infinite until there is one.
+    """
+
+    mean: Floats
+    scale: Floats
+    variances: Floats
+    scatter: float
+    divisor: float
+
+
 class Moments:
     """Weighted means and variances of the observed cells. A row with no cell counts for nothing."""
 
@@ -39,7 +59,7 @@ class Moments:
     @property
     def weight(self) -> float:
         """The sum of the rows' weights, the newest weighing 1."""
-        return float(self._totals[_SUM])
+        return self._totals.item(_SUM)
 
     @property
     def degrees_of_freedom(self) -> float:
@@ -72,11 +92,10 @@ class Moments:
         is_uneven = self._totals[_UNEVEN] and self.weight
         return float(self._table[_WEIGHT].min()) / self.weight if is_uneven else 1.0
 
-    def standardisation(self, center: bool, standardize: bool) -> tuple[Floats, Floats, Floats]:
-        """What is subtracted from a feature, what it is divided by, and its mean square then."""
+    def standardisation(self, center: bool, standardize: bool) -> Standardisation:
         result = np.empty((3, self._table.shape[1]))
-        _standardisation(self._table, center, standardize, result)
-        return result[0], result[1], result[2]
+        scatter, divisor = _standardise(self._table, self._totals, center, standardize, result)
+        return Standardisation(result[0], result[1], result[2], scatter, divisor)
 
     def update(
         self, rows: Floats, center: bool = True, limits: Floats = NO_LIMITS, gaps: bool = True
@@ -203,12 +222,18 @@ def _update(
 
 
 @kernel
-def _standardisation(table: Floats, center: bool, standardize: bool, result: Floats) -> None:
+def _standardise(
+    table: Floats, totals: Floats, center: bool, standardize: bool, result: Floats
+) -> tuple[float, float]:
+    weight, energy = totals[_SUM], 0.0
     for i in range(table.shape[1]):
         mean, variance = table[_ORIGIN, i] + table[_OFFSET, i], table[_VARIANCE, i]
         is_scaled = standardize and variance > (_RESOLUTION * mean) ** 2 + _LEAST_VARIANCE
         result[0, i], result[1, i] = mean if center else 0.0, np.sqrt(variance) if is_scaled else 1
         result[2, i] = (variance if center else variance + mean**2) / result[1, i] ** 2
+        energy += result[2, i]
+    divisor = weight - totals[_SQUARES] / weight if center and weight else weight
+    return weight * energy, divisor if divisor > 0 else np.inf
 
 
 @kernel

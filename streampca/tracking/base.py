@@ -11,7 +11,8 @@ from streampca.core.moments import Moments
 from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace, SubspaceModel
 from streampca.core.vectors import as_vector_rows
-from streampca.tracking.basis import Basis, add_outer_products, diagonalise
+from streampca.tracking.basis import Basis, add_outer_products
+from streampca.tracking.eigen import diagonalise
 from streampca.tracking.imputer import Imputer
 from streampca.tracking.segment import Segment
 
@@ -167,10 +168,13 @@ class Tracker(SubspaceModel):
     def _learn(self, rows: Floats) -> None:
         while len(rows):
             segment = self._segment
-            offered = rows[: segment.length - segment.n_rows]
+            room = segment.length - segment.n_rows
+            offered = rows[:room]
             prepared, n_read, is_stopped = self._moments.update(
                 offered, self.center, segment.limits, self._imputer is not None
             )
+            if n_read == len(rows) < room and not is_stopped:
+                return self._learn_prepared(rows, prepared)
             read, rows = rows[:n_read], rows[n_read:]
             if is_stopped:  # the last row needs a new scale, or new units
                 self._learn_prepared(read[:-1], prepared[:-1])
@@ -205,7 +209,7 @@ class Tracker(SubspaceModel):
         self._segment = Segment.following(
             moments,
             n_units=k,
-            scale=moments.standardisation(self.center, True)[1] if self.standardize else None,
+            scale=moments.standardisation(self.center, True).scale if self.standardize else None,
             is_careful=self._needs_care(strongest),
             has_gaps=self._imputer is not None,
             has_room=k < d and self._n_late <= self.n_components and strongest[0] > 0,
@@ -231,7 +235,7 @@ class Tracker(SubspaceModel):
         if imputer and not has_gaps and imputer.coverage.min() > _NEARLY_COMPLETE:
             imputer = None
         elif imputer or has_gaps or moments.least_coverage <= _NEARLY_COMPLETE:
-            mean, scale, variances = moments.standardisation(self.center, self.standardize)
+            mean, scale, variances, _, _ = moments.standardisation(self.center, self.standardize)
             if not imputer:
                 k, d = self._basis.axes.shape
                 outside = variances.sum() - self._basis.scatter.trace() / (moments.weight or 1.0)
@@ -275,7 +279,7 @@ class Tracker(SubspaceModel):
 
     def _rescaling(self, old_scale: Floats) -> Floats:
         """What takes each feature from `old_scale` to the present one."""
-        factors = old_scale / self._moments.standardisation(self.center, True)[1]
+        factors = old_scale / self._moments.standardisation(self.center, True).scale
         if self.center:  # what a constant feature once did is forgotten
             factors[self._moments.is_constant] = 0.0
         return factors
@@ -284,23 +288,17 @@ class Tracker(SubspaceModel):
         """The scatter along each axis to publish, and those axes as rows, in the basis."""
         return diagonalise(scatter)
 
-    def _standardisation(self) -> tuple[Floats, Floats, Floats]:
-        mean, scale, variances = self._moments.standardisation(self.center, self.standardize)
-        return self._imputer.mean if self._imputer else mean, scale, variances
-
     def _solve(self, previous: Subspace | None) -> Subspace:
         basis = self._present_basis()[0]
         energies, rotation = self._principal_axes(basis.scatter)
-        mean, scale, variances = self._standardisation()
-        weight = self._moments.weight
-        divisor = (self._moments.degrees_of_freedom if self.center else weight) or np.inf
+        features = self._moments.standardisation(self.center, self.standardize)
         return self._publish(
             previous,
             width=self.n_components,
             axes=rotation.dot(basis.axes),
-            variances=energies / divisor,
-            total=float(variances.sum()) * (weight / divisor),
-            mean=mean,
-            scale=scale,
-            feature_variances=variances,
+            variances=energies / features.divisor,
+            total=features.scatter / features.divisor,
+            mean=self._imputer.mean if self._imputer else features.mean,
+            scale=features.scale,
+            feature_variances=features.variances,
         )

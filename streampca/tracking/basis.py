@@ -11,9 +11,6 @@ from streampca.core.vectors import lanes_of, load, spread, store
 # A weight with less than this share of its length outside the earlier ones adds nothing to them.
 _DEPENDENT = 1e-5
 _ROWS_IN_REGISTERS = 8
-_LARGEST_FOR_JACOBI = 12
-_LEAST_FOR_LAPACK = 1e-8  # a smaller variance would keep under half of its digits
-_MOST_SWEEPS = 30
 
 
 @dataclass(eq=False)
@@ -35,9 +32,8 @@ class Basis:
         this basis was made:  S = fade T S_old T' + L' recent L.
         """
         k, d = self.axes.shape
-        axes = weights[:k, :d].astype(np.float64)
-        scatter, lengths = np.empty((k, k)), np.empty(k)
-        _move(self.axes, self.scatter, fade, recent, axes, scatter, lengths)
+        axes, scatter, lengths = np.empty((k, d)), np.empty((k, k)), np.empty(k)
+        _move(self.axes, self.scatter, fade, weights, recent, axes, scatter, lengths)
         return Basis(axes, scatter), lengths
 
     def mapped(self, images: Floats) -> tuple["Basis", Floats]:
@@ -51,67 +47,12 @@ class Basis:
         return Basis(padded(self.axes, (k, d)), padded(self.scatter, (k, k)))
 
 
-def diagonalise(scatter: Floats) -> tuple[Floats, Floats]:
-    """The eigenvalues, in any order, and the eigenvectors as rows.
-
-    LAPACK's errors are a share of the largest eigenvalue. Jacobi's are a share of each, which a
-    graded matrix needs, and on a small one it is faster too.
-    """
-    k = len(scatter)
-    if k > _LARGEST_FOR_JACOBI:
-        used = np.flatnonzero(scatter.diagonal() > 0)  # an axis with no direction stays apart
-        sizes, block = scatter.diagonal()[used], np.ix_(used, used)
-        if len(used) > _LARGEST_FOR_JACOBI and sizes.min() > _LEAST_FOR_LAPACK * sizes.max():
-            energies, vectors = np.zeros(k), np.eye(k)
-            energies[used], vectors[block] = np.linalg.eigh(scatter[block])
-            return energies, vectors.T
-    energies, rotation = np.empty(k), np.empty((k, k))
-    _jacobi(scatter, energies, rotation)
-    return energies, rotation
-
-
-@kernel
-def _jacobi(scatter: Floats, energies: Floats, rotation: Floats) -> None:
-    """Cyclic Jacobi: rotate each pair of axes until their scatter is uncorrelated."""
-    k = len(scatter)
-    matrix = scatter.copy()
-    for a in range(k):
-        for b in range(k):
-            rotation[a, b] = a == b
-    for _ in range(_MOST_SWEEPS):
-        largest_angle = 0.0
-        for a in range(k):
-            for b in range(a + 1, k):
-                first, second, shared = matrix[a, a], matrix[b, b], matrix[a, b]
-                if abs(shared) <= 1e-16 * min(abs(first), abs(second)):
-                    continue
-                ratio = (first - second) / (2 * shared)
-                tangent = np.copysign(1.0, ratio) / (abs(ratio) + np.sqrt(1 + ratio * ratio))
-                cosine = 1 / np.sqrt(1 + tangent * tangent)
-                sine = tangent * cosine
-                largest_angle = max(largest_angle, abs(shared) / abs(min(first, second)))
-                for c in range(k):
-                    upper, lower = matrix[a, c], matrix[b, c]
-                    matrix[a, c] = cosine * upper + sine * lower
-                    matrix[b, c] = cosine * lower - sine * upper
-                    upper, lower = rotation[a, c], rotation[b, c]
-                    rotation[a, c] = cosine * upper + sine * lower
-                    rotation[b, c] = cosine * lower - sine * upper
-                matrix[a, a], matrix[b, b] = first + tangent * shared, second - tangent * shared
-                matrix[a, b] = matrix[b, a] = 0.0
-                for c in range(k):
-                    matrix[c, a], matrix[c, b] = matrix[a, c], matrix[b, c]
-        if largest_angle < 1e-8:  # the next sweep's would be its square
-            break
-    for a in range(k):
-        energies[a] = matrix[a, a]
-
-
 @kernel
 def _move(
     old_axes: Floats,
     old_scatter: Floats,
     fade: float,
+    weights: Floats,
     recent: Floats,
     axes: Floats,
     scatter: Floats,
@@ -119,6 +60,9 @@ def _move(
 ) -> None:
     k, d = axes.shape
     factor, turn = np.zeros((k, k)), np.zeros((k, k))
+    for a in range(k):
+        for i in range(d):
+            axes[a, i] = weights[a, i]
     orthonormalise(axes, factor)
     for a in range(k):
         lengths[a] = factor[a, a]

@@ -12,7 +12,8 @@ from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace
 from streampca.core.vectors import vector_rows
 from streampca.tracking.base import FADED, Tracker
-from streampca.tracking.basis import Basis, add_outer_products, diagonalise
+from streampca.tracking.basis import Basis, add_outer_products
+from streampca.tracking.eigen import diagonalise
 from streampca.tracking.cascade import cascade
 from streampca.tracking.psa import follow_subspace
 
@@ -65,7 +66,8 @@ class CRLS(Tracker):
             return
         self._start(batch.width)
         self._flush()
-        old_basis, (old_mean, old_scale, _) = self._present_basis()[0], self._standardisation()
+        old_basis = self._present_basis()[0]
+        old_mean, old_scale, *_ = self._moments.standardisation(self.center, self.standardize)
         fade = self._moments.decay**batch.n_rows
         old_weight = fade * self._moments.weight
         self._learn_batch(batch, lambda start, rows: self._learn(rows))

@@ -7,7 +7,8 @@ from streampca.core.jit import kernel
 from streampca.core.moments import Moments
 from streampca.core.record import Fields, Record
 from streampca.core.solvers import cholesky, cholesky_invert
-from streampca.tracking.basis import Basis, diagonalise
+from streampca.tracking.basis import Basis
+from streampca.tracking.eigen import diagonalise
 
 # An axis no stronger than the noise keeps this share of its variance as signal, so it can grow.
 _LEAST_SIGNAL = 0.5

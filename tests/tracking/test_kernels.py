@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 from streampca.core.jit import _FLAGS
 from streampca.core.vectors import as_vector_rows, vector_rows
-from streampca.tracking.basis import Basis, add_outer_products, diagonalise
+from streampca.tracking.basis import Basis, add_outer_products
+from streampca.tracking.eigen import diagonalise
 from streampca.tracking.brockett import _turn_pairs
 from streampca.tracking.cascade import cascade
 from streampca.tracking.imputer import _fill
