@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from streampca.core.arrays import Floats, aligned_zeros, padded
 from streampca.core.jit import kernel
 from streampca.core.record import Fields, Record
+from streampca.core.vectors import aligned_rows
 
 # The rows of the table. The mean is ORIGIN + OFFSET: alone, a large mean would swallow small steps.
 _WEIGHT, _ORIGIN, _OFFSET, _VARIANCE = range(4)
@@ -98,7 +99,12 @@ class Moments:
         return Standardisation(result[0], result[1], result[2], scatter, divisor)
 
     def update(
-        self, rows: Floats, center: bool = True, limits: Floats = NO_LIMITS, gaps: bool = True
+        self,
+        rows: Floats,
+        center: bool = True,
+        limits: Floats = NO_LIMITS,
+        gaps: bool = True,
+        width: int = 0,
     ) -> tuple[Floats, int, bool]:
         """Learn `rows`. Return those with any cell, prepared; how many were read; and if stopped.
 
@@ -110,12 +116,9 @@ class Moments:
             limits: (3, d): each feature's least and greatest variance and its greatest weight.
                 Learning is stopped after a row that takes a feature past one.
             gaps: If False, reading ends before the first row that has only some of its cells.
+            width: Prepared rows are padded with zeros up to this.
         """
-        prepared = np.empty(rows.shape)
-        n_prepared, n_read, is_stopped = _update(
-            rows, self._table, self._totals, self.decay, center, limits, gaps, prepared
-        )
-        return prepared[:n_prepared], n_read, is_stopped
+        return _update(rows, self._table, self._totals, self.decay, center, limits, gaps, width)
 
     def fade(self, factor: float) -> None:
         """Multiply the weight of every row so far by `factor`."""
@@ -161,8 +164,8 @@ def _update(
     center: bool,
     limits: Floats,
     gaps: bool,
-    prepared: Floats,
-) -> tuple[int, int, bool]:
+    width: int,
+) -> tuple[Floats, int, bool]:
     """Welford's update, for each observed cell x:
 
     w = decay w + 1;  e = x - mean;  mean += e / w;  variance = (1 - 1/w) (variance + e^2 / w)
@@ -171,16 +174,20 @@ def _update(
     """
     weight, origin, offset, variance = table[0], table[1], table[2], table[3]
     d = rows.shape[1]
-    n_rows = 0
+    prepared = aligned_rows(len(rows), max(width, d), table)
+    n_rows = n_missing = 0
+    for t in range(len(rows)):  # one pass with no stores is the quickest way out of memory
+        for i in range(d):
+            n_missing += rows[t, i] != rows[t, i]
     for t in range(len(rows)):
         x, out = rows[t], prepared[n_rows]
         n_absent = 0
-        for i in range(d):
+        for i in range(d if n_missing else 0):
             n_absent += x[i] != x[i]
         if n_absent == d:
             continue
         if n_absent and not gaps:
-            return n_rows, t, False
+            return prepared[:n_rows], t, False
         if n_absent and not totals[_UNEVEN]:
             weight[:], totals[_UNEVEN] = totals[_SUM], 1
         totals[_COUNT] += 1
@@ -208,6 +215,8 @@ def _update(
                 offset[i] += share * e
                 variance[i] = (1 - share) * (variance[i] + share * e * e)
                 out[i] = (1 - share) * gain * e if center else x[i]
+        for i in range(d, width):
+            out[i] = 0.0
         if int(totals[_COUNT]) % _TIDY_EVERY == 0:
             _tidy(table)
         n_rows += 1
@@ -217,8 +226,8 @@ def _update(
             now = variance[i] if variance[i] > least else 0.0
             n_beyond += (now < limits[0, i]) | (now > limits[1, i]) | (weight[i] > limits[2, i])
         if n_beyond:
-            return n_rows, t + 1, True
-    return n_rows, len(rows), False
+            return prepared[:n_rows], t + 1, True
+    return prepared[:n_rows], len(rows), False
 
 
 @kernel

@@ -10,15 +10,17 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
 from streampca.core.arrays import CACHE_LINE, Floats, aligned_zeros
-from streampca.core.jit import IS_COMPILED
+from streampca.core.jit import IS_COMPILED, kernel
 
 VECTOR_BYTES = CACHE_LINE
+# Only then are there enough registers for a kernel that holds twenty vectors at once.
+IS_ONE_REGISTER = IS_COMPILED and bool(binding.get_host_cpu_features().get("avx512f"))
 Operation = Callable[..., Any]
 
 
@@ -56,6 +58,14 @@ def as_vector_rows(array: Floats, n_rows: int, width: int) -> Floats:
     corner = array[:, :width]
     result[: len(array), : corner.shape[1]] = corner
     return result
+
+
+@kernel
+def aligned_rows(n_rows: int, width: int, like: Floats) -> Floats:
+    """An empty array of `like`'s type that starts on a cache line, for use inside a kernel."""
+    memory = np.empty(n_rows * width + VECTOR_BYTES // like.itemsize, like.dtype)
+    start = -np.int64(memory.ctypes.data) % VECTOR_BYTES // like.itemsize
+    return memory[start : start + n_rows * width].reshape(n_rows, width)
 
 
 class _Vector(types.Type):

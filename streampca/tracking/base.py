@@ -12,8 +12,9 @@ from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace, SubspaceModel
 from streampca.core.vectors import as_vector_rows
 from streampca.tracking.basis import Basis, add_outer_products
-from streampca.tracking.eigen import diagonalise
+from streampca.tracking.eigen import LARGEST_FOR_JACOBI, diagonalise
 from streampca.tracking.imputer import Imputer
+from streampca.tracking.quick import solve_unscaled
 from streampca.tracking.segment import Segment
 
 # A unit with less than this share of one residual's energy is initialised again from that residual.
@@ -75,7 +76,7 @@ class Tracker(SubspaceModel):
 
     @abstractmethod
     def _apply_rule(self, rows: Floats, outputs: Floats) -> None:
-        """Update the weights with complete, centred rows, and write each row's outputs."""
+        """Update the weights with complete, centred rows as wide as they are, and write each row's outputs."""
 
     def _n_spare_units(self) -> int:
         """How many units learn beyond those that are published."""
@@ -171,7 +172,11 @@ class Tracker(SubspaceModel):
             room = segment.length - segment.n_rows
             offered = rows[:room]
             prepared, n_read, is_stopped = self._moments.update(
-                offered, self.center, segment.limits, self._imputer is not None
+                offered,
+                self.center,
+                segment.limits,
+                self._imputer is not None,
+                self._weights.shape[1],
             )
             if n_read == len(rows) < room and not is_stopped:
                 return self._learn_prepared(rows, prepared)
@@ -188,9 +193,11 @@ class Tracker(SubspaceModel):
                 self._begin_segment(is_before_gap)
 
     def _learn_prepared(self, read: Floats, prepared: Floats) -> None:
-        segment, rows = self._segment, self._imputer.fill(read) if self._imputer else prepared
+        segment, rows = self._segment, prepared
+        if self._imputer:
+            rows[:, : read.shape[1]] = self._imputer.fill(read)
         if segment.scale is not None:
-            rows /= segment.scale
+            rows[:, : len(segment.scale)] /= segment.scale
         outputs = np.zeros((len(rows), segment.scatter.shape[1]))
         self._apply_rule(rows, outputs)
         add_outer_products(segment.scatter, outputs, self._moments.decay)
@@ -287,6 +294,30 @@ class Tracker(SubspaceModel):
     def _principal_axes(self, scatter: Floats) -> tuple[Floats, Floats]:
         """The scatter along each axis to publish, and those axes as rows, in the basis."""
         return diagonalise(scatter)
+
+    def _update(self, previous: Subspace) -> Subspace | None:
+        """The same solution as `_solve`'s, sooner, for a stream that needs no extra step."""
+        basis, segment, (k, d) = self._basis, self._segment, previous.components.shape
+        if self.steady or self.standardize or self._imputer or len(basis.axes) > LARGEST_FOR_JACOBI:
+            return None
+        mean, scale, variances, scatter, divisor = self._moments.standardisation(self.center, False)
+        gains, table = np.zeros(k), np.empty((1 + k, d))
+        table[0] = mean
+        components, kept, explained = solve_unscaled(
+            basis.axes,
+            basis.scatter,
+            self._moments.decay**segment.n_rows,
+            self._weights,
+            segment.scatter,
+            divisor,
+            variances,
+            self._negligible,
+            previous.components,
+            bool(self.whiten),
+            gains,
+            table,
+        )
+        return Subspace(components, scale, table, kept, max(scatter / divisor, explained), gains)
 
     def _solve(self, previous: Subspace | None) -> Subspace:
         basis = self._present_basis()[0]

@@ -33,7 +33,7 @@ class Basis:
         """
         k, d = self.axes.shape
         axes, scatter, lengths = np.empty((k, d)), np.empty((k, k)), np.empty(k)
-        _move(self.axes, self.scatter, fade, weights, recent, axes, scatter, lengths)
+        move_basis(self.axes, self.scatter, fade, weights, recent, axes, scatter, lengths)
         return Basis(axes, scatter), lengths
 
     def mapped(self, images: Floats) -> tuple["Basis", Floats]:
@@ -48,7 +48,7 @@ class Basis:
 
 
 @kernel
-def _move(
+def move_basis(
     old_axes: Floats,
     old_scatter: Floats,
     fade: float,

@@ -5,6 +5,7 @@ import numpy as np
 from streampca.core.arrays import Floats, padded
 from streampca.core.jit import kernel
 from streampca.core.record import Fields, Record
+from streampca.core.subspace import Subspace
 from streampca.tracking.base import FADED
 from streampca.tracking.basis import orthonormalise
 from streampca.tracking.psa import PSA
@@ -17,8 +18,8 @@ class Brockett(PSA):
     """Ordered principal components learned in parallel, with matrix RLS rates, at O(dk + k³) a row.
 
     Brockett's rule has a part that moves the subspace, which is `PSA`'s step, and a part that
-    turns each pair of axes inside it until the earlier has the larger variance. No eigensolver
-    is involved.
+    turns each pair of axes inside it until the earlier has the larger variance. An eigensolver
+    is used only with missing cells, late features, or variances that are very far apart.
 
     Args:
         n_components: How many components to learn.
@@ -88,6 +89,9 @@ class Brockett(PSA):
     def _apply_rule(self, rows: Floats, outputs: Floats) -> None:
         super()._apply_rule(rows, outputs)
         _turn_pairs(outputs, self._rotation, self._energies, self._moments.decay, self._age)
+
+    def _update(self, previous: Subspace) -> None:
+        """The quick solve diagonalises, so it is not for this rule."""
 
     def _principal_axes(self, scatter: Floats) -> tuple[Floats, Floats]:
         if self._imputer or self._segment.is_careful:  # the turns would lag, or be too coarse

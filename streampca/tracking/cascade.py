@@ -4,7 +4,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
-from streampca.core.vectors import VECTOR_BYTES, lanes_of, load, spread, store, total
+from streampca.core.vectors import aligned_rows, lanes_of, load, spread, store, total
 from streampca.tracking.base import NEGLIGIBLE_UNIT
 
 # Rows that pass through the cascade together, as many as the first-level cache has room for.
@@ -36,9 +36,8 @@ def cascade(
     (n_rows, d), (k, width) = rows.shape, weights.shape
     lanes = lanes_of(weights)
     in_flight = max(1, min(_MOST_IN_FLIGHT, _CACHE_BYTES // (width * weights.itemsize)))
-    memory = np.zeros(in_flight * width + lanes, weights.dtype)
-    aligned = -np.int64(memory.ctypes.data) % VECTOR_BYTES // weights.itemsize
-    residuals = memory[aligned : aligned + in_flight * width].reshape(in_flight, width)
+    residuals = aligned_rows(in_flight, width, weights)
+    residuals[:] = 0.0
     # For each row in flight: e's factor; its vector's product with w and with itself; and b.
     factors, overlaps, remainders, fades = np.zeros((4, _MOST_IN_FLIGHT))
     zero = spread(0.0, weights)

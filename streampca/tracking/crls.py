@@ -1,6 +1,6 @@
 """Cascade PCA: a Hebbian rule, deflation, and an RLS learning rate for each unit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from streampca.core.subspace import Subspace
 from streampca.core.vectors import vector_rows
 from streampca.tracking.base import FADED, Tracker
 from streampca.tracking.basis import Basis, add_outer_products
-from streampca.tracking.eigen import diagonalise
+from streampca.tracking.blocks import cascade_in_blocks, rows_at_once
 from streampca.tracking.cascade import cascade
+from streampca.tracking.eigen import diagonalise
 from streampca.tracking.psa import follow_subspace
 
 
@@ -60,6 +61,8 @@ class CRLS(Tracker):
 
         Each unit learns alone, on rows deflated by the finished units. One more pass before finds
         the mean, and one after the variances. `X` may be a memmap; its rows are counted once.
+        With missing cells or a feature that starts to vary late, the first pass is the only one:
+        it corrects for those, and the stages would not.
         """
         batch = self._checked_batch(X)
         if not batch.n_rows:
@@ -117,6 +120,12 @@ class CRLS(Tracker):
             add_outer_products(scatter, outputs, self._moments.decay)
         return scatter[:, :k]
 
+    def _learn_batch(
+        self, batch: Batch, learn: Callable[[int, Floats], None], fewest_rows: int = 1
+    ) -> None:
+        wanted = rows_at_once(self.n_components, batch.width, self.dtype)
+        super()._learn_batch(batch, learn, max(fewest_rows, wanted))
+
     def _n_spare_units(self) -> int:
         # Under forgetting, spares learn a new regime's directions while the old ones fade.
         return 0 if self.half_life is None else max(2, self.n_components // 4)
@@ -168,7 +177,8 @@ class CRLS(Tracker):
     def _apply_rule(self, rows: Floats, outputs: Floats) -> None:
         settings = self._moments.decay, self._age, self._rounding()
         if self._factor is None:
-            cascade(rows, self._weights, self._energies, *settings, outputs)
+            rule = cascade_in_blocks if rows_at_once(*self._weights.shape, self.dtype) else cascade
+            rule(rows, self._weights, self._energies, *settings, outputs)
         else:
             follow_subspace(rows, self._weights, self._factor, *settings, outputs)
 

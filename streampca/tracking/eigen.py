@@ -7,7 +7,7 @@ import numpy as np
 from streampca.core.arrays import Floats
 from streampca.core.jit import inlined_kernel, kernel
 
-_LARGEST_FOR_JACOBI = 16
+LARGEST_FOR_JACOBI = 16
 _LEAST_FOR_LAPACK = 1e-8  # a smaller variance would keep under half of its digits
 _MOST_SWEEPS = 30
 _SMALL_ANGLE = 1e-4  # its fourth power is below rounding
@@ -21,20 +21,20 @@ def diagonalise(scatter: Floats) -> tuple[Floats, Floats]:
     graded matrix needs, and on a small one it is faster too.
     """
     k = len(scatter)
-    if k > _LARGEST_FOR_JACOBI:
+    if k > LARGEST_FOR_JACOBI:
         used = np.flatnonzero(scatter.diagonal() > 0)  # an axis with no direction stays apart
         sizes, block = scatter.diagonal()[used], np.ix_(used, used)
-        if len(used) > _LARGEST_FOR_JACOBI and sizes.min() > _LEAST_FOR_LAPACK * sizes.max():
+        if len(used) > LARGEST_FOR_JACOBI and sizes.min() > _LEAST_FOR_LAPACK * sizes.max():
             energies, vectors = np.zeros(k), np.eye(k)
             energies[used], vectors[block] = np.linalg.eigh(scatter[block])
             return energies, vectors.T
     energies, rotation = np.empty(k), np.empty((k, k))
-    _jacobi(scatter, energies, rotation)
+    jacobi(scatter, energies, rotation)
     return energies, rotation
 
 
 @kernel
-def _jacobi(scatter: Floats, energies: Floats, rotation: Floats) -> None:
+def jacobi(scatter: Floats, energies: Floats, rotation: Floats) -> None:
     """Cyclic Jacobi: rotate each pair of axes so that their scatter is uncorrelated.
 
     The pairs come in rounds, as in a tournament, so that a round's angles can be found together.
@@ -77,7 +77,9 @@ def _angle(difference: float, shared: float) -> tuple[float, float]:
 
 
 @inlined_kernel
-def _rotate(matrix: Floats, rotation: Floats, a: Any, b: Any, tangent: float, cosine: float) -> None:
+def _rotate(
+    matrix: Floats, rotation: Floats, a: Any, b: Any, tangent: float, cosine: float
+) -> None:
     sine, change = tangent * cosine, tangent * matrix[a, b]
     first, second = matrix[a, a] + change, matrix[b, b] - change
     for c in range(np.uint64(len(matrix))):

@@ -128,3 +128,26 @@ def test_float32_rows_teach_what_their_float64_copies_do(rule, options):
     single, double = (rule(2, dtype="float32", **options) for _ in range(2))
     expected = components(double, rows.astype(float))
     assert_allclose(components(single, np.asfortranarray(rows)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_wide_rows_teach_the_same_in_blocks_as_singly(noise):
+    rows, axes = spiked(700, 515, [9, 8, 6, 5, 3], noise)
+    whole, single = sp.CRLS(5), sp.CRLS(5)
+    for row in rows:
+        single.learn_many(row[None])
+    assert_allclose(components(whole, rows), single.components_, atol=1e-9)
+    assert_allclose(whole.explained_variance_, single.explained_variance_, rtol=1e-9)
+    assert sine(whole.components_, axes) < 0.05
+
+
+@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("options", [{}, {"whiten": True, "center": False, "half_life": 40}])
+def test_a_stale_read_solves_as_a_refresh_does(rule, options):
+    rows, model = spiked(60, 7, [5, 3], noise=0.1)[0], rule(3, **options)
+    for row in rows:  # so few that every read solves
+        model.learn_one(row)
+        outputs, shares = model.transform_one(row), model.explained_variance_ratio_
+        model.refresh()
+        assert_allclose(outputs, model.transform_one(row), atol=1e-10)
+        assert_allclose(shares, model.explained_variance_ratio_, atol=1e-12)

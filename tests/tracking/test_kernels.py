@@ -10,9 +10,10 @@ from numpy.testing import assert_allclose
 from streampca.core.jit import _FLAGS
 from streampca.core.vectors import as_vector_rows, vector_rows
 from streampca.tracking.basis import Basis, add_outer_products
-from streampca.tracking.eigen import diagonalise
+from streampca.tracking.blocks import cascade_in_blocks
 from streampca.tracking.brockett import _turn_pairs
 from streampca.tracking.cascade import cascade
+from streampca.tracking.eigen import diagonalise
 from streampca.tracking.imputer import _fill
 from streampca.tracking.psa import follow_subspace
 from tests.tracking import twins
@@ -52,6 +53,21 @@ def test_subspace_rule_equals_its_twin(dtype, tolerance, seed, d, k, n, decay):
     expected_weights, expected_scatter = twins.subspace(rows, axes, 9 * np.eye(k), decay)
     assert_allclose(weights[:, :d], expected_weights, atol=tolerance)
     assert_allclose(factor.T @ factor, expected_scatter, atol=tolerance * expected_scatter.max())
+
+
+@cases
+@pytest.mark.parametrize("trouble", [None, "repeats", "zeros", "spike"])
+def test_blocks_of_rows_teach_what_single_rows_do(trouble, seed, d, k, n, decay):
+    rows, axes = rows_and_axes(seed, d, k, n)
+    if trouble:
+        rows[n // 2 :] = {"repeats": rows[0], "zeros": 0, "spike": 1e9 * rows[n // 2 :]}[trouble]
+    results = []
+    for rule in (cascade, cascade_in_blocks):
+        weights, energies, outputs = as_vector_rows(axes, k, d), np.full(k, 300.0), np.zeros((n, k))
+        rule(as_vector_rows(rows, n, d), weights, energies, decay, 40, 1e-20, outputs)
+        results.append((weights, energies, outputs))
+    for expected, ours in zip(*results, strict=True):
+        assert_allclose(ours, expected, rtol=0, atol=1e-8 * np.abs(expected).max())
 
 
 @cases
