@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 
 from streampca.core import options
-from streampca.core.arrays import Floats, reserve
+from streampca.core.arrays import Floats, padded, reserve
 from streampca.core.moments import Moments
 from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace, SubspaceModel
@@ -76,7 +76,7 @@ class Tracker(SubspaceModel):
 
     @abstractmethod
     def _apply_rule(self, rows: Floats, outputs: Floats) -> None:
-        """Update the weights with complete, centred rows as wide as they are, and write each row's outputs."""
+        """Learn complete, centred rows, padded like the weights, and write each one's outputs."""
 
     def _n_spare_units(self) -> int:
         """How many units learn beyond those that are published."""
@@ -183,9 +183,11 @@ class Tracker(SubspaceModel):
             read, rows = rows[:n_read], rows[n_read:]
             if is_stopped:  # the last row needs a new scale, or new units
                 self._learn_prepared(read[:-1], prepared[:-1])
-                read, prepared = read[-1:], prepared[-1:]
+                read = read[-1:]
                 self._end_segment()
                 self._begin_segment(is_before_gap=bool(np.isnan(read).any()))
+                # The weights may have changed type, and with it their padding.
+                prepared = padded(prepared[-1:], (1, self._weights.shape[1]))
             self._learn_prepared(read, prepared)
             is_before_gap = n_read < len(offered) and not is_stopped
             if is_before_gap or self._segment.n_rows == self._segment.length:
@@ -277,8 +279,9 @@ class Tracker(SubspaceModel):
             return basis, lengths
         images = basis.axes
         if imputer:
-            correction = imputer.correction() / (1.0 if segment.scale is None else segment.scale)
-            images = images + images.dot(old.axes.T).dot(correction)
+            now = self._moments.standardisation(self.center, False)
+            scale = now.scale if segment.scale is None else segment.scale
+            images = imputer.corrected(basis, old.axes, scale, now.variances)
         if segment.scale is not None:
             images = images * self._rescaling(segment.scale)
         basis, stretches = basis.mapped(images)

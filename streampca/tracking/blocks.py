@@ -16,7 +16,7 @@ from streampca.tracking.base import NEGLIGIBLE_UNIT
 from streampca.tracking.cascade import cascade
 
 _BLOCK_ROWS = 16
-# Measured: on fewer features, or fewer for each unit, the work in the small space outweighs the gain.
+# On fewer features, or fewer for each unit, the work in the small space outweighs the gain.
 _NARROWEST, _FEATURES_PER_UNIT = 512, 40
 _TILE = 4  # the products keep 4 x 4 vectors of sums in registers
 _JITTER = 1e-13  # of a squared length: above the Gram product's rounding, so Cholesky cannot fail

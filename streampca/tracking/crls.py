@@ -177,7 +177,8 @@ class CRLS(Tracker):
     def _apply_rule(self, rows: Floats, outputs: Floats) -> None:
         settings = self._moments.decay, self._age, self._rounding()
         if self._factor is None:
-            rule = cascade_in_blocks if rows_at_once(*self._weights.shape, self.dtype) else cascade
+            k, d = self._basis.axes.shape
+            rule = cascade_in_blocks if rows_at_once(k, d, self.dtype) else cascade
             rule(rows, self._weights, self._energies, *settings, outputs)
         else:
             follow_subspace(rows, self._weights, self._factor, *settings, outputs)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from streampca.core.arrays import TINY, Floats, padded
+from streampca.core.checks import LARGEST
 from streampca.core.jit import kernel
 from streampca.core.moments import Moments
 from streampca.core.record import Fields, Record
@@ -12,12 +13,15 @@ from streampca.tracking.eigen import diagonalise
 
 # An axis no stronger than the noise keeps this share of its variance as signal, so it can grow.
 _LEAST_SIGNAL = 0.5
-# Of a feature's variance, so that noiseless data leave the posterior solvable.
-_LEAST_NOISE = 1e-12
+# Of a feature's signal, so that noiseless data leave the posterior solvable.
+_LEAST_NOISE = 1e-10
 # What a segment's residuals weigh in the next: they shrink fast while loadings are being learned.
 _RESIDUAL_MEMORY = 0.5
 # Over n_i, for the regression. A segment adds a sixteenth, so this is a whole EM step in each.
 _FASTEST_RATE = 16
+# With fewer rows remembered, filled cells and the mean would feed each other without bound.
+_LEAST_MEMORY = 8
+_LARGEST = LARGEST["float64"]
 _LARGEST_SCORE = 1e50  # its square can still be multiplied by a variance's root
 
 # The rows of the table, which has a column for each feature. The mean is ORIGIN + OFFSET.
@@ -79,15 +83,17 @@ class Imputer:
             residual = table[_SQUARED_ERROR] / np.maximum(table[_FREEDOM], 0.1) / scale**2
         residual = np.minimum(residual, variances)
         noise = float(residual.dot(coverage / (coverage.sum() or 1.0)))
-        # A feature whose loadings are still wrong must not distort the scores that it learns from.
-        own_noise = np.maximum((1 - coverage) * residual, _LEAST_NOISE * variances)
-        table[_NOISE] = np.maximum(np.maximum(own_noise, noise) * scale**2, 1e-300)
 
         energies, rotation = diagonalise(basis.scatter)
         along = np.maximum(energies, 0.0) / (self._totals[0] or 1.0)
         signal = np.sqrt(np.maximum(along - noise, _LEAST_SIGNAL * along))
         gains = np.divide(signal, along, out=np.zeros(len(along)), where=along > 1e-290)
-        self._loadings = signal[:, None] * rotation.dot(basis.axes) * scale
+        loadings = signal[:, None] * rotation.dot(basis.axes)
+        # A feature whose loadings are still wrong must not distort the scores that it learns from.
+        own_noise = np.maximum((1 - coverage) * residual, _LEAST_NOISE * (loadings**2).sum(axis=0))
+        deviations = np.sqrt(np.maximum(own_noise, noise)) * scale
+        table[_NOISE] = np.clip(deviations, 1 / _LARGEST, _LARGEST) ** 2
+        self._loadings = loadings * scale
         self._regression = self._loadings.copy()
         self._whitening = gains[:, None] * rotation
         self._unwhitening = np.divide(1, gains, out=gains, where=gains > 0)[:, None] * rotation
@@ -119,9 +125,18 @@ class Imputer:
         filled, recent = 1 - float(self.coverage.mean()), self._totals[1] / (self._totals[0] or 1.0)
         return 1 - filled * recent, 1 + filled * (1 - recent)
 
-    def correction(self) -> Floats:
-        """(k, d): what to add to a past row, for each unit of its coordinate on each axis."""
-        return self._whitening.T.dot(self._regression - self._loadings) * (1 - self.coverage)
+    def corrected(self, basis: Basis, old_axes: Floats, scale: Floats, variances: Floats) -> Floats:
+        """What the axes of `basis` become once the past's filled cells are corrected.
+
+        The regression is on `old_axes`, and fails for rows far larger than those that they came
+        from. So no correction may add more to a feature than its own variance, in the rows' units.
+        """
+        with np.errstate(all="ignore"):
+            change = self._whitening.T.dot(self._regression - self._loadings) / scale
+            change = basis.axes.dot(old_axes.T).dot(change * (1 - self.coverage))
+            added = np.sqrt(np.abs(basis.scatter.diagonal())).dot(np.abs(change))
+            change *= np.minimum(np.sqrt(variances * self._totals[0]) / scale / added, 1.0)
+        return basis.axes + np.where(np.abs(change) < _LARGEST_SCORE, change, 0.0)
 
     def fade(self, factor: float) -> None:
         self._table[_WEIGHT] *= factor
@@ -227,13 +242,17 @@ def _fill(
 
         out, gain = rows[n_rows], np.sqrt(1 - 1 / totals[0]) if center else 1.0
         for i in range(d):
-            out[i] = gain * (errors[i] if seen[i] else min(max(fitted[i], -1e150), 1e150))
-            errors[i] = seen[i] * min(max(errors[i] - fitted[i], -2e150), 2e150)
+            fitted[i] = min(max(fitted[i], -_LARGEST), _LARGEST)
+            out[i] = gain * (errors[i] if seen[i] else fitted[i])
+            errors[i] = seen[i] * (errors[i] - fitted[i])
         _regress(regression, loadings, scores, posterior, errors, seen, table, totals[0], scratch)
         share, rates = 1 / totals[0], scratch[0]
         for i in range(d if center else 0):
-            unseen = max(1 - share * weight[i], 0.0)
-            offset[i] += share * (fitted[i] + errors[i]) + unseen * rates[i] * errors[i]
+            if totals[0] < _LEAST_MEMORY:  # the mean of the observed cells
+                offset[i] += seen[i] * (fitted[i] + errors[i]) / max(weight[i], 1.0)
+            else:
+                unseen = max(1 - share * weight[i], 0.0)
+                offset[i] += share * (fitted[i] + errors[i]) + unseen * rates[i] * errors[i]
         n_rows += 1
     return rows[:n_rows]
 

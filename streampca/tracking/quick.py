@@ -4,8 +4,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
-from streampca.core.subspace import _fill_table as fill_table
-from streampca.core.subspace import _leading as leading_axes
+from streampca.core.subspace import fill_table, leading_axes
 from streampca.tracking.basis import move_basis
 from streampca.tracking.eigen import jacobi
 

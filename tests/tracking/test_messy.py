@@ -94,3 +94,19 @@ def test_chunks_and_saving_do_not_matter_on_a_messy_stream(rule, options):
         model = rule.from_record(model.to_record())
     assert_allclose(model.components_, whole.components_, atol=1e-10)
     assert_allclose(model.explained_variance_, whole.explained_variance_, rtol=1e-10)
+
+
+@pytest.mark.parametrize("half_life", [1, 50])
+def test_a_spike_among_missing_cells_fades(rule, half_life):
+    rows, _ = spiked(500 + 300 * half_life, 12, [5, 4, 3], noise=0.1)
+    rows[np.random.default_rng(0).random(rows.shape) < 0.4] = np.nan
+    rows[500, 2] = 1e6
+    model = learned(rule, rows, half_life=half_life)
+    assert 5 < model.explained_variance_.sum() < 500 and np.abs(model.mean_).max() < 20
+
+
+def test_a_float32_segment_may_end_early_and_hand_over_to_float64(rule):
+    rows, _ = spiked(1500, 5, [5, 4, 3], noise=0.1)
+    rows[:700, 0] = 2
+    single = learned(rule, rows, standardize=True, dtype="float32")
+    assert_allclose(single.components_, learned(rule, rows, standardize=True).components_, atol=1e-3)
