@@ -109,4 +109,6 @@ def test_a_float32_segment_may_end_early_and_hand_over_to_float64(rule):
     rows, _ = spiked(1500, 5, [5, 4, 3], noise=0.1)
     rows[:700, 0] = 2
     single = learned(rule, rows, standardize=True, dtype="float32")
-    assert_allclose(single.components_, learned(rule, rows, standardize=True).components_, atol=1e-3)
+    assert_allclose(
+        single.components_, learned(rule, rows, standardize=True).components_, atol=1e-3
+    )
