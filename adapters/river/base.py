@@ -1,7 +1,7 @@
 """What every river adapter shares: a core model whose columns follow the features' names."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from inspect import Parameter, signature
 from itertools import groupby
@@ -149,11 +149,22 @@ class Estimator(Adapter, base.Estimator):
     def _learn_one(self, x: Sample, labels: tuple[Any, ...] = (), weight: Any = None) -> None:
         """Learn a sample. `labels` holds its label, if the model is to have one."""
         features = self._features
-        if self._trial or features.is_sparse or (row := features.whole_row(x)) is None:
+        if features.is_sparse and not self._trial:
+            self._learn_sparse(features.checked(x), weight)
+        elif self._trial or (row := features.whole_row(x)) is None:
             self._learn(Lesson(features.checked(x), labels, weight))
         else:
             self._teach_row(row, labels, weight)
             features.last_learned = row
+
+    def _learn_sparse(self, sample: Values, weight: Any) -> None:
+        """What `_learn` comes to for a sparse model, with fewer calls."""
+        features = self._features
+        if new := self._new_features(sample, "zero"):
+            self.model.widen(len(features.columns) + len(new), past="zero")
+            self._name_columns(new)
+            features.extend(new, "zero")
+        self.model.learn_one(features.listed(sample), weights=weight)
 
     def _learn_many(self, X: Any, labels: tuple[Any, ...] = (), weights: Any = None) -> None:
         lesson = Lesson.of_table(Table(X, self._features.largest), labels, weights)
@@ -208,7 +219,7 @@ class Estimator(Adapter, base.Estimator):
     def _take(self, lesson: Lesson, absence: Absence, is_new: bool = False) -> None:
         """Widen the model and teach it. All that may be refused is checked first."""
         features = self._features
-        new = self._new_features(lesson, absence)
+        new = self._new_features(lesson.names, absence.usual)
         if new or is_new or not features.columns:
             self._check_labels(lesson, len(features.columns) + len(new))
         if is_new:
@@ -222,9 +233,9 @@ class Estimator(Adapter, base.Estimator):
         else:
             self._teach_row(self._row_of(lesson.rows), lesson.labels, lesson.weights)
 
-    def _new_features(self, lesson: Lesson, absence: Absence) -> list[Hashable]:
-        new = self._features.new_among(lesson.names)
-        is_sparse = absence.usual == "zero" and self._can_keep_sparse()
+    def _new_features(self, names: Iterable[Hashable], absent: str) -> list[Hashable]:
+        new = self._features.new_among(names)
+        is_sparse = absent == "zero" and self._can_keep_sparse()
         limit = self.max_features or (_MOST_SPARSE_FEATURES if is_sparse else _MOST_FEATURES)
         room = limit - len(self._features.columns)
         if len(new) > room:
@@ -286,7 +297,7 @@ class Estimator(Adapter, base.Estimator):
 
     def _row_of(self, sample: Values) -> Any:
         features = self._features
-        return features.sparse_row(sample) if features.is_sparse else features.filled(sample)
+        return features.listed(sample) if features.is_sparse else features.filled(sample)
 
     def _rows_of(self, table: Table) -> Any:
         rows = TableRows(table, self._features)

@@ -98,8 +98,8 @@ class Monitor(Detector):
         """Score a sample and learn it, in one call. The reading also has the limit and alarm."""
         if (row := self._features.whole_row(x)) is None:
             lesson = Lesson(sample := self._features.checked(x), (), None)
-            if new := self._new_features(lesson, absence := Absence(self.absent)):
-                self._widen(new, lesson, absence)
+            if new := self._new_features(sample, self.absent):
+                self._widen(new, lesson, Absence(self.absent))
             if not len(row := self._features.filled(sample)):
                 self.learn_one(x)
                 return Reading()
@@ -110,8 +110,8 @@ class Monitor(Detector):
         row = self._features.row(x)
         return self._by_name(self.model.contributions(row)) if len(row) else {}
 
-    def _new_features(self, lesson: Lesson, absence: Absence) -> list[Hashable]:
-        new = super()._new_features(lesson, absence)
+    def _new_features(self, names: Iterable[Hashable], absent: str) -> list[Hashable]:
+        new = super()._new_features(names, absent)
         if self._features.columns or not self.feature_names:
             return new
         return list(dict.fromkeys([*self.feature_names, *new]))

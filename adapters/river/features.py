@@ -4,6 +4,7 @@ import re
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from decimal import Decimal
+from itertools import filterfalse
 from math import hypot, nan
 from numbers import Real
 from operator import itemgetter
@@ -56,11 +57,14 @@ class Features:
     def _drop_scratch(self) -> None:
         self._getter: Callable[[Any], tuple[Any, ...]] | None = None
         self._latest: tuple[tuple[Any, ...], Floats | None] = (), None
+        self._latest_sparse: tuple[Values, SparseRow | None] = {}, None
 
     def new_among(self, names: Iterable[Hashable]) -> list[Hashable]:
         """Those without a column, sorted so that the order of a dict's keys cannot matter."""
-        columns = self.columns
-        return sorted([name for name in names if name not in columns], key=_natural_order)
+        new = list(filterfalse(self.columns.__contains__, names))
+        if len(new) > 1:
+            new.sort(key=_natural_order)
+        return new
 
     def extend(self, names: list[Hashable], absent: str) -> None:
         """Add columns, at a cost that does not grow with those there are."""
@@ -138,14 +142,29 @@ class Features:
                 row[column] = value
         return row
 
-    def sparse_row(self, sample: Values) -> SparseRow:
-        """A checked sample as a row whose other cells are zero."""
-        indices = list(map(self.columns.get, sample))
-        if None in indices:
-            known = {name: value for name, value in sample.items() if name in self.columns}
-            return self.sparse_row(known)
-        values = np.fromiter(sample.values(), float, len(sample))
-        return SparseRow(np.array(indices, np.int64), values, len(self.columns))
+    def sparse_row(self, x: Mapping[Any, Any]) -> SparseRow:
+        """Any sample as a row whose other cells are zero. The latest is kept: do not change it."""
+        latest, row = self._latest_sparse
+        if (
+            row
+            and type(x) is dict
+            and _PLAIN_NUMBERS.issuperset(map(type, x.values()))
+            and x == latest
+        ):
+            return row
+        sample, columns = self.checked(x), self.columns
+        if not sample.keys() <= columns.keys():
+            sample = {name: value for name, value in sample.items() if name in columns}
+        return self.listed(sample)
+
+    def listed(self, sample: Values) -> SparseRow:
+        """A checked sample of known features as a sparse row."""
+        indices = np.fromiter(map(self.columns.__getitem__, sample), np.int64, len(sample))
+        row = SparseRow(
+            indices, np.fromiter(sample.values(), float, len(sample)), len(self.columns)
+        )
+        self._latest_sparse = {**sample}, row
+        return row
 
 
 class Table:
@@ -219,6 +238,8 @@ class TableRows:
 def _natural_order(name: Hashable) -> tuple[list[Any], str]:
     """Puts "x2" before "x10", so that numbered pixels keep their places."""
     text = repr(str(name) if isinstance(name, str) else name)
+    if type(name) is str and name.isalpha():  # a word, which a stream of texts brings all the time
+        return [text], text
     pieces: list[Any] = _DIGITS.split(text)
     pieces[1::2] = map(int, pieces[1::2])
     return pieces, text

@@ -43,8 +43,9 @@ class Transforming(Estimator):
     def transform_one(self, x: Sample) -> dict[Any, Any]:
         """The outputs for one sample. A feature that was never learned has no weight."""
         features = self._features
-        if (row := features.whole_row(x)) is None:
-            row = self._row_of(features.checked(x))
+        row: Any = features.sparse_row(x) if features.is_sparse else features.whole_row(x)
+        if row is None:
+            row = features.filled(features.checked(x))
         if features.columns:
             outputs = self.model.transform_one(self._to_read(row)).tolist()
         else:
