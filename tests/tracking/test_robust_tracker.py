@@ -129,5 +129,25 @@ def test_a_wide_model_keeps_its_signs_when_it_is_widened():
     assert_allclose(model.components_[:, :4500], before, atol=1e-9)
 
 
+@given(
+    seed=st.integers(0, 10**6),
+    width=st.sampled_from([1, 3, 20]),
+    k=st.sampled_from([1, 5]),
+    half_life=st.sampled_from([None, 1, 250]),
+)
+def test_sparse_rows_and_wild_ranges_stay_finite_and_can_be_saved(seed, width, k, half_life):
+    rng, model = np.random.default_rng(seed), sp.RobustTracker(k, half_life=half_life)
+    for shape in rng.permutation([(1, 1), (60, 1), (1, width), (60, width)]):
+        rows = rng.normal(size=(60, width)) * 10 ** rng.uniform(-148, 148, shape)
+        model.learn_many(rows * (rng.random(rows.shape) < rng.choice([0.4, 1])))
+        assert np.isfinite(model.transform_many(rows)).all()
+        model = pickle.loads(pickle.dumps(model))
+
+
+def test_most_cells_may_be_missing():
+    rows, axes, _ = low_rank("missing", 0.7, n=5000, d=20, k=3, seed=4)
+    assert sine(learned(rows).components_, axes) < 0.02
+
+
 def test_rows_without_noise_are_fitted_exactly():
     assert_allclose(learned(TRUTH, k=5).decompose_many(TRUTH[:50])[0], TRUTH[:50], atol=1e-4)

@@ -52,7 +52,7 @@ class RobustTracker(DecomposingModel):
     Args:
         n_components: The rank of the low-rank part: for a camera, the ways the light can vary.
         half_life: The rows after which a row's weight has halved. A lasting change in a few
-            features, such as a parked car, stays an outlier for this long. With None the memory
+            features, such as a parked car, is an outlier for up to this long. With None the memory
             keeps growing with the stream.
         whiten: True gives the outputs of good rows unit variance. "zca" also rotates them back
             into the input's axes, so there is one for each feature.
@@ -104,7 +104,7 @@ class RobustTracker(DecomposingModel):
         part, and is zero in the outlier part.
         """
         state, rows = self._state_and_row(x)
-        low_rank, rest = state.decompose(rows)[0].astype(self.dtype, copy=False)
+        low_rank, rest = state.decompose(rows)[0]
         return low_rank, rest
 
     def outlier_mask_one(self, x: Any) -> np.ndarray:

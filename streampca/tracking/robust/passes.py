@@ -11,6 +11,7 @@ from streampca.core.decomposition import OUTLYING
 from streampca.core.jit import kernel
 from streampca.tracking.robust.scores import (
     BOOST,
+    HUGE,
     MEAN,
     MEDIAN_OF_NORMAL,
     SCALE,
@@ -24,6 +25,7 @@ _RESOLUTION = 1e-14  # of a feature's mean: less than this is rounding error
 # A residual pulls on the fit as if it were no larger than this many scales (Huber). With no pull
 # at all, a feature that was hidden while a component was learned would never catch up.
 _LONGEST_PULL = 2.0
+_SAFE_LEAD = 100.0  # votes: such a fit is right, and one-sided outliers would only bias it
 _BLOCK = 4096  # features that are worked on together, in cache
 
 
@@ -67,14 +69,14 @@ def update(
     """Step every feature's mean, scale and part of the basis.
 
     A good cell steps its scale towards the median residual, and votes for its feature's fit. An
-    outlier votes against it, and pulls on it only once the lead is half gone. A fit that loses the
-    vote jumps to the reading, as when a car has parked or the first reading was wrong, and the
-    scale doubles in case that was at fault. The jump is along the gain, which disturbs the fit of
+    outlier votes against it, and pulls on it once the lead is small. A fit that
+    loses the vote jumps to the reading, as when a car has parked or the first reading was wrong,
+    and the scale doubles in case that was at fault. The jump is along the gain, which disturbs
     earlier rows least; one too large to be `plausible` moves the mean alone.
     """
-    share, leverage, misfit, up, down, floor, typical, patience, plausible = steps
+    share, leverage, misfit, up, down, floor, typical, most_lead, plausible = steps
     reach, longest, jump = OUTLYING * misfit, _LONGEST_PULL * misfit, 1 / leverage
-    is_whole, per_vote = cells.shape[1] == len(x), 2 / patience
+    is_whole, per_vote = cells.shape[1] == len(x), 1 / min(most_lead / 2, _SAFE_LEAD)
     blank, further = _buffers(basis)
     pulls, ones = np.empty_like(further), np.ones_like(further)
     (p, q, r), (gain_a, gain_b, gain_c) = _first_three(scores), _first_three(gains)
@@ -88,7 +90,7 @@ def update(
             cell, old_mean, old_scale = row[i], mean[i], scale[i]
             residual, noise = cell - old_mean - inside, old_scale * slack[i]
             is_good, is_bad = abs(residual) <= reach * noise, abs(residual) > reach * noise
-            new_lead = min(lead[i] + (1.0 if is_good else -1.0 if is_bad else 0.0), patience)
+            new_lead = min(lead[i] + (1.0 if is_good else -1.0 if is_bad else 0.0), most_lead)
             has_lost = new_lead < 0
             heed = 1.0 if is_good else max(1 - per_vote * new_lead, 0.0)
             pull = heed * boost[i] * min(max(residual, -longest * noise), longest * noise)
@@ -96,6 +98,7 @@ def update(
             is_seen, is_wild = old_mean == old_mean, has_lost & (abs(residual) > plausible)
             pull = 0.0 if is_wild | (residual != residual) else pull
             new_mean = old_mean + share * (inside + pull)
+            pull = min(max(pull, -HUGE * typical), HUGE * typical)
             step = up if abs(residual) > MEDIAN_OF_NORMAL * noise else down
             new_scale = old_scale * (2.0 if has_lost else step if is_good else 1.0)
             new_scale = min(max(new_scale, floor, _RESOLUTION * abs(old_mean)), GREATEST_SCALE)

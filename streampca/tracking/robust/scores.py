@@ -21,11 +21,13 @@ DEVIATION, PRECISION, OBSERVED, CELL_WEIGHT, RESIDUAL, SLACK, SIZE, BOOST, BASIS
 
 MEDIAN_OF_NORMAL = 0.6745  # the median of |z|
 WIDTH = 3.0  # a cell's weight is a quarter at this many scales
-_HUGE = 1e60  # in noise scales: deviations are clipped here, so that fourth powers stay finite
+HUGE = 1e25  # in typical scales: larger deviations are clipped, so that no product overflows
+LEAST_WEIGHT = 1e-100  # of a row
+_ROUNDING_ERROR = 1e-14
 _MOST_STEPS = 12
 _MEDIAN_CELLS = 255  # they give a median to 7%, and more would take longer than the regression
 # The prior on the scores only has to settle what the good cells leave open. At full strength it
-# would shrink the weak components' variances.
+# would shrink the weak components' variances. In a row with gaps it is the share that is missing.
 _PRIOR_STRENGTH = 0.1
 _LEAST_RIDGE = 1e-10  # keeps 1 - leverage above rounding error
 # A misfit of most cells is taken for a change of light only in a row this wide. In a row of
@@ -87,18 +89,28 @@ def gather(
         deviation = cells[DEVIATION, n] / unit
         is_observed = deviation == deviation
         cells[OBSERVED, n] = is_observed
-        cells[DEVIATION, n] = min(max(deviation, -_HUGE), _HUGE) if is_observed else 0.0
-        cells[PRECISION, n] = unit / max(cells[PRECISION, n], unit / _HUGE)
+        cells[DEVIATION, n] = min(max(deviation, -HUGE), HUGE) if is_observed else 0.0
+        cells[PRECISION, n] = unit / max(cells[PRECISION, n], unit / HUGE)
         cells[SLACK, n] = 1.0
 
 
 @kernel
 def score_prior(scatter: Floats, weight: float) -> Floats:
     """The scores' covariance plus the noise's, which is 1."""
-    prior = scatter / max(weight, 1e-300)
-    for j in range(len(prior)):
-        prior[j, j] += 1.0
-    return prior
+    return loaded(scatter, 1 / max(weight, LEAST_WEIGHT), 1.0)
+
+
+@kernel
+def loaded(scatter: Floats, factor: float, noise: float) -> Floats:
+    """factor * scatter + noise * I, with enough more on the diagonal to outweigh rounding."""
+    result, trace = np.empty_like(scatter), 0.0
+    for a in range(len(scatter)):
+        trace += abs(scatter[a, a])
+    for a in range(len(scatter)):
+        for b in range(len(scatter)):
+            result[a, b] = factor * scatter[a, b]
+        result[a, a] += noise + _ROUNDING_ERROR * factor * trace
+    return result
 
 
 @kernel
@@ -117,6 +129,8 @@ def regress(cells: Floats, prior: Floats, is_whole: bool, scores: Floats) -> flo
     cholesky(ridge, k, 1.0)
     cholesky_invert(ridge, k)
 
+    strength = max(_PRIOR_STRENGTH, 1 - _weighted_dot(observed, observed, observed) / n)
+
     # With no scores yet, a cell is judged by how far its feature usually strays from the mean.
     _quadratic_forms(cells, prior, sizes)
     for i in range(n):
@@ -125,12 +139,12 @@ def regress(cells: Floats, prior: Floats, is_whole: bool, scores: Floats) -> flo
     for _ in range(_MOST_STEPS):
         narrowing = 1 / (WIDTH * max(misfit, 1.0))
         for i in range(n):
-            weights[i] = observed[i] / (1 + min(abs(sizes[i]) * narrowing, _HUGE) ** 2) ** 2
+            weights[i] = observed[i] / (1 + min(abs(sizes[i]) * narrowing, HUGE) ** 2) ** 2
         for a in range(k):
             scores[a] = _weighted_dot(weights, cells[BASIS + a], deviations)
             for b in range(a + 1):
                 normal[a, b] = _weighted_dot(weights, cells[BASIS + a], cells[BASIS + b])
-                normal[a, b] += _PRIOR_STRENGTH * ridge[a, b]
+                normal[a, b] += strength * ridge[a, b]
             normal[a, a] += _LEAST_RIDGE
         cholesky(normal, k, _LEAST_RIDGE)
         cholesky_solve(normal, scores, k)

@@ -4,7 +4,8 @@ import numpy as np
 
 from streampca.core.arrays import Floats, Ints, padded, reserve
 from streampca.core.record import Fields, Record
-from streampca.tracking.robust.learning import COVERAGE, LAST_ROW, TAIL_BINS, learn_rows
+from streampca.tracking.robust.learning import COVERAGE, LAST_ROW, learn_rows
+from streampca.tracking.robust.noise import TAIL_BINS
 from streampca.tracking.robust.passes import GREATEST_SCALE, LEAST_SCALE, flag, gram, split
 from streampca.tracking.robust.scores import (
     AGE,
@@ -79,7 +80,7 @@ class TrackerState:
         return scores
 
     def decompose(self, rows: Floats) -> Floats:
-        parts = np.empty((len(rows), 2, rows.shape[1]))
+        parts = np.empty((len(rows), 2, rows.shape[1]), self.basis.dtype)
         split(rows, self.features, self.basis, self.scores(rows), parts)
         return parts
 
@@ -107,8 +108,9 @@ class TrackerState:
         variances, rotation = np.linalg.eigh(scatter / (self.summary[WEIGHT] or 1.0))
         unit = self.summary[TYPICAL]
         mixing = (directions / lengths @ rotation).T[::-1]
-        rest = float(self.summary[RESIDUAL_ENERGY] * unit * unit)
-        return mixing, mixing @ products, variances[::-1].clip(0) * unit * unit, rest
+        spreads = unit * np.sqrt(np.append(variances[::-1], self.summary[RESIDUAL_ENERGY]).clip(0))
+        variances = np.minimum(spreads, GREATEST_SCALE) ** 2
+        return mixing, mixing @ products, variances[:-1], float(variances[-1])
 
     def record(self) -> Record:
         return {
