@@ -1,0 +1,166 @@
+"""A video file, an animation or a folder of images, as a stream of frames."""
+
+import os
+import re
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+from zipfile import BadZipFile
+
+import numpy as np
+from PIL import Image
+
+from streampca.core import options
+from streampca.streams.pictures import count_pages, decode_page, open_image
+
+DEFAULT_RATE = 25.0  # frames a second, where the source does not say
+# The endings of files that Pillow reads. Any other file goes to PyAV.
+_IMAGE_SUFFIXES = re.compile(
+    r"\.(a?png|avif|bmp|gif|j2k|jfif|jp2|jpe?g|p[bgnp]m|tga|tiff?|webp)", re.IGNORECASE
+)
+_GIF_END = b";"
+
+
+class Frame(NamedTuple):
+    """Seconds since the first frame, and upright pixels of shape (height, width, 1 or 3)."""
+
+    time: float
+    pixels: np.ndarray
+
+
+Frames = Generator[Frame, None, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Video:
+    """Iterate over it for its frames, which are decoded one at a time.
+
+    A cut or damaged source gives the frames that it can, and then raises `ValueError`.
+
+    Attributes:
+        files: All that it reads.
+        rate: Frames a second, on average.
+        n_frames: How many frames the source says it has, if it does.
+    """
+
+    files: tuple[Path, ...]
+    rate: float
+    n_frames: int | None
+
+    def __iter__(self) -> Frames:
+        first = None
+        for number, path in enumerate(self.files):
+            with open_image(path) as image:
+                pixels = decode_page(image, path).pixels
+            first = pixels if first is None else first
+            yield Frame(number / self.rate, _like(first, pixels, path))
+
+
+class _Animation(Video):
+    def __iter__(self) -> Frames:
+        (path,), first, time = self.files, None, 0.0
+        for pixels, duration in self._pages(path):
+            first = pixels if first is None else first
+            yield Frame(time, _like(first, pixels, path))
+            time += duration
+
+    def _pages(self, path: Path) -> Iterator[tuple[np.ndarray, float]]:
+        with open_image(path) as image:
+            has_palette = image.mode == "P"  # a grey first frame says nothing of the later ones
+            for page in range(self.n_frames) if self.n_frames else count():
+                image.seek(page)
+                pixels = decode_page(image, path).pixels
+                duration = image.info.get("duration", 0) / 1000 or 1 / self.rate
+                yield with_channels(pixels, 3) if has_palette else pixels, duration
+            if image.format == "GIF":
+                with path.open("rb") as file:
+                    file.seek(max(path.stat().st_size - 4096, 0))
+                    if not file.read().rstrip(b"\0\r\n").endswith(_GIF_END):
+                        raise ValueError("it is cut short")
+
+
+@dataclass(frozen=True, eq=False)
+class _Stack(Video):
+    frames: np.ndarray
+
+    def __iter__(self) -> Frames:
+        for number, pixels in enumerate(self.frames):
+            yield Frame(number / self.rate, np.atleast_3d(np.array(pixels)))
+
+
+def open_video(path: str | os.PathLike[str], rate: float = DEFAULT_RATE) -> Video:
+    """The frames of a video file, an animated image, or a folder's images in the order of names.
+
+    All frames have the first one's shape and type. Numbers in names count by value, so 9.png comes
+    before 10.png. A video file needs PyAV, which the extra `video` installs. An `.npy` file
+    of shape (frames, height, width[, 3]) is read too, or the largest array of an `.npz`.
+
+    Args:
+        path: The file or folder.
+        rate: Frames a second, for a source that holds no times.
+    """
+    path, rate = Path(path), options.positive("rate", rate)
+    path.stat()  # a missing file gets its own error, whether or not PyAV is there
+    if path.is_dir():
+        files = (file for file in path.iterdir() if _is_image(file) and file.name[0] != ".")
+        if not (ordered := tuple(sorted(files, key=_natural_order))):
+            raise ValueError(f"{path}: the folder holds no images")
+        return Video(ordered, rate, len(ordered))
+    if _is_image(path):
+        n_frames = None
+        with open_image(path) as image:
+            duration = image.info.get("duration")
+            with suppress(Exception):  # damage is reported once the frames before it are read
+                n_frames = count_pages(image)
+        return _Animation((path,), 1000 / duration if duration else rate, n_frames)
+    if path.suffix.lower() in (".npy", ".npz"):
+        frames = _stacked_frames(path)
+        return _Stack((path,), rate, len(frames), frames)
+    from streampca.streams.video_files import open_video_file
+
+    return open_video_file(path, rate)
+
+
+def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
+    """Grey as three equal channels, or colour as its brightness."""
+    if pixels.shape[2] == channels:
+        return pixels
+    if channels == 3:
+        return pixels.repeat(3, axis=2)
+    if pixels.dtype == np.uint8:
+        return np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+    return pixels.mean(axis=2, keepdims=True).astype(pixels.dtype)
+
+
+def _stacked_frames(path: Path) -> np.ndarray:
+    try:
+        frames = np.load(path, mmap_mode="r")
+        if not isinstance(frames, np.ndarray):
+            with frames:
+                frames = max(frames.values(), key=np.size)
+    except (ValueError, EOFError, BadZipFile, zlib.error) as error:
+        raise ValueError(f"{path}: cannot read the array ({error})") from None
+    has_frames = frames.ndim > 2 and frames.shape[3:] in ((), (1,), (3,)) and frames.size
+    if not has_frames or frames.dtype.kind not in "uif":
+        raise ValueError(f"{path}: expected numbers of shape (frames, height, width[, 3])")
+    return frames
+
+
+def _is_image(path: Path) -> bool:
+    return bool(_IMAGE_SUFFIXES.fullmatch(path.suffix))
+
+
+def _natural_order(path: Path) -> tuple[list[str | int], str]:
+    parts = re.split(r"(\d+)", path.stem.casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], path.name
+
+
+def _like(first: np.ndarray, pixels: np.ndarray, path: Path) -> np.ndarray:
+    found, wanted = (f"{p.shape[1]}x{p.shape[0]} {p.dtype.name}" for p in (pixels, first))
+    if found != wanted:
+        raise ValueError(f"{path}: a frame is {found}, but the first was {wanted}")
+    return with_channels(pixels, first.shape[2])

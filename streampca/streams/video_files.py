@@ -1,0 +1,121 @@
+"""Video files, through PyAV."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from streampca.streams.video import Frame, Frames, Video
+
+try:
+    import av
+except ImportError as error:
+    raise ImportError("reading a video file needs PyAV: pip install 'streampca[video]'") from error
+
+# By (is grey, is deeper than 8 bits).
+_FORMATS = {
+    (False, False): "rgb24",
+    (False, True): "rgb48le",
+    (True, False): "gray",
+    (True, True): "gray16le",
+}
+
+
+class _VideoFile(Video):
+    def __iter__(self) -> Frames:
+        (path,), first, time = self.files, None, -1 / self.rate
+        with _opened(path) as stream:
+            for frame in _decoded(path, stream, self.rate):
+                # AVI keeps only the order of decoding, in which the times shown are out of order.
+                stamp = frame.dts if stream.container.format.name == "avi" else frame.pts
+                clock = None if stamp is None else float(stamp * stream.time_base)
+                if first is None:
+                    first, start = frame, clock or 0.0
+                    bands = [band for band in frame.format.components if not band.is_alpha]
+                    is_grey = len(bands) == 1 and not frame.format.has_palette
+                    layout = _FORMATS[is_grey, bands[0].bits > 8]
+                # Some files have no times, and joined recordings begin theirs again.
+                if clock is None or clock - start <= time:
+                    start = (clock or 0.0) - (time + 1 / self.rate)
+                time = (clock or 0.0) - start
+                pixels = frame.to_ndarray(width=first.width, height=first.height, format=layout)
+                yield Frame(time, np.rot90(np.atleast_3d(pixels), round(first.rotation / 90)))
+        if first is None:
+            raise ValueError(f"{path}: it holds no frame that can be decoded")
+
+
+def open_video_file(path: Path, default_rate: float) -> Video:
+    with _opened(path) as stream:
+        rate = float(stream.average_rate or stream.guessed_rate or default_rate)
+        seconds = (stream.container.duration or 0) / av.time_base
+        return _VideoFile((path,), rate, stream.frames or round(seconds * rate) or None)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    """The file's video stream."""
+    if not path.is_file():
+        raise ValueError(f"{path}: not a regular file")
+    try:
+        # FFmpeg would take a name with a colon for an address, and follow a playlist's links.
+        container = av.open(
+            f"file:{path}", options={"protocol_whitelist": "file"}, metadata_errors="ignore"
+        )
+    except av.error.InvalidDataError:
+        raise ValueError(f"{path}: not a video, or cut short before its index") from None
+    except av.FFmpegError as error:
+        raise ValueError(f"{path}: cannot read the video ({error.strerror})") from None
+    with container:
+        stream = container.streams.best("video")
+        if stream is None or container.format.name == "tty":  # FFmpeg can draw a text file
+            raise ValueError(f"{path}: it holds no video")
+        if stream.codec_context is None:
+            raise ValueError(f"{path}: cut short, or of a kind that PyAV cannot decode")
+        yield stream
+
+
+def _decoded(path: Path, stream: Any, rate: float) -> Iterator[Any]:
+    """Every frame that can be decoded; then `ValueError` if the file was cut or damaged."""
+    container, n_packets, damaged_at = stream.container, 0, None
+    # Of the video, and of all streams; a sound track may run on after the last frame.
+    reached, end, longest_gap = 0.0, 0.0, 1 / rate
+    try:
+        for packet in container.demux():
+            stamp = packet.dts if packet.pts is None else packet.pts
+            if stamp is not None:
+                end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
+            if packet.stream.index != stream.index:
+                continue
+            if stamp is not None:
+                since_start = float((stamp - (stream.start_time or 0)) * packet.time_base)
+                longest_gap = max(longest_gap, since_start - reached)
+                reached = max(reached, since_start)
+            n_packets += packet.size > 0
+            try:
+                frames = packet.decode()
+                is_damaged = packet.is_corrupt or any(frame.is_corrupt for frame in frames)
+            except av.FFmpegError:
+                frames, is_damaged = [], True
+            if is_damaged and damaged_at is None:
+                damaged_at = reached or n_packets / rate
+            yield from frames
+    except av.FFmpegError:
+        damaged_at = reached if damaged_at is None else damaged_at
+
+    # Most cut files just end early, and only the length in their header gives that away.
+    if container.format.name in ("matroska,webm", "flv"):
+        is_cut = end < (container.duration or 0) / av.time_base - longest_gap
+    else:  # dropped frames and trimmed starts are counted too, so the time must also fall short
+        is_cut = n_packets < stream.frames and reached < _stated_seconds(stream) - 1.5 / rate
+    if is_cut:
+        raise ValueError(f"{path}: the video is cut short at {reached:.2f} s")
+    if damaged_at is not None:
+        raise ValueError(f"{path}: the video is cut or damaged at {damaged_at:.2f} s")
+
+
+def _stated_seconds(stream: Any) -> float:
+    """An AVI file counts its length in frames, and FFmpeg shortens its duration if it is cut."""
+    ticks = stream.frames if stream.container.format.name == "avi" else stream.duration
+    return float((ticks or 0) * stream.time_base)
