@@ -14,10 +14,12 @@ import typer
 from streampca.cli import fit, show, transform
 from streampca.cli.image import command as image_command
 from streampca.cli.monitor import command as monitor_command
+from streampca.cli.video import command as video_command
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for _command in (
     image_command.image,
+    video_command.video,
     monitor_command.monitor,
     fit.fit,
     transform.transform,
@@ -28,7 +30,7 @@ for _command in (
 
 @app.callback()
 def _about() -> None:
-    """Learn subspaces from images, tables and sensor streams as they arrive."""
+    """Learn subspaces from images, videos, tables and sensor streams as they arrive."""
 
 
 def main(args: Sequence[str] | None = None) -> int:
@@ -52,7 +54,7 @@ def main(args: Sequence[str] | None = None) -> int:
     except typer.TyperException as error:
         _report("error", error.format_message())
         return error.exit_code
-    except (OSError, EOFError, ValueError, TypeError, MemoryError) as error:
+    except (OSError, EOFError, ValueError, TypeError, MemoryError, ImportError) as error:
         _report("error", _describe(error))
         return 1
 
@@ -76,4 +78,6 @@ def _describe(error: Exception) -> str:
 
 def _report(kind: str, message: str) -> None:
     line = " ".join(part.strip() for part in message.splitlines())
+    # A file's name may hold control characters, which a terminal would obey.
+    line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
     print(f"streampca: {kind}: {line}", file=sys.stderr)

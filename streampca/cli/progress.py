@@ -13,7 +13,7 @@ _LOG_EVERY_SECONDS = 10.0
 
 
 @contextmanager
-def progress(total: float) -> Iterator[Callable[[str], Callable[[float], None]]]:
+def progress(total: float | None) -> Iterator[Callable[[str], Callable[[float], None]]]:
     """Gives `begin(label)`, which names the current work and returns `advance(amount)`."""
     on_terminal = sys.stderr.isatty()
     bar = Progress(console=Console(stderr=True), transient=True, disable=not on_terminal)
@@ -25,7 +25,9 @@ def progress(total: float) -> Iterator[Callable[[str], Callable[[float], None]]]
             nonlocal last_line
             bar.advance(task, amount)
             if not on_terminal and time.monotonic() - last_line >= _LOG_EVERY_SECONDS:
-                print(f"{bar.tasks[0].percentage:3.0f}% {label}", file=sys.stderr)
+                state = bar.tasks[0]
+                done = f"{state.percentage:3.0f}%" if total else f"{state.completed:,.0f} of"
+                print(done, label, file=sys.stderr)
                 last_line = time.monotonic()
 
         bar.update(task, description=escape(label))

@@ -12,7 +12,7 @@ from streampca import cli
 def test_no_arguments_list_the_commands(capsys):
     assert cli.main([]) == 0
     listed = capsys.readouterr().out
-    assert all(name in listed for name in ("image", "monitor", "fit", "transform", "show"))
+    assert all(name in listed for name in ("image", "video", "monitor", "fit", "transform", "show"))
 
 
 def test_a_bad_command_line_gets_one_line(capsys):
@@ -30,6 +30,7 @@ def test_a_bad_command_line_gets_one_line(capsys):
             1,
             "streampca: error: a.csv: No such file\n",
         ),
+        (ValueError("a\x1b[2J.png"), 1, "streampca: error: a\\x1b[2J.png\n"),
         (MemoryError(), 1, "streampca: error: out of memory\n"),
         (KeyboardInterrupt(), 130, ""),
     ],

@@ -1,12 +1,13 @@
 """`streampca image`: its options, and the files that it may write."""
 
-import zipfile
 from enum import StrEnum
 from itertools import count
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from streampca.cli.saved_models import check_save
 
 DEFAULT_COMPONENTS = 16
 DEFAULT_WINDOW = 8
@@ -117,20 +118,4 @@ def _check_outputs(
     for path in pictures:
         if path.exists() and any(map(path.samefile, inputs)):
             raise ValueError(f"{path} is an input and would be overwritten; choose another --out")
-    if save is None:
-        return
-    if save.resolve() in {place.resolve() for path in pictures for place in (path, path.parent)}:
-        raise ValueError(f"{save}: --save names a place that the pictures need")
-    # With `--save *.png` the shell hands over a photograph.
-    if save.exists() and not (save.is_file() and _is_replaceable(save)):
-        raise ValueError(f"{save} exists and is not a saved model, so --save will not replace it")
-
-
-def _is_replaceable(path: Path) -> bool:
-    if not zipfile.is_zipfile(path):
-        return path.stat().st_size == 0
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return "header.npy" in archive.namelist()
-    except zipfile.BadZipFile:
-        return False
+    check_save(save, pictures)

@@ -1,0 +1,1 @@
+"""`streampca video`."""
