@@ -13,7 +13,7 @@ from streampca.core.subspace import Subspace, SubspaceModel
 from streampca.core.vectors import as_vector_rows
 from streampca.tracking.basis import Basis, add_outer_products
 from streampca.tracking.eigen import LARGEST_FOR_JACOBI, diagonalise
-from streampca.tracking.imputer import Imputer
+from streampca.tracking.imputer import NEARLY_COMPLETE, Imputer
 from streampca.tracking.quick import solve_unscaled
 from streampca.tracking.segment import Segment
 
@@ -27,7 +27,6 @@ _GRADED = 1e-6  # a variance this far below the largest has too few digits left 
 _NEGLIGIBLE_IN_FLOAT32 = 1e-9
 # A feature's constant past stops mattering once the stream is this many times as long.
 _SETTLING = 32
-_NEARLY_COMPLETE = 0.98  # the rules weigh the oldest 2% of the rows by 0.04%
 
 
 class Tracker(SubspaceModel):
@@ -241,9 +240,9 @@ class Tracker(SubspaceModel):
         """Have an imputer from the first missing cell until the filled ones no longer matter."""
         moments, imputer = self._moments, self._imputer
         has_gaps = is_before_gap or (imputer and imputer.has_filled)
-        if imputer and not has_gaps and imputer.coverage.min() > _NEARLY_COMPLETE:
+        if imputer and not has_gaps and imputer.coverage.min() > NEARLY_COMPLETE:
             imputer = None
-        elif imputer or has_gaps or moments.least_coverage <= _NEARLY_COMPLETE:
+        elif imputer or has_gaps or moments.least_coverage <= NEARLY_COMPLETE:
             mean, scale, variances, _, _ = moments.standardisation(self.center, self.standardize)
             if not imputer:
                 k, d = self._basis.axes.shape

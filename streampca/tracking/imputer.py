@@ -11,6 +11,8 @@ from streampca.core.solvers import cholesky, cholesky_invert
 from streampca.tracking.basis import Basis
 from streampca.tracking.eigen import diagonalise
 
+# A feature seen in this share of the rows needs no correction worth its cost.
+NEARLY_COMPLETE = 0.98
 # An axis no stronger than the noise keeps this share of its variance as signal, so it can grow.
 _LEAST_SIGNAL = 0.5
 # Of a feature's signal, so that noiseless data leave the posterior solvable.
@@ -213,6 +215,9 @@ def _fill(
             continue
         totals[0], totals[1] = decay * totals[0] + 1, decay * totals[1] + 1
         totals[2] += n_missing
+        share, n_sparse = 1 / totals[0], 0
+        out, gain = rows[n_rows], np.sqrt(1 - share) if center else 1.0
+        n_rows += 1
         for i in range(d):
             is_seen = x[i] == x[i]
             is_first = is_seen and center and weight[i] < 1e-16
@@ -221,6 +226,13 @@ def _fill(
             weight[i] = (decay * weight[i] if weight[i] > 1e-16 else 0.0) + seen[i]
             precision[i] = seen[i] * inverse_noise[i]
             errors[i] = max(x[i] - origin[i], -1e305) - offset[i] if is_seen else 0.0
+            n_sparse += share * weight[i] <= NEARLY_COMPLETE
+        if not (n_missing or n_sparse):  # nothing to fill and nothing to correct
+            covariance *= decay
+            for i in range(d):
+                out[i] = gain * errors[i]
+                offset[i] += share * errors[i] if center else 0.0
+            continue
 
         if n_missing:
             _posterior_covariance(loadings, precision, posterior, fitted)
@@ -240,20 +252,18 @@ def _fill(
             for i in range(d):
                 fitted[i] += score * regression[a, i]
 
-        out, gain = rows[n_rows], np.sqrt(1 - 1 / totals[0]) if center else 1.0
         for i in range(d):
             fitted[i] = min(max(fitted[i], -_LARGEST), _LARGEST)
             out[i] = gain * (errors[i] if seen[i] else fitted[i])
             errors[i] = seen[i] * (errors[i] - fitted[i])
         _regress(regression, loadings, scores, posterior, errors, seen, table, totals[0], scratch)
-        share, rates = 1 / totals[0], scratch[0]
+        rates = scratch[0]
         for i in range(d if center else 0):
             if totals[0] < _LEAST_MEMORY:  # the mean of the observed cells
                 offset[i] += seen[i] * (fitted[i] + errors[i]) / max(weight[i], 1.0)
             else:
                 unseen = max(1 - share * weight[i], 0.0)
                 offset[i] += share * (fitted[i] + errors[i]) + unseen * rates[i] * errors[i]
-        n_rows += 1
     return rows[:n_rows]
 
 
@@ -301,13 +311,17 @@ def _regress(
         memory = weight * max(weight / (2 * total_weight), 1 / _FASTEST_RATE)
         rates[i], leverage[i] = seen[i] / (memory + energy), 0.0
     for a in range(k):
-        pull[:] = 0.0
-        for b in range(k):
+        score = scores[a]
+        for i in range(d):
+            pull[i] = 0.0
+        for b in range(0, k, 2):  # two at a time halves the passes
+            c = min(b + 1, k - 1)
+            first, second = posterior[a, b], posterior[a, c] if c > b else 0.0
             for i in range(d):
-                pull[i] += posterior[a, b] * regression[b, i]
+                pull[i] += first * regression[b, i] + second * regression[c, i]
         for i in range(d):
             leverage[i] += loadings[a, i] * pull[i]
-            regression[a, i] += rates[i] * (scores[a] * errors[i] - pull[i])
+            regression[a, i] += rates[i] * (score * errors[i] - pull[i])
     for i in range(d):
         table[_SQUARED_ERROR, i] += errors[i] ** 2
         table[_FREEDOM, i] += seen[i] * min(max(1 - leverage[i] / table[_NOISE, i], 0.0), 1.0)
