@@ -121,9 +121,9 @@ def rows():
     model = fitted(X, 5)
     ours = f"sine {sine(model.components_, axes):.4f}"
     work = "RobustPCA cold fit, 500 x 100, k = 5, 10% bad cells"
-    for (name, peer), goal in zip(PEERS.items(), (5, 1), strict=False):
+    for name, peer in PEERS.items():
         accuracy = f"{ours}; peer {sine(leading_axes(peer(X), 5), axes):.4f}"
-        yield Row(work, cold, name, best_time(lambda peer=peer: peer(X)), accuracy, goal)
+        yield Row(work, cold, name, best_time(lambda peer=peer: peer(X)), accuracy)
 
     yield _warm_row("clean data", "clean", 0.0)
     yield _warm_row("10% bad cells", "cells", 0.1)
@@ -151,7 +151,7 @@ def _warm_row(title, kind, share):
     )
     work = f"RobustPCA warm refit after 50 rows, {title}"
     accuracy = f"sine {sine(follow().components_, axes):.4f}"
-    return Row(work, warm / len(ends), "its cold fit", cold / len(ends), accuracy, 3)
+    return Row(work, warm / len(ends), "its cold fit", cold / len(ends), accuracy)
 
 
 def _video_row():
@@ -174,7 +174,7 @@ def _video_row():
     seconds, peer_seconds = timed("ours", ours), timed("peer", lambda: _pyrpca(frames))
     accuracy = f"RMSE {errors['ours']:.2f} in {peak / 1e6:.0f} MB; peer {errors['peer']:.2f}"
     work = "RobustPCA fit and decompose, 256 frames of 120 x 160, k = 20"
-    return Row(work, seconds, "pyrpca", peer_seconds, accuracy, 10)
+    return Row(work, seconds, "pyrpca", peer_seconds, accuracy)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from streampca.core.jit import kernel
 from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve
 
 _NEGLIGIBLE = 1e-8  # a membership below this adds nothing to a scatter matrix
+_LEAST_LOG = -20.0  # nor does one whose log is below this, which saves an exponential
 
 
 @kernel
@@ -39,7 +40,9 @@ def normalise(scores: np.ndarray) -> float:
             top = max(top, scores[j, row])
         for j in range(len(scores)):
             excess = scores[j, row] - top
-            scores[j, row] = 0.0 if excess < -20.0 else 1.0 if excess == 0 else math.exp(excess)
+            scores[j, row] = (
+                0.0 if excess < _LEAST_LOG else 1.0 if excess == 0 else math.exp(excess)
+            )
             total += scores[j, row]
         for j in range(len(scores)):
             scores[j, row] /= total

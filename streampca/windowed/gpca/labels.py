@@ -8,6 +8,10 @@ import scipy.optimize
 from streampca.windowed.gpca.segmentation import FoundSubspace
 
 _SAME_SINE = 0.3  # 17 degrees; a subspace that has departed must come back within half of it
+# A point has no spread. It counts as this many noise scales wide, so it may move by two or so.
+_POINT_EXTENT = 8.0
+# A subspace may gain or lose one dimension and keep its label, but not two.
+_PER_DIMENSION = _SAME_SINE / 2
 
 
 def relabel(
@@ -39,7 +43,9 @@ def relabel(
 
 def _sine(new: FoundSubspace, old: FoundSubspace, noise: float) -> float:
     """Return how far the rows of `new` are from `old`, for their spread: roughly a sine."""
-    extent = max(math.hypot(*new.spreads), 8 * noise)
+    extent = max(math.hypot(*new.spreads), _POINT_EXTENT * noise)
     probes = np.vstack([new.spreads[:, None] * new.basis, new.centre - old.centre])
     misfit = math.hypot(*(probes - probes @ old.basis.T @ old.basis).ravel()) / extent
-    return misfit * math.sqrt(max(len(new.basis), 1)) + 0.15 * abs(len(new.basis) - len(old.basis))
+    return misfit * math.sqrt(max(len(new.basis), 1)) + _PER_DIMENSION * abs(
+        len(new.basis) - len(old.basis)
+    )

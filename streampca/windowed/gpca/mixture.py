@@ -10,16 +10,25 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
-import scipy.special
 
 from streampca.windowed.gpca.gaussians import Rows
+from streampca.windowed.gpca.polynomials import NOT_ZERO
 from streampca.windowed.gpca.seeding import Seed
 
+# The least variance, which keeps the likelihood of exact rows finite and their precisions usable.
 NOISE_FLOOR = 1e-10
+# The outliers' class is at least twice as wide as the data, so that it does not compete for them.
 _OUTLIER_VARIANCE = 2.0
-_MOST_OUTLIERS = 0.3
-_SURELY_NOISE, _SURELY_SIGNAL = 4.0, 25.0  # variances along an axis, over that of the noise
-_MOST_ROUNDS = 40
+# Its share starts small, stays above zero so that it can grow again, and never explains the bulk.
+_FIRST_OUTLIERS, _LEAST_OUTLIERS, _MOST_OUTLIERS = 0.05, 1e-4, 0.3
+# Variances along an axis, over that of the noise: twice its size, and five times.
+_SURELY_NOISE, _SURELY_SIGNAL = 4.0, 25.0
+# EM has settled when a round gains less than this a row, which changes no choice of model.
+_SETTLED, _MOST_ROUNDS = 1e-3, 40
+# It gives up if this many more rounds at the present pace would not beat the rival.
+_ROUNDS_AHEAD = 10
+# The size of a group without rows, which keeps its moments finite.
+_EMPTY = 1e-12
 
 
 class Family(NamedTuple):
@@ -85,7 +94,7 @@ class Subspaces:
         if not coloured:
             return np.maximum(self.spectra * inside, self.noise())
         weights = ~inside * self.sizes[:, None]
-        pooled = (weights * self.spectra).sum(axis=0) / (weights.sum(axis=0) + 1e-100)
+        pooled = (weights * self.spectra).sum(axis=0) / (weights.sum(axis=0) + NOT_ZERO)
         return np.where(inside, np.maximum(self.spectra, pooled.max()), pooled)
 
 
@@ -121,7 +130,7 @@ def from_seed(rows: np.ndarray, seed: Seed, affine: bool) -> Subspaces:
 def _from_moments(
     sizes: np.ndarray, sums: np.ndarray, scatters: np.ndarray, dimensions: np.ndarray, affine: bool
 ) -> Subspaces:
-    sizes = sizes + 1e-12
+    sizes = sizes + _EMPTY
     centres = sums / sizes[:, None] if affine else np.zeros(sums.shape)
     covariances = scatters / sizes[:, None, None] - centres[:, :, None] * centres[:, None, :]
     spectra, axes = np.linalg.eigh(covariances)
@@ -136,17 +145,16 @@ def refine(
     rival: float = math.inf,
     ceilings: np.ndarray | None = None,
 ) -> Fit:
-    """Run EM until it settles, or plainly will not get below the cost of `rival`.
+    """Run EM until it settles, or its cost, which is BIC, plainly will not get below `rival`.
 
-    The cost is BIC plus twice the entropy of the memberships, so that subspaces which overlap
-    pay for it. `ceilings` holds the largest dimension that each subspace may take.
+    `ceilings` holds the largest dimension that each subspace may take.
     """
     count = len(subspaces)
     centres = np.zeros((count + 1, rows.width))
     axes = np.tile(np.eye(rows.width), (count + 1, 1, 1))
     variances = np.full((count + 1, rows.width), _OUTLIER_VARIANCE)
-    most_outliers = 1e-300 if family.coloured else _MOST_OUTLIERS
-    shares = np.full(count + 1, min(0.05, most_outliers))
+    most_outliers = NOT_ZERO if family.coloured else _MOST_OUTLIERS
+    shares = np.full(count + 1, min(_FIRST_OUTLIERS, most_outliers))
     last = math.inf
     for remaining in reversed(range(_MOST_ROUNDS)):
         centres[:count], axes[:count] = subspaces.centres, subspaces.axes
@@ -159,7 +167,7 @@ def refine(
         cost = parameters * math.log(rows.count) - 2 * likelihood
 
         sizes = memberships.sum(axis=1)
-        shares[count] = min(max(sizes[count] / rows.count, 1e-4), most_outliers)
+        shares[count] = min(max(sizes[count] / rows.count, _LEAST_OUTLIERS), most_outliers)
         variances[count] = max(
             scatters[count].trace() / (rows.width * sizes[count] + 1), _OUTLIER_VARIANCE
         )
@@ -167,12 +175,10 @@ def refine(
         subspaces = _from_moments(sizes[:-1], sums[:-1], scatters[:-1], before, family.affine)
         subspaces.dimensions = _best_dimensions(subspaces, family, rows.count, ceilings)
         progress, last = abs(last - cost), cost
-        settled = progress < 1e-3 * rows.count and (before == subspaces.dimensions).all()
-        if settled or cost - progress * min(remaining, 10) > rival:
+        settled = progress < _SETTLED * rows.count and (before == subspaces.dimensions).all()
+        if settled or cost - progress * min(remaining, _ROUNDS_AHEAD) > rival:
             break
-    entropy = scipy.special.entr(memberships[:-1]).sum()
-    entropy -= scipy.special.entr(1 - memberships[-1]).sum()
-    return Fit(subspaces, cost + 2 * entropy, memberships, filled)
+    return Fit(subspaces, cost, memberships, filled)
 
 
 def _best_dimensions(

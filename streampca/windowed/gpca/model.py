@@ -19,7 +19,9 @@ from streampca.windowed.gpca.segmentation import FoundSubspace, Request, segment
 from streampca.windowed.gpca.starts import MOST_MONOMIALS
 from streampca.windowed.gpca.union import Union
 
-_MOST_SUBSPACES = 20
+_MOST_SUBSPACES = 20  # polynomials of a higher degree lose all precision
+# Alive at the peak of a refit: copies of the window, and of its coordinates for each subspace.
+_COPIES, _COPIES_PER_SUBSPACE = 8, 3
 
 
 class GPCA(Windowed[Union]):
@@ -39,6 +41,23 @@ class GPCA(Windowed[Union]):
         max_subspaces: The most to look for when their number is not given.
         max_stale: A read refits once this share of the window is new.
         dtype: The type of the outputs, "float64" or "float32".
+
+    Examples:
+        >>> import numpy as np
+        >>> from streampca import GPCA
+        >>> rng = np.random.default_rng(0)
+        >>> line = rng.normal(size=(100, 1)) @ [[1, 1, 1]]
+        >>> plane = rng.normal(size=(100, 2)) @ [[1, 0, 0], [0, 1, 0]]
+        >>> model = GPCA()
+        >>> model.learn_many(np.vstack([line, plane]) + rng.normal(0, 0.01, (200, 3)))
+        >>> model.dimensions_
+        [1, 2]
+        >>> model.predict_one([2, 2, 2])
+        0
+
+    References:
+        R. Vidal, Y. Ma and S. Sastry, "Generalized Principal Component Analysis (GPCA)", IEEE
+        Transactions on Pattern Analysis and Machine Intelligence 27(12), 2005.
     """
 
     _declared = True
@@ -154,7 +173,9 @@ class GPCA(Windowed[Union]):
                 f"dimensions={self.dimensions} needs rows of at least {self._least_width} "
                 f"features, but these have {n_features}"
             )
-        per_row = 8 * n_features + 3 * self._n_labels * min(n_features, MOST_COORDINATES)
+        per_row = _COPIES * n_features + _COPIES_PER_SUBSPACE * self._n_labels * min(
+            n_features, MOST_COORDINATES
+        )
         what = f"refitting a window of {self.window:,} rows of {n_features:,} features"
         reserve(self.window * per_row, what, "choose a smaller window")
 

@@ -13,6 +13,15 @@ import numpy as np
 
 from streampca.core.jit import kernel
 
+# Added to a divisor of order 1 that may vanish. Its square is still above zero.
+NOT_ZERO = 1e-100
+# Trimming goes by steps, since the worst outliers mask the others.
+_KEPT_SHARES = (0.95, 0.90, 0.85)
+# A smaller mean squared distance, for rows of unit mean square, is rounding error.
+_LEAST_ERROR = 1e-10
+# This share of its trace keeps a scatter matrix of monomials positive definite.
+_RIDGE = 1e-13
+
 
 def count_monomials(degree: int, width: int) -> int:
     """Return how many monomials of this degree there are in `width` variables."""
@@ -91,7 +100,7 @@ class Embedding:
 
     def __init__(self, rows: np.ndarray, degree: int, affine: bool) -> None:
         points = np.column_stack([rows, np.ones(len(rows))]) if affine else rows
-        lengths = np.linalg.norm(points, axis=1) + 1e-100
+        lengths = np.linalg.norm(points, axis=1) + NOT_ZERO
         self._lower, self._monomials = veronese(points / lengths[:, None], degree)
         self._monomials *= lengths  # so that p(x) / |grad p(x)| is a distance
         positions, powers = _products(degree, points.shape[1])
@@ -99,10 +108,10 @@ class Embedding:
         self._slopes = np.sqrt(degree * powers[: rows.shape[1]])
 
     def typical_rows(self) -> np.ndarray:
-        """Return the indices of the 85% of rows with least leverage, trimming in three steps."""
+        """Return the indices of the rows with least leverage."""
         count = self._monomials.shape[1]
         kept = np.arange(count)
-        for share in (0.95, 0.90, 0.85):
+        for share in _KEPT_SHARES:
             white = _whitener(self._value_scatter(kept)) @ self._monomials
             kept = np.argsort(np.einsum("mr,mr->r", white, white))[: math.ceil(share * count)]
         return np.sort(kept)
@@ -115,10 +124,12 @@ class Embedding:
         gradients = np.zeros_like(values)
         for positions, slopes in zip(self._positions, self._slopes, strict=True):
             gradients[positions[:, None], positions] += slopes[:, None] * lower_scatter * slopes
-        gradients.flat[:: len(values) + 1] += 1e-10 * gradients.trace() / len(values) + 1e-100
+        gradients.flat[:: len(values) + 1] += (
+            _LEAST_ERROR * gradients.trace() / len(values) + NOT_ZERO
+        )
         whitener = _whitener(gradients)
         errors, coefficients = np.linalg.eigh(whitener @ values @ whitener.T)
-        return Polynomials(whitener.T @ coefficients, np.maximum(errors, 1e-10))
+        return Polynomials(whitener.T @ coefficients, np.maximum(errors, _LEAST_ERROR))
 
     def local_axes(self, polynomials: Polynomials, anchors: np.ndarray) -> np.ndarray:
         """Return orthonormal axes (anchors, width, width) as rows: tangents first, normals last.
@@ -134,5 +145,5 @@ class Embedding:
     def _value_scatter(self, kept: np.ndarray) -> np.ndarray:
         monomials = self._monomials[:, kept]
         scatter = monomials @ monomials.T
-        scatter.flat[:: len(scatter) + 1] += 1e-13 * scatter.trace() + 1e-100
+        scatter.flat[:: len(scatter) + 1] += _RIDGE * scatter.trace() + NOT_ZERO
         return scatter

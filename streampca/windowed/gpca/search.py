@@ -16,9 +16,25 @@ from streampca.windowed.gpca.judging import (
 from streampca.windowed.gpca.mixture import Family, Fit, Subspaces, refine, single_gaussian
 from streampca.windowed.gpca.starts import CHEAP_MONOMIALS, MOST_MONOMIALS, Starts
 
-_SHARP = 0.01  # noise variance, as a share of the mean square
+# A fit is sharp if its noise variance is under this share of the mean square: a tenth in size.
+_SHARP = 0.01
+# A larger share of outliers than this may hide a subspace.
 _MANY_OUTLIERS = 0.15
-_LEAST_GAIN = 0.5  # over one Gaussian, in -2 log likelihood a row
+# What subspaces must gain over one Gaussian, in -2 log likelihood: so much a row, which slices of
+# a skewed cloud do not reach, and so much more in all, which a few dozen wild rows do not.
+_LEAST_GAIN, _LEAST_TOTAL_GAIN = 0.5, 40.0
+# What dropping spare subspaces and adding small ones may yet save, in the same units a row.
+_SLACK = 0.5
+# Only complete rows seed the fit if they are this share of all, and this many to a coordinate.
+_COMPLETE_SHARE, _COMPLETE_PER_COORDINATE = 0.2, 10
+# Fewer outliers than this are not worth a search of their own; nor fewer to a proposed subspace.
+_FEWEST_TO_SEARCH, _FEWEST_PER_SUBSPACE = 20, 5
+# The most subspaces proposed among the outliers at once. Any others are found in the next round.
+_MOST_NEWCOMERS = 3
+# Noise is coloured if it is twice as large along one normal as along another.
+_COLOURED = 4.0
+# Costs this close are the same fit, reached again.
+_SAME_COST = 1.0
 
 
 class Search:
@@ -33,8 +49,11 @@ class Search:
         self._affine = family.affine
         self._span = span
         self._null = single_gaussian(rows)
+        self._cost_to_beat = self._null.cost - _LEAST_GAIN * rows.count - _LEAST_TOTAL_GAIN
         # A guess at a missing cell is off its subspace, which misleads the algebra.
-        enough = rows.n_complete >= max(rows.count / 5, 10 * rows.width)
+        enough = rows.n_complete >= max(
+            _COMPLETE_SHARE * rows.count, _COMPLETE_PER_COORDINATE * rows.width
+        )
         seeding = self._null.filled[: rows.n_complete if enough else rows.count]
         self._starts = Starts(seeding, span, family)
 
@@ -42,17 +61,22 @@ class Search:
         """Return the best union of up to `most` subspaces, or None if none is convincing."""
         single = self._narrowed(self._one_subspace())
         best = self._grow(single, most) if self.is_structure(single) else None
-        slack = 0.5 * self._rows.count  # what tidying and growing may yet save
+        slack = _SLACK * self._rows.count
         for count in range(2, most + 1):
             if best and self._is_final(best, count):
                 break
             for start in self._starts.usual(count, CHEAP_MONOMIALS):
-                rival = best.cost if best else self._null.cost - _LEAST_GAIN * self._rows.count
+                rival = best.cost if best else self._cost_to_beat
                 fit = refine(self._rows, start, self._family, rival + slack)
                 if fit.cost < rival + slack:
                     fit = self._grow(self._tidy(fit), most)
                     if fit.cost < rival and is_thin(fit, self._affine):
                         best = fit
+        if not best and (planes := self._starts.hyperplanes(most, CHEAP_MONOMIALS)):
+            fit = refine(self._rows, planes, self._family, self._cost_to_beat + slack)
+            if fit.cost < self._cost_to_beat + slack:
+                fit = self._tidy(fit)
+                best = fit if self.is_structure(fit) else None
         return self._with_noisier_subspaces(best, most) if best else None
 
     def with_count(self, count: int) -> Fit:
@@ -64,6 +88,10 @@ class Search:
             rival = min((fit.cost for fit in fits), default=math.inf)
             fits.append(self._narrowed(refine(self._rows, start, self._family, rival)))
         best = min(fits, key=lambda fit: fit.cost)
+        if not self.is_structure(best) and (
+            planes := self._starts.hyperplanes(count, MOST_MONOMIALS)
+        ):
+            best = min(best, refine(self._rows, planes, self._family), key=lambda fit: fit.cost)
         # A small subspace may have been passed over for a second copy of a large one.
         for _ in range(count - 1):
             spare = spare_subspace(best, self._affine)
@@ -73,14 +101,14 @@ class Search:
                 break
             start = best.subspaces[others] + newcomer
             fit = self._narrowed(refine(self._rows, start, self._family, best.cost))
-            if fit.cost >= best.cost - 1:
+            if fit.cost >= best.cost - _SAME_COST:
                 break
             best = fit
         return self._with_coloured_noise(best) or best
 
     def is_structure(self, fit: Fit) -> bool:
         """Tell whether the subspaces are thin, hold most rows, and are more than one cloud."""
-        return is_thin(fit, self._affine) and (self.gain(fit) > _LEAST_GAIN or stands_alone(fit))
+        return is_thin(fit, self._affine) and (fit.cost < self._cost_to_beat or stands_alone(fit))
 
     def gain(self, fit: Fit) -> float:
         """Return how much better than one cloud the fit is, in -2 log likelihood a row."""
@@ -91,15 +119,13 @@ class Search:
         subspaces = best.subspaces
         if subspaces.noise() > _SHARP or best.outlier_share > _MANY_OUTLIERS:
             return False
-        # So may a plane among lines, and in few coordinates another degree is cheap.
-        may_hide = self._rows.width <= 3 and len(set(subspaces.dimensions)) > 1
-        return count > len(subspaces) + 1 + may_hide
+        return count > len(subspaces) + 1
 
     def _with_noisier_subspaces(self, fit: Fit, most: int) -> Fit:
         """Search the outliers if they are many: beside exact subspaces, a noisy one is lost."""
         outliers = fit.filled[fit.groups == len(fit.subspaces)]
         room = most - len(fit.subspaces)
-        if fit.outlier_share < _MANY_OUTLIERS or len(outliers) < 20 or not room:
+        if fit.outlier_share < _MANY_OUTLIERS or len(outliers) < _FEWEST_TO_SEARCH or not room:
             return fit
         if others := Search(outliers, self._span, self._family).with_any_count(room):
             start = fit.subspaces + others.subspaces
@@ -114,7 +140,7 @@ class Search:
         subspaces, rows = fit.subspaces, self._rows
         normals = subspaces.variances(coloured=True)[subspaces.dimensions.argmin()]
         normals = normals[subspaces.dimensions.min() :]
-        if normals.max() < 4 * normals.min():
+        if normals.max() < _COLOURED * normals.min():
             return None
         family = Family(self._affine, tuple(subspaces.dimensions.tolist()), coloured=True)
         best = refine(rows, subspaces, family)
@@ -133,13 +159,13 @@ class Search:
     def _among_outliers(self, fit: Fit, count: int) -> Subspaces | None:
         """Propose subspaces for the rows that `fit` leaves unexplained."""
         outliers = fit.filled[fit.groups == len(fit.subspaces)]
-        if len(outliers) < 5 * count:
+        if len(outliers) < _FEWEST_PER_SUBSPACE * count:
             return None
         return next(Starts(outliers, self._span, self._family).usual(count, CHEAP_MONOMIALS))
 
     def _grow(self, fit: Fit, most: int) -> Fit:
         """Add subspaces that hold too few rows to have shown in the polynomials of them all."""
-        for count in range(1, min(most - len(fit.subspaces), 3) + 1):
+        for count in range(1, min(most - len(fit.subspaces), _MOST_NEWCOMERS) + 1):
             if not (newcomers := self._among_outliers(fit, count)):
                 break
             if newcomers.noise() > _SHARP:

@@ -9,10 +9,20 @@ import scipy.linalg
 
 from streampca.core.jit import kernel
 from streampca.core.solvers import randomized_svd
-from streampca.windowed.gpca.polynomials import Embedding
+from streampca.windowed.gpca.polynomials import NOT_ZERO, Embedding
 
-_ANCHORS_PER_SUBSPACE = 30
-_MOST_ANCHORS = 300
+# Rows that propose a subspace: enough for one with a tenth of its fair share to have a few.
+_ANCHORS_PER_SUBSPACE, _MOST_ANCHORS = 30, 300
+# Near the origin all linear subspaces meet and every gradient vanishes, so an anchor needs this
+# share of the median squared length.
+_LEAST_ENERGY = 0.3
+# The noise variance by which proposals are judged allows for their own error, and for a blurred fit
+# still tells them apart.
+_LEAST_NOISE, _MOST_NOISE = 1e-6, 0.25
+# A row counts for a proposal unless its log density is this far below the whole cloud's.
+_LOG_MARGIN = 3.0
+# Well-separated groups settle in two or three rounds of k-means, and EM does the rest.
+_K_MEANS_ROUNDS = 8
 # The eigenvalues of an affinity matrix fall slowly, so its subspace iteration needs many of both.
 _SPARE_AXES, _ITERATIONS = 12, 8
 
@@ -34,16 +44,15 @@ def algebraic_seeds(
     """
     rows = rows / (math.sqrt(np.mean(rows**2)) or 1.0)
     embedding = Embedding(rows, count, affine)
-    # Near the origin all linear subspaces meet, and every gradient vanishes.
     energy = np.einsum("rd,rd->r", rows, rows)
-    usable = energy >= (0.0 if affine else 0.3 * np.median(energy))
+    usable = energy >= (0.0 if affine else _LEAST_ENERGY * np.median(energy))
     for kept in (embedding.typical_rows(), np.arange(len(rows))):
         anchors = kept[usable[kept]] if usable[kept].any() else kept
         anchors = anchors[spread(len(anchors), min(_ANCHORS_PER_SUBSPACE * count, _MOST_ANCHORS))]
         polynomials = embedding.vanishing_polynomials(kept)
         axes = np.ascontiguousarray(embedding.local_axes(polynomials, anchors))
         origins = rows[anchors] if affine else np.zeros((len(anchors), rows.shape[1]))
-        noise = min(max(2 * polynomials.errors[0], 1e-6), 0.25)
+        noise = min(max(2 * polynomials.errors[0], _LEAST_NOISE), _MOST_NOISE)
         gains = np.empty((len(anchors) * len(dimensions), len(rows)), np.float32)
         _score_proposals(
             np.ascontiguousarray(rows.T), origins, axes, np.array(dimensions), noise, gains
@@ -58,19 +67,23 @@ def spectral_groups(white: np.ndarray, count: int, affine: bool) -> np.ndarray:
 
     Whitening sets independent subspaces at right angles, so this needs no monomials at all.
     """
-    points = np.column_stack([white, np.ones(len(white))]) if affine else white
-    points = points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-100)
+    points = unit_rows(white, affine)
     affinity = np.square(np.square(points @ points.T))
-    scales = (affinity.sum(axis=1) + 1e-100) ** -0.5
+    scales = (affinity.sum(axis=1) + NOT_ZERO) ** -0.5
     normalised = scales[:, None] * affinity * scales
     places = randomized_svd(normalised, count + _SPARE_AXES, _ITERATIONS)[1][:count].T
-    places /= np.linalg.norm(places, axis=1, keepdims=True) + 1e-100
+    places = unit_rows(places)
     centres = places[scipy.linalg.qr(places.T, mode="r", pivoting=True)[1][:count]]
-    for _ in range(8):  # k-means on the sphere
+    for _ in range(_K_MEANS_ROUNDS):  # k-means on the sphere
         groups = (places @ centres.T).argmax(axis=1)
-        centres = (groups == np.arange(count)[:, None]) @ places
-        centres /= np.linalg.norm(centres, axis=1, keepdims=True) + 1e-100
+        centres = unit_rows((groups == np.arange(count)[:, None]) @ places)
     return groups
+
+
+def unit_rows(rows: np.ndarray, affine: bool = False) -> np.ndarray:
+    """Scale rows to length 1, after appending a coordinate of 1 if `affine`. Zeros stay zero."""
+    points = np.column_stack([rows, np.ones(len(rows))]) if affine else rows
+    return points / (np.linalg.norm(points, axis=1, keepdims=True) + NOT_ZERO)
 
 
 def spread(length: int, most: int) -> np.ndarray:
@@ -121,7 +134,7 @@ def _score_proposals(
                     inside[row] += coordinate[row] ** 2
             done = k
             variance = width / max(k, 1)
-            constant = 6.0 - k * math.log(variance) - (width - k) * math.log(noise)
+            constant = 2 * _LOG_MARGIN - k * math.log(variance) - (width - k) * math.log(noise)
             per_inside, per_total = 1.0 / variance - 1.0 / noise, 1.0 / noise
             target = gains[anchor * len(dimensions) + choice]
             for row in range(count):

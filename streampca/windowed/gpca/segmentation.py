@@ -10,11 +10,23 @@ from streampca.core.arrays import padded
 from streampca.core.record import Extent, Fields, Record
 from streampca.windowed.gpca.cleaning import clean
 from streampca.windowed.gpca.mixture import NOISE_FLOOR, Family
-from streampca.windowed.gpca.projection import ROUNDING, Projected, principal_axes, project
+from streampca.windowed.gpca.polynomials import NOT_ZERO
+from streampca.windowed.gpca.projection import (
+    ROUNDING,
+    SPARE_ROWS,
+    Projected,
+    principal_axes,
+    project,
+)
 from streampca.windowed.gpca.search import Search
 
 _UNLIKE_SCALES = 5.0  # features this far apart in size may be in different units
 _CLEAR_GAIN = 1.0  # what it takes for standardised features to overrule the user's own
+# A fit in the user's units is blind to a feature under the noise floor. One under this share of
+# the largest is the rounding error of a zero, and no loss.
+_ROUNDED_ZERO = 1e-13
+_POLISHES = 2  # the second sees the outliers that tilted the first
+_OUTLYING = 25.0  # times the median squared distance: five times as far
 
 
 class Request(NamedTuple):
@@ -95,13 +107,16 @@ def segment(window: np.ndarray, request: Request) -> tuple[Segmentation | None, 
     live = rows[:, is_live] / scale
     found = _segment(live, request)
 
-    sizes = np.sqrt(np.nanmean(live**2, axis=0)) + 1e-100
+    sizes = np.sqrt(np.nanmean(live**2, axis=0)) + NOT_ZERO
     if sizes.max() > _UNLIKE_SCALES * sizes.min():
         sizes /= sizes.max()
         other = _segment(live / sizes, request)
-        if _is_several(other) and not (
-            _is_several(found) and found.gain > other.gain - _CLEAR_GAIN
-        ):
+        if _is_several(found):
+            is_better = _is_several(other) and other.gain >= found.gain + _CLEAR_GAIN
+        else:
+            is_blind = ((sizes**2 < NOISE_FLOOR) & (sizes > _ROUNDED_ZERO)).any()
+            is_better = _is_several(other) or bool(is_blind and other and other.is_structure)
+        if is_better:
             found, units[is_live] = other, sizes
 
     is_constant = ~is_live & ~np.isnan(rows).all(axis=0)
@@ -171,11 +186,11 @@ def _polished(found: Segmentation, rows: np.ndarray, affine: bool) -> Segmentati
     for subspace, membership in zip(found.subspaces, found.memberships, strict=True):
         members, k = rows[membership > 0.5], len(subspace.basis)
         if len(members) > 2 * (k + affine):
-            for _ in range(2):
+            for _ in range(_POLISHES):
                 offsets = members - subspace.centre
                 misfits = ((offsets - offsets @ subspace.basis.T @ subspace.basis) ** 2).sum(axis=1)
                 # An outlier may have been projected on to the subspace.
-                near = members[misfits <= 25 * np.median(misfits)]
+                near = members[misfits <= _OUTLYING * np.median(misfits)]
                 centre = near.mean(axis=0) * affine
                 variances, basis = principal_axes(near - centre, k)
                 spreads = np.sqrt(np.maximum(variances, NOISE_FLOOR))
@@ -193,7 +208,7 @@ def _whole_span(rows: np.ndarray, family: Family) -> Segmentation | None:
     variances, axes = principal_axes(rows - centre, min(rows.shape))
     rank = int(np.sum(variances > ROUNDING * variances[0]))
     is_allowed = family.dimensions is None or rank == np.max(family.dimensions)
-    if not is_allowed or not 0 < rank < len(rows) - 4:
+    if not is_allowed or not 0 < rank < len(rows) - SPARE_ROWS:
         return None
     subspace = FoundSubspace(centre, axes[:rank], np.sqrt(variances[:rank]), len(rows))
     noise = math.sqrt(NOISE_FLOOR * variances[0])

@@ -4,13 +4,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from streampca.windowed.gpca.hyperplanes import hyperplane_seed
 from streampca.windowed.gpca.mixture import NOISE_FLOOR, Family, Subspaces, from_seed
 from streampca.windowed.gpca.polynomials import count_monomials
 from streampca.windowed.gpca.seeding import Seed, algebraic_seeds, spectral_groups, spread
 
-MOST_MONOMIALS = 1000
+MOST_MONOMIALS = 1000  # their eigenproblem then takes about a second
 CHEAP_MONOMIALS = 240  # for searches that try many degrees or projections
-_MOST_SPECTRAL_ROWS = 400
+_MOST_SPECTRAL_ROWS = 400  # the cost is quadratic, and EM places the other rows
+# Where no gap shows the right projection: the widest for the algebra, whose seeds are poor in more
+# noisy coordinates, and about how many to try for spectral clustering.
+_WIDEST_WHITENED, _N_SPECTRAL_WIDTHS = 7, 8
+# Seeds that agree on this share of the rows lead to the same fit.
+_SAME_SHARE = 0.98
+# With fewer rows than this for each entry of their normals, hyperplanes are not told from chance.
+_ROWS_PER_NORMAL_ENTRY = 5
 
 
 class Starts:
@@ -49,11 +57,24 @@ class Starts:
         """Yield starts from projections of many widths, for when no gap shows the right one."""
         full = self._rows.shape[1]
         for width in range(2, full + 1):
-            if width <= 7 and self._affords(count, width, CHEAP_MONOMIALS):
+            if width <= _WIDEST_WHITENED and self._affords(count, width, CHEAP_MONOMIALS):
                 white = self._scores[:, :width] / self._deviations[:width]
                 yield from self._algebraic(white, count)
-            if width % max(1, full // 8) == 0:
+            if width % max(1, full // _N_SPECTRAL_WIDTHS) == 0:
                 yield self._spectral(count, width)
+
+    def hyperplanes(self, count: int, budget: int) -> Subspaces | None:
+        """Return a start for hyperplanes, if they are allowed and out of the algebra's reach."""
+        width = self._span
+        is_allowed = width > 2 and width - 1 in self._family.choices(self._rows.shape[1])
+        if (
+            not is_allowed
+            or self._affords(count, width, budget)
+            or len(self._rows) < _ROWS_PER_NORMAL_ENTRY * count * width
+        ):
+            return None
+        white = self._scores[:, :width] / self._deviations[:width]
+        return self._subspaces(self._rows, hyperplane_seed(white, count, self._family.affine))
 
     def _affords(self, count: int, width: int, budget: int) -> bool:
         needed = count_monomials(count, width + self._family.affine)
@@ -89,4 +110,4 @@ def _same(one: Seed, other: Seed) -> bool:
     table = np.bincount((one.groups + 1) * side + other.groups + 1, minlength=side**2)
     table = table.reshape(side, side)
     agreeing = min(table.max(axis=0).sum(), table.max(axis=1).sum())
-    return bool(agreeing >= 0.98 * len(one.groups))
+    return bool(agreeing >= _SAME_SHARE * len(one.groups))

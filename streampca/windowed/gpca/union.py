@@ -145,7 +145,7 @@ def _measure(
 @kernel
 def _length(x: np.ndarray) -> float:
     """|x|, without the squares of a tiny row underflowing."""
-    unit, total = 1e-300, 0.0
+    unit, total = TINY, 0.0
     for value in x:
         unit = max(unit, abs(value))
     for value in x:

@@ -163,6 +163,32 @@ def test_no_structure_is_reported_as_such(law, shape, affine):
     assert model.transform_many(X).tolist() == np.zeros((len(X), 6)).tolist()
 
 
+@pytest.mark.parametrize("shape", [(30, 2), (40, 3), (100, 3), (300, 5)])
+def test_cauchy_noise_has_no_structure(shape):
+    for seed in range(3, 7):
+        assert not fitted(np.random.default_rng(seed).standard_cauchy(shape)).has_structure_
+
+
+def test_subspaces_with_heavy_tails_are_real():
+    X, y, _ = union(3, [1, 2], noise=0)
+    rng = np.random.default_rng(0)
+    X = X * rng.standard_cauchy((400, 1)) + 0.003 * rng.normal(size=X.shape)
+    assert_recovers(fitted(X), X, y, [1, 2])
+
+
+@pytest.mark.parametrize("count", [5, None])
+def test_hyperplanes_beyond_the_reach_of_the_algebra(count):
+    X, y, _ = union(10, [9] * 5, noise=0.005)
+    assert_recovers(fitted(X, count), X, y, [9] * 5)
+
+
+def test_no_dimension_is_lost_for_its_units():
+    X = union(3, [2], noise=0.001)[0]
+    assert fitted(X * [3e7, 1, 0.1]).dimensions_ == [2]
+    line = union(2, [1], noise=0)[0]
+    assert fitted(np.column_stack([line, 1e-17 * X[:, 0]])).dimensions_ == [1]
+
+
 def test_a_given_count_is_fitted_but_not_vouched_for():
     model = fitted(np.random.default_rng(0).normal(size=(500, 3)), 2)
     assert (model.n_subspaces_, model.has_structure_) == (2, False)
