@@ -9,6 +9,8 @@ from streampca.windowed.gpca.mixture import Fit, Subspaces
 
 _CONTRAST = 9.0  # a subspace is three times as long as it is thick, and as far from the others
 _MEDIAN_SQUARE = 0.455  # of a standard normal
+# The median of a few dozen normal rows often suggests as little as this share of their variance.
+_LIGHT_TAILS = 0.7
 # Whatever its tails, a subspace that is ten times as long as it is thick is real.
 _LEAST_DISCOUNT = 0.09
 # Subspaces must hold most rows; a single one, a clear majority.
@@ -98,13 +100,15 @@ def bulk_dimensions(fit: Fit, affine: bool) -> np.ndarray:
 def _tail_discount(fit: Fit, j: int) -> float:
     """Return the share of subspace j's length that counts: less than all if its tails are heavy.
 
-    A few far rows make a round cloud look long. The discount is the square of the variance that
-    the median row suggests, as a share of the actual one, along the longest axis.
+    A few far rows make a round cloud look long. Along its longest axis, the median row then
+    suggests far less than the actual variance. The discount is the cube of that shortfall.
     """
     subspaces = fit.subspaces
     along = (fit.filled[fit.groups == j] - subspaces.centres[j]) @ subspaces.axes[j, 0]
     typical = _median(along**2) / _MEDIAN_SQUARE if len(along) else 0.0
-    return float(np.clip((typical / subspaces.spectra[j, 0]) ** 2, _LEAST_DISCOUNT, 1.0))
+    return float(
+        np.clip((typical / (_LIGHT_TAILS * subspaces.spectra[j, 0])) ** 3, _LEAST_DISCOUNT, 1.0)
+    )
 
 
 def _median(values: np.ndarray) -> np.ndarray:
