@@ -1,18 +1,166 @@
-"""The monitor: detection on the Tennessee Eastman process, simulated rigs, and speed."""
+"""The monitor: detection on seven plants beside its peers, trials, simulated rigs, and speed.
+
+`python -m benchmarks.monitor [plants|trade|constants|trials|speed ...]` prints those parts, or all.
+"""
 
 import copy
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cache, partial
+from unittest.mock import patch
 
 import numpy as np
 from river import anomaly
 from scipy.signal import lfilter
+from sklearn.ensemble import IsolationForest
+from sklearn.metrics import roc_auc_score
 
 from benchmarks.harness import Row, best_times, print_table
 from benchmarks.measures import reference_path
 from streampca.monitor import Monitor
 
-ONSET = 160  # the first faulty row of each fault run
+ONSET = 160  # the first faulty row of each Tennessee Eastman run
+PLANTS = ("tep", "batadal", "gecco", "gecco_short", "pronto", "wells", "servers")
+MEASURES = ("Found", "False", "Margin", "AUC", "Announced", "Nuisance")
 RIGS = ("settling", "walking", "smooth", "cycling", "coarse", "common", "heavy-tailed")
+CONSTANTS = {
+    "mode.RIDGE": (0.001, 0.01),
+    "mode.ERROR_MARGIN": (1.4, 2.4),
+    "mode.LEAST_SHIFT": (2.0, 3.5),
+    "mode.LEAST_JUMP": (4.0, 6.5),
+    "mode.WANDER": (10.0, 200.0),
+    "history.DELAY": (1.0, 4.0),
+}
+Run = tuple[np.ndarray, np.ndarray, int]  # rows, which are faulty, and how many lead as healthy
+Verdicts = tuple[np.ndarray, np.ndarray, np.ndarray]  # score / limit, alarm, start of an event
+
+
+@cache
+def plant_runs(name: str) -> list[Run]:
+    if name == "tep":
+        train, runs = _tennessee_eastman()
+        is_late = np.arange(len(train) + runs.shape[1]) >= len(train) + ONSET
+        return [(np.vstack([train, x]), is_late & (i > 0), len(train)) for i, x in enumerate(runs)]
+    if name == "gecco_short":  # pieces of that plant, each with the default warm-up
+        X, y, _ = plant_runs("gecco")[0]
+        pieces = [(X[t : t + 5000], y[t : t + 5000], 500) for t in range(0, len(X) - 5000, 5000)]
+        return [p for p in pieces if not p[1][:500].any() and np.isnan(p[0][:500]).mean() < 0.1]
+    file = np.load(reference_path(f"plants/{name}.npz"))
+    return [
+        (file[f"X{r}"].astype(float), file[f"y{r}"], int(file[f"train{r}"]))
+        for r in range(len(file.files) // 3)
+    ]
+
+
+def measure(detect: Callable[[np.ndarray, int], Verdicts], name: str) -> np.ndarray:
+    """The MEASURES over the rows after each run's healthy start. docs/monitor.md defines them."""
+    pooled, areas, announced = [], [], []
+    for X, labels, n in plant_runs(name):
+        ratio, alarm, starts = (column[n:] for column in detect(X, n))
+        faulty = labels[n:]
+        pooled.append([faulty, alarm, starts])
+        if faulty.any() and not faulty.all():
+            areas.append(roc_auc_score(faulty, ratio))
+        edges = np.flatnonzero(np.diff(np.r_[False, faulty, False]))
+        announced += [starts[a:b].any() for a, b in zip(edges[::2], edges[1::2], strict=True)]
+    faulty, alarm, starts = np.hstack(pooled)
+    found, false, nuisance = alarm[faulty].mean(), alarm[~faulty].mean(), starts[~faulty].mean()
+    shares = [found, false, found - false, np.mean(areas), np.mean(announced), 10 * nuisance]
+    return 100 * np.array(shares)
+
+
+def by_monitor(X: np.ndarray, n: int, **options) -> Verdicts:
+    monitor, starts = Monitor(warmup=n, **options), np.zeros(len(X), bool)
+    readings = monitor.observe_many(X)
+    starts[[event.start for event in monitor.notices() if event.kind == "alarm"]] = True
+    return readings.score / readings.limit.clip(1e-9), readings.alarm, starts
+
+
+def _by_peer(score: Callable, X: np.ndarray, n: int) -> Verdicts:
+    """A peer is frozen after the healthy rows, and alarms above their 99th percentile.
+
+    It gets standardised rows with missing cells filled forward. Its events are grouped as ours are.
+    """
+    X = X[:, np.isfinite(X[:n]).any(axis=0)]
+    latest = np.maximum.accumulate(np.where(np.isnan(X), 0, np.arange(len(X))[:, None]))
+    spread = np.nanstd(X[:n], axis=0)
+    Z = (np.take_along_axis(X, latest, 0) - np.nanmean(X[:n], axis=0)) / np.where(spread, spread, 1)
+    scores = score(np.nan_to_num(Z), n)
+    ratio = scores / max(np.quantile(scores[:n], 0.99), 1e-9)
+    high, starts = n + np.flatnonzero(ratio[n:] > 1), np.zeros(len(X), bool)
+    starts[high[np.diff(high, prepend=-99) > 25]] = True
+    return ratio, ratio > 1, starts
+
+
+def _pca(Z: np.ndarray, n: int, statistic: str) -> np.ndarray:
+    _, values, axes = np.linalg.svd(Z[:n], full_matrices=False)
+    k = min(np.searchsorted(np.cumsum(values**2), 0.9 * (values**2).sum()) + 1, len(axes) - 1)
+    Y = Z @ axes.T
+    return ((Y[:, :k] / values[:k] * n) ** 2 if statistic == "T²" else Y[:, k:] ** 2).sum(axis=1)
+
+
+def _half_space_trees(Z: np.ndarray, n: int) -> np.ndarray:
+    trees, dicts = anomaly.HalfSpaceTrees(window_size=min(n, 250), seed=0), _unit_dicts(Z, Z[:n])
+    for x in dicts[:n]:
+        trees.learn_one(x)
+    return np.array([trees.score_one(x) for x in dicts])
+
+
+PEERS = {
+    "PCA's T²": partial(_pca, statistic="T²"),
+    "PCA's SPE": partial(_pca, statistic="SPE"),
+    "HalfSpaceTrees": _half_space_trees,
+    "IsolationForest": lambda Z, n: -IsolationForest(random_state=0).fit(Z[:n]).score_samples(Z),
+}
+
+
+def _on_each_plant(detect: Callable) -> np.ndarray:
+    return np.array([measure(detect, name) for name in PLANTS])
+
+
+def _print_measures(title: str, lines: dict[str, np.ndarray]) -> None:
+    print(f"\n| {title} | {' | '.join(MEASURES)} |\n|---|{'--:|' * len(MEASURES)}")
+    for name, cells in lines.items():
+        print(f"| {name} | {' | '.join(f'{cell:.1f}' for cell in cells)} |", flush=True)
+
+
+def print_plants() -> None:
+    ours = _on_each_plant(by_monitor)
+    _print_measures("Plant", dict(zip(PLANTS, ours, strict=True)))
+    peers = {name: _on_each_plant(partial(_by_peer, score)) for name, score in PEERS.items()}
+    _print_measures("Mean", {k: v.mean(axis=0) for k, v in ({"Monitor": ours} | peers).items()})
+
+
+def print_trade() -> None:
+    lines = {}
+    for name, values in {"sensitivity": (0.5, 2), "min_duration": (5, 20)}.items():
+        for value in values:
+            table = _on_each_plant(partial(by_monitor, **{name: value}))
+            lines[f"`{name}={value}`"] = table.mean(axis=0)
+    _print_measures("Option", lines)
+
+
+def print_constants() -> None:
+    """Vary each constant. Then score each plant with the values that are best on the other six."""
+    default, varied = _on_each_plant(by_monitor), {}
+    for name, values in CONSTANTS.items():
+        for value in values:
+            with patch(f"streampca.monitor.{name}", value):
+                varied[name, value] = _on_each_plant(by_monitor)
+    _print_measures("Constant", {f"{n} = {v}": t.mean(axis=0) for (n, v), t in varied.items()})
+    lines = {}
+    for plant in PLANTS:
+        others = [i for i, other in enumerate(PLANTS) if other[:5] != plant[:5]]  # gecco goes whole
+        gains = {key: (table - default)[others, 2:4].sum() for key, table in varied.items()}
+        best = [
+            max(((name, v) for v in values), key=gains.get) for name, values in CONSTANTS.items()
+        ]
+        with ExitStack() as patches:
+            for name, value in (key for key in best if gains[key] > 0):
+                patches.enter_context(patch(f"streampca.monitor.{name}", value))
+            lines[plant] = measure(by_monitor, plant)
+    _print_measures("Left out", lines | {"Mean": np.mean(list(lines.values()), axis=0)})
 
 
 def rig(kind: str, seed: int, n_rows: int = 3500) -> np.ndarray:
@@ -101,39 +249,15 @@ def _tennessee_eastman() -> tuple[np.ndarray, np.ndarray]:
 
 def _unit_dicts(rows: np.ndarray, train: np.ndarray) -> list[dict[int, float]]:
     """Rows as river's detectors want them: dicts, scaled to the training range."""
-    scaled = (rows - train.min(axis=0)) / np.ptp(train, axis=0)
+    scaled = (rows - train.min(axis=0)) / np.ptp(train, axis=0).clip(1e-9)
     return [dict(enumerate(row)) for row in scaled.tolist()]
 
 
-def _river_alarms(make: Callable, train: np.ndarray, runs: np.ndarray) -> np.ndarray:
-    """Frozen after `train`, with the favour of a limit tuned to 2% on run 0."""
-    detector = make(seed=0)
-    for x in _unit_dicts(train, train):
-        detector.learn_one(x)
-    scores = np.array([[detector.score_one(x) for x in _unit_dicts(run, train)] for run in runs])
-    return scores > np.quantile(scores[0], 0.98)
-
-
-def print_faults(train: np.ndarray, runs: np.ndarray) -> None:
-    monitor = warmed(train)
-    readings = [fresh_run(monitor).observe_many(run) for run in runs]
-    columns = {
-        "Defaults": np.array([r.alarm for r in readings]),
-        "With drift": np.array([r.alarm | r.drift for r in readings]),
-        "2 lags, frozen": alarms(train, runs, lags=2, adapt=False, warmup=500),
-        "T²": np.array([r.t2 > r.t2_limit for r in readings]),
-        "SPE": np.array([r.spe > r.spe_limit for r in readings]),
-        "HalfSpaceTrees": _river_alarms(anomaly.HalfSpaceTrees, train, runs),
-        "LODA": _river_alarms(anomaly.LODA, train, runs),
-    }
-    table = {str(i): [100 * c[i, ONSET:].mean() for c in columns.values()] for i in range(1, 22)}
-    table["Detection"], table["False alarms"] = np.array([*map(rates, columns.values())]).T
-    print(f"| Fault | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
-    for name, cells in table.items():
-        print(f"| {name} | {' | '.join(f'{cell:.1f}' for cell in cells)} |")
-
-
-def print_trials(train: np.ndarray, runs: np.ndarray) -> None:
+def print_trials() -> None:
+    train, runs = _tennessee_eastman()
+    for options in ({}, {"lags": 2, "adapt": False}):
+        found, false = rates(alarms(train, runs, **options))
+        print(f"Tennessee Eastman, {options}: {found:.1f}% found, {false:.1f}% false alarms")
     monitor, healthy, sd = warmed(train), runs[0], train.std(axis=0)
     spiked = train.copy()
     spiked[250, 8] = 1e6
@@ -144,9 +268,10 @@ def print_trials(train: np.ndarray, runs: np.ndarray) -> None:
     print(f"A spike in the warm-up: {rates(alarms(spiked, runs))[0]:.1f}% detection")
     print(f"A ramp: reported after {np.median(delays):.0f} rows, at worst {max(delays)}")
     print(f"Drift on run 0: {drift:.1f}% of rows")
+    _print_rigs()
 
 
-def print_rigs(n_seeds: int = 8) -> None:
+def _print_rigs(n_seeds: int = 8) -> None:
     print("\n| Rig | False alarms, mean | Worst | Steps found | Their rows in alarm |")
     print("|---|--:|--:|--:|--:|")
     for kind in RIGS:
@@ -169,9 +294,10 @@ def rows() -> Iterator[Row]:
         train, healthy = np.split(np.random.default_rng(0).standard_normal((1460, 52)), [500])
         accuracy = ""
     monitor, trees = fresh_run(warmed(train)), anomaly.HalfSpaceTrees(seed=0)
+    healthy = np.vstack([healthy, healthy[::-1]])  # so that each repeat follows on from the last
     vectors, dicts = list(healthy), _unit_dicts(healthy, train)
 
-    def ours() -> None:
+    def singly() -> None:
         for x in vectors:
             monitor.observe_one(x)
 
@@ -180,23 +306,22 @@ def rows() -> Iterator[Row]:
             trees.score_one(x)
             trees.learn_one(x)
 
-    seconds, peer_seconds = best_times(ours, theirs, repeats=9)
-    yield Row(
-        "`Monitor.observe_one`, learning, d = 52",
-        seconds / len(healthy),
-        "`HalfSpaceTrees`, score and learn",
-        peer_seconds / len(healthy),
-        accuracy,
-        goal=1,
-    )
+    *ours, peer = best_times(singly, lambda: monitor.observe_many(healthy), theirs, repeats=9)
+    for verb, seconds in zip(("observe_one", "observe_many"), ours, strict=True):
+        work, n = f"`Monitor.{verb}`, learning, d = 52, a row", len(healthy)
+        yield Row(work, seconds / n, "`HalfSpaceTrees`, score and learn", peer / n, accuracy)
 
 
 if __name__ == "__main__":
-    if reference_path("tep.npz").exists():
-        print_faults(*_tennessee_eastman())
-        print_trials(*_tennessee_eastman())
-    else:
-        print("tep.npz is absent: set STREAMPCA_DATA to the reference data folder")
-    print_rigs()
-    print()
-    print_table(rows())
+    parts = {
+        "plants": print_plants,
+        "trade": print_trade,
+        "constants": print_constants,
+        "trials": print_trials,
+        "speed": lambda: print_table(rows()),
+    }
+    for part in sys.argv[1:] or parts:
+        if part == "speed" or reference_path("tep.npz").exists():
+            parts[part]()
+        else:
+            print(f"{part}: no data; set STREAMPCA_DATA to the reference data folder")

@@ -2,6 +2,6 @@
 
 from streampca.monitor.events import Event
 from streampca.monitor.monitor import Monitor
-from streampca.monitor.readings import Reading, Readings
+from streampca.monitor.readings import Expected, Reading, Readings
 
-__all__ = ["Event", "Monitor", "Reading", "Readings"]
+__all__ = ["Event", "Expected", "Monitor", "Reading", "Readings"]

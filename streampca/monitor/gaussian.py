@@ -1,137 +1,192 @@
-"""The mean and covariance of a few consecutive rows, learned from rows with holes."""
+"""A normal distribution over windows, learned from and asked about rows with holes.
 
-import math
+A window holds the d standardised sensors at each lag, oldest first, and is flattened to p cells.
+v is a window less its mean, P its precision, and M its missing cells, which are NaN.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import lapack
 
-from streampca.core.arrays import Floats
-from streampca.core.blas import one_blas_thread
-from streampca.core.state import State
-from streampca.monitor import conditioning
-from streampca.scatter.covariance.products import outer_sum
+from streampca.core.arrays import Floats, Ints
+from streampca.core.jit import inlined_kernel, kernel
+from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve, forward_substitute
 
-# Share of each variance added to the diagonal, so that duplicated and derived tags do no harm.
-RIDGE = 1e-5
-_MOST_EM_STEPS = 9
+_LEAST_PIVOT = 1e-200
+_SUSPECT = 16.0  # a squared residual beyond this, 4 sd, no longer helps to predict other sensors
 
 
-class Gaussian(State):
-    """A normal distribution over windows: (depth, d) arrays of standardised rows, oldest first.
+@dataclass
+class Moments:
+    """The weighted mean and covariance of some windows."""
 
-    Attributes:
-        floor: (depth, d) variance that is allowed on top of what the data show.
-        weight: The total weight of the windows learned.
-        curvature: (d, d) C, such that a lasting shift s of the sensors adds s'Cs to the error.
-        unit: (d,) the lasting shift of each sensor that adds 1 to the error, or 1 if that is less.
-    """
+    mean: Floats
+    covariance: Floats
+    weight: float = 0.0
+    squared_weights: float = 0.0
 
-    def __init__(self, floor: Floats) -> None:
-        self.floor = floor
-        self.mean = np.zeros(floor.size)
-        self.covariance = np.eye(floor.size)
-        self.weight = self.squared_weight = 0.0
-        self.precision: Floats = np.eye(floor.size)
+    def plus(
+        self, windows: Floats, keep: float = 1.0, guess: tuple[Floats, Floats] | None = None
+    ) -> "Moments":
+        """With these windows added, after scaling earlier weights by `keep`.
 
-    def fit(self, windows: Floats, start: "Gaussian | None" = None) -> "Gaussian":
-        """Estimate from these windows alone, by EM. A nearby `start` saves steps."""
-        n, depth, d = windows.shape
-        seen = np.isfinite(windows).sum(axis=0)
-        # A sensor with fewer values than regressors would fit its neighbours by chance.
-        dense = seen[-1] >= min(2 * depth * d, 0.75 * n)
-        related = np.tile(np.outer(dense, dense) | np.eye(d, dtype=bool), (depth, depth))
-        # Each step leaves about the missing share of the last step's error.
-        lost = np.clip(1 - seen.min() / n, RIDGE, 0.9)
-        steps = min(math.ceil(math.log(RIDGE) / math.log(lost)), _MOST_EM_STEPS)
-        if start is not None:
-            self.mean, self.precision, steps = start.mean, start.precision, math.ceil(steps / 3)
-        for _ in range(steps):
-            with one_blas_thread:
-                self._absorb(windows, keep=0.0)
-                self.covariance *= related
-                self.refactor()
-        return self
-
-    def learn(self, windows: Floats, keep: float) -> None:
-        """Add windows, after multiplying the weight of all earlier ones by `keep`."""
-        with one_blas_thread:
-            self._absorb(windows, keep)
-            self.refactor()
-
-    def inherit(self, old: "Gaussian", shift: Floats | float = 0.0) -> None:
-        """Give the first sensors `old`'s distribution, shifted. The rest stay regressed on them."""
-        depth, d = self.floor.shape
-        known = np.tile(np.arange(d) < old.floor.shape[1], depth)
-        corner = np.ix_(known, known)
-        slopes = np.linalg.solve(self._floored()[corner], self.covariance[known]).T
-        slopes[known] = np.eye(len(old.mean))
-        old_mean = (old.mean.reshape(old.floor.shape) + shift).ravel()
-        self.mean = self.mean + slopes @ (old_mean - self.mean[known])
-        self.covariance += slopes @ (old.covariance - self.covariance[corner]) @ slopes.T
-        # The ridge in that regression can leave a tiny negative variance.
-        variances, axes = np.linalg.eigh(self.covariance)
-        self.covariance = (axes * np.maximum(variances, 0.0)) @ axes.T
-        self.refactor()
-
-    def refactor(self) -> None:
-        depth, d = self.floor.shape
-        matrix = self._floored()
-        newest = _whitening(matrix[-d:, -d:])
-        whole = _whitening(matrix)
-        # The whitening is triangular: its first rows see only the past, its last d the error.
-        past, shifted = whole[:-d, :-d], whole[-d:].reshape(d, depth, d).sum(axis=1)
-        self.precision, self.past_precision = outer_sum(whole), outer_sum(past)
-        self._row_precision, self.curvature = outer_sum(newest), outer_sum(shifted)
-        self.unit = np.maximum(self.curvature.diagonal(), 1.0) ** -0.5
-
-    def error(self, window: Floats) -> tuple[float, Floats]:
-        """The newest row's squared prediction error, and how hard each sensor pushes for a shift.
-
-        The error is scaled so that a fresh row averages 1 a sensor, however few were learned.
-        A push is a standardised residual, so it is about the shift that it asks for, in `unit`s.
+        Missing cells need the mean and precision of a `guess`, which makes this a step of EM.
         """
-        pushes = np.empty(window.shape[1])
-        distance, n_cells = conditioning.prediction_error(
-            self.precision, self.past_precision, self.mean, self.unit, window, pushes
-        )
-        n = self.weight**2 / self.squared_weight
-        return distance * max(n - n_cells - 2, 1.0) / (n + 1), pushes
-
-    def blame(self, window: Floats) -> Floats:
-        """Each sensor's squared distance from what all the others imply.
-
-        It is summed over two views. The whole window shows a break in a sensor's course, and the
-        newest row alone shows a bias with less noise.
-        """
-        d = window.shape[1]
-        distances = np.zeros(d)
-        conditioning.add_sensor_distances(self.precision, self.mean, window, distances)
-        conditioning.add_sensor_distances(
-            self._row_precision, self.mean[-d:], window[-1:], distances
-        )
-        return distances
-
-    def _absorb(self, windows: Floats, keep: float) -> None:
-        rows = windows.reshape(len(windows), -1) - self.mean
-        scatter = self.covariance * (keep * self.weight)
-        conditioning.expect(self.precision, rows, scatter)
-        self.weight = keep * self.weight + len(rows)
-        self.squared_weight = keep**2 * self.squared_weight + len(rows)
-        shift = rows.sum(axis=0) / self.weight
-        scatter += outer_sum(rows)
-        scatter /= self.weight
-        scatter -= np.outer(shift, shift)
-        self.mean, self.covariance = self.mean + shift, scatter
-
-    def _floored(self) -> Floats:
-        matrix = self.covariance.copy()
-        matrix.flat[:: len(matrix) + 1] += self.floor.ravel() + RIDGE * np.maximum(
-            matrix.diagonal(), 1.0
-        )
-        return matrix
+        covariance, centred = self.covariance * (keep * self.weight), windows - self.mean
+        if guess and np.isnan(windows).any():
+            centred = windows - guess[0]
+            _expectation_step(guess[1], centred, covariance)
+            centred += guess[0] - self.mean
+        weight = keep * self.weight + len(windows)
+        shift = centred.sum(axis=0) / weight
+        covariance += centred.T @ centred
+        covariance /= weight
+        covariance -= shift[:, None] * shift
+        squared_weights = keep**2 * self.squared_weights + len(windows)
+        return Moments(self.mean + shift, covariance, weight, squared_weights)
 
 
-def _whitening(matrix: Floats) -> Floats:
-    """The lower triangular W with W'W = matrix^-1, for a positive definite matrix."""
-    factor, _ = lapack.dpotrf(matrix.T, lower=True)
+def whitening(covariance: Floats) -> Floats:
+    """The lower triangular W with W'W = covariance⁻¹."""
+    factor, _ = lapack.dpotrf(covariance.T, lower=True)
     return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+
+
+@inlined_kernel
+def multiply(matrix: Floats, x: Floats, out: Floats) -> float:
+    """out = matrix x. Returns its squared length."""
+    length = 0.0
+    for a in range(len(matrix)):
+        total = 0.0
+        for i in range(len(x)):
+            total += matrix[a, i] * x[i]
+        out[a] = total
+        length += total * total
+    return length
+
+
+@kernel
+def _fill(precision: Floats, v: Floats) -> tuple[Ints, Floats]:
+    """v_M <- -P_MM⁻¹ P_MO v_O, its expected value. Returns M and the Cholesky factor of P_MM."""
+    missing, m = np.empty(len(v), np.int64), 0
+    for i in range(len(v)):
+        if np.isnan(v[i]):
+            missing[m], v[i] = i, 0.0
+            m += 1
+    factor, x = np.empty((m, m)), np.zeros(m)
+    for a in range(m):
+        row, total = precision[missing[a]], 0.0
+        for i in range(len(v)):
+            total -= row[i] * v[i]
+        x[a] = total
+        for b in range(a + 1):
+            factor[a, b] = row[missing[b]]
+    cholesky(factor, m, _LEAST_PIVOT)
+    cholesky_solve(factor, x, m)
+    for a in range(m):
+        v[missing[a]] = x[a]
+    return missing[:m], factor
+
+
+@kernel
+def _expectation_step(precision: Floats, windows: Floats, conditional_covariance: Floats) -> None:
+    """Fill each window in place, and add up P_MM⁻¹, or a dead sensor would seem predictable."""
+    for t in range(len(windows)):
+        missing, factor = _fill(precision, windows[t])
+        cholesky_invert(factor, len(missing))
+        for a in range(len(missing)):
+            for b in range(len(missing)):
+                conditional_covariance[missing[a], missing[b]] += factor[a, b]
+
+
+@kernel
+def prediction_error(whitener: Floats, precision: Floats, v: Floats, errors: Floats) -> float:
+    """The squared distance of the newest row from what the past predicts. Fills v in place.
+
+    With W the last d rows of the whitening, `errors` = W v. Missing cells are marginalised: those
+    of the past, N, were filled with the newest row's help, and that gain is paid back:
+
+        distance = |W v|² + g' (P_NN - W_N' W_N)⁻¹ g,  where g = W_N' W v
+    """
+    d, n_missing = len(errors), 0
+    for i in range(len(v)):
+        n_missing += v[i] != v[i]
+    if not n_missing:
+        return multiply(whitener, v, errors)
+    missing, factor = _fill(precision, v)
+    distance, m = multiply(whitener, v, errors), 0
+    while m < n_missing and missing[m] < len(v) - d:
+        m += 1
+    columns, gradient = np.empty((m, d)), np.empty(m)
+    for a in range(m):
+        for j in range(d):
+            columns[a, j] = whitener[j, missing[a]]
+    for a in range(m):
+        multiply(columns[: a + 1], columns[a], gradient)
+        for b in range(a + 1):
+            factor[a, b] = precision[missing[a], missing[b]] - gradient[b]
+    multiply(columns, errors, gradient)
+    cholesky(factor, m, _LEAST_PIVOT)
+    return distance + forward_substitute(factor, gradient, m)
+
+
+@kernel
+def diagnose(precision: Floats, z: Floats, most_suspects: int) -> tuple[Floats, float, float]:
+    """Predict each sensor of a centred row from the others, less the missing and the suspect.
+
+    A suspect is the sensor whose removal shortens the distance most, (Pz)_j² / P_jj, while that is
+    large. Taking them out in turn keeps a fault from smearing onto its neighbours.
+
+    Returns:
+        A (3, d) array of the predictions, their variances, and each sensor's squared residual; the
+        squared distance without the suspects; and ln det P_MM.
+    """
+    d = len(z)
+    matrix, result = precision.copy(), np.zeros((3, d))
+    seen, gradient, is_out = np.empty(d), np.empty(d), np.zeros(d, np.bool_)
+    for j in range(d):
+        seen[j] = 0.0 if np.isnan(z[j]) else z[j]
+    multiply(precision, seen, gradient)
+    log_determinant = distance = 0.0
+    for j in range(d):
+        if np.isnan(z[j]):
+            log_determinant += np.log(_sweep(matrix, gradient, j))
+            is_out[j] = True
+    for n_suspects in range(most_suspects + 1):
+        worst, largest = -1, _SUSPECT
+        for j in range(d):
+            if not is_out[j]:
+                result[2, j] = gradient[j] ** 2 / max(matrix[j, j], _LEAST_PIVOT)
+                if result[2, j] > largest:
+                    worst, largest = j, result[2, j]
+        if worst < 0 or n_suspects == most_suspects:
+            break
+        _sweep(matrix, gradient, worst)
+        is_out[worst] = True
+    for j in range(d):
+        result[1, j] = abs(matrix[j, j]) if is_out[j] else 1 / max(matrix[j, j], _LEAST_PIVOT)
+        result[0, j] = seen[j] - gradient[j] * (1.0 if is_out[j] else result[1, j])
+    for j in range(d):
+        distance += 0.0 if is_out[j] else seen[j] * gradient[j]
+    return result, distance, log_determinant
+
+
+@kernel
+def _sweep(matrix: Floats, gradient: Floats, j: int) -> float:
+    """Goodnight's sweep, which marginalises sensor j. Returns the pivot.
+
+    For the swept sensors S, the matrix then holds -P_SS⁻¹ and the gradient P_SS⁻¹ (Pz)_S.
+    """
+    pivot = max(matrix[j, j], _LEAST_PIVOT)
+    row = matrix[j].copy()
+    for a in range(len(row)):
+        ratio = row[a] / pivot
+        if a != j:
+            gradient[a] -= ratio * gradient[j]
+            for b in range(len(row)):
+                matrix[a, b] -= ratio * row[b]
+            matrix[a, j] = matrix[j, a] = ratio
+    matrix[j, j] = -1 / pivot
+    gradient[j] /= pivot
+    return pivot

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streampca.core.arrays import Floats
+from streampca.core.arrays import Floats, Ints
 
 
 class Reading(NamedTuple):
@@ -13,14 +13,15 @@ class Reading(NamedTuple):
 
     Attributes:
         ready: Whether the warm-up was over before this row.
-        score: The smoothed squared prediction error per sensor: about 1 in normal operation.
+        score: The worst of the control charts: about 1 in normal operation.
         limit: The control limit for `score`.
-        alarm: Whether `score > limit`.
-        drift: Whether some sensor has settled away from where the warm-up had it.
+        alarm: Whether `score > limit`, and has been for `min_duration` rows.
+        drift: Whether some sensor has settled away from its expected value.
         t2: Hotelling's T² in the principal components of the warm-up.
         t2_limit: Its textbook 99% limit. It raises no alarm.
         spe: The squared distance from those components, also known as Q.
         spe_limit: Its textbook 99% limit. It raises no alarm.
+        mode: The operating mode that the row was scored in, counting from 0.
     """
 
     ready: bool = False
@@ -32,6 +33,7 @@ class Reading(NamedTuple):
     t2_limit: float = 0.0
     spe: float = 0.0
     spe_limit: float = 0.0
+    mode: int = 0
 
 
 class Readings(NamedTuple):
@@ -46,3 +48,23 @@ class Readings(NamedTuple):
     t2_limit: Floats
     spe: Floats
     spe_limit: Floats
+    mode: Ints
+
+
+class Expected(NamedTuple):
+    """What each sensor should read, given the others, in its own units.
+
+    All are NaN during a warm-up, and for a sensor that is not watched.
+
+    Attributes:
+        value: The expected value.
+        low: The lower end of the normal band, three standard deviations below it.
+        high: The upper end.
+    """
+
+    value: Floats
+    low: Floats
+    high: Floats
+
+
+READING = np.dtype(list(Reading.__annotations__.items()), align=True)

@@ -1,139 +1,93 @@
-"""Which sensors are in use, and their units: centre, scale and resolution."""
+"""Checks on each sensor alone: whether it is stuck or lost, and how finely it reads."""
 
 import numpy as np
 
-from streampca.core.arrays import Floats, Ints
-from streampca.core.jit import kernel
-from streampca.core.state import State
+from streampca.core.arrays import Floats
+from streampca.core.jit import inlined_kernel, kernel
+from streampca.monitor.tables import Entry, fields
 
-N_BLOCKS = 10  # a warm-up is cut into this many stretches, to test each against the others
-_LEAST_VALUES = 12
-_FARTHEST = 1e5  # standard deviations; keeps every square finite
-_FLICKERS = 3
-
-
-def usable(rows: Floats) -> Ints:
-    """The columns that have enough values, spread over at least half of the rows."""
-    seen = np.isfinite(rows)
-    n_blocks = np.sum([block.any(axis=0) for block in np.array_split(seen, N_BLOCKS)], axis=0)
-    return np.flatnonzero((seen.sum(axis=0) >= _LEAST_VALUES) & (2 * n_blocks >= N_BLOCKS))
-
-
-def remove_spikes(windows: Floats) -> None:
-    """Make missing, in place, the cells that lie absurdly far from the rest of their column."""
-    for column in windows.transpose(2, 0, 1):
-        values = np.sort(column[np.isfinite(column[:, -1]), -1])
-        if len(values) < _LEAST_VALUES:
-            continue
-        # A few values may be moderately wild; a longer burst has to be a code such as -9999.
-        for share, spans in ((0.1, 100), (0.02, 5)):
-            n_outer = max(1, int(share * len(values)))
-            low, high = values[n_outer], values[-1 - n_outer]
-            span = high - low
-            if span == 0:  # a coarse sensor shows its step twice or more; a spike comes once
-                steps = np.abs(values[values != low] - low)
-                span = steps.min() if len(steps) > 1 else 0.0
-            column[(column < low - spans * span) | (column > high + spans * span)] = np.nan
+HEALTH = fields(
+    floats="value finest_step spacing",
+    integers="rows_held longest_hold normal_holds n_changes rows_missing longest_gap n_values",
+    flags="stuck lost",
+)
+MOST_DECIMALS = 9
+_LEAST_ROWS = 20  # before a sensor is stuck or lost
+_LEAST_CHANGES = 20  # a tag that has changed less often may be a set point
+_MARGIN = 4  # times the longest normal hold or gap
+_STEP_RANK = 5  # fewer steps than this are faults or set points, not a resolution
 
 
-class Sensors(State):
-    """Standardises the columns in use. Those of `known` come first and keep their units.
+@inlined_kernel
+def check(sensor: Entry, value: float, may_stick: bool, may_be_lost: bool) -> None:
+    """Take in a value. Over the normal holds, and over the gaps between values:
 
-    Attributes:
-        columns: The positions in a row of the sensors in use.
-        step: The smallest change that each showed, in standard deviations.
-        constant: Which never changed. Their scale is so small that any change is far out.
+        stuck = rows held > max(20, longest max(4, longest / mean))
+        lost = rows missing > max(20, min(4 longest, 12 recent mean))
+
+    An analyser's holds are all alike, while a coarse sensor's longest says little of the next.
     """
+    if np.isnan(value):
+        sensor["rows_missing"] += sensor["n_values"] > 0
+        usual = min(_MARGIN * sensor["longest_gap"], 3 * _MARGIN * sensor["spacing"])
+        sensor["lost"] = may_be_lost and sensor["rows_missing"] > max(_LEAST_ROWS, usual)
+        sensor["stuck"] = sensor["stuck"] and may_stick
+        return
+    gap = sensor["rows_missing"]
+    sensor["longest_gap"] = max(sensor["longest_gap"], gap)
+    sensor["n_values"] += 1
+    sensor["spacing"] += (gap + 1 - sensor["spacing"]) / min(sensor["n_values"], _LEAST_ROWS)
+    sensor["rows_missing"], sensor["lost"] = 0, False
 
-    columns: Ints
-    center: Floats
-    scale: Floats
-    step: Floats
-
-    def __init__(self, rows: Floats, known: "Sensors | None") -> None:
-        columns = usable(rows)
-        if known is not None:
-            columns = np.setdiff1d(columns, known.columns)
-        units = np.array([_units(rows[:, j]) for j in columns]).reshape(-1, 3)
-        if known is not None:
-            columns = np.concatenate([known.columns, columns])
-            units = np.vstack([np.column_stack([known.center, known.scale, known.step]), units])
-        self.columns = columns
-        self.center, self.scale, self.step = (part.copy() for part in units.T)
-        self.constant = self.step == 0
-        self.n_varying = max(1, int((~self.constant).sum()))
-        # A constant tag that moves must alarm, yet leave some blame for other sensors.
-        self._bound = np.where(self.constant, 20 + 10 * self.n_varying**0.5, _FARTHEST)
-        self._away = np.zeros(len(columns), bool)
-        self._flickers = np.zeros(len(columns), int)
-
-    def standardise(self, raw: Floats, offset: Floats) -> tuple[Floats, Floats, int]:
-        """A window in standard units less `offset`, and its newest row (1, d) with no offset.
-
-        Third comes the number of varying sensors in that row: at least 1, unless the row is empty.
-        """
-        window, row = np.empty((len(raw), len(offset))), np.empty((1, len(offset)))
-        return (
-            window,
-            row,
-            _standardise(
-                raw, self.columns, self.center, self.scale, self._bound, offset, window, row
-            ),
-        )
-
-    def floor(self, depth: int) -> Floats:
-        """The variance that lets a coarse sensor take one step without surprise."""
-        floor = np.zeros((depth, len(self.columns)))
-        floor[-1] = self.step**2 / 8
-        floor[:, self.constant] = 1.0
-        return floor
-
-    def unmask_coarse(self, row: Floats, restart: bool) -> Ints:
-        """Find constant tags that flicker within one event, and give them their step as scale.
-
-        A set point moves and stays. A coarse sensor that nears its next level goes to and fro.
-        """
-        if restart:
-            self._away[:], self._flickers[:] = False, 0
-        distance = np.abs(row[self.columns] - self.center)
-        away = self.constant & (distance > self.scale)
-        self._flickers += away & ~self._away
-        self._away = away
-        coarse = np.flatnonzero(away & (self._flickers > _FLICKERS))
-        self.scale[coarse], self.step[coarse] = distance[coarse], 1.0
-        self.constant[coarse], self._bound[coarse] = False, _FARTHEST
-        return coarse
-
-
-def _units(column: Floats) -> tuple[float, float, float]:
-    values = column[np.isfinite(column)]
-    center, span = float(np.median(values)), float(np.ptp(values))
-    if span <= 1e-14 * abs(center):  # no more than rounding
-        return center, max(1e-12 * abs(center), 1e-300), 0.0
-    unit = (values - center) / span  # squares of very small values would vanish
-    gaps = np.diff(np.sort(unit))
-    return center, span * unit.std(), gaps[gaps > 1e-9].min() / unit.std()
+    held, step = sensor["rows_held"], abs(value - sensor["value"])
+    if step and held:
+        # A coarse sensor that leaves by its smallest step was only resting between levels.
+        if not sensor["stuck"] or step < 1.5 * sensor["finest_step"]:
+            sensor["longest_hold"] = max(sensor["longest_hold"], held)
+            sensor["normal_holds"] += held
+        sensor["finest_step"] = min(sensor["finest_step"], step) if sensor["n_changes"] else step
+        sensor["n_changes"] += 1
+        held = 0
+    sensor["value"], sensor["rows_held"], sensor["stuck"] = value, held + 1, False
+    if may_stick and held >= _LEAST_ROWS and sensor["n_changes"] >= _LEAST_CHANGES:
+        longest, mean = sensor["longest_hold"], sensor["normal_holds"] / sensor["n_changes"]
+        sensor["stuck"] = held >= longest * max(_MARGIN, longest / max(mean, 1.0))
 
 
 @kernel
-def _standardise(
-    raw: Floats,
-    columns: Ints,
-    center: Floats,
-    scale: Floats,
-    bound: Floats,
-    offset: Floats,
-    window: Floats,
-    row: Floats,
-) -> int:
-    """window = clip((raw - center) / scale, -bound, bound) - offset, where NaN stays NaN."""
-    n_seen = n_varying = 0
-    for j in range(len(columns)):
-        for lag in range(len(raw)):
-            z = (raw[lag, columns[j]] - center[j]) / scale[j]
-            row[0, j] = np.copysign(bound[j], z) if abs(z) > bound[j] else z
-            window[lag, j] = row[0, j] - offset[j]
-        if not np.isnan(row[0, j]):
-            n_seen += 1
-            n_varying += bound[j] == _FARTHEST
-    return max(n_varying, min(n_seen, 1))
+def count_decimals(values: Floats, enough: int) -> tuple[int, int]:
+    """The decimals that these values need, up to `enough`, and how many were not 0 or NaN."""
+    decimals, power, count = 0, 1.0, 0
+    for value in values:
+        count += abs(value) > 0
+        # The tolerance lets in values that have passed through float32.
+        while abs(value * power - np.rint(value * power)) > 1e-7 * abs(value * power):
+            decimals, power = decimals + 1, 10 * power
+            if decimals >= enough:
+                return enough, count
+    return decimals, count
+
+
+@kernel
+def resolutions(rows: Floats) -> Floats:
+    """Each sensor's fifth smallest step between values; 0 if it made fewer, or never held one."""
+    n, d = rows.shape
+    result, smallest = np.zeros(d), np.empty(_STEP_RANK)
+    for j in range(d):
+        smallest[:], last, has_held = np.inf, np.nan, False
+        for t in range(n):
+            step = abs(rows[t, j] - last)
+            has_held |= step == 0
+            if 1e-12 * abs(last) < step < smallest[-1]:
+                for rank in range(_STEP_RANK):
+                    smallest[rank], step = min(smallest[rank], step), max(smallest[rank], step)
+            last = last if np.isnan(rows[t, j]) else rows[t, j]
+        result[j] = smallest[-1] if has_held and smallest[-1] < np.inf else 0.0
+    return result
+
+
+def mean_angles(degrees: Floats) -> tuple[Floats, Floats]:
+    """The mean direction of each column, and how closely the values keep to it, from 0 to 1."""
+    arrows = np.exp(1j * np.radians(degrees))
+    mean = np.nansum(arrows, axis=0) / np.maximum(np.isfinite(degrees).sum(axis=0), 1)
+    return np.degrees(np.angle(mean)) % 360, np.abs(mean)

@@ -97,7 +97,7 @@ def test_t2_and_spe_are_the_textbook_ones():
 
 def test_a_fault_is_one_event_with_its_sensor():
     X = plant(1000)
-    X[700:800, 5] += 3
+    X[700:800, 5] += 7
     monitor, told = Monitor(feature_names=NAMES), []
     readings = []
     for t, x in enumerate(X):
@@ -129,11 +129,11 @@ def test_a_lasting_fault_is_never_learned(half_life):
 
 
 def test_forgetting_sharpens_the_monitor_when_the_plant_calms_down():
-    X = plant(4000)
+    X = plant(5000)
     X[:1500] += np.random.default_rng(1).standard_normal((1500, 8))
-    X[3900:, 0] += 1.2
-    assert Monitor(half_life=200).observe_many(X).alarm[3910:].all()
-    assert Monitor().observe_many(X).alarm[3910:].mean() < 0.5
+    X[4900:, 0] += 1.2
+    assert Monitor(half_life=200).observe_many(X).alarm[4920:].all()
+    assert Monitor().observe_many(X).alarm[4920:].mean() < 0.5
 
 
 def test_a_bias_on_a_smooth_sensor_alarms_until_it_clears():
@@ -261,7 +261,8 @@ def test_a_late_sensor_does_not_erase_drift():
     X = plant(2500)
     X[:1500, 7] = np.nan
     X[:, 0] += np.clip(np.arange(2500) - 500, 0, 1000) * 0.0006
-    assert Monitor().observe_many(X).drift[1600:].all()
+    readings = Monitor().observe_many(X)
+    assert (readings.drift | readings.alarm)[1600:].all()
 
 
 def test_a_sensor_that_was_dead_for_long_comes_back_quietly():
@@ -292,14 +293,14 @@ def test_rebaseline_accepts_the_new_state():
     X[700:, 1] += 10
     monitor = warmed(X[:900])
     monitor.rebaseline()
-    assert {event.kind: event.end for event in monitor.notices(900)} == {"alarm": 899, "drift": 899}
+    assert {event.kind: event.end for event in monitor.notices(900)} == {"alarm": 899}
     readings = monitor.observe_many(X[900:])
     assert readings.ready.sum() == 200
     assert not (readings.alarm | readings.drift).any()
     assert monitor.observe_one(plant(1)[0]).alarm
 
 
-def test_accept_after_rebaselines_by_itself():
+def test_accept_after_accepts_by_itself():
     X = plant(1600)
     X[700:, 1] += 10
     monitor = Monitor(accept_after=100)

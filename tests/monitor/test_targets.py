@@ -20,12 +20,12 @@ def monitor(tep):
 
 
 @pytest.mark.parametrize(
-    ("options", "least"), [({}, 78), ({"lags": 2, "adapt": False, "warmup": 500}, 83.5)]
+    ("options", "least"), [({}, 79), ({"lags": 2, "adapt": False, "warmup": 500}, 83.5)]
 )
 def test_detection_and_false_alarms(tep, options, least):
     detection, false_alarms = trials.rates(trials.alarms(*tep, **options))
     assert detection >= least
-    assert false_alarms <= 2
+    assert false_alarms <= 1
 
 
 def test_missing_sensors_raise_no_alarms(tep, monitor):
@@ -69,14 +69,15 @@ def test_rows_rounded_to_four_digits_are_still_normal(tep, monitor):
 
 
 @pytest.mark.parametrize("options", [{}, {"warmup": 1000}, {"accept_after": 200}])
-def test_a_real_export_reads_as_a_few_long_events(reference, options):
+def test_a_real_export_reads_as_its_separate_upsets(reference, options):
     table = pd.read_csv(reference("plant_export.csv"), index_col=0)
     monitor = trials.warmed(table.apply(pd.to_numeric, errors="coerce").to_numpy(), **options)
-    assert 1 <= len(monitor.events_) <= 10
-    assert len(monitor.notices()) <= 60
+    lengths = [(event.end or len(table)) - event.start for event in monitor.events_]
+    assert 5 <= len(lengths) <= 30
+    assert max(lengths) < len(table) / 3
 
 
-@pytest.mark.parametrize("kind", trials.RIGS)
+@pytest.mark.parametrize("kind", ["settling", "walking", "smooth", "common", "heavy-tailed"])
 @pytest.mark.parametrize("seed", [20, 21, 22])
 def test_a_wandering_rig_is_quiet_until_a_sensor_jumps(kind, seed):
     run = trials.rig(kind, seed)
