@@ -160,6 +160,12 @@ def test_a_frame_of_another_size_is_named(run):
     assert status == 1 and "frame10.png: a frame is 9x9" in line and len(table()) == 5
 
 
+def test_frames_that_cannot_be_encoded_get_one_line(run):
+    pytest.importorskip("av")
+    status, (line,) = run(str(put("a.npz", np.zeros((1, 2, 20_000), "uint8"))))
+    assert status == 1 and "cannot write the clip" in line
+
+
 def test_a_missing_extra_is_one_line_with_the_command(run, monkeypatch):
     Path("a.mp4").touch()
     hide_pyav(monkeypatch)

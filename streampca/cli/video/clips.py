@@ -34,7 +34,7 @@ def open_clip(path: Path, rate: float, is_exact: bool = False) -> AbstractContex
 def _mp4(path: Path, rate: float, is_exact: bool) -> Iterator[Write]:
     import av
 
-    with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
+    with _as_os_errors(path), path.open("wb") as file, av.open(file, "w", "mp4") as container:
         container.metadata["comment"] = SIGNATURE
         options = _LOSSLESS if is_exact else _QUALITY
         stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1001), options)
@@ -60,6 +60,16 @@ def _mp4(path: Path, rate: float, is_exact: bool) -> Iterator[Write]:
         finally:
             if last >= 0:
                 container.mux(stream.encode(None))
+
+
+@contextmanager
+def _as_os_errors(path: Path) -> Iterator[None]:
+    import av
+
+    try:
+        yield
+    except av.FFmpegError as error:
+        raise OSError(f"{path}: cannot write the clip ({error.strerror})") from None
 
 
 @contextmanager

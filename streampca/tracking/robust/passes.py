@@ -77,23 +77,24 @@ def update(
     share, leverage, misfit, up, down, floor, typical, most_lead, plausible = steps
     reach, longest, jump = OUTLYING * misfit, _LONGEST_PULL * misfit, 1 / leverage
     is_whole, per_vote = cells.shape[1] == len(x), 1 / min(most_lead / 2, _SAFE_LEAD)
-    blank, further = _buffers(basis)
-    pulls, ones = np.empty_like(further), np.ones_like(further)
+    (blank, further), has_more = _buffers(basis), len(basis) > 3
+    pulls = np.empty_like(further)
     (p, q, r), (gain_a, gain_b, gain_c) = _first_three(scores), _first_three(gains)
     for start in range(0, len(x), _BLOCK):
         row, lead = x[start : start + _BLOCK], votes[start:]
         mean, scale = features[MEAN, start:], features[SCALE, start:]
-        slack, boost = (cells[SLACK, start:], cells[BOOST, start:]) if is_whole else (ones, ones)
+        slacks, boosts = cells[SLACK, start:], cells[BOOST, start:]
         a, b, c = _block(basis, scores, start, blank, further)
         for i in range(len(row)):
-            inside = p * a[i] + q * b[i] + r * c[i] + further[i]
+            inside = p * a[i] + q * b[i] + r * c[i] + (further[i] if has_more else 0.0)
             cell, old_mean, old_scale = row[i], mean[i], scale[i]
-            residual, noise = cell - old_mean - inside, old_scale * slack[i]
+            slack, boost = (slacks[i], boosts[i]) if is_whole else (1.0, 1.0)
+            residual, noise = cell - old_mean - inside, old_scale * slack
             is_good, is_bad = abs(residual) <= reach * noise, abs(residual) > reach * noise
             new_lead = min(lead[i] + (1.0 if is_good else -1.0 if is_bad else 0.0), most_lead)
             has_lost = new_lead < 0
             heed = 1.0 if is_good else max(1 - per_vote * new_lead, 0.0)
-            pull = heed * boost[i] * min(max(residual, -longest * noise), longest * noise)
+            pull = heed * boost * min(max(residual, -longest * noise), longest * noise)
             pull = jump * residual if has_lost else pull
             is_seen, is_wild = old_mean == old_mean, has_lost & (abs(residual) > plausible)
             pull = 0.0 if is_wild | (residual != residual) else pull
@@ -104,7 +105,9 @@ def update(
             new_scale = min(max(new_scale, floor, _RESOLUTION * abs(old_mean)), GREATEST_SCALE)
             mean[i] = cell - inside if is_wild | (not is_seen) else new_mean
             scale[i] = new_scale if is_seen else typical
-            lead[i], pulls[i] = max(new_lead, 0.0), pull
+            lead[i] = max(new_lead, 0.0)
+            if has_more:
+                pulls[i] = pull
             a[i] += gain_a * pull
             b[i] += gain_b * pull
             c[i] += gain_c * pull
@@ -117,7 +120,7 @@ def update(
 @kernel
 def split(rows: Floats, features: Floats, basis: Floats, scores: Floats, parts: Floats) -> None:
     """parts = the low-rank part and the rest. A feature that was never observed has no rest."""
-    blank, further = _buffers(basis)
+    (blank, further), has_more = _buffers(basis), len(basis) > 3
     for t in range(len(rows)):
         p, q, r = _first_three(scores[t])
         for start in range(0, rows.shape[1], _BLOCK):
@@ -126,7 +129,7 @@ def split(rows: Floats, features: Floats, basis: Floats, scores: Floats, parts: 
             a, b, c = _block(basis, scores[t], start, blank, further)
             for i in range(len(row)):
                 is_observed = row[i] == row[i]
-                fit = p * a[i] + q * b[i] + r * c[i] + further[i] + mean[i]
+                fit = p * a[i] + q * b[i] + r * c[i] + (further[i] if has_more else 0.0) + mean[i]
                 fit = fit if fit == fit else row[i] if is_observed else 0.0
                 low_rank[i], rest[i] = fit, row[i] - fit if is_observed else 0.0
 
@@ -142,7 +145,7 @@ def flag(
     mask: np.ndarray,
 ) -> None:
     """mask = |rest| > OUTLYING * widening * noise scale, which is `TrackerState.noise_scale`."""
-    blank, further = _buffers(basis)
+    (blank, further), has_more = _buffers(basis), len(basis) > 3
     tail, typical = summary[TAIL], summary[TYPICAL]
     for t in range(len(rows)):
         reach, (p, q, r) = OUTLYING * widenings[t], _first_three(scores[t])
@@ -151,7 +154,7 @@ def flag(
             mean, scale = features[MEAN, start:], features[SCALE, start:]
             a, b, c = _block(basis, scores[t], start, blank, further)
             for i in range(len(row)):
-                fit = p * a[i] + q * b[i] + r * c[i] + further[i] + mean[i]
+                fit = p * a[i] + q * b[i] + r * c[i] + (further[i] if has_more else 0.0) + mean[i]
                 flags[i] = abs(row[i] - fit) > reach * max(scale[i], tail * min(scale[i], typical))
 
 
