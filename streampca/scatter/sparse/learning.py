@@ -21,8 +21,8 @@ from streampca.scatter.weights import checked_row_weights
 
 # Up to this width, or so many columns a component, a dense covariance is as cheap.
 _DENSE_WIDTH, _DENSE_COLUMNS_A_COMPONENT = 256, 4
-# A solve goes over the rows again, like a windowed model's, and so comes as seldom.
-_MAX_STALE = 0.1
+# A solve goes over all the rows again, so it comes seldom. That loses up to 2% of the variance.
+_MAX_STALE = 0.25
 _COPIES = 4  # of the components, while a solution is made
 _UNIT_WEIGHT = np.ones(1)
 
@@ -145,6 +145,8 @@ class SparseLearning(ScatterModel[Subspace], SubspaceModel):
             del self._usual_max_stale
         self._pad_solution()
         self._is_all_sparse = False
+        self._flush()
+        self._make_inbox()
 
     def _hold_sparse_rows(self, n_features: int, past: Summary, count: float) -> None:
         self._scatter = SparseScatter(n_features, self._plan(n_features), past, count)
@@ -153,8 +155,7 @@ class SparseLearning(ScatterModel[Subspace], SubspaceModel):
     def _reserve_for(self, n_features: int, is_sparse: bool) -> None:
         if not is_sparse:
             return self._reserve(n_features)
-        what = f"{self.n_components:,} components of {n_features:,} features"
-        reserve(_COPIES * self.n_components * n_features, what, "lower n_components")
+        reserve(_COPIES * self.n_components * n_features, "the components", "lower n_components")
 
     def _allocate(self, n_features: int) -> None:
         if not (self._is_all_sparse and self._is_wide(n_features)):
@@ -170,9 +171,14 @@ class SparseLearning(ScatterModel[Subspace], SubspaceModel):
             return super()._widen(n_features, past)
         self._reserve_for(n_features, True)
         if self._holds_sparse_rows():
-            self._scatter.widen(n_features, self._plan(n_features))
+            plan = self._scatter.plan  # a sketch stays the same at any width
+            self._scatter.widen(n_features, plan if plan.rank else self._plan(n_features))
         else:
             self._hold_sparse_rows(n_features, self._scatter.summary(), self._scatter.count)
+
+    def _make_inbox(self) -> None:
+        if not self._holds_sparse_rows():  # which never wait
+            super()._make_inbox()
 
     def _update(self, previous: Subspace) -> Subspace | None:
         if not self._holds_sparse_rows():
