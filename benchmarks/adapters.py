@@ -6,7 +6,17 @@ from functools import partial
 import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster, wait
-from river import datasets, evaluate, metrics, naive_bayes, preprocessing, stream
+from river import (
+    datasets,
+    evaluate,
+    feature_extraction,
+    metrics,
+    naive_bayes,
+    preprocessing,
+    stream,
+)
+from scipy import sparse
+from sklearn import decomposition
 from sklearn.datasets import load_digits
 
 import streampca
@@ -15,13 +25,14 @@ from benchmarks.measures import gaps, sine
 from benchmarks.peers import camera_windows, race
 from streampca.adapters import river as sp
 from streampca.adapters.dask import learn
-from streampca.adapters.sklearn import IncrementalPCA
+from streampca.adapters.sklearn import IncrementalPCA, TruncatedSVD
 
 
 def rows():
     yield from dict_rows()
     yield from pipeline_rows()
-    yield drop_in_row()
+    yield text_row()
+    yield from drop_in_rows()
     yield from cluster_rows()
 
 
@@ -75,9 +86,54 @@ def progressive(samples, model):
     return best_time(run, repeats=1, warm_up=False) / len(samples), accuracy
 
 
-def drop_in_row():
+def simulated_words(n_documents, n_words, length):
+    """Each document's word numbers: by Zipf's law, with two in five shifted to one of 20 topics."""
+    rng, chances = np.random.default_rng(0), 1 / np.arange(1, n_words + 1)
+    words = rng.choice(n_words, (n_documents, length), p=chances / chances.sum())
+    shifts = 997 * rng.integers(20, size=(n_documents, 1)) * (rng.random(words.shape) < 0.4)
+    return (words + shifts) % n_words
+
+
+def text_row():
+    texts = [" ".join(f"word{n}" for n in words) for words in simulated_words(5000, 30_000, 30)]
+
+    def run(model):
+        model = model.clone()
+        for text in texts:
+            model.learn_one(text)
+            model.transform_one(text)
+
+    tfidf = feature_extraction.TFIDF()
+    ours, alone = best_times(partial(run, tfidf | sp.PCA(20)), partial(run, tfidf), repeats=3)
+    work = "river `TFIDF` then `PCA(20)`, learn and transform one of 5,000 simulated texts"
+    return Row(work, ours / len(texts), "`TFIDF` alone", alone / len(texts))
+
+
+def drop_in_rows():
     X, model = camera_windows(64), IncrementalPCA(16)
-    return race("Drop-in `IncrementalPCA.fit`", lambda: model.fit(X).components_, 64)
+    yield race("Drop-in `IncrementalPCA.fit`", lambda: model.fit(X).components_, 64)
+
+    def in_batches(library):
+        model = library(16)
+        for start in range(0, len(wide), 256):
+            model.partial_fit(wide[start : start + 256])
+        return model.components_
+
+    wide = np.random.default_rng(0).normal(size=(8192, 768)) * np.arange(1, 769) ** -0.4
+    runs = [partial(in_batches, c) for c in (IncrementalPCA, decomposition.IncrementalPCA)]
+    ours, theirs = (time / len(wide) for time in best_times(*runs, repeats=2))
+    work = "Drop-in `IncrementalPCA.partial_fit`, batches of 256, d = 768, k = 16, a row"
+    accuracy = "gap {:.3f} dB; peer {:.3f}".format(*(abs(gaps(r(), wide)).max() for r in runs))
+    yield Row(work, ours, "`IncrementalPCA`", theirs, accuracy)
+
+    words = simulated_words(3000, 30_000, 200)
+    counts = sparse.csr_array((np.ones(words.size), words.ravel(), 200 * np.arange(3001)))
+    counts.sum_duplicates()
+    models = TruncatedSVD(50), decomposition.TruncatedSVD(50, random_state=0)
+    ours, theirs = best_times(*(partial(model.fit, counts) for model in models), repeats=3)
+    kept = models[0].explained_variance_.sum() / models[1].explained_variance_.sum()
+    work = "Drop-in `TruncatedSVD.fit`, simulated word counts, 3,000 x 30,000, k = 50"
+    yield Row(work, ours, "`TruncatedSVD`", theirs, f"{kept:.1%} of the peer's variance")
 
 
 def cluster_rows():

@@ -28,6 +28,10 @@ class DropIn:
         """Those attributes' values."""
         raise NotImplementedError
 
+    def _outputs(self, rows: Any) -> Floats:
+        """The transform of checked rows."""
+        raise NotImplementedError
+
     def __getattr__(self, name: str) -> Any:
         if name not in self._SOLVED or "model_" not in vars(self):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
@@ -42,15 +46,20 @@ class DropIn:
         return "model_" in vars(self) or "components_" in vars(self)
 
     def _checked(self, X: Any, *, is_first: bool = False) -> Any:
-        """The rows. NaN is refused, as in scikit-learn, but masked cells are missing."""
+        """The rows to learn. NaN is refused, as in scikit-learn, but masked cells are missing."""
         rows = checked_rows(self, X)
         if not is_first:
             check_features(self, X, rows)
-        with np.errstate(all="ignore"):
-            is_finite = np.isfinite((rows.data if sparse.issparse(rows) else rows).sum())
-        if not (is_finite or is_masked(X)):
-            assert_all_finite(rows, estimator_name=type(self).__name__, input_name="X")
+        if not is_masked(X):
+            self._require_finite(rows, rows.data if sparse.issparse(rows) else rows)
         return rows
+
+    def _require_finite(self, rows: Any, witness: Floats) -> None:
+        """Look closely at `rows` only if `witness`, which any bad cell would spoil, is spoilt."""
+        with np.errstate(all="ignore"):
+            is_finite = np.isfinite(witness.sum())
+        if not is_finite:
+            assert_all_finite(rows, estimator_name=type(self).__name__, input_name="X")
 
     def _begin(self, model: PCA, X: Any, rows: Any) -> None:
         if rows.dtype == np.float32:
@@ -76,9 +85,14 @@ class DropIn:
         for name in self._SOLVED:
             vars(self).pop(name, None)
 
-    def _rows_to_read(self, X: Any) -> Any:
+    def _transformed(self, X: Any) -> Floats:
         check_is_fitted(self)
-        return self._filled(X, self._checked(X))
+        check_features(self, X, rows := checked_rows(self, X))
+        with np.errstate(invalid="ignore"):
+            outputs = self._outputs(self._filled(X, rows))
+        if not is_masked(X):
+            self._require_finite(rows, outputs)
+        return outputs
 
     def _filled(self, X: Any, rows: Any) -> Any:
         """The rows, with what the model expects in each masked cell."""

@@ -21,7 +21,7 @@ _SPARE_CELLS = 2**23
 class IncrementalPCA(DropIn, decomposition.IncrementalPCA):
     """A drop-in for scikit-learn's class: the same parameters, attributes, methods and signs.
 
-    Up to 512 features the result is batch PCA's, however the rows are split. `partial_fit` also
+    Up to 2,048 features the result is batch PCA's, however the rows are split. `partial_fit` also
     takes sparse input, and a first batch with fewer rows than components.
 
     Args:
@@ -29,7 +29,7 @@ class IncrementalPCA(DropIn, decomposition.IncrementalPCA):
         whiten: Give the outputs unit variance.
         copy: Has no effect: the input is never changed.
         batch_size: Stands for the first batch's rows in `fit`; None is five times the features.
-            Beyond 512 features, a larger first batch makes the model keep more directions.
+            Beyond 2,048 features, `fit` keeps more directions if all its rows are one batch.
 
     Attributes:
         model_: The core model.
@@ -50,7 +50,8 @@ class IncrementalPCA(DropIn, decomposition.IncrementalPCA):
         """Learn `X` afresh. It may be a memmap or sparse, and is not copied."""
         self._validate_params()
         rows = self._checked(X, is_first=True)
-        self._start(X, rows, min(self.batch_size or 5 * rows.shape[1], rows.shape[0]))
+        first_batch = min(self.batch_size or 5 * rows.shape[1], rows.shape[0])
+        self._start(X, rows, first_batch, is_whole=first_batch == rows.shape[0])
         self.__dict__.update(self._solved())
         return self
 
@@ -62,12 +63,14 @@ class IncrementalPCA(DropIn, decomposition.IncrementalPCA):
         else:
             self._validate_params()
             rows = self._checked(X, is_first=True)
-            self._start(X, rows, rows.shape[0])
+            self._start(X, rows, rows.shape[0], is_whole=False)
         return self
 
     def transform(self, X: Any) -> Floats:
         """The outputs for each row. With `whiten`, one that has no variance is zero."""
-        rows = self._rows_to_read(X)
+        return self._transformed(X)
+
+    def _outputs(self, rows: Any) -> Floats:
         matrix, mean = self.components_.T, self.mean_
         if self.whiten:
             spreads = np.sqrt(self.explained_variance_)
@@ -84,14 +87,14 @@ class IncrementalPCA(DropIn, decomposition.IncrementalPCA):
             outputs = np.vstack([block.astype(dtype, copy=False) @ matrix for block in blocks])
         return outputs.astype(dtype, copy=False)
 
-    def _start(self, X: Any, rows: Any, first_batch: int) -> None:
+    def _start(self, X: Any, rows: Any, first_batch: int, is_whole: bool) -> None:
         n_features = rows.shape[1]
         k = int(self.n_components or min(first_batch, n_features))
         if k > n_features:
             raise ValueError(
                 f"n_components={k} invalid for n_features={n_features}: choose at most {n_features}"
             )
-        model = PCA(k) if sparse.issparse(rows) else _model_for(k, n_features, first_batch)
+        model = _exact_model(k, *rows.shape) if is_whole and not sparse.issparse(rows) else PCA(k)
         self._begin(model, X, rows)
         self.n_components_, self.n_samples_seen_ = k, model.n_samples_seen_
         self.batch_size_ = self.batch_size or 5 * n_features
@@ -112,9 +115,9 @@ class IncrementalPCA(DropIn, decomposition.IncrementalPCA):
         }
 
 
-def _model_for(k: int, n_features: int, batch_size: int) -> PCA:
-    """A model with room for the directions of a whole batch, as scikit-learn's class has."""
-    if n_features <= min(max(EXACT_WIDTH, 2 * batch_size), OPEN_EXACT_WIDTH):
+def _exact_model(k: int, n_rows: int, n_features: int) -> PCA:
+    """A model that holds all of one batch, within reason, since scikit-learn's is then exact."""
+    if n_features <= min(max(EXACT_WIDTH, 2 * n_rows), OPEN_EXACT_WIDTH):
         return PCA(k, method="exact")
     # A sketch keeps twice the directions that it is asked for.
-    return PCA(max(k, min((batch_size + 1) // 2, _SPARE_CELLS // n_features)))
+    return PCA(max(k, min((n_rows + 1) // 2, _SPARE_CELLS // n_features)), method="sketch")

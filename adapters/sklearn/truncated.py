@@ -62,7 +62,7 @@ class TruncatedSVD(DropIn, decomposition.TruncatedSVD):
 
     def transform(self, X: Any) -> Floats:
         """The outputs for each row."""
-        return self._outputs(self._rows_to_read(X))
+        return self._transformed(X)
 
     def _outputs(self, rows: Any) -> Floats:
         return rows @ self.components_.T

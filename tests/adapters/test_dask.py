@@ -212,3 +212,11 @@ def test_columns_are_matched_by_name():
     assert_one_pass(model, np.vstack([X, X]), np.tile(Y, 2))
     with pytest.raises(ValueError, match="'x0' is missing"):
         learn(model, FRAME.rename(columns={"x0": "other"}), "label")
+
+
+def test_variances_of_plain_noise_and_of_a_window():
+    noise = np.random.default_rng(0).random((600, 600))
+    merged = learn(sp.PCA(5), da.from_array(noise, (150, 600)))
+    assert_allclose(merged.explained_variance_, np.linalg.eigvalsh(np.cov(noise.T))[:-6:-1])
+    latest = learn(sp.PCA(2, window=250), ARRAY)
+    assert_allclose(latest.explained_variance_, np.linalg.eigvalsh(np.cov(X[-250:].T))[:-3:-1])

@@ -17,7 +17,8 @@ from streampca.adapters.sklearn import IncrementalPCA
 
 def data(n, d):
     rng = np.random.default_rng(0)
-    return rng.normal(size=(n, d)) * 0.9 ** np.arange(d) @ rng.normal(size=(d, d)) + 5
+    rank = min(d, 100)
+    return rng.normal(size=(n, rank)) * 0.9 ** np.arange(rank) @ rng.normal(size=(rank, d)) + 5
 
 
 def fitted_attributes(model):
@@ -30,7 +31,7 @@ def test_the_same_parameters():
 
 @pytest.mark.parametrize("whiten", [False, True])
 @pytest.mark.parametrize(
-    ("n", "d", "k"), [(40, 10, 3), (40, 10, None), (12, 30, 4), (300, 700, 5), (400, 600, 20)]
+    ("n", "d", "k"), [(40, 10, 3), (40, 10, None), (12, 30, 4), (100, 700, 5), (60, 2100, 20)]
 )
 def test_every_attribute_and_method_where_scikit_learn_is_exact(n, d, k, whiten):
     X = data(n, d)
@@ -57,7 +58,7 @@ def test_any_split_gives_batch_pca_with_its_signs(cuts, is_read_between):
 
 
 def test_wide_batches_are_no_less_accurate():
-    X = np.random.default_rng(0).normal(size=(600, 700)) / np.arange(1, 701) ** 0.3
+    X = np.random.default_rng(0).normal(size=(200, 2100)) / np.arange(1, 2101) ** 0.3
     ours = IncrementalPCA(10, batch_size=50).fit(X)
     theirs = decomposition.IncrementalPCA(10, batch_size=50).fit(X)
     assert gaps(ours.components_, X)[-1] <= gaps(theirs.components_, X)[-1]
@@ -99,6 +100,7 @@ def test_float32_stays_float32():
         lambda cls, X: cls(11).fit(X),
         lambda cls, X: cls(0).fit(X),
         lambda cls, X: cls(2).fit(X * np.nan),
+        lambda cls, X: cls(2).fit(X).transform(abs(X) * np.inf),
         lambda cls, X: cls(2).fit(X).partial_fit(X[:, :4]),
         lambda cls, X: cls(2).fit(X).set_params(n_components=3).partial_fit(X),
         lambda cls, X: cls(2).transform(X),
