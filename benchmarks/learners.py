@@ -32,9 +32,7 @@ def streams():
     yield "ImageSegments", standardised(*arrays(datasets.ImageSegments())), 10
     yield "Breast cancer", standardised(*load_breast_cancer(return_X_y=True)), 8
     yield "Phishing", standardised(*arrays(datasets.Phishing())), 7
-    X, y = load_wine(return_X_y=True)
-    order = np.random.default_rng(0).permutation(len(X))  # it comes sorted by class
-    yield "Wine", standardised(X[order], y[order]), 5
+    yield "Wine", standardised(*load_wine(return_X_y=True)), 5
 
 
 def arrays(dataset):
@@ -43,7 +41,9 @@ def arrays(dataset):
 
 
 def standardised(X, y):
-    return samples((X - X.mean(axis=0)) / X.std(axis=0), y)
+    """Shuffled too, since some come sorted by class."""
+    order = np.random.default_rng(0).permutation(len(X))
+    return samples(((X - X.mean(axis=0)) / X.std(axis=0))[order], y[order])
 
 
 def samples(X, y):

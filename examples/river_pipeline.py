@@ -1,8 +1,17 @@
-"""Discriminants and an anomaly detector among river's own steps, on data that ships with river."""
+"""PCA, discriminants and an anomaly detector among river's own steps."""
 
-from river import anomaly, datasets, evaluate, metrics, naive_bayes
+from river import anomaly, datasets, evaluate, metrics, naive_bayes, stream
+from sklearn.datasets import load_digits
 
 from streampca.adapters import river as sp
+
+
+def reduce():
+    print("Digits, each sample predicted and then learned")
+    digits = list(stream.iter_sklearn_dataset(load_digits()))
+    for model in naive_bayes.GaussianNB(), sp.PCA(16) | naive_bayes.GaussianNB():
+        score = evaluate.progressive_val_score(digits, model, metrics.Accuracy())
+        print(f"  {model!s:<18} {score.get():.1%}")
 
 
 def classify():
@@ -25,5 +34,6 @@ def detect():
 
 
 if __name__ == "__main__":
+    reduce()
     classify()
     detect()

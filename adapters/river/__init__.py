@@ -1,7 +1,7 @@
 """Every model as a river estimator: dicts in and out, with features matched by name."""
 
 from streampca.adapters.river.classifier import LDAClassifier
-from streampca.adapters.river.detectors import Monitor, ReconstructionDetector
+from streampca.adapters.river.detectors import ReconstructionDetector
 from streampca.adapters.river.models import (
     CRLS,
     CSA,
@@ -27,6 +27,7 @@ from streampca.adapters.river.models import (
     RobustTracker,
     TensorMFA,
 )
+from streampca.adapters.river.monitor import Monitor
 
 __all__ = [
     "CRLS",

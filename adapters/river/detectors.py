@@ -1,17 +1,13 @@
-"""Anomaly detectors. Both score 0.0 while warming up: anything else would starve a filter."""
+"""Anomaly detectors, which score 0.0 while warming up: anything else would starve a filter."""
 
-from collections.abc import Hashable, Iterable
 from typing import Any, ClassVar
 
 from river import base
 
 import streampca
 from streampca.adapters.options import Option, adapts
-from streampca.adapters.river.absence import Absence
 from streampca.adapters.river.base import Estimator, Sample
-from streampca.adapters.river.lessons import Lesson
 from streampca.core import options
-from streampca.monitor import Reading
 
 _SHARE = 0.95
 _LEAST_NOISE = 1e-6  # of a feature's mean variance
@@ -66,56 +62,3 @@ class ReconstructionDetector(Detector):
             noise = max(fit.noise, _LEAST_NOISE * fit.total / len(row)) or 1.0
             score = score / noise + model.t2_one(row)
         return min(score, _HIGHEST_SCORE)
-
-
-@adapts(streampca.Monitor)
-class Monitor(Detector):
-    """A detector that is safe in a score-then-learn loop, since it learns no row near an alarm.
-
-    It should see every row, so it needs no filter. Events name sensors by their keys;
-    `feature_names` only puts those keys first among the model's columns.
-    """
-
-    feature_names: Iterable[Hashable] | None
-    _options: ClassVar = {
-        "absent": Option("missing", str, 'A sensor that a sample lacks is "missing", or "zero".')
-    }
-    _fixed_options: ClassVar = {"feature_names"}
-
-    def _prepare(self) -> None:
-        options.choice("absent", self.absent, ("missing", "zero"))
-        if self.feature_names is not None and not isinstance(self.feature_names, str):
-            vars(self)["feature_names"] = list(dict.fromkeys(self.feature_names))
-        super()._prepare()
-        self.model.feature_names = None  # until the model has columns
-
-    def score_one(self, x: Sample) -> float:
-        """How unusual the sample is: about 1 when normal, and 0.0 during a warm-up."""
-        row = self._features.row(x)
-        return self.model.score_one(row) if len(row) else 0.0
-
-    def observe_one(self, x: Sample) -> Reading:
-        """Score a sample and learn it, in one call. The reading also has the limit and alarm."""
-        if (row := self._features.whole_row(x)) is None:
-            lesson = Lesson(sample := self._features.checked(x), (), None)
-            if new := self._new_features(sample, self.absent):
-                self._widen(new, lesson, Absence(self.absent))
-            if not len(row := self._features.filled(sample)):
-                self.learn_one(x)
-                return Reading()
-        return self.model.observe_one(row)
-
-    def contributions(self, x: Sample) -> dict[Hashable, float]:
-        """Each feature's share of the blame for a sample that is about to be learned."""
-        row = self._features.row(x)
-        return self._by_name(self.model.contributions(row)) if len(row) else {}
-
-    def _new_features(self, names: Iterable[Hashable], absent: str) -> list[Hashable]:
-        new = super()._new_features(names, absent)
-        if self._features.columns or not self.feature_names:
-            return new
-        return list(dict.fromkeys([*self.feature_names, *new]))
-
-    def _name_columns(self, new: list[Hashable]) -> None:
-        super()._name_columns(new)
-        self.model.feature_names = [str(name) for name in (*self._features.columns, *new)]

@@ -8,7 +8,17 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from river import anomaly, base, compose, datasets, evaluate, metrics, naive_bayes, preprocessing
+from river import (
+    anomaly,
+    base,
+    compose,
+    datasets,
+    evaluate,
+    linear_model,
+    metrics,
+    naive_bayes,
+    preprocessing,
+)
 from sklearn.datasets import load_digits
 from sklearn.metrics import roc_auc_score
 
@@ -51,6 +61,14 @@ def test_lda_before_naive_bayes_on_digits():
     assert accuracy(zip(dicts(X), y, strict=True), sp.LDA() | naive_bayes.GaussianNB()) >= 0.86
 
 
+@pytest.mark.parametrize("half_life", [None, 200])
+@pytest.mark.parametrize("pca", [sp.PCA, sp.CRLS, sp.PSA, sp.Brockett])
+def test_softmax_on_digits_gains_from_each_pca(pca, half_life):
+    X, y = load_digits(return_X_y=True)
+    model = pca(16, half_life=half_life) | linear_model.SoftmaxRegression()
+    assert accuracy(zip(dicts(X / 16), y, strict=True), model) >= 0.85  # 0.82 without
+
+
 def test_clipping_spares_every_learned_sample():
     clipped, plain = taught(sp.LDA()), taught(sp.LDA(clip=False))
     for x, _ in SEGMENTS[:60]:
@@ -84,7 +102,15 @@ def test_the_next_step_trains_and_predicts_in_one_space(make):
 @pytest.mark.parametrize(
     "make",
     [lambda name=name: getattr(sp, name)(2) for name in TRANSFORMERS]
-    + [sp.PCA, sp.LDA, sp.GPCA, sp.CSA, lambda: sp.PCA(0.9), lambda: sp.CRLS(2, whiten="zca")],
+    + [
+        lambda: sp.PCA("auto"),
+        sp.PCA,
+        sp.LDA,
+        sp.GPCA,
+        sp.CSA,
+        lambda: sp.PCA(0.9),
+        lambda: sp.CRLS(2, whiten="zca"),
+    ],
 )
 def test_zeros_before_learning_have_the_keys_that_follow(make):
     model, x = make(), SEGMENTS[0][0]
@@ -185,26 +211,6 @@ def test_the_reconstruction_detector_is_neither_blind_nor_infinite(x):
         assert detector.score_one(x) == 0.0
         detector.learn_one({name: value * (step % 3) for name, value in x.items()})
     assert detector.score_one(x) < detector.score_one({"a": 1e149}) < np.inf
-
-
-def test_the_monitor_does_not_learn_a_fault_and_names_its_sensor():
-    xs, monitor, scores = plane_with_faults(900, slice(600, None)), sp.Monitor(), []
-    for x in xs:
-        scores.append(monitor.score_one(x))
-        monitor.learn_one(x)
-    core = streampca.Monitor().observe_many([list(x.values()) for x in xs])
-    assert_allclose(scores, core.score)
-    assert monitor.model.events_[-1].sensors[0] == "x3"
-    shares = monitor.contributions(xs[-1])
-    assert max(shares, key=shares.get) == "x3" and monitor.observe_one(xs[-1]).alarm
-
-
-def test_the_monitor_names_late_sensors_too():
-    monitor = sp.Monitor(feature_names=["z", "a"])
-    monitor.learn_one({"b": 1.0, "a": 2.0})
-    monitor.observe_one({7: 1.0})
-    assert monitor.model.feature_names == ["z", "a", "b", "7"]
-    assert monitor.clone().feature_names == ["z", "a"]
 
 
 @pytest.mark.parametrize("name", TRANSFORMERS)
