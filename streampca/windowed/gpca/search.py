@@ -88,10 +88,13 @@ class Search:
             rival = min((fit.cost for fit in fits), default=math.inf)
             fits.append(self._narrowed(refine(self._rows, start, self._family, rival)))
         best = min(fits, key=lambda fit: fit.cost)
-        if not self.is_structure(best) and (
-            planes := self._starts.hyperplanes(count, MOST_MONOMIALS)
-        ):
-            best = min(best, refine(self._rows, planes, self._family), key=lambda fit: fit.cost)
+        planes = (
+            None if self.is_structure(best) else self._starts.hyperplanes(count, MOST_MONOMIALS)
+        )
+        if planes:
+            # Hyperplanes have so many parameters that BIC may prefer a fit that explains nothing.
+            fits = [best, refine(self._rows, planes, self._family)]
+            best = min(fits, key=lambda fit: (not is_thin(fit, self._affine), fit.cost))
         # A small subspace may have been passed over for a second copy of a large one.
         for _ in range(count - 1):
             spare = spare_subspace(best, self._affine)

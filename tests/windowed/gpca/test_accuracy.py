@@ -182,6 +182,11 @@ def test_hyperplanes_beyond_the_reach_of_the_algebra(count):
     assert_recovers(fitted(X, count), X, y, [9] * 5)
 
 
+def test_a_given_count_of_hyperplanes_is_found_with_too_few_rows_for_bic():
+    X, y, _ = union(20, [19] * 3)
+    assert error(y, fitted(X, 3).predict_many(X)) < 5
+
+
 def test_no_dimension_is_lost_for_its_units():
     X = union(3, [2], noise=0.001)[0]
     assert fitted(X * [3e7, 1, 0.1]).dimensions_ == [2]
