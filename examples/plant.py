@@ -1,7 +1,7 @@
 """Run `streampca monitor` on a SIMULATED plant with three planted faults.
 
 The data are made here, and written as a historian might export them: with a title, a row of
-units, semicolons, decimal commas and the odd `Bad`.
+units, semicolons, decimal commas, the odd `Bad`, and 40 minutes that the historian missed.
 """
 
 import shlex
@@ -14,6 +14,7 @@ from scipy.signal import lfilter
 from streampca.cli import main
 
 N_ROWS = 2880  # two days, a row a minute
+OUTAGE = range(1260, 1300)
 START = datetime(2025, 3, 3)
 # Each tag's unit, usual value, and response to the feed rate and to the weather.
 TAGS = {
@@ -46,16 +47,25 @@ def export(rows: np.ndarray, path: Path) -> None:
     lines = ["SIMULATED DATA, not from a real plant", "", ";".join(["Time", *TAGS])]
     lines.append(";".join(["", *(tag[0] for tag in TAGS.values())]))
     for minute, row in enumerate(rows):
+        if minute in OUTAGE:
+            continue
         cells = ["Bad" if np.isnan(value) else f"{value:.3f}".replace(".", ",") for value in row]
         lines.append(";".join([f"{START + timedelta(minutes=minute):%d.%m.%Y %H:%M}", *cells]))
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
+INCIDENTS = """start,end,name
+03.03.2025 15:00,03.03.2025 17:00,Leak after FI101
+04.03.2025 02:00,04.03.2025 04:00,Level gauge frozen
+04.03.2025 12:00,04.03.2025 23:59,Cooler fouling
+"""
+
 if __name__ == "__main__":
     Path("output").mkdir(exist_ok=True)
-    data = Path("output/simulated-plant.csv")
+    data, incidents = Path("output/simulated-plant.csv"), Path("output/incidents.csv")
     export(simulate(), data)
-    command = ["monitor", str(data), "--out", "output/simulated-plant-scores.csv"]
+    incidents.write_text(INCIDENTS, encoding="utf-8")
+    command = ["monitor", str(data), "--warmup", "10h", "--incidents", str(incidents)]
     command += ["--report", "output/simulated-plant.html"]
     print("A simulated plant: FI102 leaks, LI401 freezes, and TI202 creeps upwards.")
     print("$ streampca", shlex.join(command))

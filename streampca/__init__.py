@@ -106,6 +106,9 @@ def load(path: storage.FilePath) -> Any:
         ModelFileError: The file is damaged, is not a model, or comes from a newer release.
     """
     with storage.reading(path) as saved:
+        if saved.model == "Fleet":
+            record = encoding.decode(saved.state, saved.arrays)
+            return import_module(f"{__name__}.plant").Fleet.from_record(record)
         if saved.model not in _MODULES:
             raise ValueError(f"there is no model called {saved.model!r}")
         model_class = __getattr__(saved.model)
@@ -117,7 +120,7 @@ def load(path: storage.FilePath) -> Any:
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("streams", "plot"):
+    if name in ("streams", "plant", "plot"):
         return import_module(f"{__name__}.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,23 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from streampca.cli.table_output import counted
-from streampca.streams.tables.cells import listed, tidy
-from streampca.streams.tables.columns import titles
+from streampca.streams.tables.cells import counted, listed, tidy
+from streampca.streams.tables.columns import column_names
 
 _MOST_COMPONENTS = 20
 _MOST_LOADINGS = 4
 
 
-def column_names(model: Any) -> list[str]:
-    """The columns that a model learned: by name if they were saved, else column1, column2, ..."""
-    names = getattr(model, "feature_names", None) or model.metadata.get("columns")
-    if not isinstance(names, list | tuple) or len(names) != model.n_features_in_:
-        names = [""] * model.n_features_in_
-    return titles([tidy(str(name)) for name in names])
-
-
 def describe(model: Any) -> Iterator[str]:
+    if hasattr(model, "assets"):
+        yield from _fleet(model)
+        return
     options = model.get_options()
     options.pop("feature_names", None)
     yield f"Model:    {type(model).__name__}"
@@ -43,6 +37,21 @@ def describe(model: Any) -> Iterator[str]:
         yield f"Found:    subspaces of dimension {dimensions}" if dimensions else "Found:    none"
     elif hasattr(model, "components_"):
         yield from _components(model, names)
+
+
+def _fleet(fleet: Any) -> Iterator[str]:
+    from streampca.plant import wording
+
+    options = fleet.settings.reading | fleet.settings.monitor
+    yield "Model:    Fleet"
+    yield "Options:  " + ", ".join(f"{name}={value!r}" for name, value in options.items())
+    yield f"Assets:   {len(fleet.assets):,}: {listed(list(map(tidy, fleet.assets)), 12)}"
+    yield f"Columns:  {len(fleet.names):,}: {listed(fleet.names, 12)}"
+    yield from wording.findings(fleet)
+    for entry in fleet.open_entries():
+        since = wording.when(entry.start_row, entry.start_time)
+        what = tidy(f"{entry.asset or ''} {entry.kind}")
+        yield f"Open:     {what} since {since}: {wording.blame(entry)}"
 
 
 def _monitor(monitor: Any) -> Iterator[str]:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from streampca.streams.tables.cells import counted as counted
 from streampca.streams.tables.cells import is_number
 
 
@@ -58,7 +59,3 @@ def as_text(cell: str) -> str:
     """A CSV cell that no spreadsheet will run as a formula."""
     is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not is_number(cell)
     return "'" + cell if is_formula else cell
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -33,8 +33,8 @@ def transform(
     """Write a model's outputs for each row of a table, as CSV on standard output."""
     import streampca
     from streampca.cli import table_output
-    from streampca.cli.show_text import column_names
     from streampca.streams.tables import open_table
+    from streampca.streams.tables.columns import column_names
 
     model = streampca.load(model_file)
     if not hasattr(model, "transform_many"):
@@ -42,6 +42,8 @@ def transform(
     table_output.check_standard_output(data)
     table_output.prepare_stdout("utf-8")
     writer = csv.writer(sys.stdout, lineterminator="\n")
+    if not hasattr(model, "n_features_in_"):
+        raise ValueError(f"{model_file} has learned nothing yet")
     # Solving and compiling now spares the first row of a feed the wait.
     n_outputs = len(model.transform_one([None] * model.n_features_in_))
     options = reading.table_options(context.params)

@@ -1,89 +1,143 @@
 """`streampca monitor`: watch a sensor table or a live feed for faults."""
 
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from streampca.cli import table_options as reading
 
+_TEACHING, _TUNING = "Teaching it", "Tuning it"
+_KEPT_IN_THE_STATE = (
+    *("group", "every", "running", "warmup", "lags", "adapt", "angles"),
+    *("sensitivity", "min_duration", "accept_after"),
+)
+
+
+def _option(metavar: str, text: str, panel: str | None = None, **more: Any) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel, **more)
+
+
+def _flag(name: str, text: str, panel: str | None = None) -> Any:
+    return typer.Option(name, help=text, rich_help_panel=panel)
+
 
 def monitor(
+    context: typer.Context,
     data: reading.Data,
-    warmup: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            metavar="ROWS",
-            show_default="500, or more for many sensors",
-            help="How many rows at the start show normal operation.",
-        ),
-    ] = None,
+    group: Annotated[str | None, _option("COLUMN", "Keep a monitor for each asset in it.")] = None,
+    every: Annotated[str | None, _option("DURATION", "Resample, as in 1min.")] = None,
     state: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Resume from this file if it exists, and save to it."),
+        Path | None, _option("FILE", "Resume from this file if it exists, and save to it.")
     ] = None,
     out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Write each row's scores as CSV. A resumed run appends."),
+        Path | None, _option("FILE", "Write each row's scores as CSV. A resumed run appends.")
     ] = None,
     report: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a one-page HTML report at the end.")
+        Path | None, _option("FILE", "Write a one-page HTML report. A live feed refreshes it.")
     ] = None,
     as_json: Annotated[
-        bool, typer.Option("--json", help="Print events and the summary as JSON Lines.")
+        bool, _flag("--json", "Print events and the summary as JSON Lines.")
     ] = False,
-    lags: Annotated[
-        int | None,
-        typer.Option(
-            min=0, metavar="ROWS", show_default="1", help="Earlier rows that predict one."
+    timeout: Annotated[
+        str | None, _option("DURATION", "Raise an event when a feed is silent this long.")
+    ] = None,
+    warmup: Annotated[
+        str | None,
+        _option(
+            "LENGTH",
+            "The rows, or the time such as 7d, at the start that show normal operation.",
+            _TEACHING,
+            show_default="500 rows, or more for many sensors",
         ),
     ] = None,
-    adapt: Annotated[
-        bool | None,
-        typer.Option("--adapt/--no-adapt", show_default="adapt", help="Learn after the warm-up."),
+    healthy: Annotated[
+        list[str] | None, _option("START..END", "Learn this period as normal.", _TEACHING)
     ] = None,
+    exclude: Annotated[
+        list[str] | None, _option("START..END", "Leave this period out.", _TEACHING)
+    ] = None,
+    running: Annotated[
+        str | None, _option("CONDITION", "Use only rows where, say, 'Current>0.5'.", _TEACHING)
+    ] = None,
+    incidents: Annotated[
+        Path | None, _option("FILE", "Test against a CSV of start, end and name.", _TEACHING)
+    ] = None,
+    accept: Annotated[
+        bool, _flag("--accept", "On resuming, add the plant's state to the normal ones.", _TEACHING)
+    ] = False,
     accept_after: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="ROWS", help="Take an alarm this long as the new normal."),
+        str | None, _option("LENGTH", "Do so once an alarm has lasted this long.", _TEACHING)
     ] = None,
     rebaseline: Annotated[
-        bool, typer.Option("--rebaseline", help="On resuming, take the plant's state as normal.")
+        bool, _flag("--rebaseline", "On resuming, start afresh with a new warm-up.", _TEACHING)
     ] = False,
+    sensitivity: Annotated[
+        float | None,
+        _option("FACTOR", "Above 1 finds more, with more false alarms.", _TUNING, show_default="1"),
+    ] = None,
+    min_duration: Annotated[
+        str | None, _option("LENGTH", "How long a fault must last to raise an alarm.", _TUNING)
+    ] = None,
+    angles: Annotated[
+        list[str] | None, _option("NAMES", "Sensors that wrap at 360.", _TUNING)
+    ] = None,
+    lags: Annotated[
+        str | None, _option("LENGTH", "Earlier rows that predict one.", _TUNING, show_default="2")
+    ] = None,
+    adapt: Annotated[
+        bool | None, _flag("--adapt/--no-adapt", "Whether to learn after the warm-up.", _TUNING)
+    ] = None,
     columns: reading.Columns = None,
     ignore: reading.Ignore = None,
     time: reading.Time = None,
     header: reading.Header = None,
     decimal: reading.Decimal = None,
     encoding: reading.Encoding = None,
+    long: reading.Long = None,
+    sheet: reading.Sheet = None,
+    missing: reading.Missing = None,
+    dates: reading.Dates = None,
+    timezone: reading.Timezone = None,
+    guesses: reading.Guesses = False,
 ) -> None:
     """Say when a plant leaves normal operation, and which sensors to look at."""
+    from streampca import plant
     from streampca.cli import table_output
-    from streampca.cli.monitor.run import Run, resume
-    from streampca.cli.show_text import column_names
-    from streampca.monitor import Monitor
-    from streampca.streams.tables import open_table
+    from streampca.cli.monitor import outputs, text
+    from streampca.cli.monitor.run import Run
+    from streampca.plant.periods import ends_of
+    from streampca.streams.tables.timing.durations import duration
 
-    table_output.check_outputs(data, {"--state": state, "--out": out, "--report": report})
-    table_output.check_standard_output(data)
-    table_output.refuse_saved_model("--out", out)
-    table_output.refuse_saved_model("--report", report)
+    options = reading.table_options(context.params)
+    kept = {name: context.params[name] for name in _KEPT_IN_THE_STATE}
+    kept |= {name: options.pop(name) for name in ("missing", "timezone")}
+    try:
+        fleet = plant.Fleet(**kept)
+        patience = None if timeout is None else duration(timeout)
+        for period in [*(healthy or ()), *(exclude or ())]:
+            ends_of(period)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    inputs = [*data, *([str(incidents)] if incidents else [])]
+    table_output.check_outputs(inputs, {"--state": state, "--out": out, "--report": report})
+    table_output.check_standard_output(inputs)
     table_output.prepare_stdout()
-    given = {"warmup": warmup, "lags": lags, "adapt": adapt, "accept_after": accept_after}
-    options: dict = {name: value for name, value in given.items() if value is not None}
-    saved = resume(state, options) if state and state.exists() else None
-    with open_table(
-        data,
-        columns=columns or (),
-        ignore=ignore or (),
-        time=time,
-        expected=column_names(saved) if saved else None,
-        header=header,
-        decimal=decimal,
-        encoding=encoding,
-        warn=reading.warn,
-    ) as table:
-        model = saved or Monitor(feature_names=table.names, **options)
-        run = Run(model, table, state, out, report, as_json)
-        status = run.watch(rebaseline)
+
+    with plant.locked(state) if state else nullcontext():
+        if state and state.exists():
+            fleet = plant.Fleet.load(state)
+            fleet.set_options(**kept)
+        elif accept:
+            raise ValueError("--accept needs the --state of an earlier run; see --accept-after")
+        backtest = None
+        if incidents:
+            known = plant.read_incidents(incidents, fleet.group, warn=reading.warn)
+            backtest = plant.Backtest(fleet, known)
+        files = outputs.Outputs(fleet, state, out, report)
+        printer = text.JsonPrinter(fleet) if as_json else text.TextPrinter(fleet)
+        run = Run(fleet, files, printer, backtest, patience, guesses)
+        options |= {"healthy": healthy or (), "exclude": exclude or ()}
+        status = run.watch(data, options, accept, rebaseline)
     raise typer.Exit(status)

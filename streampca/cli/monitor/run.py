@@ -1,172 +1,158 @@
 """One run of the monitor over a table, which ends in order however it is stopped."""
 
+import os
 import signal
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import streampca
-from streampca.cli.monitor import text
-from streampca.cli.monitor.journal import Journal
-from streampca.cli.monitor.report import page as report_page
-from streampca.cli.monitor.scores import Scores
-from streampca.cli.table_options import warn
-from streampca.core.arrays import Floats
-from streampca.core.storage import replacing
-from streampca.monitor import Monitor
-from streampca.streams.tables import Block, Table
+from streampca.cli.monitor.outputs import Outputs
+from streampca.cli.monitor.reader import Reader
+from streampca.cli.monitor.text import Printer
+from streampca.cli.table_options import print_guesses, warn
+from streampca.plant import Backtest, Fleet, News, Watchdog, report_page
+from streampca.plant.entries import Notice
+from streampca.streams.tables import Table
 
 SAVE_SECONDS = 5.0
-_GAP_LINES = 3  # one or two lost rows change the next prediction little
-
-
-def resume(path: Path, options: dict[str, Any]) -> Monitor:
-    model = streampca.load(path)
-    if not isinstance(model, Monitor):
-        raise ValueError(f"{path} holds a {type(model).__name__}, not a monitor's state")
-    for name, value in options.items():
-        if name == "accept_after":
-            model.accept_after = value
-        elif value != (saved := getattr(model, name)):
-            warn(f"{path} was started with {name}={saved}, which stays; {value} needs a new state")
-    return model
+_SAVING_SHARE = 0.1  # of the time, at most: a large fleet is saved less often
+_TICK_SECONDS = 0.1
+_LULL_SECONDS = 3.0  # after which a pipe is taken for a live feed, and not for a file
 
 
 class Run:
     def __init__(
         self,
-        model: Monitor,
-        table: Table,
-        state: Path | None,
-        out: Path | None,
-        report: Path | None,
-        as_json: bool,
+        fleet: Fleet,
+        outputs: Outputs,
+        printer: Printer,
+        backtest: Backtest | None,
+        timeout: float | None,
+        shows_guesses: bool,
     ) -> None:
-        self._model, self._table = model, table
-        self._state, self._out, self._report = state, out, report
-        self._printer = text.JsonPrinter() if as_json else text.TextPrinter()
-        self._width = len(table.names)
-        self._journal = Journal(model)
-        self._scores: Scores | None = None
-        self._first_row = self._saved_at = self._journal.n_rows
-        self._resumed_after = self._journal.last_time
-        self._lock = threading.Lock()  # held while the model, journal and scores are out of step
+        self._fleet, self._outputs, self._printer = fleet, outputs, printer
+        self._backtest, self._shows_guesses = backtest, shows_guesses
+        self._watchdog = Watchdog(fleet, timeout)
+        self._n_earlier_rows = fleet.n_rows
+        self._has_begun = self._has_news = self._is_unsaved = self._is_feed = False
+        self._save_at, self._heard_at = 0.0, time.monotonic()
         self._signal = 0
-        self._is_waiting = False
 
-    def watch(self, rebaseline: bool) -> int:
+    def watch(
+        self, data: list[str], options: dict[str, Any], accept: bool, rebaseline: bool
+    ) -> int:
         """Observe the table to its end, or to a signal. Returns the exit status."""
-        with self._catching_signals(), ExitStack() as ending:
-            if self._out:
-                scores = Scores(self._out, self._table.time_name, self._state, self._first_row > 0)
-                self._scores = ending.enter_context(closing(scores))
-            # These run, last first, after an error or a closed pipe too.
-            ending.callback(self._write_report)
-            ending.callback(self._save)
-            ending.enter_context(self._saving_at_intervals())
-            if rebaseline:
-                with self._lock:
-                    ended = self._journal.rebaseline()
-                self._printer.notices(ended)
-            for block in self._blocks():
-                for values, time in zip(block.values, block.times, strict=True):
-                    self._observe(values, time)
-                    if self._signal:
-                        break
-        self._printer.summary(self._journal, self._table)
-        # A signal is how a feed ends, but it leaves a file half read.
-        return 128 + self._signal if self._signal and not self._table.live else 0
-
-    def _blocks(self) -> Iterator[Block]:
-        blocks = iter(self._table)
-        while True:
-            n_skipped = self._table.n_skipped
+        fleet, outputs = self._fleet, self._outputs
+        self._printer.still_open(fleet.open_entries())
+        self._announce(fleet.rebaseline() if rebaseline else fleet.accept() if accept else [])
+        self._is_unsaved = False  # a table that cannot be read leaves the state as it was
+        self._is_feed = is_feed = not all(Path(file).is_file() for file in data)
+        with self._catching_signals(), closing(outputs):
+            reader = Reader(lambda: fleet.open(data, heard=self._watchdog.hear, **options))
             try:
-                self._is_waiting = True
-                block = None if self._signal else next(blocks, None)
-                self._is_waiting = False
-            except KeyboardInterrupt:
-                return
-            if block is None:
-                return
-            if self._table.live and self._table.n_skipped - n_skipped >= _GAP_LINES:
-                with self._lock:
-                    self._model.mark_gap()
-            yield block
+                self._follow(reader)
+                self._has_news = True
+            finally:
+                reader.stop()
+                if self._has_news:
+                    self._save(reader.table, is_last=True)
+        if reader.table and self._shows_guesses and not self._has_begun:
+            print_guesses(reader.table)
+        self._printer.summary(reader.table, self._backtest)
+        failures = outputs.failures() + self._printer.failures
+        if self._printer.is_closed and outputs.out and not (reader.is_done or self._signal):
+            failures.append(f"standard output was closed, so {outputs.out} ends before the feed")
+        if failures:
+            raise OSError("; ".join(failures))
+        # A signal is how a feed ends, but it leaves a file half read.
+        return 128 + self._signal if self._signal and not is_feed else 0
 
-    def _observe(self, values: Floats, time: str) -> None:
-        journal = self._journal
-        with self._lock:
-            if len(values) > self._width:  # a pipe has brought a new sensor
-                self._widen(len(values))
-            reading, notices = journal.observe(values, time)
-            if self._scores:
-                self._scores.write(journal.n_rows, time, reading, flush=self._table.live)
-        if journal.n_rows == self._first_row + 1:
-            self._save()  # from here on a restart resumes, and so keeps the scores
-            self._printer.start(journal, self._table)
-            if (asked := self._model.warmup) and asked < (least := self._model.warmup_):
-                warn(f"so many sensors need a warm-up of {least:,} rows, not {asked:,}")
-        if time and time == self._resumed_after:
-            self._resumed_after = ""
-            warn(f"the last run ended at {time!r} too; rows up to here may have been fed twice")
-        if notices:
+    def _follow(self, reader: Reader) -> None:
+        fleet, is_feed = self._fleet, self._is_feed
+        while not reader.is_done:
+            is_last = self._signal or self._has_no_listener()
+            for block in reader.take(0 if is_last else _TICK_SECONDS):
+                self._watchdog.hear_from(set(block.assets))
+                self._announce(self._watchdog.notices(may_start=False))
+                self._take(fleet.observe(block), reader.table)
+                self._heard_at = time.monotonic()
+            self._announce(self._watchdog.notices(may_start=is_feed and not reader.is_done))
+            if is_last:
+                break
+            if self._is_unsaved and time.monotonic() >= self._save_at:
+                self._save(reader.table, is_last=False)
+        if reader.is_done or is_feed:
+            self._take(fleet.finish(), reader.table)
+
+    def _has_no_listener(self) -> bool:
+        """After `| head`, files are still finished. A live feed ends, to be restarted."""
+        outputs = self._outputs
+        if not self._printer.is_closed:
+            return False
+        has_files = outputs.out or outputs.state or outputs.report
+        return not has_files or (
+            self._is_feed and time.monotonic() - self._heard_at > _LULL_SECONDS
+        )
+
+    def _take(self, stream: Iterable[News], table: Table | None) -> None:
+        for news in stream:
+            assert table is not None
+            if self._backtest:
+                self._backtest.add([])  # a bad incident is refused before anything is written
+            self._has_news = self._is_unsaved = True
+            self._outputs.write_scores(news, table.time_name)
+            if not self._has_begun:
+                self._begin(table)
+            self._announce(news.notices)
+
+    def _begin(self, table: Table) -> None:
+        self._has_begun = True
+        if self._shows_guesses:
+            print_guesses(table)
+        self._printer.start(table, self._n_earlier_rows)
+        monitor = next(iter(self._fleet.assets.values())).monitor
+        if (
+            (asked := monitor.warmup)
+            and not monitor.ready_
+            and asked < getattr(monitor, "warmup_", 0)
+        ):
+            warn(f"so many sensors need a warm-up of {monitor.warmup_:,} rows, not {asked:,}")
+        if not table.live and self._fleet.group:
+            self._save_at = time.monotonic() + SAVE_SECONDS
+
+    def _announce(self, notices: Iterable[Notice]) -> None:
+        if notices := list(notices):
+            self._is_unsaved = True
+            if self._backtest:
+                self._backtest.add(notices)
             self._printer.notices(notices)
 
-    def _widen(self, width: int) -> None:
-        if self._journal.n_rows:
-            self._model.widen(width)
-        self._model.feature_names, self._width = list(self._table.names), width
-
-    def _save(self) -> None:
-        with self._lock:
-            if self._scores:
-                self._scores.flush()  # the scores must never lag behind the state
-            if self._state and self._journal.n_rows > self._saved_at:
-                self._model.save(self._state)
-                self._saved_at = self._journal.n_rows
-
-    def _write_report(self) -> None:
-        if self._report and self._journal.n_rows > self._first_row:
-            with replacing(self._report) as file:
-                page = report_page(self._journal, self._table)
-                file.write(page.encode(errors="replace"))
-
-    @contextmanager
-    def _saving_at_intervals(self) -> Iterator[None]:
-        """A thread saves, so that the last rows before a feed falls silent are saved too."""
-        done = threading.Event()
-
-        def keep_saving() -> None:
-            while not done.wait(SAVE_SECONDS):
-                try:
-                    self._save()
-                except OSError as error:  # a full disk must not silence the alarms
-                    warn(f"the state is not saved: {error}")
-
-        thread = threading.Thread(target=keep_saving, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
+    def _save(self, table: Table | None, is_last: bool) -> None:
+        """The report of a file is written only at its end."""
+        start = time.monotonic()
+        self._outputs.save_state()
+        if is_last or self._is_feed:
+            source, notes = (table.name.rpartition(os.sep)[2], table.notes()) if table else ("", [])
+            self._outputs.write_report(
+                lambda: report_page(self._fleet, source, notes, self._backtest, not is_last)
+            )
+        self._is_unsaved = False
+        self._save_at = start + max(SAVE_SECONDS, (time.monotonic() - start) / _SAVING_SHARE)
 
     @contextmanager
     def _catching_signals(self) -> Iterator[None]:
-        """Stop between rows. A second signal stops at once."""
+        """Stop between blocks. A second signal stops at once, and leaves the last saved state."""
 
         def stop(number: int, _frame: object) -> None:
-            at_once = self._is_waiting or self._signal
-            self._signal, self._is_waiting = number, False
-            if at_once:
+            if self._signal:
+                self._has_news = False
                 raise KeyboardInterrupt
+            self._signal = number
 
-        previous = {
-            number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)
-        }
+        numbers = (signal.SIGINT, signal.SIGTERM)
+        previous = {number: signal.signal(number, stop) for number in numbers}
         try:
             yield
         finally:

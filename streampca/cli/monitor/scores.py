@@ -2,62 +2,83 @@
 
 import csv
 import io
+import os
+from contextlib import suppress
 from pathlib import Path
 
 from streampca.cli.table_output import as_text
 from streampca.monitor import Reading
+from streampca.plant import News
 
-_FIELDS = ["row", *Reading._fields]
+_TELLTALE = ["row", "ready", "score", "limit", "alarm"]
 
 
 class Scores:
-    """A resumed run appends. Any other replaces the file, but not before it has a row to write."""
+    """A resumed run appends. Any other replaces earlier scores, once it has a row to write."""
 
-    def __init__(
-        self, path: Path, time_name: str | None, state: Path | None, is_resumed: bool
-    ) -> None:
-        header, has_rows, is_cut = _look_into(path)
-        holds_scores = header[-len(_FIELDS) :] == _FIELDS
-        if is_resumed and header and not holds_scores:
-            raise ValueError(f"{path} does not hold scores to append to; choose another --out")
-        if state and not is_resumed and holds_scores and has_rows:
+    def __init__(self, path: Path, state: Path | None, is_resumed: bool, is_fleet: bool) -> None:
+        header, has_rows, self._is_cut = _look_into(path)
+        start = next((c for c in range(3) if header[c : c + len(_TELLTALE)] == _TELLTALE), None)
+        if header and (start is None or not set(header[start + 1 :]) <= set(Reading._fields)):
+            raise ValueError(f"{path} does not hold scores, so --out will not overwrite it")
+        if state and not is_resumed and has_rows:
             raise ValueError(
                 f"{path} holds earlier scores, but there is no state in {state} to resume from; "
                 "check --state, or remove the scores to start afresh"
             )
-        self._is_begun = is_resumed and holds_scores
-        self._is_stale = bool(header) and not self._is_begun
-        self._header = [as_text(time_name), *_FIELDS] if time_name else _FIELDS
-        self._has_time = (header if self._is_begun else self._header) != _FIELDS
-        self._file = path.open("a", encoding="utf-8", errors="replace", newline="")
-        self._writer = csv.writer(self._file, lineterminator="\n")
-        if self._is_begun and is_cut:
-            self._file.write("\n")
+        self._path, self._is_fleet = path, is_fleet
+        self._is_begun = is_resumed and start is not None
+        self._fields, self._has_time = list(Reading._fields), False
+        if self._is_begun and start is not None:
+            if (header[:start][-1:] == ["asset"]) != is_fleet:
+                raise ValueError(f"{path} holds the scores of another state; choose another --out")
+            self._fields, self._has_time = header[start + 1 :], start > is_fleet
+        self._file: io.FileIO | None = None
 
-    def write(self, row: int, time: str, reading: Reading, flush: bool) -> None:
+    def write(self, news: News, time_name: str | None) -> None:
+        """Write whole lines, or none. After an error, a later call may well succeed."""
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
         if not self._is_begun:
-            if self._is_stale:
-                self._file.truncate(0)
-            self._writer.writerow(self._header)
-            self._is_begun = True
-        fields = [int(field) if isinstance(field, bool) else field for field in reading]
-        self._writer.writerow([as_text(time), row, *fields] if self._has_time else [row, *fields])
-        if flush:
-            self.flush()
-
-    def flush(self) -> None:
-        self._file.flush()
+            self._has_time = time_name is not None
+            carried = [as_text(time_name or "")] * self._has_time + ["asset"] * self._is_fleet
+            writer.writerow([*carried, "row", *self._fields])
+        elif self._is_cut:
+            text.write("\n")
+        texts = [news.times] * self._has_time + [news.assets] * self._is_fleet
+        columns = (getattr(news.readings, name) for name in self._fields)
+        numbers = [(c.astype(int) if c.dtype == bool else c).tolist() for c in columns]
+        writer.writerows(
+            zip(*(map(as_text, each) for each in texts), news.rows, *numbers, strict=True)
+        )
+        self._append(text.getvalue().encode(errors="replace"))
+        self._is_begun, self._is_cut = True, False
 
     def close(self) -> None:
-        self._file.close()
+        if self._file:
+            self._file.close()
+
+    def _append(self, data: bytes) -> None:
+        self._file = file = self._file or io.FileIO(self._path, "a")
+        is_regular = self._path.is_file() and not str(self._path).startswith("/dev/")
+        if is_regular and not self._is_begun:
+            file.truncate(0)
+        size, rest = os.fstat(file.fileno()).st_size, memoryview(data)
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError:
+            with suppress(OSError):
+                file.truncate(size)
+            raise
 
 
 def _look_into(path: Path) -> tuple[list[str], bool, bool]:
-    """A file's first line in parts, whether more follows, and whether a kill cut the last short."""
+    """A file's first line in cells, whether more follows, and whether a kill cut the last short."""
     if not path.is_file() or not path.stat().st_size:
         return [], False, False
     with path.open("rb") as file:
-        header = file.readline(2**16).decode(errors="replace").strip().split(",")
+        line = file.readline(2**16).decode(errors="replace").splitlines()[0]
         has_rows = bool(file.read(1))
         file.seek(-1, io.SEEK_END)
-        return header, has_rows, file.read() != b"\n"
+        return next(csv.reader([line])) or [""], has_rows, file.read() != b"\n"

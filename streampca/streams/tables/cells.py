@@ -160,6 +160,10 @@ def class_name(cell: str) -> str:
     return "" if is_missing else re.sub(r"^(-?\d+)[.,]0+$", r"\1", name)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def listed(names: Sequence[str], most: int = 5) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from typing import Any
 
 from streampca.streams.tables import cells
 from streampca.streams.tables.text import TableError
@@ -15,6 +16,16 @@ _POSITIONAL = re.compile(r"column\d+")
 
 def titles(names: Sequence[str]) -> list[str]:
     return [name or f"column{number}" for number, name in enumerate(names, 1)]
+
+
+def column_names(model: Any) -> list[str]:
+    """The columns that a model learned: by name if they were saved, else column1, column2, ..."""
+    width = getattr(model, "n_features_in_", 0)
+    names = getattr(model, "feature_names", None) or model.metadata.get("columns")
+    names = names or list(getattr(model, "feature_names_in_", ()))
+    if not isinstance(names, list | tuple) or len(names) != (width or len(names)):
+        names = [""] * width
+    return titles([cells.tidy(str(name)) for name in names])
 
 
 def is_positional(names: Sequence[str]) -> bool:

@@ -1,10 +1,11 @@
 """A table as blocks of floats. This is where the stages are joined."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, groupby
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,6 +61,22 @@ class Block:
     gaps: NDArray[np.bool_] | None = None
     running: Floats | None = None
     is_provisional: bool = False
+
+
+def joined_blocks(blocks: Sequence[Block]) -> list[Block]:
+    """The same rows in as few blocks as their widths allow."""
+
+    def join(parts: list[Any]) -> Any:
+        if isinstance(parts[0], list):
+            return list(chain.from_iterable(parts))
+        return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else parts[0]
+
+    runs = (
+        list(run) for _, run in groupby(blocks, lambda b: (b.values.shape[1], b.is_provisional))
+    )
+    return [
+        Block(**{name: join([vars(b)[name] for b in run]) for name in vars(run[0])}) for run in runs
+    ]
 
 
 class Table:

@@ -6,6 +6,7 @@ from math import inf, isnan
 
 import numpy as np
 
+from streampca.streams.tables.columns import Finder
 from streampca.streams.tables.guesses import LastRow, Timing
 from streampca.streams.tables.ledger import Ledger
 from streampca.streams.tables.options import Options
@@ -244,7 +245,7 @@ class Timeline:
         timing = self._timing
         if timing.is_provisional and (timing.grid or not self._is_whole):
             raise TableError(f"the date {self._order.example!r} {ASK}")
-        angles = [*self._names[: self._n_hidden], *self._options.angles]
+        angles = [*self._names[: self._n_hidden], *_matching(self._names, self._options.angles)]
         pivot = Pivot(self._names, timing, angles, self._resumed or {}, not self._is_whole)
         for readings in stream:
             yield from gathered(pivot.rows(readings), _SAMPLE_SIZE // 2)
@@ -254,6 +255,10 @@ class Timeline:
                     "some readings came after their row; a file that you name is sorted instead"
                 )
         yield from gathered(pivot.rest(), _SAMPLE_SIZE // 2)
+
+
+def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    return [names[column] for column in Finder(names).matching(patterns, strict=False)]
 
 
 def _chained(sample: list[Rows], start: int, stream: Iterator[Rows]) -> Iterator[Rows]:

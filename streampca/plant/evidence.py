@@ -1,0 +1,87 @@
+"""The rows round an event's onset: what each leading sensor read, and what was expected of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from streampca.core.arrays import Floats, padded
+from streampca.core.record import Fields, Record
+
+ROWS_BEFORE, ROWS_AFTER = 40, 80
+MOST_SENSORS = 3
+_KEPT_ROWS = 200  # an event's end is nearly always known within this many
+
+
+@dataclass
+class Evidence:
+    """Rows from `first_row` on. `values` is (n_rows, 3, n_sensors): actual, low and high."""
+
+    sensors: list[str]
+    first_row: int
+    times: list[str]  # of the first row and the last
+    values: Floats
+
+    def record(self) -> Record:
+        return dict(vars(self))
+
+    @classmethod
+    def restored(cls, saved: Fields) -> Self:
+        sensors, times = saved.value("sensors", list), saved.value("times", list)
+        saved.require(len(times) == 2, "times", "must be two")
+        values = saved.floats("values", (None, 3, len(sensors)), missing=True, infinite=True)
+        return cls(sensors, saved.integer("first_row"), times, values)
+
+
+class RecentRows:
+    """The latest rows, up to row `last_row`, counted from 1."""
+
+    def __init__(self, last_row: int = 0) -> None:
+        self.last_row = last_row
+        self.times: list[str] = []
+        self.instants: Floats = np.empty(0)
+        self.values: Floats = np.empty((0, 3, 0))
+
+    def add(self, times: list[str], instants: Floats, values: Floats) -> None:
+        if self.values.shape[2] < values.shape[2]:
+            self.values = padded(self.values, (len(self.values), *values.shape[1:]), np.nan)
+        self.last_row += len(times)
+        self.times += times
+        self.instants = np.concatenate([self.instants, instants])
+        self.values = np.concatenate([self.values, values])
+
+    def trim(self) -> None:
+        if len(self.times) > _KEPT_ROWS:
+            self.times = self.times[-_KEPT_ROWS:]
+            self.instants = self.instants[-_KEPT_ROWS:].copy()
+            self.values = self.values[-_KEPT_ROWS:].copy()
+
+    def index(self, row: int) -> int:
+        """Negative for a row that is no longer held."""
+        return row - 1 - self.last_row + len(self.times)
+
+    def evidence(self, onset: int, sensors: Sequence[str], names: list[str]) -> Evidence | None:
+        first = max(self.index(onset - ROWS_BEFORE), 0)
+        end = min(self.index(onset + ROWS_AFTER) + 1, len(self.times))
+        shown = [name for name in sensors if name in names[: self.values.shape[2]]][:MOST_SENSORS]
+        if self.index(onset) < 0 or not shown:
+            return None
+        values = self.values[first:end, :, [names.index(name) for name in shown]]
+        if np.isnan(values).all():
+            return None
+        first_row = self.last_row - len(self.times) + first + 1
+        return Evidence(shown, first_row, [self.times[first], self.times[end - 1]], values)
+
+    def record(self) -> Record:
+        return dict(vars(self))
+
+    @classmethod
+    def restored(cls, saved: Fields, n_sensors: int) -> Self:
+        recent = cls(saved.integer("last_row"))
+        recent.times = [str(time) for time in saved.value("times", list)]
+        n_rows = len(recent.times)
+        recent.instants = saved.floats("instants", (n_rows,))
+        shape = (n_rows, 3, range(n_sensors + 1))
+        recent.values = saved.floats("values", shape, missing=True, infinite=True)
+        return recent

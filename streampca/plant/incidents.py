@@ -1,0 +1,85 @@
+"""A list of known incidents, as a plant keeps it."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from streampca.streams.tables import Options, TableError, cells, formats
+from streampca.streams.tables.formats.source import COMMENT, EMPTY, Source
+from streampca.streams.tables.text import READ_BYTES
+
+_NAMES = {
+    "start": "start|begin|from|onset|beginn|von",
+    "end": "end|stop|to|until|finish|ende|bis",
+    "name": "name|incident|title|description|label|fault|event",
+    "asset": "asset|machine|device|unit|equipment",
+}
+
+
+class Incident(NamedTuple):
+    """Times are as typed. With no end it is still going on; with no asset, any may show it."""
+
+    start: str
+    end: str
+    name: str
+    asset: str = ""
+
+
+def read_incidents(
+    path: str | os.PathLike[str], group: str | None = None, **options: object
+) -> list[Incident]:
+    """Read a table with the columns start, end and name, and for a fleet perhaps `group`.
+
+    Raises:
+        TableError: It cannot be read, or a line of it is broken.
+    """
+    name = cells.printable(os.fspath(path))
+    with open(path, "rb", buffering=READ_BYTES) as stream:
+        try:
+            sources = formats.sources(name, stream, True, Options(**options))  # type: ignore[arg-type]
+            return [incident for source in sources for incident in _incidents(source, group)]
+        except formats.DAMAGE as error:
+            raise TableError(f"{name}: it is damaged or cut short ({error})") from None
+        except TableError as error:
+            raise error.of(name) from None
+
+
+def _incidents(source: Source, group: str | None) -> list[Incident]:
+    columns, incidents = _columns(source.names, group), []
+    for chunk in source.chunks():
+        for line, fault in chunk.faults:
+            if fault not in (COMMENT, EMPTY):
+                raise TableError(f"line {line}: {fault}")
+        rows = zip(*map(cells.texts, chunk.columns), strict=True)
+        for line, row in zip(chunk.lines, rows, strict=True):
+            start, end, name, asset = (
+                cells.tidy(" ".join(row[c] for c in part)) for part in columns
+            )
+            if not any(map(str.strip, row)) or list(row) == source.names:
+                continue
+            if not any(map(str.isdigit, start)):
+                raise TableError(f"line {line} has no start")
+            end = "" if cells.is_status(end) else end
+            incidents.append(Incident(start, end, name or f"line {line}", cells.class_name(asset)))
+    return incidents
+
+
+def _columns(names: Sequence[str], group: str | None) -> list[list[int]]:
+    """The columns of the start, end, name and asset. A date and a time may have one each."""
+
+    def named(words: str) -> list[int]:
+        pattern = re.compile(
+            rf"(?:.*[\W_])?(?:{words})(?:ed)?(?:[\W_].*|time|date|id)?", re.IGNORECASE
+        )
+        return [column for column, name in enumerate(names) if pattern.fullmatch(name)]
+
+    start, end, titles, assets = map(named, _NAMES.values())
+    assets = (named(re.escape(group)) or assets)[:1] if group else []
+    if not (start or end) and len(names) >= 2:
+        start, end = [0], [1]
+    if not (start and end):
+        raise TableError("it needs the columns start, end and name")
+    others = [c for c in range(len(names)) if c not in start + end + assets]
+    others.sort(key=lambda c: (names[c].casefold() != "name", c not in titles))
+    return [start[:2], end[:2], others[:1], assets]

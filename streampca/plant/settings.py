@@ -1,0 +1,94 @@
+"""The options that a fleet keeps, with durations turned into rows once the step is known."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from streampca.core.record import Record
+from streampca.monitor import Monitor
+from streampca.streams.tables.columns import Finder
+from streampca.streams.tables.conditions import Condition
+from streampca.streams.tables.guesses import Timing
+from streampca.streams.tables.timing.daylight import time_zone
+from streampca.streams.tables.timing.durations import duration
+
+_READING = ("group", "running", "every", "missing", "timezone")
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "running": Condition.parse,
+    "every": duration,
+    "timezone": time_zone,
+}
+_IN_ROWS = ("warmup", "lags", "accept_after", "min_duration", "half_life")
+_CHANGEABLE = ("accept_after", "min_duration", "sensitivity", "half_life")
+
+
+@dataclass
+class Settings:
+    """Options by where they go.
+
+    Attributes:
+        reading: Keywords of `open_table`.
+        monitor: Keywords of `Monitor`.
+        pending: Those that have been given since the last row, as they were given.
+    """
+
+    reading: dict[str, Any] = field(default_factory=dict)
+    monitor: dict[str, Any] = field(default_factory=dict)
+    pending: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def has_durations(self) -> bool:
+        return any(isinstance(self.pending.get(name), str) for name in _IN_ROWS)
+
+    @property
+    def angles(self) -> list[str]:
+        patterns = self.pending.get("angles") or self.monitor.get("angles") or ()
+        return [pattern for pattern in patterns if isinstance(pattern, str)]
+
+    def update(self, options: dict[str, Any]) -> None:
+        given = {name: value for name, value in options.items() if value not in (None, [], ())}
+        reading = {name: given.pop(name) for name in _READING if name in given}
+        for name in reading.keys() & _CHECKS.keys():
+            _CHECKS[name](reading[name])
+        for name in _IN_ROWS:
+            if isinstance(length := given.get(name), str) and length.strip().isdecimal():
+                given[name] = int(length)
+        if isinstance(given.get("angles"), str):
+            given["angles"] = [given["angles"]]
+        Monitor(**_in_rows(given, 1.0))  # a bad option is refused before any row is read
+        self.reading |= reading
+        self.pending |= given
+
+    def apply(
+        self,
+        names: list[str],
+        timing: Timing,
+        monitors: Iterable[Monitor],
+        warn: Callable[[str], None],
+    ) -> None:
+        """Pass the pending options on to the monitors, as far as they can still take them."""
+        if not self.pending:
+            return
+        if self.has_durations and (not timing.step or timing.kind == "numbers"):
+            raise ValueError("a duration needs a table with times; give a number of rows instead")
+        options, monitors = _in_rows(self.pending, timing.step or 1.0), list(monitors)
+        if patterns := self.pending.get("angles") and self.angles:
+            options["angles"] = [names[column] for column in Finder(names).matching(patterns)]
+        for name in [name for name in options if monitors and name not in _CHANGEABLE]:
+            if (value := options.pop(name)) != (kept := getattr(monitors[0], name)):
+                warn(
+                    f"the state was started with {name}={kept}, which stays; "
+                    f"{value} needs a new state"
+                )
+        for monitor in monitors:
+            monitor.set_options(**options)
+        self.monitor |= options
+        self.pending = {}
+
+    def record(self) -> Record:
+        return asdict(self)
+
+
+def _in_rows(options: dict[str, Any], step: float) -> dict[str, Any]:
+    durations = (name for name in _IN_ROWS if isinstance(options.get(name), str))
+    return options | {name: max(round(duration(options[name]) / step), 1) for name in durations}
