@@ -39,7 +39,10 @@ class Strays:
         if self._source.has_types:
             return chunk
         columns = list(map(cells.texts, chunk.columns))
-        doubtful = {r for r, cell in enumerate(columns[self._telltale]) if cell[:1] not in _DIGITS}
+        telltales = columns[self._telltale]
+        doubtful = set()
+        if telltales and not "0" <= min(telltales) <= max(telltales) < ":":  # all start with digits
+            doubtful = {row for row, cell in enumerate(telltales) if cell[:1] not in _DIGITS}
         if sums := {c for c in set(columns[0]) if c[:1] not in _DIGITS and self._sums_up(c)}:
             doubtful.update(row for row, cell in enumerate(columns[0]) if cell in sums)
         faults = {

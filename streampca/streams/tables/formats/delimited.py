@@ -1,7 +1,9 @@
 """Text with a separator between its cells."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
+from itertools import repeat
 
 from streampca.streams.tables import cells
 from streampca.streams.tables.dialect.header import COMMENT_MARK
@@ -12,7 +14,7 @@ from streampca.streams.tables.guesses import Dialect
 from streampca.streams.tables.text import MAX_LINE, TOO_LONG, Batch, Line, Lines
 
 _MOST_CELL_LINES = 10
-_COMMENT_STARTS = frozenset("#/`%")
+_BLANK_OR_COMMENT = re.compile(r"\n *(?:[\n#/`%]|$)")
 
 
 class Delimited(Source):
@@ -41,21 +43,22 @@ class Delimited(Source):
 
     def _plain_chunk(self, batch: Batch) -> Chunk | None:
         """The chunk, if each line is simply a row. Most are, and this is several times faster."""
-        texts = batch.texts
-        if self._separator == SPACES or max(map(len, texts)) > MAX_LINE or not all(texts):
+        texts, separator, width = batch.texts, self._separator, len(self.names)
+        whole = "\n" + "\n".join(texts)
+        if separator == SPACES or _BLANK_OR_COMMENT.search(whole) or max(map(len, texts)) > MAX_LINE:
             return None
-        if _COMMENT_STARTS & {text.lstrip()[:1] for text in texts}:
-            return None
+        lines = range(batch.first, batch.first + len(texts))
+        if '"' not in whole:
+            if set(map(str.count, texts, repeat(separator))) != {width - 1}:
+                return None
+            parts = whole.replace("\n", separator).split(separator)
+            return Chunk(lines, [parts[1 + column :: width] for column in range(width)])
         try:
-            reader = csv.reader(
-                texts, delimiter=self._separator, skipinitialspace=True, strict=True
-            )
-            rows = list(reader)
+            rows = list(csv.reader(texts, delimiter=separator, skipinitialspace=True, strict=True))
         except csv.Error:
             return None
-        if len(rows) < len(texts) or set(map(len, rows)) != {len(self.names)}:
-            return None
-        return Chunk(range(batch.first, batch.first + len(rows)), list(zip(*rows, strict=True)))
+        is_plain = len(rows) == len(texts) and set(map(len, rows)) == {width}
+        return Chunk(lines, list(zip(*rows, strict=True))) if is_plain else None
 
     def _records(self, lines: Iterable[Line]) -> Iterator[Record]:
         layout, width = self._layout, len(self.names)

@@ -19,6 +19,9 @@ DAY = 86400
 EPOCH = datetime(1970, 1, 1)
 _NO_DATE = datetime(1904, 1, 1)  # a leap year, for a date that names none
 UNIX = re.compile(r"[12]\d{9}(?:\d{3}){0,3}(?:[.,]\d+)?|1\.\d+[eE]\+?(?:09?|12)")  # 2001 to 2065
+_ISO = re.compile(
+    r"^([12]\d{3}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?)(Z|[-+]\d\d:?\d\d|)$", re.MULTILINE
+)
 _COMPACT = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])(?:[0-2]\d|3[01]))((?:[0-5]\d){0,3})")
 _SPREADSHEET_DAYS, _SPREADSHEET_EPOCH = range(30_000, 70_000), 25_569
 _TIME_OF_DAY = re.compile(
@@ -159,6 +162,24 @@ def is_numeric_date(text: str) -> bool:
     return bool(UNIX.fullmatch(text) or _COMPACT.fullmatch(text))
 
 
+def _all_iso(texts: Sequence[str]) -> Floats | None:
+    """numpy reads ISO 8601 many times faster, if all times have one offset."""
+    if not (texts and (match := _ISO.fullmatch(texts[0]))):
+        return None
+    if len(clocks := _ISO.findall("\n".join(texts))) != len(texts):
+        return None
+    walls, zones = zip(*clocks, strict=True)
+    if set(zones) != {match[2]}:
+        return None
+    table = np.zeros((len(texts), 3))
+    try:
+        table[:, 0] = np.array(walls, "M8[us]").astype(np.int64) / 1e6
+    except ValueError:
+        return None
+    table[:, 1] = stamp(texts[0]).offset
+    return table
+
+
 class Clock(NamedTuple):
     """How a column's times are read, and their kind as in `Timing.kind`."""
 
@@ -167,6 +188,8 @@ class Clock(NamedTuple):
 
     def read(self, texts: Sequence[str]) -> Floats:
         """(n, 3): wall, offset and date."""
+        if self.read_one is stamp and (table := _all_iso(texts)) is not None:
+            return table
         distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}
         fields = [field for text in distinct for field in self.read_one(text)]
         table = np.array(fields, float).reshape(-1, len(Stamp._fields))[:, :3]
