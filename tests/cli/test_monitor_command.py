@@ -1,10 +1,6 @@
 import json
 import os
-import signal
-import subprocess
-import sys
-import time
-from contextlib import contextmanager
+import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -15,22 +11,22 @@ from numpy.testing import assert_allclose
 
 import streampca
 from streampca.cli import main
-from streampca.cli.monitor.journal import MOST_EVENTS, Journal
 
 NAMES = ["FI1", "TI2", "PI3"]
 ROWS = np.random.default_rng(0).normal(size=(900, 3)).round(4)
 ROWS[600:640, 1] += 12
-TIMES = list(pd.date_range("2024-01-01", periods=900, freq="min").strftime("%d.%m.%Y %H:%M"))
-HEADER = "time," + ",".join(NAMES) + "\n"
-LINES = [f"{t},{a},{b},{c}\n" for t, (a, b, c) in zip(TIMES, ROWS, strict=True)]
+INDEX = pd.date_range("2024-01-01", periods=900, freq="min", name="time")
+TIMES = list(INDEX.strftime("%d.%m.%Y %H:%M"))
+FRAME = pd.DataFrame(ROWS, pd.Index(TIMES, name="time"), NAMES)
+SAVED = Path(__file__).parent / "saved"
 
 
 @pytest.fixture(autouse=True)
 def run(tmp_path, monkeypatch, capsys):
     """Runs `streampca monitor` in a folder with plant.csv, and returns what it printed."""
     monkeypatch.chdir(tmp_path)
-    for name, lines in {"plant": LINES, "early": LINES[:620], "late": LINES[620:]}.items():
-        Path(f"{name}.csv").write_text(HEADER + "".join(lines))
+    for name, rows in {"plant": FRAME, "early": FRAME[:620], "late": FRAME[620:]}.items():
+        rows.to_csv(f"{name}.csv")
 
     def run(line, status=0):
         assert main(["monitor", *line.split()]) == status
@@ -43,107 +39,313 @@ def records(printed):
     return [json.loads(line) for line in printed.out.splitlines()]
 
 
-def test_scores_are_those_of_the_library(run):
-    run("plant.csv --warmup 300 --lags 2 --no-adapt --out scores.csv")
-    scores = pd.read_csv("scores.csv")
-    assert list(scores.time) == TIMES
-    readings = streampca.Monitor(300, lags=2, adapt=False).observe_many(ROWS)
+def alarms(notices, event="start"):
+    return [n for n in notices if n["event"] == event and n["kind"] == "alarm"]
+
+
+def assert_scores(path, readings):
+    scores = pd.read_csv(path)
     for field, expected in readings._asdict().items():
         assert_allclose(scores[field], expected, rtol=1e-12)
-
-
-def test_events_come_with_times_and_tags(run):
-    assert "01.01.2024 10:00  ALARM starts  TI2" in run("plant.csv").out
-    *notices, summary = records(run("plant.csv --json"))
-    start, end = (n for n in notices if n.get("start_row") == 601 and n["kind"] == "alarm")
-    assert (start["event"], start["start_time"], start["sensors"][0]) == (
-        "start",
-        TIMES[600],
-        "TI2",
-    )
-    assert end["end_time"] == TIMES[end["end_row"] - 1]
-    assert 640 <= end["end_row"] < 670
-    assert (summary["rows"], summary["scored_rows"]) == (900, 400)
-
-
-def test_a_resumed_run_equals_one_that_never_stopped(run):
-    whole = records(run("plant.csv --json --out whole.csv --report whole.html"))
-    options = "--json --state s.npz --out parts.csv --report parts.html"
-    parts = records(run(f"early.csv {options}"))[:-1]
-    pd.read_csv("late.csv").iloc[:, ::-1].to_csv("plant.csv", index=False)
-    assert parts + records(run(f"plant.csv {options}")) == whole
-    assert Path("parts.csv").read_text() == Path("whole.csv").read_text()
-    assert Path("parts.html").read_text() == Path("whole.html").read_text()
-
-
-def test_a_resumed_run_says_what_it_cannot_do(run):
-    run("early.csv --state s.npz --out scores.csv")
-    with open("scores.csv", "a") as scores:
-        scores.write("01.01.20")
-    warnings = run("plant.csv --state s.npz --out scores.csv --lags 3").err
-    assert "started with lags=1" in warnings
-    assert "fed twice" in warnings
-    assert len(Path("scores.csv").read_text().splitlines()) == 1 + 620 + 1 + 900
-
-
-@pytest.mark.parametrize("option", ["--rebaseline", "--accept-after 25"])
-def test_a_new_state_can_be_accepted(run, option):
-    run("early.csv --state s.npz --warmup 200")
-    notices = records(run(f"late.csv --state s.npz --json {option}"))
-    kinds = [(notice["event"], notice.get("kind")) for notice in notices]
-    accepted = kinds.index(("warmup", None))
-    assert kinds[:accepted].count(("end", "alarm")) == 1
-    assert kinds[accepted + 1] == ("ready", None)
-
-
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        ("late.csv --out late.csv", "is the input"),
-        ("late.csv --report link.csv", "is the input"),
-        ("late.csv --state new.npz --out ./new.npz", "is the file of --state"),
-        ("late.csv --report s.npz", "is a saved model"),
-        ("late.csv --state plant.csv", "not a streampca model"),
-        ("late.csv --state pca.npz", "holds a PCA"),
-        ("late.csv --state s.npz --out plant.csv", "does not hold scores"),
-        ("late.csv --state typo.npz --out scores.csv", "holds earlier scores"),
-        ("late.csv --columns nothing --out scores.csv", "no column 'nothing'"),
-        ("late.csv --lags 99999 --out scores.csv", "fewer lags"),
-        ("late.csv --report nowhere/r.html", "a folder that exists"),
-    ],
-)
-def test_a_mistake_destroys_nothing(run, tmp_path, line, message):
-    run("early.csv --state s.npz --out scores.csv")
-    streampca.PCA().save("pca.npz")
-    os.link("late.csv", "link.csv")
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    assert message in run(line, 1).err
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.links, self.text = set(), [], ""
+        self.tags, self.links, self.ids, self.classes, self.text = set(), [], [], [], ""
         self.feed(Path(path).read_text(encoding="utf-8"))
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
         self.links += [value for name, value in attributes if name in ("href", "src")]
+        self.ids += [value for name, value in attributes if name == "id"]
+        self.classes += [value for name, value in attributes if name == "class"]
 
     def handle_data(self, data):
         self.text += data
 
 
-def test_the_report_is_self_contained_and_tags_stay_text(run):
-    tag = "</title><script>alert(1)</script>&amp;"
-    lines = [line.replace(" ", "<img>\x1b[2J") for line in LINES]
-    Path("<b>.csv").write_text(HEADER.replace("TI2", tag).replace("time", "=t") + "".join(lines))
-    assert "\x1b" not in run("<b>.csv --time =t --report r.html --out scores.csv").out
+def test_scores_are_those_of_the_library(run):
+    tuning = "--lags 1 --no-adapt --sensitivity 1.5 --min-duration 3min --angles pi3"
+    run(f"plant.csv --warmup 5h {tuning} --out scores.csv")
+    assert list(pd.read_csv("scores.csv").time) == TIMES
+    monitor = streampca.Monitor(300, 1, False, sensitivity=1.5, min_duration=3, angles=[2])
+    assert_scores("scores.csv", monitor.observe_many(ROWS))
+
+
+def test_events_come_with_times_tags_and_ids(run):
+    assert "01.01.2024 10:00  ALARM starts  TI2 " in run("plant.csv").out
+    *notices, summary = records(run("plant.csv --json"))
+    (start,), (end,) = alarms(notices), alarms(notices, "end")
+    assert (start["start_time"], start["sensors"][0], start["directions"][0]) == (
+        TIMES[600],
+        "TI2",
+        "high",
+    )
+    assert (end["id"], end["end_time"]) == (start["id"], TIMES[end["end_row"] - 1])
+    assert 640 <= end["end_row"] < 670
+    assert (summary["rows"], summary["scored_rows"]) == (900, 400)
+
+
+def test_any_layout_gives_the_same_scores(run):
+    run("plant.csv --out clean.csv")
+    FRAME[::-1].to_csv("backwards.csv.gz")
+    FRAME.reset_index().melt("time").to_csv("long.csv", index=False)
+    for data in ("backwards.csv.gz", "long.csv", "late.csv plant.csv early.csv"):
+        run(f"{data} --out scores.csv")
+        assert Path("scores.csv").read_text() == Path("clean.csv").read_text()
+
+
+@pytest.mark.parametrize("second", ["late.csv", "plant.csv"])
+def test_a_resumed_run_equals_one_that_never_stopped(run, second):
+    *whole, summary = records(run("plant.csv --json --out whole.csv --report whole.html"))
+    options = "--json --state s.npz --out parts.csv --report parts.html"
+    *first, _ = records(run(f"early.csv {options}"))
+    pd.read_csv(second).iloc[:, ::-1].to_csv("plant.csv", index=False)
+    *rest, last = records(run(f"plant.csv {options}"))
+    again = [notice for notice in rest if notice.get("resumed")]
+    assert alarms(again)[0]["id"] == alarms(first)[0]["id"]
+    assert first + rest[len(again) :] == whole
+    assert last["seen_rows"] == (620 if second == "plant.csv" else 0)
+    assert last | {"seen_rows": 0, "notes": []} == summary
+    assert Path("parts.csv").read_text() == Path("whole.csv").read_text()
+    assert Path("whole.html").read_text().partition("</ul>")[2] in Path("parts.html").read_text()
+    assert "already seen: 620" in run("early.csv --state s.npz --out parts.csv").out
+    assert Path("parts.csv").read_text() == Path("whole.csv").read_text()
+
+
+def test_a_resumed_run_keeps_its_options_and_mends_a_cut_line(run):
+    run("early.csv --state s.npz --out scores.csv")
+    with open("scores.csv", "a") as scores:
+        scores.write("01.01.20")
+    assert "started with lags=2" in run("late.csv --state s.npz --out scores.csv --lags 3").err
+    assert len(Path("scores.csv").read_text().splitlines()) == 1 + 620 + 1 + 280
+
+
+@pytest.mark.parametrize(
+    ("zone", "start", "form"),
+    [
+        ("Europe/Berlin", "2025-10-25 20:00", "%Y-%m-%d %H:%M"),
+        (None, "2025-02-03 17:00", "%m/%d/%Y %H:%M"),
+    ],
+)
+@pytest.mark.parametrize("cut", [400, 420, 450])
+def test_a_run_may_stop_in_the_repeated_hour_or_before_its_dates_are_settled(
+    run, zone, start, form, cut
+):
+    frame = FRAME.set_axis(pd.date_range(start, periods=900, freq="min", tz=zone).strftime(form))
+    for rows in (frame[:cut], frame[cut:]):
+        rows.to_csv("part.csv")
+        summary = records(run("part.csv --state s.npz --json"))[-1]
+    assert (summary["rows"], summary["gaps"]) == (900, 0)
+
+
+def test_a_gap_is_reported_and_the_next_row_has_no_past(run):
+    FRAME.drop(TIMES[700:790]).to_csv("gappy.csv")
+    assert f"{TIMES[790]}  gap of 1.5 h" in run("gappy.csv --out scores.csv").out
+    monitor = streampca.Monitor()
+    before = monitor.observe_many(ROWS[:700]).score
+    monitor.mark_gap()
+    assert_allclose(
+        pd.read_csv("scores.csv").score, [*before, *monitor.observe_many(ROWS[790:]).score]
+    )
+
+
+def test_healthy_report_by_exception_data_is_quiet_and_resumes(run):
+    from benchmarks.plant import plant
+
+    rows, times = plant(4000, 6), pd.date_range("2024-01-01", periods=4000, freq="min")
+    rows[3500:3600, 2] += 4
+    sent, lines = np.full(6, np.inf), []
+    for time, row in zip(times, rows, strict=True):
+        for tag in np.flatnonzero(np.abs(row - sent) > 0.6):
+            sent[tag] = row[tag]
+            lines.append(f"{time},s{tag},{row[tag]}\n")
+    Path("all.csv").write_text("time,tag,value\n" + "".join(lines))
+    assert "grid of 1 min" in run("all.csv --out whole.csv").out
+    scores = pd.read_csv("whole.csv")
+    assert scores.alarm[500:3500].mean() < 0.02 and scores.alarm[3500:3600].mean() > 0.9
+    cut = next(n for n, line in enumerate(lines) if line >= str(times[2000]))
+    for part in (lines[:cut], lines[cut:]):
+        Path("part.csv").write_text("time,tag,value\n" + "".join(part))
+        run("part.csv --state s.npz --out parts.csv")
+    assert_allclose(pd.read_csv("parts.csv").score, scores.score)
+
+
+@pytest.mark.parametrize(
+    ("option", "has_warmup"),
+    [("--rebaseline", True), ("--accept", False), ("--accept-after 25min", False)],
+)
+def test_a_new_state_can_be_accepted(run, option, has_warmup):
+    moved = FRAME.copy()
+    moved.iloc[640:, 1] += 12
+    moved[620:].to_csv("late.csv")
+    run("early.csv --state s.npz --warmup 200")
+    *notices, summary = records(run(f"late.csv --state s.npz --json {option}"))
+    assert alarms(notices, "end")[0]["outcome"] == "accepted"
+    turns = [notice["event"] for notice in notices if "kind" not in notice]
+    assert turns == ["warmup", "ready"] * has_warmup
+    assert summary["alarm_rows"] < 60
+
+
+def test_healthy_periods_replace_the_warm_up(run):
+    periods = "--healthy ..2024-01-01T04:59 --healthy 2024-01-01T12:00..2024-01-01 --out scores.csv"
+    run(f"plant.csv {periods}")
+    monitor = streampca.Monitor(480)
+    monitor.learn_normal(np.vstack([ROWS[:300], np.full(3, np.nan), ROWS[720:]]))
+    assert_scores("scores.csv", monitor.observe_many(ROWS))
+
+
+def test_a_false_alarm_is_taught_from_rows_that_were_seen(run):
+    twice = FRAME.copy()
+    twice.iloc[800:840, 1] += 12
+    twice[:700].to_csv("early.csv")
+    twice.to_csv("plant.csv")
+    run("early.csv --state s.npz")
+    shutil.copy("s.npz", "untaught.npz")
+    taught = records(
+        run("plant.csv --state s.npz --json --healthy 2024-01-01T10:00..2024-01-01T10:39")
+    )
+    untaught = records(run("plant.csv --state untaught.npz --json"))
+    assert taught[-1]["alarm_rows"] + 30 < untaught[-1]["alarm_rows"]
+
+
+@pytest.mark.parametrize(
+    ("option", "field"),
+    [
+        (
+            "--exclude 2024-01-01T10:00..2024-01-01T10:19 --exclude 2024-01-01T10:20..2024-01-01T10:39",
+            "excluded_rows",
+        ),
+        ("--running TI2<6", "stopped_rows"),
+    ],
+)
+def test_rows_are_left_out_and_counted(run, option, field):
+    summary = records(run(f"plant.csv --json {option}"))[-1]
+    assert (summary[field], summary["rows"], summary["alarm_rows"], summary["gaps"]) == (
+        40,
+        860,
+        0,
+        0,
+    )
+
+
+INCIDENTS = {
+    "clean": "start,end,name\n2024-01-01 13:00,2024-01-01 13:30,Ghost\n2024-01-01 09:57,2024-01-01 10:40,Leak\n",
+    "as saved": (
+        "Incident log\n\nName;Start time;End time;Cost\n;;;\n"
+        "Ghost;01.01.2024 13:00;01.01.2024 13:30;1,5\nLeak;01.01.2024 09:57;;3\n"
+    ),
+    "no header": "1/1/2024 1:00 PM\t1/1/2024 1:30 PM\tGhost\n1/1/2024 9:57 AM\t1/1/2024 10:40 AM\tLeak\n",
+}
+
+
+@pytest.mark.parametrize("form", INCIDENTS)
+def test_a_backtest(run, form):
+    Path("log.csv").write_text(INCIDENTS[form])
+    summary = records(run("plant.csv --incidents log.csv --json"))[-1]
+    verdicts = [
+        (each["name"], each["caught"], each["delay_seconds"]) for each in summary["incidents"]
+    ]
+    assert verdicts == [("Ghost", False, None), ("Leak", True, 180)]
+    assert summary["other_alarms"] == 0
+
+
+def test_a_backtest_counts_other_alarms_and_says_what_it_could_not_see(run):
+    Path("log.csv").write_text("start,end,name\n2024-01-01 01:00,2024-01-01 02:00,Early\n")
+    printed = run("plant.csv --incidents log.csv").out
+    assert "Early: missed (no row of it was scored)" in printed
+    assert f"Other alarms: 1, or {7 * 1440 / 400:.3g} a week" in printed
+
+
+def write_fleet():
+    healthy = np.random.default_rng(1).normal(100, 5, (900, 3)).round(3)
+    assets = {"north": FRAME, "=south": pd.DataFrame(healthy, FRAME.index, NAMES)}
+    whole = pd.concat(assets, names=["unit"]).reset_index()
+    whole.to_csv("fleet.csv", index=False)
+    whole[whole.time.isin(TIMES[:620])].sort_values("time").to_csv("early.csv", index=False)
+    return healthy
+
+
+def test_a_fleet_keeps_a_monitor_for_each_asset(run, capsys):
+    healthy = write_fleet()
+    assert "--group unit" in run("fleet.csv", 1).err
+    options = "--state s.npz --out scores.csv --report r.html --json"
+    first = records(run(f"early.csv --group unit {options}"))
+    (start,), (end,) = alarms(first), alarms(records(run(f"fleet.csv {options}")), "end")
+    assert (start["asset"], start["id"]) == ("north", end["id"])
+    scores = pd.read_csv("scores.csv")
+    for asset, rows in (("north", ROWS), ("'=south", healthy)):
+        assert_allclose(
+            scores.score[scores.asset == asset], streampca.Monitor().observe_many(rows).score
+        )
+    text = Page("r.html").text
+    assert text.index("Fleet") < text.index("north") < text.index("=south")
+    assert main(["show", "s.npz"]) == 0
+    assert "Assets:   2" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ("late.csv --out late.csv", 1, "is the input"),
+        ("late.csv --report link.csv", 1, "is the input"),
+        ("late.csv --state new.npz --out ./new.npz", 1, "is the file of --state"),
+        ("late.csv --report s.npz", 1, "is a saved model"),
+        ("late.csv --state plant.csv", 1, "not a streampca model"),
+        ("late.csv --state pca.npz", 1, "holds a PCA"),
+        ("late.csv --out plant.csv", 1, "does not hold scores"),
+        ("late.csv --report scores.csv", 1, "is not a report"),
+        ("late.csv --state typo.npz --out scores.csv", 1, "holds earlier scores"),
+        ("late.csv --state s.npz --group FI1", 1, "needs a new state"),
+        ("late.csv --columns nothing --out scores.csv", 1, "no column 'nothing'"),
+        ("late.csv --lags 99999 --out scores.csv", 1, "fewer lags"),
+        ("late.csv --report nowhere/r.html", 1, "a folder that exists"),
+        ("late.csv --healthy 2020-01-01..2020-01-02 --out scores.csv", 1, "holds no row"),
+        ("late.csv --exclude 2024-01-02..2024-01-01", 1, "later than its end"),
+        ("late.csv --exclude 02/01/2024..", 1, "--dates"),
+        (
+            "late.csv --state s.npz --accept --incidents early.csv --out scores.csv",
+            1,
+            "in the incidents",
+        ),
+        ("late.csv --running __import__('os')", 2, "not a condition"),
+        ("late.csv --warmup soon", 2, "not a duration"),
+        ("late.csv --healthy yesterday", 2, "not a period"),
+    ],
+)
+def test_a_mistake_destroys_nothing(run, tmp_path, line, status, message):
+    run("early.csv --state s.npz --out scores.csv")
+    streampca.PCA().save("pca.npz")
+    os.link("late.csv", "link.csv")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert message in run(line, status).err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_the_report_says_why(run):
+    header, _, body = FRAME.drop(TIMES[800:830]).to_csv().partition("\n")
+    Path("units.csv").write_text(f"{header}\n,m3/h,°C,bar\n{body}", "utf-8")
+    Path("log.csv").write_text(INCIDENTS["clean"])
+    run("units.csv --report r.html --incidents log.csv")
+    page = Page("r.html")
+    size, rest = page.text.partition("TI2 read ")[2].split(" ", 1)
+    assert float(size) == pytest.approx(12, abs=2) and rest.startswith("°C higher than expected")
+    assert all(words in page.text for words in ("At the onset", "Leak", "mode 0"))
+    assert {"band", "actual", "gap", "caught", "missed"} <= set(page.classes)
+    assert {link[1:] for link in page.links} <= set(page.ids)
+
+
+def test_the_report_is_self_contained_and_text_stays_text(run):
+    tag, name = "</title><script>alert(1)</script>&amp;", "<b>\x1b[2J.csv"
+    frame = FRAME.rename(columns={"TI2": tag}, index=lambda t: t.replace(" ", "<img>\x1b[2J"))
+    frame.assign(unit="<u>\x1b]0;x\x07").to_csv(name, index_label="=t")
+    printed = run(f"{name} --time =t --group unit --report r.html --out scores.csv --guesses")
+    assert "\x1b" not in printed.out + printed.err + Path("scores.csv").read_text()
     page = Page("r.html")
     assert tag in page.text
     assert {"svg", "table"} <= page.tags
-    assert not page.tags & {"script", "img", "b", "link"}
+    assert not page.tags & {"script", "img", "u", "link"}
     assert all(link.startswith("#") for link in page.links)
     assert Path("scores.csv").read_text().startswith("'=t,")
 
@@ -155,100 +357,27 @@ def test_too_few_rows_are_not_taken_for_a_clean_bill(run):
     assert "No row has been scored" in Page("r.html").text
 
 
-def test_the_journal_is_bounded_and_keeps_the_peak():
-    rows = np.random.default_rng(1).normal(size=(16_000, 2))
-    rows[200::40, 0] = 50
-    journal = Journal(streampca.Monitor(100, adapt=False))
-    scores = [journal.observe(row, f"t{n}")[0].score for n, row in enumerate(rows, 1)]
-    assert journal.counts["alarm"] > MOST_EVENTS == len(journal.ended["alarm"])
-    assert 400 < len(journal.points) <= 1000
-    assert max(point[2] for point in journal.points) == max(scores)
-    assert all(e["end_time"] == f"t{e['end_row']}" for e in journal.ended["alarm"])
+def test_a_real_export_is_read_and_reported(run, reference):
+    printed = run(f"{reference('plant_export.csv')} --report r.html")
+    assert "3,169 rows of 108 sensors" in printed.out and not printed.err
+    assert Path("r.html").stat().st_size < 5e6
 
 
-@contextmanager
-def live_monitor():
-    """A monitor that has been fed through a pipe, up to the first row of the fault."""
-    script = (
-        "import sys; from streampca.cli import main; from streampca.cli.monitor import run; "
-        "run.SAVE_SECONDS = float(sys.argv.pop()); sys.exit(main())"
+def test_a_state_of_the_first_release_resumes_whole(run):
+    """Its run had read early.csv, with `--warmup 200`, after a first alarm at row 301."""
+    for name in ("state.npz", "scores.csv"):
+        shutil.copy(SAVED / name, name)
+    old = Path("scores.csv").read_text()
+    *notices, summary = records(
+        run("plant.csv --state state.npz --out scores.csv --report r.html --json")
     )
-    options = [
-        "monitor",
-        "-",
-        "--json",
-        "--state",
-        "s.npz",
-        "--out",
-        "scores.csv",
-        "--report",
-        "r.html",
-    ]
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    command = [sys.executable, "-c", script, *options, "2"]
-    with subprocess.Popen(command, text=True, bufsize=1, **pipes) as process:
-        try:
-            process.stdin.write("".join([HEADER, *LINES[:550], '1,"2\n', *LINES[550:601]]))
-            while json.loads(process.stdout.readline()).get("start_row") != 601:
-                pass
-            yield process
-        finally:
-            process.kill()
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_a_live_feed_in_order(stop):
-    with live_monitor() as process:
-        assert len(pd.read_csv("scores.csv")) == 601
-        process.send_signal(stop)
-        assert process.wait(60) == 0
-        assert json.loads(process.stdout.readlines()[-1])["skipped_lines"] == 1
-        assert process.stderr.read() == (
-            "streampca: warning: line 552 is skipped: a quote is not closed\n"
-        )
-    assert streampca.load("s.npz").n_samples_seen_ == 601
-    assert "still open" in Page("r.html").text
-
-
-def test_a_silent_feed_is_saved_so_that_a_kill_loses_nothing(run):
-    with live_monitor():
-        for _ in range(600):
-            if streampca.load("s.npz").n_samples_seen_ == 601:
-                break
-            time.sleep(0.1)
-    Path("rest.csv").write_text("".join(LINES[601:]))
-    run("rest.csv --state s.npz --out scores.csv")
-    run("plant.csv --out whole.csv")
-    assert Path("scores.csv").read_text() == Path("whole.csv").read_text()
-
-
-def test_a_closed_output_ends_it_quietly_with_the_state_saved():
-    with live_monitor() as process:
-        process.stdout.close()
-        process.stdin.write("".join(LINES[601:]))
-        assert process.wait(60) == 0
-        assert "error" not in process.stderr.read().lower()
-    assert streampca.load("s.npz").n_samples_seen_ == len(pd.read_csv("scores.csv")) > 601
-
-
-def test_a_real_export_fits_on_two_screens(run, reference):
-    lines = run(str(reference("plant_export.csv"))).out.splitlines()
-    assert len(lines) <= 80
-    assert any("3,169 rows of 108 sensors" in line for line in lines)
-
-
-def test_a_sensor_that_joins_a_feed_is_watched_and_fitted(run):
-    fields = [dict(zip(NAMES, row, strict=True)) for row in ROWS.tolist()]
-    early = np.random.default_rng(1).normal(size=(1100, 2))  # more rows than a block has
-    feed = "".join(
-        json.dumps(row) + "\n" for row in [{"FI1": a, "PI3": b} for a, b in early] + fields
-    )
-
-    def piped(line):
-        command = [sys.executable, "-m", "streampca", *line.split()]
-        return subprocess.run(command, input=feed, text=True, capture_output=True, check=True)
-
-    assert "row 1,701  ALARM starts  TI2" in piped("monitor - --state s.npz").stdout
-    assert streampca.load("s.npz").feature_names == ["FI1", "PI3", "TI2"]
-    piped("fit - --save m.npz")
-    assert streampca.load("m.npz").mean_[2] == pytest.approx(ROWS[:, 1].mean(), abs=0.01)
+    (again,), (end,) = alarms(notices), alarms(notices, "end")
+    assert (again["resumed"], again["start_time"], again["sensors"][0]) == (True, TIMES[600], "TI2")
+    assert (end["id"], end["start_time"]) == (again["id"], TIMES[600])
+    assert (summary["rows"], summary["scored_rows"], summary["seen_rows"]) == (900, 700, 620)
+    assert summary["events"]["alarm"] == 2
+    scores = pd.read_csv("scores.csv")
+    assert Path("scores.csv").read_text().startswith(old)
+    assert list(scores.time[-290:]) == TIMES[610:] and scores.ready.all()
+    assert scores.alarm[10:30].all() and not scores.alarm[80:].any()
+    assert f"{TIMES[300]} to " in Page("r.html").text

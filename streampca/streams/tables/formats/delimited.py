@@ -45,7 +45,11 @@ class Delimited(Source):
         """The chunk, if each line is simply a row. Most are, and this is several times faster."""
         texts, separator, width = batch.texts, self._separator, len(self.names)
         whole = "\n" + "\n".join(texts)
-        if separator == SPACES or _BLANK_OR_COMMENT.search(whole) or max(map(len, texts)) > MAX_LINE:
+        if (
+            separator == SPACES
+            or _BLANK_OR_COMMENT.search(whole)
+            or max(map(len, texts)) > MAX_LINE
+        ):
             return None
         lines = range(batch.first, batch.first + len(texts))
         if '"' not in whole:

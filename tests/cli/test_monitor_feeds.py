@@ -1,0 +1,190 @@
+"""The monitor as a process of its own, unattended on a live feed."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import streampca
+from streampca.cli import main
+from tests.cli.test_monitor_command import FRAME, NAMES, ROWS, TIMES, Page
+
+HEADER, *LINES = FRAME.to_csv(lineterminator="\n").splitlines(keepends=True)
+FILES = "--state s.npz --out scores.csv --report r.html"
+DOCS = Path(__file__).parents[2] / "docs/plant.md"
+SCRIPT = (
+    "import sys; from streampca.cli import main; from streampca.cli.monitor import run; "
+    "run.SAVE_SECONDS, run._LULL_SECONDS = 0.2, 0.5; sys.exit(main())"
+)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    FRAME.to_csv("plant.csv")
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def next_with(process, **fields):
+    while not fields.items() <= (notice := json.loads(process.stdout.readline())).items():
+        pass
+    return notice
+
+
+@contextmanager
+def started(options):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [sys.executable, "-c", SCRIPT, "monitor", "--json", *options.split()]
+    with subprocess.Popen(command, text=True, bufsize=1, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def in_alarm(options=FILES):
+    """A monitor that has been fed through a pipe, up to the first row of the fault."""
+    with started(f"- {options}") as process:
+        process.stdin.write("".join([HEADER, *LINES[:550], '1,"2\n', *LINES[550:601]]))
+        next_with(process, start_row=601)
+        yield process
+
+
+def saved_rows():
+    return Path("s.npz").exists() and streampca.load("s.npz").n_samples_seen_
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_live_feed_in_order(stop):
+    with in_alarm() as process:
+        assert len(pd.read_csv("scores.csv")) == 601
+        process.send_signal(stop)
+        assert process.wait(60) == 0
+        assert json.loads(process.stdout.readlines()[-1])["skipped_lines"] == 1
+        assert process.stderr.read() == (
+            "streampca: warning: line 552 is skipped: a quote is not closed\n"
+        )
+    assert saved_rows() == 601
+    assert "still open" in Page("r.html").text
+
+
+def test_a_state_has_one_owner_and_a_kill_loses_nothing(capsys):
+    with in_alarm():
+        eventually(lambda: saved_rows() == 601)
+        eventually(lambda: Path("r.html").exists() and "still open" in Page("r.html").text)
+        assert main(["monitor", "plant.csv", "--state", "s.npz"]) == 1
+        assert "in use by another process" in capsys.readouterr().err
+    assert main(["monitor", "plant.csv", *FILES.split()]) == 0
+    assert f"{TIMES[600]}  ALARM still open  TI2" in capsys.readouterr().out
+    main(["monitor", "plant.csv", "--out", "whole.csv"])
+    assert Path("scores.csv").read_text() == Path("whole.csv").read_text()
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="no device that is always full")
+def test_a_full_disk_ends_neither_the_feed_nor_the_state():
+    with in_alarm("--state s.npz --out /dev/full") as process:
+        out, err = process.communicate("".join(LINES[601:]), 60)
+    assert (process.returncode, saved_rows()) == (1, 900)
+    assert "/dev/full cannot be written" in err and "/dev/full lacks 900 rows" in err
+    assert json.loads(out.splitlines()[-1])["rows"] == 900
+
+
+@pytest.mark.parametrize("feed_ends", [True, False])
+def test_a_closed_output_leaves_whole_scores_or_a_failure(feed_ends):
+    with in_alarm() as process:
+        process.stdout.close()
+        process.stdin.write("".join(LINES[601:]))
+        if feed_ends:
+            process.stdin.close()
+        assert process.wait(60) == (0 if feed_ends else 1)
+    assert saved_rows() == len(pd.read_csv("scores.csv")) == 900
+
+
+def test_a_silent_feed_or_asset_raises_an_event():
+    with started("- --group unit --timeout 0.5s") as process:
+        first = next_with(process, kind="silence", event="start", asset=None)
+        process.stdin.write(f"unit,{HEADER}a,{LINES[0]}b,{LINES[0]}")
+        assert next_with(process, kind="silence", event="end")["id"] == first["id"]
+        for line in LINES[1:20]:
+            process.stdin.write(f"a,{line}")
+            time.sleep(0.1)
+        assert next_with(process, kind="silence", asset="b")["start_time"] == TIMES[0]
+
+
+def test_a_sensor_that_joins_a_feed_is_watched_and_fitted():
+    fields = [dict(zip(NAMES, row, strict=True)) for row in ROWS.tolist()]
+    early = np.random.default_rng(1).normal(size=(1100, 2))  # more rows than a block has
+    feed = "".join(
+        json.dumps(row) + "\n" for row in [{"FI1": a, "PI3": b} for a, b in early] + fields
+    )
+
+    def piped(line):
+        command = [sys.executable, "-m", "streampca", *line.split()]
+        return subprocess.run(command, input=feed, text=True, capture_output=True, check=True)
+
+    assert "row 1,701  ALARM starts  TI2" in piped("monitor - --state s.npz").stdout
+    assert streampca.load("s.npz").feature_names == ["FI1", "PI3", "TI2"]
+    piped("fit - --save m.npz")
+    assert streampca.load("m.npz").mean_[2] == pytest.approx(ROWS[:, 1].mean(), abs=0.01)
+
+
+@contextmanager
+def running(command, **options):
+    with subprocess.Popen(command, start_new_session=True, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def test_the_documented_mqtt_recipe():
+    broker = shutil.which("mosquitto", path=f"{os.environ['PATH']}:/usr/sbin")
+    if not (broker and shutil.which("mosquitto_sub")):
+        pytest.skip("mosquitto and its clients are not installed")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    Path("broker.conf").write_text(
+        f"listener {port} 127.0.0.1\nallow_anonymous true\nlog_type all\n"
+    )
+    local = f"-h 127.0.0.1 -p {port}"
+    recipe = re.search(
+        r"^mosquitto_sub .*?mosquitto_pub [^\n]*", DOCS.read_text("utf-8"), re.M | re.S
+    )[0]
+    recipe = recipe.replace("-h broker", local).replace(
+        "streampca", f"{sys.executable} -m streampca"
+    )
+    assert recipe.count(local) == 2
+    FRAME[:580].to_csv("history.csv")
+    assert main(["monitor", "history.csv", "--state", "unit7.npz"]) == 0
+    messages = (
+        FRAME[570:610].reset_index().melt("time", var_name="tag").sort_values("time", kind="stable")
+    )
+
+    with open("log", "w") as log, running([broker, "-c", "broker.conf"], stderr=log):
+        eventually(lambda: " running" in Path("log").read_text())
+        listener = f"mosquitto_sub {local} -W 120 -t alarms/#".split()
+        with running(listener, stdout=subprocess.PIPE) as alarms, running(recipe, shell=True):
+            eventually(lambda: Path("log").read_text().count("Sending SUBACK") == 2)
+            publisher = f"mosquitto_pub {local} -q 1 -t plant/unit7/tags -l".split()
+            feed = messages.to_json(orient="records", lines=True)
+            subprocess.run(publisher, input=feed, text=True, check=True, timeout=60)
+            alarm = next_with(alarms, kind="alarm")
+    assert (alarm["start_time"], alarm["sensors"][0]) == (TIMES[600], "TI2")
