@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from streampca.streams.tables.cells import counted as counted
-from streampca.streams.tables.cells import is_number
+from streampca.streams.tables.cells import is_number, printable
 
 
 def check_outputs(data: Sequence[str], outputs: Mapping[str, Path | None]) -> None:
@@ -56,6 +56,7 @@ def prepare_stdout(encoding: str | None = None) -> None:
 
 
 def as_text(cell: str) -> str:
-    """A CSV cell that no spreadsheet will run as a formula."""
+    """A CSV cell that no spreadsheet will run as a formula, and no terminal as a command."""
+    cell = cell if cell.isprintable() else printable(cell)
     is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not is_number(cell)
     return "'" + cell if is_formula else cell

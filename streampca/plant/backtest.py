@@ -129,10 +129,14 @@ class Backtest:
     def _verdict(self, incident: Incident, period: Period) -> Verdict:
         verdict = Verdict(incident, period, has_seconds=self._has_seconds)
         if matches := self._matches(incident, period):
-            event, delay = min(matches, key=lambda m: (m[1] < 0, m[1], m[0].kind != "alarm"))
+            event, delay = min(matches, key=lambda m: (m[0].kind != "alarm", m[1]))
             verdict.event, verdict.delay = event, max(delay, 0.0)
             verdict.sensors = event.onset_sensors or event.sensors
             verdict.remark = f"the {event.kind} began before it" if delay < 0 else ""
+            if (first := min(matches, key=lambda m: m[1]))[1] < delay:
+                verdict.remark = (
+                    f"{first[0].kind} came sooner, at {first[0].start_time or first[0].start_row}"
+                )
             return verdict
         journals = self._journals(incident)
         spans = {name: span(period, journal) for name, journal in journals.items()}

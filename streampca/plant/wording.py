@@ -17,7 +17,7 @@ _OUTCOMES = {
     "superseded": "until a further fault came on top",
     "accepted": "until it was accepted as normal",
 }
-_WORTH_NAMING = 0.2  # of the blame
+_WORTH_NAMING = 0.3  # of the blame
 
 
 def when(row: int, time: str | None) -> str:

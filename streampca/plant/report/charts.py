@@ -53,10 +53,10 @@ class Axis:
         top, bottom = (float(f"{value:.{digits}g}") for value in (self.high, self.low))
         return f"{top:,.12g}", f"{bottom:,.12g}"
 
-    def bar(self, start: float, end: float) -> tuple[float, float]:
+    def bar(self, start: float, end: float, least: float = 2) -> tuple[float, float]:
         """The left edge and the width of a bar that is never too thin to see."""
         left, right = (round(float(WIDTH * self.fractions(edge)), 1) for edge in (start, end))
-        return min(left, WIDTH - 3), round(max(right - left, 3), 1)
+        return min(left, WIDTH - least), round(max(right - left, least), 1)
 
 
 def _runs(is_drawn: np.ndarray, breaks: np.ndarray | None = None) -> Iterator[np.ndarray]:

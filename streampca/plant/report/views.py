@@ -39,8 +39,10 @@ def overview_of(
     ends = -table[:, overview.NEGATED_END] if is_dated else np.append(rows[1:] - 1, journal.n_rows)
     axis = Axis(starts.min(), ends.max())
 
-    def bar(start: float, end: float) -> tuple[float, float]:
-        return axis.bar(*((start, end) if is_dated else np.interp([start, end], instants, rows)))
+    def bar(start: float, end: float, least: float = 2) -> tuple[float, float]:
+        return axis.bar(
+            *((start, end) if is_dated else np.interp([start, end], instants, rows)), least=least
+        )
 
     def event_bar(entry: Entry) -> View:
         start, end = (
@@ -64,7 +66,7 @@ def overview_of(
         and ends_[0] <= -table[:, overview.NEGATED_END].min()
     ]
     x = axis.x((starts + ends) / 2)
-    pauses = [(*bar(start, end), why) for why, start, end in journal.pauses]
+    pauses = [(*bar(start, end, 1), why) for why, start, end in journal.pauses]
     breaks = np.diff(x, prepend=x[0]) > 4 * np.median(np.diff(x, prepend=x[0])) + 4
     scores = np.log10(np.maximum(-table[:, overview.NEGATED_SCORE], _LEAST_SCORE))
     heights = Axis.round(scores, np.array([-0.3, 0.5]))

@@ -36,6 +36,7 @@ _NUMBER = re.compile(
     re.VERBOSE,
 )
 _TWO_READINGS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_WIDE_SPACES = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}"
 _LONGEST_NUMBER = 400
 # What historians, spreadsheets and statistics programs write in place of a number.
 _STATUS = re.compile(
@@ -145,7 +146,7 @@ def tidy(text: str) -> str:
 
 def printable(text: str) -> str:
     """Text with its control characters spelt out, so that a file's name can still be recognised."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c in _WIDE_SPACES else ascii(c)[1:-1] for c in text)
 
 
 def folded(name: str) -> str:

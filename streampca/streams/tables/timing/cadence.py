@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -13,11 +14,14 @@ from streampca.streams.tables.timing.durations import spelt_duration
 
 ENOUGH_STEPS = 20  # to tell uneven from even
 GAP_STEPS = 3.5  # one or two lost rows change the next prediction little
+_ENOUGH_SERIES = 50
 _JITTER = 0.25  # of a step
 _MOSTLY_EVEN = 0.75  # leaves room for weekends and lost rows
 _MOSTLY_FILLED = 0.6  # below this, empty cells mean "unchanged" rather than "lost"
+_NEARLY_FULL = 0.95  # and below this, if the readings show a deadband
 _PATIENCE = 5  # a value is held this many times its sensor's long intervals
-_LEAST_HOLD, _UNKNOWN_HOLD, _MOST_HOLD = 5, 120, 1440  # steps
+_LEAST_HOLD, _UNKNOWN_HOLD, _MOST_HOLD = 5, 120, 720  # steps
+_MOST_TICKS = 30  # in a busy interval, for ticks to be taken as scans
 _MOST_UPSAMPLING = 1000
 _ROUND_STEPS = np.array(
     [
@@ -37,6 +41,7 @@ class Cadence:
         intervals: For each sensor, from each of its readings to the next.
         fill: The share of the times at which the usual sensor has a reading.
         rows_a_time: More than 1 where times are too coarse, or a time's cells come in several rows.
+        has_deadband: Whether the usual sensor's readings never lie close to the one before.
         is_dense: Whether the usual sensor has a value in most rows.
     """
 
@@ -44,6 +49,7 @@ class Cadence:
     intervals: dict[int, Floats]
     fill: float
     rows_a_time: float
+    has_deadband: bool
     is_dense: bool
     instants: Floats
 
@@ -63,6 +69,7 @@ class Cadence:
             {tag: intervals[index] for tag, index in groups(of_series // len(n_times))},
             _median(n_distinct / n_times[its_asset], 1.0),
             len(rows) / (len(steps) + len(np.unique(rows.assets))),
+            _has_deadband(tags * len(n_times) + assets, readings),
             rows.tags is None
             and _median(n_readings / np.bincount(rows.assets)[its_asset], 1.0) >= _MOSTLY_FILLED,
             readings.instants,
@@ -74,7 +81,7 @@ class Cadence:
 
     @property
     def is_filled(self) -> bool:
-        return self.fill >= _MOSTLY_FILLED
+        return self.fill >= (_NEARLY_FULL if self.has_deadband else _MOSTLY_FILLED)
 
     @property
     def needs_grid(self) -> bool:
@@ -94,12 +101,7 @@ class Cadence:
         intervals = list(self.intervals.values()) or [np.array([every])]
         is_polled = 2 * sum(map(_is_even, intervals)) > len(intervals)
         usual = _median([_median(each, 0) for each in intervals], 0)
-        if is_polled:
-            natural = _rounded(usual)
-        else:
-            # A sensor that reports by exception is scanned about as often as its busy spells show.
-            busy = usual if self.is_filled else np.median([np.quantile(i, 0.25) for i in intervals])
-            natural = float(_ROUND_STEPS[np.abs(np.log(_ROUND_STEPS / busy)).argmin()])
+        natural = _rounded(usual) if is_polled else self._scan_time(intervals, usual)
         step = every or natural
         if natural > _MOST_UPSAMPLING * step:
             raise TableError(
@@ -116,7 +118,7 @@ class Cadence:
         silence = max(GAP_STEPS * longest, 0 if is_polled else 2 * _PATIENCE * max(quiet, natural))
 
         def hold(each: Floats) -> float:
-            steps = _PATIENCE * np.quantile(each, 0.9) * (1 if _is_even(each) else 4) / step
+            steps = _PATIENCE * np.quantile(each, 0.9) * (1 if _is_even(each) else 2) / step
             return float(max(silence, step * np.clip(np.ceil(steps), _LEAST_HOLD, _MOST_HOLD)))
 
         holds = {
@@ -128,6 +130,15 @@ class Cadence:
             step, float(slack), bool(averages), float(silence), holds, float(max(unknown, silence))
         )
 
+    def _scan_time(self, intervals: list[Floats], usual: float) -> float:
+        """Sensors that report by exception show in their busy spells how often they are scanned."""
+        busy = usual if self.is_filled else _median([np.quantile(i, 0.1) for i in intervals], 0)
+        tick = _rounded(float(np.quantile(self.steps, 0.02)))
+        is_on_ticks = np.mean(np.abs(self.steps / tick - (self.steps / tick).round()) < 0.1) > 0.95
+        # Whole seconds are as likely to be the precision of the times as the rate of the scan.
+        most = _MOST_TICKS if tick > 1 else _MOST_TICKS / 10
+        return tick if is_on_ticks and busy <= most * tick else _nearest_round(busy)
+
 
 def _steps(series: Ints, instants: Floats) -> tuple[Floats, Ints]:
     """The steps between the distinct times of each series, and whose each is."""
@@ -137,12 +148,28 @@ def _steps(series: Ints, instants: Floats) -> tuple[Floats, Ints]:
     return steps[is_step], series[1:][is_step]
 
 
+def _has_deadband(series: Ints, readings: Rows) -> bool:
+    order, votes = np.lexsort((readings.instants, series)), []
+    series, values = series[order], readings.values[order, 0]
+    for _, index in islice(groups(series), _ENOUGH_SERIES):
+        changes = np.diff(values[index][np.abs(values[index]) < 1e150])
+        if len(changes) >= ENOUGH_STEPS:
+            # Of changes that nothing holds back, a tenth are below 0.19 of the median.
+            small, usual = np.quantile(np.abs(changes), [0.1, 0.5])
+            votes.append(small > 0.4 * usual and 0.2 < np.mean(changes > 0) < 0.8)
+    return 2 * sum(votes) > len(votes)
+
+
 def _is_even(steps: Floats) -> bool:
     return bool(np.mean(np.abs(steps / np.median(steps) - 1) <= _JITTER) >= _MOSTLY_EVEN)
 
 
+def _nearest_round(step: float) -> float:
+    return float(_ROUND_STEPS[np.abs(np.log(_ROUND_STEPS / step)).argmin()])
+
+
 def _rounded(step: float) -> float:
-    nearest = _ROUND_STEPS[np.abs(np.log(_ROUND_STEPS / step)).argmin()]
+    nearest = _nearest_round(step)
     return float(nearest if abs(nearest / step - 1) < 0.05 else f"{step:.3g}")
 
 
