@@ -24,7 +24,7 @@ class Room(NamedTuple):
     pauses: int
 
 
-ALONE, IN_A_FLEET = Room(300, 200, 640, 1000), Room(30, 6, 200, 50)
+ALONE, IN_A_FLEET = Room(300, 400, 640, 1000), Room(30, 6, 200, 50)
 LONGEST_TIME = 64
 _MOST_OFFSETS = 200
 
@@ -148,6 +148,14 @@ class Journal:
     def weight(self, entry: Entry) -> tuple[bool, bool, int]:
         """A key by which the events that matter most come last."""
         return entry.end_row is None, entry.kind == "alarm", self.length(entry)
+
+    def beneath(self, entry: Entry) -> Entry | None:
+        """The standing alarm that this one came on top of."""
+        earlier = (
+            each for each in reversed(self.ended["alarm"]) if each.start_row < entry.start_row
+        )
+        before = next(earlier, None) if entry.kind == "alarm" else None
+        return before if before and before.outcome == "superseded" else None
 
     def offset_at(self, instant: float) -> float:
         earlier = [offset for since, offset in self.offsets if since <= instant]

@@ -69,13 +69,19 @@ def sentence(fleet: Fleet, entry: Entry) -> str:
         return f"{tidy(entry.sensors[0])} {what} far longer than is usual for it, {course}."
     deviations = entry.deviations or [0.0] * len(entry.sensors)
     reference = "than expected" if entry.kind == "alarm" else "than in normal operation"
+    if fleet.assets[entry.asset].journal.beneath(entry):
+        reference = "than under the alarm before it"
     parts = []
     for sensor, share, deviation in zip(entry.sensors[:2], entry.shares, deviations, strict=False):
         if not parts or share >= _WORTH_NAMING:
             size = amount(abs(deviation), unit_of(fleet, sensor))
             side = f"{size} {direction(deviation)}er" if deviation else "otherwise"
             parts.append(f"{tidy(sensor)} {'' if parts else 'read '}{side}")
-    return f"{' and '.join(parts)} {reference} {course}."
+    opening = ""
+    if entry.onset_sensors and entry.onset_sensors[0] != entry.sensors[0]:
+        first = f"{tidy(entry.onset_sensors[0])} {direction(entry.onset_deviations[0])}".strip()
+        opening = f"It began with {first}; then "
+    return f"{opening}{' and '.join(parts)} {reference} {course}."
 
 
 def findings(fleet: Fleet, assets: Sequence[Asset] | None = None) -> Iterator[str]:
@@ -141,8 +147,10 @@ def omissions(fleet: Fleet, assets: Sequence[Asset] | None = None) -> Iterator[s
 
 def advice(fleet: Fleet) -> str | None:
     for asset in fleet.assets.values():
-        standing = [entry for entry in asset.open_entries() if entry.kind == "alarm"]
-        if any(asset.journal.length(entry) >= asset.monitor.warmup_ for entry in standing):
+        first = next((entry for entry in asset.open_entries() if entry.kind == "alarm"), None)
+        while first and (before := asset.journal.beneath(first)):
+            first = before
+        if first and asset.journal.n_rows - first.start_row >= asset.monitor.warmup_:
             return (
                 "An alarm has outlasted a whole warm-up. If the plant has moved to a new operating "
                 "point, accept it: resume with --accept, or use --accept-after 12h."

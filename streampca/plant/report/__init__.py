@@ -14,7 +14,7 @@ from streampca.streams.tables.cells import tidy
 TITLE = "Monitor report"
 # These keep the page under 5 MB.
 _MOST_DETAILED, _MOST_LISTED = 20, 5000  # assets
-_MOST_STRIPS, _MOST_CHARTED = 160, 200  # sensors in overviews and events with charts, in all
+_MOST_STRIPS, _MOST_CHARTED = 160, 400  # sensors in overviews and events with charts, in all
 _MOST_INCIDENTS = 1000
 
 

@@ -80,7 +80,9 @@ def overview_of(
         "modes": charts.spells(axis, starts, ends, table[:, overview.MODE]),
         "score": charts.band(x, heights.y(scores), heights.y(scores), breaks),
         "limit": int(heights.y(0.0)),
-        "top_score": wording.amount(10 ** min(heights.high, 300)),
+        "top_score": f"{10 ** min(heights.high, 300):.{2 + (heights.high < 3)}g}".replace(
+            "e+0", "e"
+        ),
         "length": journal.overview.length,
         "sensors": [
             _strip(fleet, table, column, x, breaks)
