@@ -78,7 +78,7 @@ def _as_file(rows: Any) -> Iterator[Path]:
 def _sensors(fleet: Fleet, rows: Any, options: dict[str, Any]) -> list[str]:
     if not len(rows):
         return []
-    quietly = options | {"healthy": (), "warn": lambda _: None}
+    quietly: dict[str, Any] = options | {"healthy": (), "warn": lambda _: None}
     with _as_file(rows) as path, copy.deepcopy(fleet).open(path, **quietly) as table:
         if table.guesses.timing.kind in (None, "clock"):
             raise ValueError(
@@ -95,7 +95,8 @@ def _watched(
     fleet: Fleet, rows: Any, names: list[str], options: dict[str, Any]
 ) -> tuple[Fleet, list[Entry]]:
     """On a copy, since a task that is run again after a worker's death needs its input whole."""
-    fleet, entries = copy.deepcopy(fleet), {}
+    fleet = copy.deepcopy(fleet)
+    entries: dict[str, Entry] = {}
     if not len(rows):
         return fleet.part([]), []
     fleet.names = names

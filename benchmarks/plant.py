@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -73,7 +74,7 @@ def year_file(path: Path, n_sensors: int = 30) -> Path:
     return write(path, time=minutes(np.arange(n_rows)), **sensors)
 
 
-def measured(*arguments: object, stdin: object = None) -> tuple[float, str]:
+def measured(*arguments: object, stdin: Any = None) -> tuple[float, str]:
     """A Python process's seconds of CPU, start-up included, and its peak memory."""
     # A child starts with its parent's peak, so a small process stands in between.
     launcher = (
@@ -84,7 +85,7 @@ def measured(*arguments: object, stdin: object = None) -> tuple[float, str]:
     )
     command = [sys.executable, "-c", launcher, sys.executable, *map(str, arguments)]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    seconds, peak = subprocess.check_output(command, stdin=stdin, env=environment).split()  # type: ignore[arg-type]
+    seconds, peak = subprocess.check_output(command, stdin=stdin, env=environment).split()
     return float(seconds), f"{int(peak) / (2**20 if sys.platform == 'darwin' else 2**10):,.0f} MB"
 
 

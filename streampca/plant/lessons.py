@@ -37,7 +37,7 @@ class Lessons:
         usable = running & ~within(self._excluded, instants, offsets)
         inside = np.array([period.holds(instants, offsets) & usable for period in self._healthy])
         self.counts += inside.sum(axis=1)
-        taken = inside.any(axis=0)
+        taken = np.logical_or.reduce(inside)
         is_break = ~np.concatenate([[was_taken], taken[:-1]])
         is_break |= False if block.gaps is None else block.gaps[places]
         self._latest[name] = n_before + len(places), bool(running[-1]), bool(taken[-1])

@@ -71,7 +71,7 @@ def sentence(fleet: Fleet, entry: Entry) -> str:
     reference = "than expected" if entry.kind == "alarm" else "than in normal operation"
     if fleet.assets[entry.asset].journal.beneath(entry):
         reference = "than under the alarm before it"
-    parts = []
+    parts: list[str] = []
     for sensor, share, deviation in zip(entry.sensors[:2], entry.shares, deviations, strict=False):
         if not parts or share >= _WORTH_NAMING:
             size = amount(abs(deviation), unit_of(fleet, sensor))

@@ -1,6 +1,6 @@
 """What the page shows of an asset, as plain values for the template."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,9 +40,9 @@ def overview_of(
     axis = Axis(starts.min(), ends.max())
 
     def bar(start: float, end: float, least: float = 2) -> tuple[float, float]:
-        return axis.bar(
-            *((start, end) if is_dated else np.interp([start, end], instants, rows)), least=least
-        )
+        if not is_dated:
+            start, end = np.interp([start, end], instants, rows)
+        return axis.bar(start, end, least)
 
     def event_bar(entry: Entry) -> View:
         start, end = (
@@ -94,11 +94,11 @@ def overview_of(
 
 
 def _by_blame(fleet: Fleet, asset: Asset, entries: Sequence[Entry]) -> list[int]:
-    blame: Counter[str] = Counter()
+    blame: dict[str, float] = defaultdict(float)
     for entry in entries:
         weight = asset.journal.length(entry) ** 0.5 * (1 if entry.kind == "alarm" else 0.01)
         for sensor, share in zip(entry.sensors, entry.shares, strict=True):
-            blame[sensor] += weight * share  # type: ignore[assignment]
+            blame[sensor] += weight * share
     return sorted(range(len(fleet.names)), key=lambda column: -blame[fleet.names[column]])
 
 

@@ -132,7 +132,7 @@ class Cadence:
 
     def _scan_time(self, intervals: list[Floats], usual: float) -> float:
         """Sensors that report by exception show in their busy spells how often they are scanned."""
-        busy = usual if self.is_filled else _median([np.quantile(i, 0.1) for i in intervals], 0)
+        busy = usual if self.is_filled else _median([float(np.quantile(i, 0.1)) for i in intervals], 0)
         tick = _rounded(float(np.quantile(self.steps, 0.02)))
         is_on_ticks = np.mean(np.abs(self.steps / tick - (self.steps / tick).round()) < 0.1) > 0.95
         # Whole seconds are as likely to be the precision of the times as the rate of the scan.
