@@ -34,6 +34,7 @@ def upgrade(metadata: Any, n_rows: int, n_sensors: int) -> Any:
             "instant": instants[last],
             "offset": offset,
             "values": np.full(n_sensors, np.nan),
+            "gap": 0.0,
         }
         if last == n_rows > 0
         else None,

@@ -72,7 +72,7 @@ class Asset:
         notices: list[tuple[int, Notice]] = []
         cuts = np.flatnonzero(gaps[1:] | (why[1:] != why[:-1])) + 1
         for start, end in pairwise([0, *cuts.tolist(), len(places)]):
-            before = self.last.instant if self.last else float(instants[start])
+            before = earlier = self.last.instant if self.last else float(instants[start])
             if gaps[start] and self.last:
                 notices.append(
                     (places[start], self._gap(block, places[start], before, instants[start]))
@@ -90,6 +90,7 @@ class Asset:
                 float(instants[end - 1]),
                 float(offsets[end - 1]),
                 block.values[place].copy(),
+                max(float(instants[start]) - earlier, 0.0) if gaps[end - 1] else 0.0,
             )
         self.n_read += len(places)
         if journal.awaits_evidence:
@@ -190,7 +191,11 @@ class Asset:
             last = saved.part("last")
             values = last.floats("values", (range(n_sensors + 1),), missing=True)
             asset.last = LastRow(
-                last.value("time", str), last.number("instant"), last.number("offset"), values
+                last.value("time", str),
+                last.number("instant"),
+                last.number("offset"),
+                values,
+                last.number("gap", 0),
             )
         asset.is_running, asset._has_paused = saved.flag("is_running"), saved.flag("has_paused")
         fresh, asset.journal = asset.journal, Journal.restored(saved, name, n_sensors)

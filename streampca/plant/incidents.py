@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from streampca.streams.tables import Options, TableError, cells, formats
 from streampca.streams.tables.formats.source import COMMENT, EMPTY, Source
-from streampca.streams.tables.text import READ_BYTES
+from streampca.streams.tables.text import READ_BYTES, HeaderOnly
 
 _NAMES = {
     "start": "start|begin|from|onset|beginn|von",
@@ -41,6 +41,8 @@ def read_incidents(
             return [incident for source in sources for incident in _incidents(source, group)]
         except formats.DAMAGE as error:
             raise TableError(f"{name}: it is damaged or cut short ({error})") from None
+        except HeaderOnly:
+            return []
         except TableError as error:
             raise error.of(name) from None
 

@@ -1,5 +1,6 @@
 """Stretches of time as users give them, such as `2025-03-03..2025-03-09`."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf, isnan
@@ -84,7 +85,9 @@ def periods_of(ends: Sequence[tuple[str, str]], timing: Timing) -> list[Period]:
 
 
 def _is_date_alone(text: str) -> bool:
-    return ":" not in text and sum(map(str.isdigit, text)) <= 8
+    return (
+        ":" not in text and not re.search(r"\d{5}[.,]", text) and sum(map(str.isdigit, text)) <= 8
+    )
 
 
 def _stamp(text: str, timing: Timing) -> Stamp:

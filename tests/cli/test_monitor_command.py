@@ -140,6 +140,21 @@ def test_a_run_may_stop_in_the_repeated_hour_or_before_its_dates_are_settled(
     assert (summary["rows"], summary["gaps"]) == (900, 0)
 
 
+@pytest.mark.parametrize("start", [0, 620])
+def test_rows_that_share_a_time_resume_whole(run, start):
+    coarse = FRAME.set_axis(FRAME.index[np.arange(900) // 6])
+    for rows in (coarse[:620], coarse[start:]):
+        rows.to_csv("part.csv")
+        run("part.csv --state s.npz --out scores.csv")
+    assert_scores("scores.csv", streampca.Monitor().observe_many(ROWS))
+
+
+def test_one_wild_time_does_not_make_later_rows_seen(run):
+    FRAME[:620].rename(index={TIMES[100]: "01.01.2099 00:00"}).to_csv("early.csv")
+    run("early.csv --state s.npz")
+    assert records(run("plant.csv --state s.npz --json"))[-1]["rows"] == 900
+
+
 def test_a_gap_is_reported_and_the_next_row_has_no_past(run):
     FRAME.drop(TIMES[700:790]).to_csv("gappy.csv")
     assert f"{TIMES[790]}  gap of 1.5 h" in run("gappy.csv --out scores.csv").out
@@ -214,7 +229,8 @@ def test_a_false_alarm_is_taught_from_rows_that_were_seen(run):
     ("option", "field"),
     [
         (
-            "--exclude 2024-01-01T10:00..2024-01-01T10:19 --exclude 2024-01-01T10:20..2024-01-01T10:39",
+            "--exclude 2024-01-01T10:00..2024-01-01T10:19 "
+            "--exclude 2024-01-01T10:20..2024-01-01T10:39",
             "excluded_rows",
         ),
         ("--running TI2<6", "stopped_rows"),
@@ -231,12 +247,18 @@ def test_rows_are_left_out_and_counted(run, option, field):
 
 
 INCIDENTS = {
-    "clean": "start,end,name\n2024-01-01 13:00,2024-01-01 13:30,Ghost\n2024-01-01 09:57,2024-01-01 10:40,Leak\n",
+    "clean": (
+        "start,end,name\n"
+        "2024-01-01 13:00,2024-01-01 13:30,Ghost\n2024-01-01 09:57,2024-01-01 10:40,Leak\n"
+    ),
     "as saved": (
         "Incident log\n\nName;Start time;End time;Cost\n;;;\n"
         "Ghost;01.01.2024 13:00;01.01.2024 13:30;1,5\nLeak;01.01.2024 09:57;;3\n"
     ),
-    "no header": "1/1/2024 1:00 PM\t1/1/2024 1:30 PM\tGhost\n1/1/2024 9:57 AM\t1/1/2024 10:40 AM\tLeak\n",
+    "day numbers": "start,end,name\n45292.5416667,45292.5625,Ghost\n45292.4145833,45292.45,Leak",
+    "no header": (
+        "1/1/2024 1:00 PM\t1/1/2024 1:30 PM\tGhost\n1/1/2024 9:57 AM\t1/1/2024 10:40 AM\tLeak\n"
+    ),
 }
 
 

@@ -127,6 +127,11 @@ def test_bad_quality_makes_a_cell_missing(read, name, good, bad, how):
     assert f"quality {bad}" in table.notes[1]
 
 
+def test_a_quality_of_zeros_and_ones_needs_no_name(read):
+    table = read(csv(BY_TAG.assign(x=[int(n != 30) for n in range(180)])))
+    assert np.argwhere(np.isnan(table.values)).tolist() == [[30, 0]]
+
+
 def test_tags_are_chosen_like_columns(read):
     text = csv(pd.concat([BY_TAG, BY_TAG[:60].assign(tag="pump", value="on")]))
     assert "Left out as text: pump" in read(text).notes
@@ -200,11 +205,13 @@ def test_a_long_table_of_several_assets(read):
 
 
 @pytest.mark.parametrize(
-    "words", [["Running"] * 30 + ["Stopped"] * 30, RNG.choice(list("abc"), 60)]
+    "words", [["Running"] * 30 + ["Stopped"] * 30, RNG.choice(["op1", "op2", "op3"], 60)]
 )
 def test_other_text_is_no_asset(read, words):
     assert_is_wide(read(WIDE.assign(what=words).to_csv()))
-    coarse = WIDE.assign(what=words).set_axis(WIDE.index[np.arange(60) // 6])
+    coarse = WIDE.assign(what=[word[::-1] for word in words]).set_axis(
+        WIDE.index[np.arange(60) // 6]
+    )
     assert_is_wide(read(coarse.to_csv()), WIDE.set_axis(coarse.index))
 
 

@@ -49,7 +49,7 @@ _STATUS = re.compile(
 _TIME_NAME = re.compile(
     r"""(?: (?:date|local|utc|unix|elapsed|event|sample)?[\ _/]?time(?:[\ _]?stamp)?
           | date|ts|epoch|zeit(?:stempel)?|uhrzeit|datum|temps|heure|fecha|hora|tempo|tijd
-          | x_value|t_stamp )
+          | x_value|t_stamp|millis|elapsed )
         (?:[\ _](?:s|ms|us|ns|sec|min|h|utc|local) | \ ?[(\[].*[)\]])?""",
     re.IGNORECASE | re.VERBOSE,
 )

@@ -18,13 +18,14 @@ _CODES = np.unique(
     [
         *_UNMISTAKABLE,
         *(sign * n for sign in (1, -1) for n in (*_NINES, 3276.7, 3276.8, 32767, 6999, 7999, 8888)),
-        *(-digit * ones for digit in range(1, 9) for ones in (100, 111, 1000, 1111, 10_000)),
+        *(-digit * ones for digit in range(1, 9) for ones in (111, 1000, 1111, 10_000)),
+        *range(-800, -100, 100),
         *(-900, -9000, -127, 65535, 6553.5, 2**31 - 1, 2**32 - 1),
     ]
 )
 _CODES = np.union1d(_CODES, _CODES[np.abs(_CODES) < 1e6].astype(np.float32))
 _HUGE = 1e19  # 1e20, 9.9e37 and the largest float32 are all in use
-_FAR = 8  # standard deviations from the mean of the other values
+_FAR = 6  # standard deviations from the mean of the other values
 _ENOUGH_VALUES = 20
 _ENOUGH_REPEATS = 5  # for a far value that is no usual code
 
@@ -133,14 +134,14 @@ class Codes:
         return code < 0 <= low or (distance > _FAR * deviation and distance > 0.6 * abs(code))
 
     def _mention_odd_values(self) -> None:
-        """Any other whole number that recurs far from the rest may be real, so it stays."""
+        """Any other whole or large number that recurs far from the rest may be real, so it stays."""
         with np.errstate(invalid="ignore"):
             for sign, (least, count, second), other in zip(
                 (1, -1), self._ends, self._ends[::-1], strict=True
             ):
                 spread = -other[0] - second
                 is_odd = (spread > 0) & (second - least > 2 * spread) & (least != 0)
-                is_odd &= least == np.round(least)
+                is_odd &= (least == np.round(least)) | (np.abs(least) > 99)
                 is_odd &= (count >= _ENOUGH_REPEATS) & (self._sums[0] - count >= _ENOUGH_VALUES)
                 for sensor in set(np.flatnonzero(is_odd).tolist()) - self._mentioned:
                     self._mentioned.add(sensor)

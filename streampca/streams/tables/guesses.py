@@ -92,12 +92,13 @@ class Timing:
 
 
 class LastRow(NamedTuple):
-    """An asset's latest row."""
+    """An asset's latest row. If it came after a `gap` of some seconds, its time may be wrong."""
 
     time: str
     instant: float
     offset: float
     values: Floats
+    gap: float = 0.0
 
 
 @dataclass
@@ -173,6 +174,9 @@ class Guesses:
                 "The date could be day-first or month-first, which does not matter within one day; "
                 "--dates settles it"
             )
+        if self.timing.step and self.timing.tick != self.timing.step:
+            n_rows = round((self.timing.tick or 0) / self.timing.step)
+            yield f"About {n_rows:,} rows share each time, and are taken in the order of the table"
         if n_changes := len(self.timing.clock_changes):
             yield f"Nights on which the clock changes for daylight saving: {n_changes}"
         if grid := self.timing.grid:

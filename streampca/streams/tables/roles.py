@@ -11,7 +11,7 @@ from streampca.streams.tables import cells
 from streampca.streams.tables.timing.stamps import UNIX, is_dotted_clock, is_numeric_date, stamp
 
 Head = Sequence[Sequence[str]]
-_INDEX_NAMES = ("", "#", "id", "index", "no", "no.", "row", "sample", "unnamed: 0", "t")
+_INDEX_NAMES = ("", "#", "id", "index", "no", "no.", "row", "sample", "step", "unnamed: 0", "t")
 _TIME_OF_DAY = re.compile(r"\s*\d\d?:")
 _TIME_WORD = re.compile(
     r"(?:^|[\W_])(?:time|timestamp|ts|date|datetime|epoch|zeit)(?:$|[\W_\d])", re.I

@@ -132,6 +132,12 @@ class Evidence:
         is_named = any(words.is_tag_name(self.name(key)) for key in keys)
         return keys if n_apart >= _NEARLY_ALL * n_rows or is_named else []
 
+    def is_flag(self, column: int) -> bool:
+        """Whether a column of whole numbers has a few values, and mostly one of them."""
+        if column not in self.slots or self.n_words(column) > 4:
+            return False
+        return bool(self.counts(column).max() > 0.7 * self.survey.n_rows)
+
     def runs_side_by_side(self, column: int) -> bool:
         """Whether a key's rows come one word after another, each from the start of time again."""
         slot, n_words = self.slots[column], self.n_words(column)
@@ -197,15 +203,23 @@ def find_shape(schema: Schema, survey: Survey, options: Options, is_json: bool) 
         shape.quality = next(
             (c for c in evidence.qualities if c != value and c not in ignored), None
         )
-    elif not keys:
+    elif not keys and not options.group:
         keys = [c for c in evidence.candidates if _names_assets(evidence, c)]
     if keys and (keys[0] in ignored or options.every_row):
         shape.assets = keys[0] if shape.tags else None
-    elif keys := [key for key in keys if key not in ignored and not options.group]:
+    elif keys := [key for key in keys if key not in ignored]:
         raise TableError(_ask_for_group(evidence, keys[0]))
     if shape.tags:
         return _described(shape, evidence)
 
+    for key in evidence.candidates if may_be_long and len(evidence.numeric) == 1 else ():
+        is_tags = words.is_tag_name(name := evidence.name(key)) and key not in ignored
+        has_values = words.is_value_name(schema.names[evidence.numeric[0]])
+        if is_tags and has_values and 2 <= evidence.n_words(key) <= survey.n_rows / 2:
+            raise TableError(
+                f"each row holds one reading of a sensor in column {name}, but there are no times "
+                f"to align them by; name their column with --time, or pool them with --ignore {name}"
+            )
     if is_json and survey.most_numbers == 1 and survey.n_rows > len(evidence.numeric) > 1:
         shape.by_column, shape.description = True, "each message holds one sensor"
     return shape
@@ -255,10 +269,14 @@ def _tags_without_shared_times(evidence: Evidence, ignored: list[int]) -> list[i
 
 def _value_column(evidence: Evidence, keys: list[int], tags: list[int]) -> int | None:
     values, names = evidence.values_beside(keys), evidence.schema.names
+    if len(values) == 2 and len(flags := list(filter(evidence.is_flag, values))) == 1:
+        values.remove(flags[0])
+        evidence.qualities += flags
     named = [c for c in evidence.numeric if words.is_value_name(names[c]) and c not in keys]
     if named and any(words.is_tag_name(evidence.name(tag)) for tag in tags):
         return named[0]
-    return values[0] if len(values) == 1 else None
+    is_of_assets = not named and all(_names_assets_by_name(evidence, tag) for tag in tags)
+    return values[0] if len(values) == 1 and not is_of_assets else None
 
 
 def _tags_and_assets(evidence: Evidence, keys: list[int]) -> tuple[list[int], list[int]]:
@@ -294,18 +312,17 @@ def _names_assets(evidence: Evidence, column: int) -> bool:
     n_words, name = evidence.n_words(column), evidence.name(column)
     if n_words < 2 or (2 * n_words > evidence.survey.n_rows and not evidence.is_timed):
         return False
-    if _names_assets_by_name(evidence, column):
+    vocabulary = evidence.schema.keys[column].words[1:]
+    if _names_assets_by_name(evidence, column) or all(map(words.is_asset_word, vocabulary)):
         return True
     if not evidence.is_timed or not evidence.is_text(column) or words.is_remark_name(name):
         return False
     if column == FILE:  # files of one history may come in any order
         return False
-    stems = {
-        re.sub(r"(?:\d+|(?<=[\W_])\w)$", "#", word)
-        for word in evidence.schema.keys[column].words[1:]
-    }
+    stems = {re.sub(r"(?:\d+|(?<=[\W_])\w)$", "#", word) for word in vocabulary}
     is_series = len(stems) == 1 or words.is_place_name(name)  # pump-1, pump-2
     is_mixed = 2 * n_words <= evidence.survey.n_rows and evidence.change_rate(column) > _OFTEN
+    is_mixed &= not evidence.survey.has_even_times  # as those of one logger are
     return (
         evidence.runs_side_by_side(column)
         or evidence.takes_turns(column)
@@ -317,6 +334,8 @@ def _ask_for_group(evidence: Evidence, column: int) -> str:
     name, assets = evidence.name(column), evidence.schema.keys[column].words[1:]
     whose = "the files hold" if column == FILE else f"column {name} names"
     pooled = "" if column == FILE else f", and --ignore {name} pools them"
+    if not _names_assets_by_name(evidence, column) and column != FILE and len(evidence.numeric) < 6:
+        pooled += f". If they are tags, name the column of their values: --long {name},COLUMN"
     return (
         f"{whose} {len(assets):,} assets ({cells.listed(assets, 3)}), whose rows would be mixed in "
         f"one model; `streampca monitor --group {name}` keeps a model for each{pooled}"

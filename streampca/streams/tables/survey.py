@@ -48,7 +48,7 @@ class Survey:
         self._sums: Floats = np.zeros((4, 0))  # fractions, total, least, -greatest
         self._last: Piece | None = None
         self._sample: list[Rows] = []
-        self._thinning = 0
+        self._thinning = self._n_even_times = self._n_time_steps = 0
 
     @property
     def restarts(self) -> Ints:
@@ -57,6 +57,10 @@ class Survey:
     @property
     def has_stepped_back(self) -> bool:
         return bool(self._directions[0])
+
+    @property
+    def has_even_times(self) -> bool:
+        return 2 * self._n_even_times > self._n_time_steps
 
     def add(self, piece: Piece) -> None:
         rows, columns = piece
@@ -156,6 +160,8 @@ class Survey:
             counts = np.where(own[1] * counts[0] > counts[1] * own[0], own, counts)
         self._steps[:, columns] += counts
         steps = np.diff(rough_instants(rows))
+        self._n_even_times += int((np.abs(np.diff(steps)) < 0.1 * np.abs(steps[1:])).sum())
+        self._n_time_steps += max(len(steps) - 1, 0)
         is_change = (np.diff(rows.words, axis=0) != 0) & (np.diff(rows.assets) == 0)[:, None]
         slots = slice(0, is_change.shape[1])
         self.changes[slots] += is_change.sum(axis=0)

@@ -195,6 +195,10 @@ class Table:
                 self._ledger,
                 self._is_whole,
             )
+        elif options.timed and schema.time_name:
+            options.warn(
+                f"column {schema.time_name} is not read as times, so rows keep their order"
+            )
         if self._timeline and self._has_open_dates:
             self._timeline.study_dates(piece.rows for piece in self._kept())
         if self._is_whole:

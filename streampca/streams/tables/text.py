@@ -28,6 +28,10 @@ class TableError(ValueError):
         return error
 
 
+class HeaderOnly(TableError):
+    """A table has one line, and no number in it."""
+
+
 class Line(NamedTuple):
     number: int
     text: str

@@ -1,6 +1,7 @@
 """What the names and words of a table suggest: a tag, an asset, a quality, a counter."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from streampca.streams.tables import cells
 def _named(words: str, suffix: str = "") -> Callable[[str], bool]:
     """A test of a name, or of the last part of a nested one."""
     pattern = re.compile(rf"(?:.*\.)?_?(?:{words}){suffix}", re.IGNORECASE)
-    return lambda name: bool(pattern.fullmatch(name))
+    return lambda name: bool(pattern.fullmatch(unicodedata.normalize("NFKC", name)))
 
 
 _ID = r"(?:[ _-]?(?:id|name|no\.?|nr\.?|number|code|path|index))"
@@ -25,13 +26,14 @@ is_tag_name = _named(
     "|messstelle",
     _ID + "?",
 )
-is_value_name = _named("value|val|v|reading|result|wert|messwert|valeur|valor")
+is_value_name = _named("value|val|v|avg|average|mean|reading|result|wert|messwert|valeur|valor")
 is_quality_name = _named(
-    "quality|qual|q|status|flag|valid|good|qualität", r"(?:[ _]?(?:code|flag))?"
+    "quality|qual|q|status|flag|valid|good|questionable|qualität", r"(?:[ _]?(?:code|flag))?"
 )
 is_unit_name = _named("units?|uom|eu|eng(?:ineering)?[ _]?units?|einheit|unit_of_measure(?:ment)?")
 is_asset_name = _named(f"(?:{_MACHINES}|{_PARTS}){_ID}?|(?:{_PLACES}){_ID}")
 is_asset_number_name = _named(f"(?:{_MACHINES}){_ID}?|(?:{_PARTS}|{_PLACES}){_ID}")
+is_asset_word = _named(f"{_MACHINES}|{_PARTS}", r"(?:[ _#-]+\w{1,6}|\d+|(?-i:[A-Z]))")
 is_place_name = _named(_PLACES)
 is_remark_name = _named("status|state|mode|note|comment|remark|label|class|shift|phase|product")
 is_counter_name = _named(

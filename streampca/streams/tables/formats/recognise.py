@@ -11,7 +11,7 @@ from streampca.streams.tables.formats.delimited import Delimited, Joiner
 from streampca.streams.tables.formats.json_lines import JsonLines
 from streampca.streams.tables.formats.source import HEAD_LINES, Source
 from streampca.streams.tables.options import Options
-from streampca.streams.tables.text import TOO_LONG, Line, Lines, TableError
+from streampca.streams.tables.text import TOO_LONG, HeaderOnly, Line, Lines, TableError
 
 _HEAD_CHARACTERS = 200_000
 _JSON_START = re.compile(r'\s*(?:\{\s*"|\[\s*(?:[-\d"]|null|true|false|NaN|Inf).*,.*\]\s*$)')
@@ -48,7 +48,8 @@ def text_source(name: str, lines: Lines, options: Options, separator: str | None
         return source
     if not any(line.text.strip() for line in head):
         raise TableError("it is empty")
-    raise TableError(f"there is no row of numbers up to line {len(head)}")
+    error = HeaderOnly if sum(bool(line.text.strip()) for line in head) == 1 else TableError
+    raise error(f"there is no row of numbers up to line {len(head)}")
 
 
 def _filling(head: list[Line], lines: Lines, most: int) -> Iterator[bool]:

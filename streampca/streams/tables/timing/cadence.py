@@ -52,6 +52,7 @@ class Cadence:
     has_deadband: bool
     is_dense: bool
     instants: Floats
+    n_assets: int
 
     @classmethod
     def of(cls, rows: Rows) -> "Cadence":
@@ -73,11 +74,24 @@ class Cadence:
             rows.tags is None
             and _median(n_readings / np.bincount(rows.assets)[its_asset], 1.0) >= _MOSTLY_FILLED,
             readings.instants,
+            len(np.unique(rows.assets)),
         )
 
     @property
-    def is_enough(self) -> bool:
-        return _median([len(each) for each in self.intervals.values()], 0) >= ENOUGH_STEPS
+    def n_rounds(self) -> float:
+        """How often the usual sensor has come again."""
+        return _median([len(each) for each in self.intervals.values()], 0) / self.n_assets
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every sensor has a reading at every time but the latest."""
+        least = min(map(len, self.intervals.values()), default=0)
+        return self.is_scattered and self.fill == 1 and least >= len(self.steps) - self.n_assets
+
+    @property
+    def is_scattered(self) -> bool:
+        """Whether rows share their times."""
+        return self.rows_a_time > 1.5
 
     @property
     def is_filled(self) -> bool:
@@ -101,7 +115,8 @@ class Cadence:
         intervals = list(self.intervals.values()) or [np.array([every])]
         is_polled = 2 * sum(map(_is_even, intervals)) > len(intervals)
         usual = _median([_median(each, 0) for each in intervals], 0)
-        natural = _rounded(usual) if is_polled else self._scan_time(intervals, usual)
+        brisk = np.quantile([np.median(each) for each in intervals], 0.25, method="lower")
+        natural = _rounded(float(brisk)) if is_polled else self._scan_time(intervals, usual)
         step = every or natural
         if natural > _MOST_UPSAMPLING * step:
             raise TableError(
@@ -132,7 +147,9 @@ class Cadence:
 
     def _scan_time(self, intervals: list[Floats], usual: float) -> float:
         """Sensors that report by exception show in their busy spells how often they are scanned."""
-        busy = usual if self.is_filled else _median([float(np.quantile(i, 0.1)) for i in intervals], 0)
+        busy = (
+            usual if self.is_filled else _median([float(np.quantile(i, 0.1)) for i in intervals], 0)
+        )
         tick = _rounded(float(np.quantile(self.steps, 0.02)))
         is_on_ticks = np.mean(np.abs(self.steps / tick - (self.steps / tick).round()) < 0.1) > 0.95
         # Whole seconds are as likely to be the precision of the times as the rate of the scan.

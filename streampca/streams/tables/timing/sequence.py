@@ -6,7 +6,7 @@ from math import inf
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.streams.tables.guesses import Timing
+from streampca.streams.tables.guesses import LastRow, Timing
 from streampca.streams.tables.ledger import Ledger
 from streampca.streams.tables.rows import Rows
 from streampca.streams.tables.timing.cadence import GAP_STEPS
@@ -21,6 +21,7 @@ class _Asset:
     latest: float = -inf
     seen_until: float = -inf
     values: Floats | None = None
+    overlaps: bool = False  # whether the rows that were seen before are still passing
     step: float = 0.0  # before the latest row
     step_before: float = 0.0
     before_gap: float | None = None  # if the latest row came after one
@@ -31,10 +32,9 @@ class Sequencer:
         self._timing, self._ledger = timing, ledger
         self._assets: dict[int, _Asset] = {}
 
-    def resume(self, asset: int, instant: float) -> None:
-        # Times without a date start afresh in each file.
-        if self._timing.kind == "dates":
-            self._assets[asset] = _Asset(instant, instant)
+    def resume(self, asset: int, last: LastRow) -> None:
+        seen_until = last.instant - last.gap
+        self._assets[asset] = _Asset(last.instant, seen_until, last.values, before_gap=seen_until)
 
     def shift(self, seconds: float) -> None:
         """All rows so far lie this much later than was thought."""
@@ -74,10 +74,20 @@ class Sequencer:
         return rows if keep.all() else rows[keep]
 
     def _reason_to_skip(self, asset: _Asset, instant: float, values: Floats) -> str | None:
-        if instant <= asset.seen_until:
-            return SEEN
-        if instant == asset.latest:  # rows may also differ, under times that are too coarse
+        if instant == asset.latest:
             assert asset.values is not None
-            return REPEATED if np.array_equal(values, asset.values, equal_nan=True) else None
+            now = np.where(np.isinf(values), np.nan, values)[-len(asset.values) :]
+            before = np.where(np.isinf(asset.values), np.nan, asset.values)
+            is_same = np.array_equal(now, before, equal_nan=True)
+            if instant > asset.seen_until:
+                return REPEATED if is_same else None
+            # Where times are too coarse, the last read may have stopped among rows of one time.
+            is_coarse = self._timing.step != self._timing.tick
+            is_new = is_coarse and not (is_same or asset.overlaps)
+            asset.overlaps &= not is_same
+            return None if is_new else SEEN
+        if instant <= asset.seen_until:
+            asset.overlaps = True
+            return SEEN
         # One row with a time far ahead must not make all that follow it late.
         return None if asset.before_gap is not None and instant > asset.before_gap else LATE

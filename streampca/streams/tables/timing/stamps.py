@@ -93,7 +93,7 @@ def stamp(text: str) -> Stamp:
         hour = int(hours) % 12 + 12 * (half in "pP") if half else int(hours)
         seconds = 3600 * hour + 60 * int(minutes) + float(f"{whole or 0}.{fraction or 0}")
         rest = f"{text[: clock.start()].rstrip(' T_:-,')} 00:00 {text[clock.end() :]}"
-    elif not cells.is_time(text):
+    elif not (cells.is_time(text) or _NUMERIC_DATE.match(text)):
         return Stamp()
     day = _midnight(rest.strip())
     return Stamp(day.wall + seconds, day.offset, day.date, day.has_date)
@@ -155,6 +155,9 @@ def unix(text: str) -> Stamp:
 
 
 def any_stamp(text: str) -> Stamp:
+    """A time that stands alone, with no column to show its kind."""
+    if 0 < (days := _number(text)) < 1e6:
+        return _spreadsheet_day(text) if int(days) in _SPREADSHEET_DAYS else Stamp()
     return unix(text) if UNIX.fullmatch(text) and not _COMPACT.fullmatch(text) else stamp(text)
 
 

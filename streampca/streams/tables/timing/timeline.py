@@ -1,7 +1,8 @@
 """Rows by their times: dated, in order, pivoted or on a grid, each once."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from math import inf, isnan
 
 import numpy as np
@@ -16,7 +17,7 @@ from streampca.streams.tables.text import TableError
 from streampca.streams.tables.timing.cadence import ENOUGH_STEPS, Cadence
 from streampca.streams.tables.timing.dates import ASK, DateOrder, midnights, redating
 from streampca.streams.tables.timing.daylight import HOUR, Daylight
-from streampca.streams.tables.timing.durations import duration
+from streampca.streams.tables.timing.durations import duration, spelt_duration
 from streampca.streams.tables.timing.grid import Pivot
 from streampca.streams.tables.timing.sequence import Sequencer
 from streampca.streams.tables.timing.stamps import DAY, any_stamp
@@ -24,6 +25,8 @@ from streampca.streams.tables.words import Vocabulary
 
 _SAMPLE_SIZE = 2**22  # of the first rows of a file, to tell its cadence; see `Rows.size`
 _MOST_AWAITED = 50_000  # readings of a pipe, for the same
+_FEW_ROUNDS = 5
+_MOST_SECONDS = 300 * 365 * DAY  # from 1970
 _ONE_IN = 256  # instants are sampled, to cut a file into stretches for sorting
 
 
@@ -125,7 +128,7 @@ class Timeline:
             values = np.concatenate([np.full(self._n_hidden, np.nan), last.values])
             number = self._assets.number(name)
             self._resumed[number] = last._replace(instant=instant, values=values)
-            self._sequencer.resume(number, instant)
+            self._sequencer.resume(number, last._replace(instant=instant))
             self._daylight.resume(number, instant + last.offset, last.offset)
 
     def _dated(self, rows: Rows, when: str) -> Rows:
@@ -137,6 +140,8 @@ class Timeline:
             if rows.dates.any()
             else rows.walls
         )
+        if self._timing.kind == "dates":  # systems write the year 1 or 9999 for no time
+            walls = np.where(np.abs(walls) < _MOST_SECONDS, walls, np.nan)
         is_unknown = np.isnan(walls)
         if is_unknown.any() and rows.tags is None and not rows.assets.any():
             known = np.flatnonzero(~is_unknown)
@@ -198,48 +203,56 @@ class Timeline:
         return self._daylight.place(rows)
 
     def _regular(self, stream: Iterator[Rows], is_wide: bool) -> Iterator[Rows]:
-        """Judge the cadence by the first rows. Full rows of a pipe do not wait for that."""
+        """Pivot the rows or put them on a grid, if their first ones show that they need it."""
         timing, every = self._timing, self._every
         if timing.grid and every in (None, timing.grid.step) and self._last_rows:
             yield from self._pivoted(stream)
             return
-        if timing.step and is_wide and not every and self._last_rows and not self._is_whole:
-            yield from stream
-            return
-        timing.grid, sample, n_passed, n_judged, cadence = None, [], 0, 0, None
-        for rows in gathered(stream, _SAMPLE_SIZE) if self._is_whole else stream:
-            sample.append(rows)
-            n_rows = sum(map(len, sample))
-            if n_rows < 1.1 * n_judged and n_passed < len(sample) - 1:
-                continue
-            cadence, n_judged = Cadence.of(joined(sample)), n_rows
-            if cadence.tick:
-                timing.tick, timing.step = cadence.tick, cadence.step
-            if self._is_whole or cadence.is_enough or n_rows > _MOST_AWAITED:
-                break
-            if not every and cadence.is_dense and n_passed == len(sample) - 1:
-                n_passed += 1
-                yield rows
-            elif (
-                not every
-                and not is_wide
-                and cadence.fill > 0.9
-                and cadence.rows_a_time > 1.5
-                and len(cadence.steps) > 1
-            ):
-                break
-        else:
-            cadence = Cadence.of(joined(sample)) if sample else None
+        timing.grid, earlier_step = None, timing.step if self._last_rows else None
+        cadence, waiting = yield from self._judged(stream, is_wide, earlier_step is not None)
         if cadence is None:
             return
-        may_grid = timing.kind == "dates" or not is_wide
-        is_short = is_wide and len(cadence.steps) < ENOUGH_STEPS
-        if every or (may_grid and cadence.needs_grid and not is_short):
+        may_grid = not is_wide or (timing.kind == "dates" and len(cadence.steps) >= ENOUGH_STEPS)
+        if every or (may_grid and cadence.needs_grid):
             timing.grid = cadence.grid(self._names, every)
             timing.tick = timing.step = timing.grid.step
-        rest = _chained(sample, n_passed, stream)
-        is_scattered = not cadence.is_dense and cadence.rows_a_time > 1.5
-        yield from self._pivoted(rest) if timing.grid or is_scattered or not is_wide else rest
+        if earlier_step and timing.step and not 2 / 3 < timing.step / earlier_step < 3 / 2:
+            self._ledger.warn(
+                f"rows now come every {spelt_duration(timing.step)}, and earlier ones came every "
+                f"{spelt_duration(earlier_step)}; --every resamples them"
+            )
+        rest = chain(waiting, stream)
+        is_pivoted = timing.grid or not is_wide or (cadence.is_scattered and not cadence.is_dense)
+        yield from self._pivoted(rest) if is_pivoted else rest
+
+    def _judged(
+        self, stream: Iterator[Rows], is_wide: bool, knows_step: bool
+    ) -> Generator[Rows, None, tuple[Cadence | None, Iterator[Rows]]]:
+        """The cadence of the first rows, and those of them that had to wait for it.
+
+        Full rows of a pipe are passed on meanwhile, since they need nothing done to them.
+        """
+        timing, cadence = self._timing, None
+        sample: list[Rows] = []
+        n_rows = n_passed = n_judged = 0
+        for rows in gathered(stream, _SAMPLE_SIZE) if self._is_whole else stream:
+            sample.append(rows)
+            n_rows += len(rows)
+            if cadence is None or n_rows >= 1.1 * n_judged:
+                sample = [joined(sample)]
+                cadence, n_judged = Cadence.of(sample[0]), n_rows
+                if cadence.tick and (not knows_step or cadence.n_rounds >= ENOUGH_STEPS):
+                    timing.tick, timing.step = cadence.tick, cadence.step
+            # A running watch must not wait long, and times that have all sensors need no study.
+            enough = _FEW_ROUNDS if knows_step and not is_wide else ENOUGH_STEPS
+            enough = 2 if cadence.is_complete and not (is_wide or self._every) else enough
+            if self._is_whole or cadence.n_rounds >= enough or n_rows > _MOST_AWAITED:
+                break
+            if cadence.is_dense and not self._every and n_passed + len(rows) == n_rows:
+                n_passed = n_rows
+                yield rows
+        waiting = [joined(sample)[n_passed:]] if n_rows > n_passed else []
+        return cadence, iter(waiting)
 
     def _pivoted(self, stream: Iterable[Rows]) -> Iterator[Rows]:
         timing = self._timing
@@ -259,10 +272,3 @@ class Timeline:
 
 def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
     return [names[column] for column in Finder(names).matching(patterns, strict=False)]
-
-
-def _chained(sample: list[Rows], start: int, stream: Iterator[Rows]) -> Iterator[Rows]:
-    if sample[start:]:
-        yield joined(sample[start:])
-    sample.clear()
-    yield from stream
