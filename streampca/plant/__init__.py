@@ -2,8 +2,9 @@
 
 from streampca.plant.backtest import Backtest, Verdict
 from streampca.plant.entries import Entry, Mark
-from streampca.plant.fleet import Fleet, News
+from streampca.plant.fleet import Fleet
 from streampca.plant.incidents import Incident, read_incidents
+from streampca.plant.news import News
 from streampca.plant.report import report_page
 from streampca.plant.silence import Watchdog
 from streampca.plant.state import locked

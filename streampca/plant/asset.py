@@ -1,6 +1,5 @@
 """One asset: its monitor, its journal, and the rows that it leaves out."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -12,7 +11,7 @@ from streampca.core.record import Fields, Record
 from streampca.monitor import Monitor, Readings
 from streampca.plant.entries import Entry, Mark, Notice
 from streampca.plant.journal import LONGEST_TIME, Journal
-from streampca.plant.periods import Period, within
+from streampca.plant.periods import Periods
 from streampca.streams.tables import Block
 from streampca.streams.tables.guesses import LastRow
 
@@ -51,7 +50,7 @@ class Asset:
         block: Block,
         places: NDArray[np.intp],
         names: list[str],
-        excluded: Sequence[Period],
+        excluded: Periods,
         is_dated: bool,
     ) -> tuple[list[Scored], list[tuple[int, Notice]]]:
         """Take this asset's rows of a block. Each notice comes with its place in the block."""
@@ -61,8 +60,8 @@ class Asset:
         if block.running is not None:
             running = held_over(block.running[places], self.is_running)
             why[~running], self.is_running = 2, bool(running[-1])
-        if excluded:
-            why[within(excluded, instants, offsets)] = 1
+        if excluded.texts:
+            why[excluded.hold(instants, offsets).any(axis=0)] = 1
         if is_dated:
             journal.add_offsets(instants, offsets)
         gaps = np.zeros(len(places), bool) if block.gaps is None else block.gaps[places]

@@ -5,7 +5,6 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -14,12 +13,13 @@ from numpy.typing import NDArray
 import streampca
 from streampca.core import storage
 from streampca.core.record import Fields, Record
-from streampca.monitor import Monitor, Readings
+from streampca.monitor import Monitor
 from streampca.plant import state
-from streampca.plant.asset import Asset, Scored
+from streampca.plant.asset import Asset
 from streampca.plant.entries import Entry, Notice
 from streampca.plant.lessons import Lessons
-from streampca.plant.periods import Period, ends_of, periods_of
+from streampca.plant.news import News, news_of
+from streampca.plant.periods import Periods
 from streampca.plant.settings import Settings
 from streampca.streams.tables import Block, Bookmark, Table, cells, open_table
 from streampca.streams.tables.columns import column_names
@@ -28,26 +28,8 @@ from streampca.streams.tables.rows import groups
 from streampca.streams.tables.timing.dates import redating
 
 _ROWS_FOR_A_STEP = 10  # of a live feed, before a duration is turned into rows
+_USUAL_WARMUP = 500  # rows; fewer healthy ones are a warm-up too, if the monitor can do with them
 _MOST_ASSETS = 100_000
-
-
-@dataclass
-class News:
-    """What came of some rows.
-
-    Attributes:
-        notices: Starts and ends of events, gaps and warm-ups, in the order of the rows.
-        times: The time of each row that was observed, as the table gave it.
-        assets: Its asset, in a fleet.
-        rows: Its number among its asset's, from 1.
-        readings: Its reading, if there are any rows.
-    """
-
-    notices: list[Notice] = field(default_factory=list)
-    times: list[str] = field(default_factory=list)
-    assets: list[str] = field(default_factory=list)
-    rows: list[int] = field(default_factory=list)
-    readings: Readings | None = None
 
 
 class Fleet:
@@ -93,7 +75,8 @@ class Fleet:
         self.taught: list[str] = []
         self._is_provisional = False
         self._table: Table | None = None
-        self._excluded: list[Period] = []
+        self._excluded = Periods()
+        self._warn: Callable[[str], None] = warnings.warn
         self._lessons: Lessons | None = None
         self._held: list[Block] = []
         self._untold: list[Notice] = []
@@ -133,55 +116,48 @@ class Fleet:
             exclude: Periods to leave out.
             **options: Any others of `open_table`.
         """
-        lessons = [text for text in healthy if text not in self.taught]
-        ends, excluded_ends = list(map(ends_of, lessons)), list(map(ends_of, exclude))
+        self._excluded = Periods(exclude)
+        untaught = Periods([text for text in healthy if text not in self.taught])
+        self._lessons = Lessons(untaught, self._excluded) if untaught.texts else None
         options = self.settings.reading | {k: v for k, v in options.items() if v is not None}
         options |= {"expected": self.names or None, "angles": self.settings.angles}
+        self._warn = options.get("warn", warnings.warn)
         paths = [path] if isinstance(path, str | os.PathLike) else path
-        # A file's healthy rows are fetched first, even those that an earlier run has seen.
-        reads_twice = bool(lessons) and all(map(os.path.isfile, paths))
-        with open_table(path, after=self._bookmark(), **options) as table:
-            self._table, self._periods = table, (lessons, ends, excluded_ends)
-            self._warn: Callable[[str], None] = options.get("warn", warnings.warn)
-            if reads_twice:
-                quietly = options | {"warn": lambda _: None}
-                with open_table(
-                    path, after=self._bookmark(from_the_start=True), **quietly
-                ) as again:
+        with open_table(path, after=self._bookmark(), **options) as self._table:
+            # A file's healthy rows are fetched first, even those that an earlier run has seen.
+            if (lessons := self._lessons) and all(map(os.path.isfile, paths)):
+                start = self._bookmark(from_the_start=True)
+                with open_table(path, after=start, **options | {"warn": lambda _: None}) as again:
                     for block in again:
-                        self._gather(block, again)
-                    self._teach(again)
-            yield table
+                        self._gather(lessons, block, again)
+                    self._teach(lessons, again)
+            yield self._table
 
     def observe(self, block: Block) -> Iterator[News]:
         """Take a block of the open table. It may be held back until its options can be met."""
         table = self._table
         assert table is not None, "open a table first"
-        if self._periods[0]:
-            self._gather(block, table)
-            if self._lessons and self._lessons.is_over:
-                self._teach(table)
+        if lessons := self._lessons:
+            self._gather(lessons, block, table)
+            if lessons.is_over:
+                self._teach(lessons, table)
         self._held.append(block)
-        is_learning = bool(self._periods[0]) and not any(
-            a.monitor.ready_ for a in self.assets.values()
-        )
-        n_held = sum(len(held.values) for held in self._held) if self.settings.has_durations else 0
-        lacks_step = (
-            self.settings.has_durations
-            and block.instants is not None
-            and (
-                not table.guesses.timing.step
-                or (table.live and n_held < _ROWS_FOR_A_STEP and not self.assets)
-            )
-        )
-        if not (is_learning or lacks_step):
+        awaits_lessons = self._lessons and not any(m.ready_ for m in self._monitors())
+        if not (awaits_lessons or self._awaits_step(table)):
             yield from self._release(table)
+
+    def _awaits_step(self, table: Table) -> bool:
+        """Whether a duration cannot be turned into rows yet."""
+        if not self.settings.has_durations or table.guesses.timing.kind is None:
+            return False
+        is_early = table.live and not self.assets and table.n_rows < _ROWS_FOR_A_STEP
+        return is_early or not table.guesses.timing.step
 
     def finish(self) -> Iterator[News]:
         """Observe what was held back, now that no more rows will come."""
         if table := self._table:
-            if self._periods[0] and self._lessons:
-                self._teach(table)
+            if self._lessons and (self._held or self.assets):
+                self._teach(self._lessons, table)
             yield from self._release(table)
 
     def accept(self) -> list[Notice]:
@@ -234,9 +210,7 @@ class Fleet:
         guesses = table.guesses
         self.names, self.timing, self._codes = list(table.names), guesses.timing, guesses.codes
         self.units |= guesses.units
-        if self._periods[2]:
-            self._excluded = periods_of(self._periods[2], self.timing)
-            self._periods = (*self._periods[:2], [])
+        self._excluded.read(self.timing)
         self.settings.apply(self.names, self.timing, self._monitors(), self._warn)
 
     def _monitors(self) -> Iterable[Monitor]:
@@ -250,16 +224,14 @@ class Fleet:
             self.assets[name] = Asset(name, Monitor(feature_names=self.names, **options))
         return self.assets[name]
 
-    def _gather(self, block: Block, table: Table) -> None:
-        if not self._lessons:
-            periods = (periods_of(ends, table.guesses.timing) for ends in self._periods[1:])
-            self._lessons = Lessons(*periods)
+    def _gather(self, lessons: Lessons, block: Block, table: Table) -> None:
+        for periods in (lessons.healthy, self._excluded):
+            periods.read(table.guesses.timing)
         for name, places in self._places(block):
-            self._lessons.add(name, block, places)
+            lessons.add(name, block, places)
 
-    def _teach(self, table: Table) -> None:
-        texts, lessons, self._lessons = self._periods[0], self._lessons, None
-        assert lessons is not None
+    def _teach(self, lessons: Lessons, table: Table) -> None:
+        texts, self._lessons = lessons.healthy.texts, None
         for text, n_rows in zip(texts, lessons.counts.tolist(), strict=True):
             if not n_rows and not table.live:
                 raise ValueError(f"the healthy period {cells.quoted(text)} holds no row to learn")
@@ -267,7 +239,9 @@ class Fleet:
         for name, rows in lessons.taken(len(self.names)):
             n_rows = int(np.isfinite(rows).any(axis=1).sum())
             is_short = name not in self.assets and "warmup" not in self.settings.monitor
-            asset = self._asset(name, **{"warmup": min(n_rows, 500)} if is_short and n_rows else {})
+            asset = self._asset(
+                name, **{"warmup": min(n_rows, _USUAL_WARMUP)} if is_short and n_rows else {}
+            )
             self._untold += asset.teach(rows)
             if not asset.monitor.ready_:
                 self._warn(
@@ -275,7 +249,6 @@ class Fleet:
                     f"that follow make up its warm-up of {asset.monitor.warmup_:,}"
                 )
         self.taught += texts
-        self._periods = [], [], self._periods[2]
 
     def _release(self, table: Table) -> Iterator[News]:
         if self._untold:
@@ -296,7 +269,7 @@ class Fleet:
             scored += its[0]
             notices += its[1]
         notices.sort(key=lambda pair: pair[0])
-        return _news(block, scored, [notice for _, notice in notices])
+        return news_of(block, scored, [notice for _, notice in notices])
 
     def save(self, path: storage.FilePath) -> None:
         """Write the state. That of one monitor also opens as a `Monitor`, with `streampca.load`."""
@@ -378,22 +351,3 @@ class Fleet:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).from_record, (self.to_record(),)
-
-
-def _news(block: Block, scored: list[Scored], notices: list[Notice]) -> News:
-    if not scored:
-        return News(notices)
-    places = np.concatenate([part.places for part in scored])
-    order = np.argsort(places)
-    rows = np.concatenate([part.first_row + np.arange(len(part.places)) for part in scored])
-    fields = (
-        np.concatenate(parts)[order] for parts in zip(*(s.readings for s in scored), strict=True)
-    )
-    in_order = places[order].tolist()
-    return News(
-        notices,
-        [block.times[place] for place in in_order],
-        [block.assets[place] for place in in_order] if block.assets else [],
-        rows[order].tolist(),
-        Readings(*fields),
-    )

@@ -1,14 +1,14 @@
 """Gather the rows of the periods that the user vouches for."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streampca.core.arrays import Floats, padded, reserve
 from streampca.plant.asset import held_over, positions
-from streampca.plant.periods import Period, within
+from streampca.plant.periods import Periods
 from streampca.streams.tables import Block
 
 
@@ -20,9 +20,9 @@ class Lessons:
         is_over: Whether the latest row lay after them all.
     """
 
-    def __init__(self, healthy: Sequence[Period], excluded: Sequence[Period]) -> None:
-        self._healthy, self._excluded = healthy, excluded
-        self.counts = np.zeros(len(healthy), int)
+    def __init__(self, healthy: Periods, excluded: Periods) -> None:
+        self.healthy, self._excluded = healthy, excluded
+        self.counts = np.zeros(len(healthy.texts), int)
         self.is_over = False
         self._rows: dict[str | None, list[Floats]] = defaultdict(list)
         self._latest: dict[str | None, tuple[int, bool, bool]] = {}  # rows, running, taken
@@ -34,14 +34,14 @@ class Lessons:
         running = np.ones(len(places), bool)
         if block.running is not None:
             running = held_over(block.running[places], was_running)
-        usable = running & ~within(self._excluded, instants, offsets)
-        inside = np.array([period.holds(instants, offsets) & usable for period in self._healthy])
+        usable = running & ~self._excluded.hold(instants, offsets).any(axis=0)
+        inside = self.healthy.hold(instants, offsets) & usable
         self.counts += inside.sum(axis=1)
         taken = np.logical_or.reduce(inside)
         is_break = ~np.concatenate([[was_taken], taken[:-1]])
         is_break |= False if block.gaps is None else block.gaps[places]
         self._latest[name] = n_before + len(places), bool(running[-1]), bool(taken[-1])
-        self.is_over = all(period.end.after(instants, offsets)[-1] > 0 for period in self._healthy)
+        self.is_over = self.healthy.are_over(instants, offsets)
         if taken.any():  # an empty row tells the monitor that a new stretch begins
             rows = np.insert(
                 block.values[places[taken]], np.flatnonzero(is_break[taken]), np.nan, 0

@@ -49,11 +49,24 @@ def ends_of(text: str) -> tuple[str, str]:
     return start.strip(), end.strip()
 
 
-def within(periods: Sequence[Period], instants: Floats, offsets: Floats) -> NDArray[np.bool_]:
-    inside = np.zeros(len(instants), bool)
-    for period in periods:
-        inside |= period.holds(instants, offsets)
-    return inside
+class Periods:
+    """Texts of the form START..END, which are read once a table has shown how its times go."""
+
+    def __init__(self, texts: Sequence[str] = ()) -> None:
+        self.texts = list(texts)
+        self._ends = list(map(ends_of, texts))
+        self._periods: list[Period] = []
+
+    def read(self, timing: Timing) -> None:
+        self._periods = self._periods or periods_of(self._ends, timing)
+
+    def hold(self, instants: Floats, offsets: Floats) -> NDArray[np.bool_]:
+        """For each period, whether it holds each row."""
+        inside = [period.holds(instants, offsets) for period in self._periods]
+        return np.array(inside, bool).reshape(len(inside), len(instants))
+
+    def are_over(self, instants: Floats, offsets: Floats) -> bool:
+        return all(period.end.after(instants, offsets)[-1] > 0 for period in self._periods)
 
 
 def periods_of(ends: Sequence[tuple[str, str]], timing: Timing) -> list[Period]:

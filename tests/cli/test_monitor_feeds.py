@@ -129,6 +129,14 @@ def test_a_silent_feed_or_asset_raises_an_event():
         assert next_with(process, kind="silence", asset="b")["start_time"] == TIMES[0]
 
 
+def test_a_pipe_waits_for_its_healthy_period():
+    options = "--healthy 2024-01-01T02:00..2024-01-01T09:00 --min-duration 2min --out"
+    with started(f"- {options} piped.csv") as process:
+        process.communicate(HEADER + "".join(LINES), 60)
+    main(["monitor", "plant.csv", *options.split(), "named.csv"])
+    assert Path("piped.csv").read_text() == Path("named.csv").read_text()
+
+
 def test_a_sensor_that_joins_a_feed_is_watched_and_fitted():
     fields = [dict(zip(NAMES, row, strict=True)) for row in ROWS.tolist()]
     early = np.random.default_rng(1).normal(size=(1100, 2))  # more rows than a block has

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from streampca.streams.tables import Block, Table
-from streampca.streams.tables.table import joined_blocks
+from streampca.streams.tables.blocks import joined_blocks
 
 _MOST_CELLS = 2**20  # that wait, counting a row's time and asset as ten
 

@@ -134,7 +134,7 @@ class Codes:
         return code < 0 <= low or (distance > _FAR * deviation and distance > 0.6 * abs(code))
 
     def _mention_odd_values(self) -> None:
-        """Any other whole or large number that recurs far from the rest may be real, so it stays."""
+        """Any other number that recurs far from the rest may be real, and so stays."""
         with np.errstate(invalid="ignore"):
             for sign, (least, count, second), other in zip(
                 (1, -1), self._ends, self._ends[::-1], strict=True

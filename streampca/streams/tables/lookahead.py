@@ -6,9 +6,9 @@ import numpy as np
 
 from streampca.streams.tables import words
 from streampca.streams.tables.formats.source import HEAD_LINES
-from streampca.streams.tables.intake import FILE, Schema
+from streampca.streams.tables.keys import Evidence
 from streampca.streams.tables.options import Options
-from streampca.streams.tables.shape import Evidence
+from streampca.streams.tables.schema import FILE, Schema
 from streampca.streams.tables.survey import ENOUGH_ROWS, Survey, rough_instants
 
 _MOST_ROWS = 30_000  # three rounds of the most tags that a table may have

@@ -11,10 +11,10 @@ from streampca.streams.tables.columns import Finder, choose, titles
 from streampca.streams.tables.conditions import Condition
 from streampca.streams.tables.dialect.header import REMARKS
 from streampca.streams.tables.guesses import Guesses
-from streampca.streams.tables.intake import Piece, Schema
 from streampca.streams.tables.ledger import Ledger
 from streampca.streams.tables.options import Options
 from streampca.streams.tables.rows import BAD, Rows, widened
+from streampca.streams.tables.schema import Piece, Schema
 from streampca.streams.tables.shape import Shape
 from streampca.streams.tables.survey import Survey
 from streampca.streams.tables.text import TableError, check_width

@@ -6,8 +6,8 @@ import numpy as np
 
 from streampca.core.arrays import Floats, Ints, padded
 from streampca.streams.tables import words
-from streampca.streams.tables.intake import Piece, Schema
 from streampca.streams.tables.rows import Rows, joined, widened
+from streampca.streams.tables.schema import Piece, Schema
 from streampca.streams.tables.timing.stamps import DAY
 
 ENOUGH_ROWS = 20  # fewer than any monitor's warm-up

@@ -1,18 +1,17 @@
 """A table as blocks of floats. This is where the stages are joined."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from itertools import chain, groupby
-from typing import Any
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streampca.core.arrays import Floats, padded
+from streampca.core.arrays import padded
 from streampca.core.checks import LARGEST
 from streampca.streams.tables import cells
+from streampca.streams.tables.blocks import Block
 from streampca.streams.tables.codes import Codes
 from streampca.streams.tables.conditions import Condition
 from streampca.streams.tables.formats import DAMAGE
@@ -20,11 +19,12 @@ from streampca.streams.tables.formats.json_lines import JsonLines
 from streampca.streams.tables.formats.npy import Array
 from streampca.streams.tables.formats.source import Source
 from streampca.streams.tables.guesses import Bookmark, Guesses, Timing
-from streampca.streams.tables.intake import Intake, Piece, Schema
+from streampca.streams.tables.intake import Intake
 from streampca.streams.tables.ledger import Ledger
 from streampca.streams.tables.lookahead import Lookahead
 from streampca.streams.tables.options import Options
 from streampca.streams.tables.rows import Rows, widened
+from streampca.streams.tables.schema import Piece, Schema
 from streampca.streams.tables.selection import Selection
 from streampca.streams.tables.shape import find_shape
 from streampca.streams.tables.spool import Spool
@@ -34,49 +34,6 @@ from streampca.streams.tables.timing.timeline import Timeline
 from streampca.streams.tables.words import is_asset_name
 
 _WATCHED_ROWS = 200_000  # of a pipe, for a second asset to turn up
-
-
-@dataclass
-class Block:
-    """Consecutive rows.
-
-    Attributes:
-        values: (n_rows, n_columns), with NaN for a missing cell.
-        times: Each row's time as typed, in ISO 8601 on a grid, or "" if the table has none.
-        labels: Each row's label, if a label column was asked for.
-        assets: Each row's asset, if a group column was asked for.
-        instants: With `timed`, each row's time in seconds: for dates, since 1970. Otherwise None.
-        offsets: Seconds to add to `instants` for the plant's own clock.
-        gaps: Whether each row comes after a gap.
-        running: With a condition, 1 where it holds, 0 where not, and NaN where a cell is missing.
-        is_provisional: Whether `instants` rest on a date that may yet prove to be month-first.
-    """
-
-    values: Floats
-    times: list[str]
-    labels: list[str] = field(default_factory=list)
-    assets: list[str] = field(default_factory=list)
-    instants: Floats | None = None
-    offsets: Floats | None = None
-    gaps: NDArray[np.bool_] | None = None
-    running: Floats | None = None
-    is_provisional: bool = False
-
-
-def joined_blocks(blocks: Sequence[Block]) -> list[Block]:
-    """The same rows in as few blocks as their widths allow."""
-
-    def join(parts: list[Any]) -> Any:
-        if isinstance(parts[0], list):
-            return list(chain.from_iterable(parts))
-        return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else parts[0]
-
-    runs = (
-        list(run) for _, run in groupby(blocks, lambda b: (b.values.shape[1], b.is_provisional))
-    )
-    return [
-        Block(**{name: join([vars(b)[name] for b in run]) for name in vars(run[0])}) for run in runs
-    ]
 
 
 class Table:

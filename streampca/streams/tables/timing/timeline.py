@@ -209,7 +209,9 @@ class Timeline:
             yield from self._pivoted(stream)
             return
         timing.grid, earlier_step = None, timing.step if self._last_rows else None
-        cadence, waiting = yield from self._judged(stream, is_wide, earlier_step is not None)
+        cadence, sample, n_passed = yield from self._judged(
+            stream, is_wide, earlier_step is not None
+        )
         if cadence is None:
             return
         may_grid = not is_wide or (timing.kind == "dates" and len(cadence.steps) >= ENOUGH_STEPS)
@@ -221,14 +223,19 @@ class Timeline:
                 f"rows now come every {spelt_duration(timing.step)}, and earlier ones came every "
                 f"{spelt_duration(earlier_step)}; --every resamples them"
             )
-        rest = chain(waiting, stream)
-        is_pivoted = timing.grid or not is_wide or (cadence.is_scattered and not cadence.is_dense)
-        yield from self._pivoted(rest) if is_pivoted else rest
+        first = joined(sample)
+        if is_wide and not timing.grid and (cadence.is_dense or not cadence.is_scattered):
+            yield from chain([first[n_passed:]], stream)
+            return
+        # Rows that were passed on still have values to hold.
+        passed_until = first.instants[:n_passed].max(initial=-inf)
+        for rows in self._pivoted(chain([first], stream)):
+            yield rows[rows.instants > passed_until] if n_passed else rows
 
     def _judged(
         self, stream: Iterator[Rows], is_wide: bool, knows_step: bool
-    ) -> Generator[Rows, None, tuple[Cadence | None, Iterator[Rows]]]:
-        """The cadence of the first rows, and those of them that had to wait for it.
+    ) -> Generator[Rows, None, tuple[Cadence | None, list[Rows], int]]:
+        """The cadence of the first rows, those rows, and how many have been passed on.
 
         Full rows of a pipe are passed on meanwhile, since they need nothing done to them.
         """
@@ -251,8 +258,7 @@ class Timeline:
             if cadence.is_dense and not self._every and n_passed + len(rows) == n_rows:
                 n_passed = n_rows
                 yield rows
-        waiting = [joined(sample)[n_passed:]] if n_rows > n_passed else []
-        return cadence, iter(waiting)
+        return cadence, sample, n_passed
 
     def _pivoted(self, stream: Iterable[Rows]) -> Iterator[Rows]:
         timing = self._timing
