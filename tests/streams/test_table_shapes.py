@@ -136,6 +136,9 @@ def test_tags_are_chosen_like_columns(read):
     text = csv(pd.concat([BY_TAG, BY_TAG[:60].assign(tag="pump", value="on")]))
     assert "Left out as text: pump" in read(text).notes
     assert_is_wide(read(text, ignore=["l*"]), WIDE[["flow", "speed"]])
+    renamed = text.replace("flow", "TI1").replace("level", "VI2")
+    assert read(renamed, columns=["T*"]).names == ["TI1"]
+    assert_is_wide(read(renamed, ignore=["T*,V*"]), WIDE[["speed"]])
     assert read(text, columns=["speed,flow"]).names == ["speed", "flow"]
     for how in ("file", "slow pipe"):
         assert_array_equal(

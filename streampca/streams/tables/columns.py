@@ -71,6 +71,13 @@ class Finder:
             found += columns
         return list(dict.fromkeys(found))
 
+    def outright(self, patterns: Iterable[str]) -> list[int]:
+        """The columns that are named without wildcards: `TI*` is not meant for `time`."""
+        plain = (
+            part for part in self.parts(patterns) if self.named(part) or not set(part) & set("*?[")
+        )
+        return [column for part in plain for column in self.like(part)]
+
     def one(self, name: str) -> int:
         if len(found := self.matching([name])) != 1:
             raise TableError(f"{cells.quoted(name)} must name one column, not {len(found)}")

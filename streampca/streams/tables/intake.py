@@ -42,14 +42,7 @@ class Intake:
         names, head, finder = source.names, source.head, Finder(source.names)
         self._label = None if options.label is None else finder.one(options.label)
         self._group = self._group_column(finder)
-        ignored = set(finder.matching(options.ignore, strict=False))
-        expected = options.expected or ()
-        by_name = not is_positional(finder.titles) and not is_positional(expected)
-        needed = {column for name in expected for column in finder.named(name) if by_name}
-        is_matched = 2 * len(needed) >= len(expected) > 0
-        # A wildcard may catch the time, but a column asked for by name is wanted as a number.
-        needed |= {c for part in finder.parts(options.columns) for c in finder.named(part)}
-        self._times = times = self._find_times(finder, needed, ignored)
+        self._times = times = self._find_times(finder)
         self._clocks = {
             start: find_clock(names[start], self._time_texts(start))
             for start in times.pairs or times.columns[:1]
@@ -58,19 +51,17 @@ class Intake:
         self._states = {finder.one(each.column) for each in condition if each.word}
 
         taken = {self._label, self._group, *self._qualities, *self._states} - {None, FILE}
-        asked = set(finder.matching(options.columns, strict=False)) - set(times.all)
-        everything = set(range(len(names)))
-        used = (needed if is_matched else asked or everything) - ignored
-        used |= {column for each in condition for column in finder.named(each.column)}
-        self._unread: set[Any] = everything - used | set(times.all) | taken
+        free = {c for c in range(len(names)) if c not in taken and c not in times.all}
+        conditional = {column for each in condition for column in finder.named(each.column)}
+        numeric = sorted(free & (self._wanted(finder, free) | conditional))
+        self._unread = set(range(len(names))) - set(numeric)
         self._columns: list[int] = []
         self._occurrences: Counter[str] = Counter()
         self._numbers = Numbers(source.dialect.separator, options.decimal)
         self._register(taken)
-        self._choose_keys(finder, everything - set(times.all) - taken)
-        for column in sorted(everything - self._unread):
+        self._choose_keys(finder, free)
+        for column in numeric:
             self._numbers.study(column, (row[column] for row in head))
-        numeric = sorted(everything - self._unread)
         self._strays = Strays(source, times, numeric, {self._label, self._group}, options.every_row)
         self._n_broken = self._n_rows = 0
 
@@ -89,14 +80,37 @@ class Intake:
             FILE if cells.folded(group) == "file" and not finder.named(group) else finder.one(group)
         )
 
-    def _find_times(self, finder: Finder, needed: set[int], ignored: set[int]) -> roles.Times:
-        source, apart = self._source, {c for c in (self._label, self._group) if c is not None}
-        found = roles.find_times(source.names, source.head, needed | apart, ignored | apart)
-        if self._options.time is None:
+    def _expected_columns(self, finder: Finder) -> set[int]:
+        expected = self._options.expected or ()
+        by_name = not is_positional(finder.titles) and not is_positional(expected)
+        return {column for name in expected for column in finder.named(name) if by_name}
+
+    def _wanted(self, finder: Finder, free: set[int]) -> set[int]:
+        """The columns worth reading as numbers. A doubtful number in any other stops nothing."""
+        options, head = self._options, self._source.head
+        ignored = set(finder.matching(options.ignore, strict=False))
+        if 2 * len(expected := self._expected_columns(finder)) >= len(options.expected or ()) > 0:
+            return expected - ignored
+        # The patterns may be meant for the tags of a long table, whose values are needed anyway.
+        asked = set(finder.matching(options.columns, strict=False)) & free
+        has_numbers = any(cells.is_number(row[column]) for row in head for column in asked)
+        values = {column for column in free if words.is_value_name(finder.titles[column])}
+        return (asked if has_numbers else free) - ignored | values - set(
+            finder.outright(options.ignore)
+        )
+
+    def _find_times(self, finder: Finder) -> roles.Times:
+        source, options = self._source, self._options
+        apart = {column for column in (self._label, self._group) if column is not None}
+        # A wildcard may catch the time, but a column asked for by name is wanted as a number.
+        named = {c for part in finder.parts(options.columns) for c in finder.named(part)}
+        needed = apart | named | self._expected_columns(finder)
+        ignored = apart | set(finder.outright(options.ignore))
+        found = roles.find_times(source.names, source.head, needed, ignored)
+        if options.time is None:
             return found
-        given = finder.matching([self._options.time])
-        others = [c for c in found.all if c not in found.numeric]
-        return roles.Times(given, given + others)
+        given = finder.matching([options.time])
+        return roles.Times(given, given + found.all, [c for c in found.numeric if c not in given])
 
     def _time_texts(self, start: int) -> list[str]:
         columns = [start] if self._times.pairs else self._times.columns

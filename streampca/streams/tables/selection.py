@@ -1,13 +1,13 @@
 """From typed columns to the sensors that were asked for, as rows or as single readings."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from streampca.streams.tables import cells, words
-from streampca.streams.tables.columns import Finder, choose, titles
+from streampca.streams.tables.columns import Choice, Finder, choose, titles
 from streampca.streams.tables.conditions import Condition
 from streampca.streams.tables.dialect.header import REMARKS
 from streampca.streams.tables.guesses import Guesses
@@ -46,6 +46,8 @@ class Selection:
         self._bad_qualities: Counter[str] = Counter()
         self._waiting: list[int] = []  # left out as text, until a pipe brings a number
         self._n_known = 0
+        self._asked: list[str] = []
+        self._ignore: list[str] = []
         self._columns: list[int | None] = []
         self.names: list[str] = []
         self.n_hidden = 0
@@ -53,58 +55,56 @@ class Selection:
 
     def choose(self, pieces: Iterable[Piece], is_whole: bool) -> None:
         """Choose the sensors by a file's rows, or by the first of a pipe."""
-        schema, shape, options, guesses = self._schema, self._shape, self._options, self._guesses
-        if shape.tags:
-            has_number: set[int] = set()
-            for readings in (self._readings(piece, is_counted=False) for piece in pieces):
-                has_number.update(self._with_numbers(readings))
-            columns = Finder(schema.names)
-            asked = [p for p in columns.parts(options.columns) if not columns.named(p)]
-            ignore = [p for p in columns.parts(options.ignore) if not columns.named(p)]
-            text = (
-                set(range(len(self._candidates))) - has_number
-                if has_number and shape.value is not None and schema.has_words(shape.value)
-                else set()
-            )
-            never: set[int] = set()
-        else:
-            asked, ignore = [*options.columns], [*options.ignore]
-            text, never = self._text_and_others()
+        shape, options = self._shape, self._options
+        self._asked, self._ignore = self._patterns(options.columns), self._patterns(options.ignore)
+        text, never = (self._text_tags(pieces), set()) if shape.tags else self._text_and_others()
+        # A tag that the user names may be yet to come on a pipe.
         finder, is_strict = Finder(self._candidates), is_whole or shape.is_wide
-        named = {c for part in finder.parts(asked) for c in finder.named(part)}
-        named |= {c for name in options.expected or () for c in finder.named(name)}
-        counters = [] if shape.tags else [c for c in shape.counters if c not in named]
-        never |= {*counters, *finder.matching(ignore, is_strict)}
-        wanted = finder.matching(asked, is_strict) if asked else range(len(self._candidates))
-        free = [c for c in wanted if c not in never]
-        may_lack = bool(asked) or not shape.is_wide
+        by_name = [*finder.parts(self._asked), *(options.expected or ())]
+        named = {column for name in by_name for column in finder.named(name)}
+        counters = {c for c in shape.counters if shape.tags or c not in named}
+        never |= set(finder.matching(self._ignore, is_strict)) | (set() if shape.tags else counters)
+        wanted = (
+            finder.matching(self._asked, is_strict) if self._asked else range(len(finder.titles))
+        )
+        free, may_lack = (
+            [c for c in wanted if c not in never],
+            bool(self._asked) or not shape.is_wide,
+        )
         choice = choose(finder, free, text - named, options.expected or (), may_lack)
+        absent = [name for name in choice.names if not finder.named(name)]
+        if absent and is_whole and not shape.is_wide:
+            self._ledger.warn(f"the table has no reading of {cells.listed(absent)}")
 
         self._columns, self.names, self._waiting = choice.columns, choice.names, choice.text
-        if (
-            not shape.is_wide
-            and (absent := [n for n in choice.names if not finder.named(n)])
-            and is_whole
-        ):
-            self._ledger.warn(f"the table has no reading of {cells.listed(absent)}")
         self._n_known = len(self._candidates)
-        self._asked, self._ignore = asked, ignore
-        indices = sorted(
-            {*schema.numeric_times, *(c for c in shape.counters if shape.tags or c in counters)}
-        )
-        guesses.indices = [titles(schema.names)[c] for c in indices]
-        guesses.sensors = list(self.names)
-        guesses.text = [finder.titles[c] for c in choice.text]
-        guesses.unused = [finder.titles[c] for c in choice.unused]
-        units = (
-            shape.units if shape.tags else {finder.titles[c]: u for c, u in schema.units.items()}
-        )
-        guesses.units = {
-            name: units[finder.titles[c]]
-            for name, c in zip(self.names, self._columns, strict=True)
-            if c is not None and finder.titles[c] in units
-        }
+        self._note(choice, finder.titles, counters)
         self._add_condition(finder)
+
+    def _patterns(self, given: Sequence[str]) -> list[str]:
+        """Those that speak of candidates. In a long table, the others name its columns."""
+        columns = Finder(self._schema.names)
+        return [p for p in columns.parts(given) if not (self._shape.tags and columns.named(p))]
+
+    def _note(self, choice: Choice, candidates: list[str], counters: set[int]) -> None:
+        schema, guesses = self._schema, self._guesses
+        columns = titles(schema.names)
+        guesses.indices = [columns[c] for c in sorted({*schema.numeric_times, *counters})]
+        guesses.sensors = list(choice.names)
+        guesses.text = [candidates[c] for c in choice.text]
+        guesses.unused = [candidates[c] for c in choice.unused]
+        units = self._shape.units or {columns[c]: unit for c, unit in schema.units.items()}
+        for name, column in zip(choice.names, choice.columns, strict=True):
+            if column is not None and candidates[column] in units:
+                guesses.units[name] = units[candidates[column]]
+
+    def _text_tags(self, pieces: Iterable[Piece]) -> set[int]:
+        """List the tags, and return those that have words for values and never a number."""
+        numeric: set[int] = set()
+        for piece in pieces:
+            numeric.update(self._with_numbers(self._readings(piece, is_counted=False)))
+        has_words = self._shape.value is not None and self._schema.has_words(self._shape.value)
+        return set(range(len(self._candidates))) - numeric if has_words else set()
 
     def selected(self, piece: Piece, is_last_pass: bool = True) -> Rows:
         shape = self._shape

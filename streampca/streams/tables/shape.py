@@ -55,43 +55,44 @@ def find_shape(schema: Schema, survey: Survey, options: Options, is_json: bool) 
         shape.by_column, shape.description = True, "each file has sensors of its own"
         return shape
 
-    ignored = finder.matching(options.ignore, strict=False)
+    ignored = finder.outright(options.ignore)
     keys = evidence.separating()
-    # Where each sensor was asked for by its column, a key can only name assets.
+    # With labels, or with a column for each of a model's sensors, a key can only name assets.
     may_be_long = not options.label and not evidence.has_columns(options.expected)
-    tags = [key for key in keys if key not in ignored] or _tags_without_shared_times(
-        evidence, ignored
-    )
-    if (
-        tags
-        and may_be_long
-        and (value := _value_column(evidence, [*keys, *tags], tags)) is not None
-    ):
-        shape.value = value
+    tags = [key for key in keys if key not in ignored]
+    tags = tags or _tags_without_shared_times(evidence, ignored)
+    if tags and may_be_long:
+        shape.value = _value_column(evidence, [*keys, *tags], tags)
+    if shape.value is not None:
         shape.tags, keys = _tags_and_assets(evidence, list(dict.fromkeys(tags + keys)))
-        shape.quality = next(
-            (c for c in evidence.qualities if c != value and c not in ignored), None
-        )
+        qualities = [c for c in evidence.qualities if c != shape.value and c not in ignored]
+        shape.quality = next(iter(qualities), None)
     elif not keys and not options.group:
         keys = [c for c in evidence.candidates if _names_assets(evidence, c)]
-    if keys and (keys[0] in ignored or options.every_row):
-        shape.assets = keys[0] if shape.tags else None
-    elif keys := [key for key in keys if key not in ignored]:
+
+    if keys and not (keys[0] in ignored or options.every_row):
         raise TableError(_ask_for_group(evidence, keys[0]))
     if shape.tags:
+        shape.assets = next(iter(keys), None)
         return _described(shape, evidence)
+    if may_be_long:
+        _refuse_unaligned_tags(evidence, ignored)
+    if is_json and survey.most_numbers == 1 and survey.n_rows > len(evidence.numeric) > 1:
+        shape.by_column, shape.description = True, "each message holds one sensor"
+    return shape
 
-    for key in evidence.candidates if may_be_long and len(evidence.numeric) == 1 else ():
-        is_tags = words.is_tag_name(name := evidence.name(key)) and key not in ignored
-        has_values = words.is_value_name(schema.names[evidence.numeric[0]])
-        if is_tags and has_values and 2 <= evidence.n_words(key) <= survey.n_rows / 2:
+
+def _refuse_unaligned_tags(evidence: Evidence, ignored: list[int]) -> None:
+    names = [evidence.schema.names[column] for column in evidence.numeric]
+    if len(names) != 1 or not words.is_value_name(names[0]):
+        return
+    for key in set(evidence.candidates) - set(ignored):
+        recurs = 2 <= evidence.n_words(key) <= evidence.survey.n_rows / 2
+        if words.is_tag_name(name := evidence.name(key)) and recurs:
             raise TableError(
                 f"each row holds one reading of a sensor in column {name}, but there are no times "
                 f"to align them by; name their column with --time, or pool them: --ignore {name}"
             )
-    if is_json and survey.most_numbers == 1 and survey.n_rows > len(evidence.numeric) > 1:
-        shape.by_column, shape.description = True, "each message holds one sensor"
-    return shape
 
 
 def _tags_without_shared_times(evidence: Evidence, ignored: list[int]) -> list[int]:
