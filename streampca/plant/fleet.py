@@ -76,6 +76,7 @@ class Fleet:
         self._is_provisional = False
         self._table: Table | None = None
         self._excluded = Periods()
+        self._last_undated: str | None = None  # rows without dates cannot be skipped as seen
         self._warn: Callable[[str], None] = warnings.warn
         self._lessons: Lessons | None = None
         self._held: list[Block] = []
@@ -117,6 +118,12 @@ class Fleet:
             **options: Any others of `open_table`.
         """
         self._excluded = Periods(exclude)
+        last = (
+            None
+            if self.timing.kind == "dates" or None not in self.assets
+            else self.assets[None].last
+        )
+        self._last_undated = last.time if last and last.time else None
         untaught = Periods([text for text in healthy if text not in self.taught])
         self._lessons = Lessons(untaught, self._excluded) if untaught.texts else None
         options = self.settings.reading | {k: v for k, v in options.items() if v is not None}
@@ -263,6 +270,9 @@ class Fleet:
             for asset in self.assets.values():
                 asset.shift(redating(asset.last.time, self.timing.dates) if asset.last else 0.0)
         self._is_provisional = block.is_provisional
+        if self._last_undated in block.times:
+            time, self._last_undated = self._last_undated, None
+            self._warn(f"the last run ended at {time!r} too; rows up to here may have come twice")
         scored, notices, is_dated = [], [], self.timing.kind == "dates"
         for name, places in self._places(block):
             its = self._asset(name).observe(block, places, self.names, self._excluded, is_dated)

@@ -331,7 +331,7 @@ def test_a_missing_extra_is_named(read):
 def test_several_files_are_one_history(tmp_path):
     WIDE[20:].to_csv(late := tmp_path / "a.csv")
     TYPED[:40].to_parquet(early := tmp_path / "b.parquet")
-    with open_table([late, early], timed=True) as table:
+    with open_table([late, early]) as table:
         assert_array_equal(np.concatenate([block.values for block in table]), WIDE)
     assert table.notes() == ["Rows skipped as repeats: 20"]
     assert "a.csv: text, utf-8, commas" in str(table.guesses)

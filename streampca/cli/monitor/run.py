@@ -48,7 +48,7 @@ class Run:
         self._printer.still_open(fleet.open_entries())
         self._announce(fleet.rebaseline() if rebaseline else fleet.accept() if accept else [])
         self._is_unsaved = False  # a table that cannot be read leaves the state as it was
-        self._is_feed = is_feed = not all(Path(file).is_file() for file in data)
+        self._is_feed = not all(Path(file).is_file() for file in data)
         with self._catching_signals(), closing(outputs):
             reader = Reader(lambda: fleet.open(data, heard=self._watchdog.hear, **options))
             try:
@@ -67,7 +67,8 @@ class Run:
         if failures:
             raise OSError("; ".join(failures))
         # A signal is how a feed ends, but it leaves a file half read.
-        return 128 + self._signal if self._signal and not is_feed else 0
+        is_live = reader.table.live if reader.table else self._is_feed
+        return 128 + self._signal if self._signal and not is_live else 0
 
     def _follow(self, reader: Reader) -> None:
         fleet, is_feed = self._fleet, self._is_feed

@@ -28,7 +28,7 @@ from streampca.streams.tables.schema import Piece, Schema
 from streampca.streams.tables.selection import Selection
 from streampca.streams.tables.shape import find_shape
 from streampca.streams.tables.spool import Spool
-from streampca.streams.tables.survey import Survey, rough_instants
+from streampca.streams.tables.survey import Survey
 from streampca.streams.tables.text import TableError
 from streampca.streams.tables.timing.timeline import Timeline
 from streampca.streams.tables.words import is_asset_name
@@ -56,7 +56,7 @@ class Table:
         self._ledger, self._schema = Ledger(options.warn), Schema()
         self._survey = Survey(self._schema)
         self._reading = name
-        self._places: list[list[int]] = []  # in the spool, file by file
+        self._places: list[int] = []  # in the spool
         with self._naming_the_file():
             self._open(sources)
         self.n_rows = 0
@@ -142,7 +142,9 @@ class Table:
         self._condition = Condition.parse(options.running) if options.running else None
         self._codes = Codes(selection.names, options.missing, guesses.codes, options.warn)
         self._timeline = None
-        if not shape.is_wide or options.every or (options.timed and schema.time_kind):
+        is_history = len(guesses.dialects) > 1 and schema.time_kind == "dates"
+        is_timed = options.timed or (is_history and not options.every_row)
+        if not shape.is_wide or options.every or (is_timed and schema.time_kind):
             self._timeline = Timeline(
                 guesses.timing,
                 selection.names,
@@ -171,7 +173,6 @@ class Table:
             self._reading = source.dialect.file
             self._ledger.file = "" if self._reading == self.name else f"{self._reading}: "
             self.guesses.dialects.append(source.dialect)
-            self._places.append([])
             for piece in Intake(source, self._schema, self._options, self._ledger).pieces():
                 self._has_open_dates |= bool(piece.rows.dates.any())
                 yield piece
@@ -197,24 +198,14 @@ class Table:
         return not (self._survey.has_pairs or lookahead.is_history(options.timed or not is_wide))
 
     def _keep_all(self) -> None:
-        starts: dict[int, float] = {}
-        for piece in self._head:
-            self._places[0].append(self._spool.put(piece))
+        self._places = list(map(self._spool.put, self._head))
+        self._head = []
         for piece in self._pieces:
             self._survey.add(piece)
-            self._places[-1].append(self._spool.put(piece))
-            starts.setdefault(len(self._places) - 1, rough_instants(piece.rows[:1])[0])
-        self._head = []
-        if (
-            self._schema.time_kind == "dates"
-            and not self._options.every_row
-            and not self._has_open_dates
-        ):
-            order = sorted(range(len(self._places)), key=lambda file: starts.get(file, 0))
-            self._places = [self._places[file] for file in order]
+            self._places.append(self._spool.put(piece))
 
     def _kept(self) -> Iterator[Piece]:
-        return chain(self._head, self._spool.get(chain.from_iterable(self._places)))
+        return chain(self._head, self._spool.get(self._places))
 
     def _selected(self) -> Iterator[Rows]:
         for piece in chain(self._kept(), self._watching_for_assets(self._pieces)):

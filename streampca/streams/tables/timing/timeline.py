@@ -214,7 +214,8 @@ class Timeline:
         )
         if cadence is None:
             return
-        may_grid = not is_wide or (timing.kind == "dates" and len(cadence.steps) >= ENOUGH_STEPS)
+        is_telling = timing.kind == "dates" and len(cadence.steps) >= ENOUGH_STEPS
+        may_grid = not is_wide or (is_telling and self._options.timed)
         if every or (may_grid and cadence.needs_grid):
             timing.grid = cadence.grid(self._names, every)
             timing.tick = timing.step = timing.grid.step
