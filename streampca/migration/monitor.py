@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.core.arrays import padded
 from streampca.core.record import Record
-from streampca.migration import common
+from streampca.migration import common, journal
 from streampca.migration.common import Old
 from streampca.monitor import events, loop, mode
 from streampca.monitor.chart import SENSOR_CHART
@@ -25,7 +25,8 @@ _SMOOTHING = 0.15  # of each sensor's chart
 
 
 def upgrade(old: Old) -> Record:
-    return common.learner(old, _OPTIONS, _state)
+    metadata = journal.upgrade(old["metadata"], old["_n_rows"], old["_n_features"])
+    return common.learner(old, _OPTIONS, _state) | {"metadata": metadata}
 
 
 def _state(old: Old) -> Record:

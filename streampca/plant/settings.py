@@ -75,7 +75,9 @@ class Settings:
         if patterns := self.pending.get("angles") and self.angles:
             options["angles"] = [names[column] for column in Finder(names).matching(patterns)]
         for name in [name for name in options if monitors and name not in _CHANGEABLE]:
-            if (value := options.pop(name)) != (kept := getattr(monitors[0], name)):
+            kept = getattr(monitors[0], name)
+            kept = getattr(monitors[0], f"{name}_", None) if kept is None else kept
+            if (value := options.pop(name)) != kept:
                 warn(
                     f"the state was started with {name}={kept}, which stays; "
                     f"{value} needs a new state"

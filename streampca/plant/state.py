@@ -25,9 +25,9 @@ def locked(path: FilePath) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     target = Path(path).resolve()
-    lock = FileLock(target.with_name(f".{target.name[:200]}.lock"), blocking=False)
+    lock = FileLock(target.with_name(f".{target.name[:200]}.lock"))
     try:
-        lock.acquire()
+        lock.acquire(timeout=0)
     except Timeout:
         raise ValueError(
             f"{path} is in use by another process, which holds its lock; "

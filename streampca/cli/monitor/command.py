@@ -84,7 +84,8 @@ def monitor(
         list[str] | None, _option("NAMES", "Sensors that wrap at 360.", _TUNING)
     ] = None,
     lags: Annotated[
-        str | None, _option("LENGTH", "Earlier rows that predict one.", _TUNING, show_default="2")
+        str | None,
+        _option("LENGTH", "Earlier rows that predict one.", _TUNING, show_default="1 or 2"),
     ] = None,
     adapt: Annotated[
         bool | None, _flag("--adapt/--no-adapt", "Whether to learn after the warm-up.", _TUNING)
