@@ -26,7 +26,7 @@ def run(
         video = open_video(source, fps)
     outputs = planned_outputs(source, out, [*video.files, *filter(None, [model_file])])
     check_save(save, outputs)
-    # float32 holds any pixel, and saves a sixth of the memory.
+    # float32 holds any pixel, and halves the memory of each background.
     model = _loaded(model_file, k) if model_file else RobustTracker(k or 3, dtype="float32")
 
     n_done, foreground, failure = 0, 0.0, None

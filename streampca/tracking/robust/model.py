@@ -37,7 +37,7 @@ class TrackedSubspace(Subspace):
 
     @cached_property
     def components(self) -> Floats:  # type: ignore[override]
-        return self.mixing @ self.state.basis
+        return np.einsum("jk,ki->ji", self.mixing, self.state.basis)  # converts without a copy
 
     @property
     def mean(self) -> Floats:
@@ -59,7 +59,8 @@ class RobustTracker(DecomposingModel):
         steady: Rotate the outputs of each new solution onto those of the last.
         max_stale: A read solves again once the rows since the last solve pass this share of those
             remembered. Above 0, narrow rows are read faster, and each solve copies the state.
-        dtype: "float64" or "float32", for outputs, components and the basis.
+        dtype: "float64" or "float32", for outputs, components and the basis. Beyond 4,096 features
+            the basis is always float32.
 
     Examples:
         >>> import numpy as np
@@ -96,6 +97,15 @@ class RobustTracker(DecomposingModel):
         super().__init__(whiten=whiten, steady=steady, max_stale=max_stale, dtype=dtype)
         self.n_components = options.integer("n_components", n_components)
         self.half_life = options.half_life(half_life)
+
+    def learn_one(self, x: Any, y: Any = None) -> None:
+        """Learn one row. `y` is ignored."""
+        if len(self._inbox) != 1:
+            return super().learn_one(x)
+        # A row this wide is learned at once anyway, so it need not be copied to the inbox.
+        self._learn(read_only(self._checked_row(x)[None]))
+        self._n_rows += 1
+        self._keep_names(x)
 
     def decompose_one(self, x: Any) -> tuple[Floats, Floats]:
         """A row's low-rank part and its outlier part, which add up to it.

@@ -46,10 +46,12 @@ class TrackerState:
     def __init__(self, n_components: int, width: int, dtype: str) -> None:
         what = f"tracking {n_components} components of {width:,} features"
         reserve((n_components + 4) * (width + 2 * n_components), what, "use fewer of either")
-        self.sample = sample_of(width)
+        self.dtype, self.sample = dtype, sample_of(width)
         self.features = np.zeros((2, width))
         self.features[MEAN] = np.nan
-        self.basis: Floats = np.zeros((min(n_components, width), width), dtype)
+        # A frame's time goes on moving memory, and seven digits are more than a camera has.
+        precision = dtype if width <= SAMPLE_SIZE else "float32"
+        self.basis: Floats = np.zeros((min(n_components, width), width), precision)
         self.votes: Floats = np.zeros(width, np.float32)
         self.scatter: Floats = np.zeros((len(self.basis), len(self.basis)))
         self.history = np.zeros((2, len(self.sample)))
@@ -62,7 +64,7 @@ class TrackerState:
         learn_rows(rows, *self._fit, self.votes, self.history, self.tail_counts, decay)
 
     def widened(self, n_components: int, width: int, past: float) -> "TrackerState":
-        wider = TrackerState(n_components, width, self.basis.dtype.name)
+        wider = TrackerState(n_components, width, self.dtype)
         old = len(self.votes)
         wider.features[MEAN], wider.features[SCALE] = past, self.summary[TYPICAL]
         wider.features[:, :old], wider.votes[:old] = self.features, self.votes
@@ -80,7 +82,7 @@ class TrackerState:
         return scores
 
     def decompose(self, rows: Floats) -> Floats:
-        parts = np.empty((len(rows), 2, rows.shape[1]), self.basis.dtype)
+        parts = np.empty((len(rows), 2, rows.shape[1]), self.dtype)
         split(rows, self.features, self.basis, self.scores(rows), parts)
         return parts
 
