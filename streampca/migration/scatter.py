@@ -56,7 +56,10 @@ def _scatter(old: Old) -> Record:
 
 
 def _principal(old: Old) -> Record:
-    return common.subspace(old) | {"feature_variances": old["feature_variances"]}
+    return common.subspace(old) | {
+        "feature_variances": old["feature_variances"],
+        "spare_axes": None,
+    }
 
 
 def _discriminants(old: Old) -> Record:

@@ -12,7 +12,7 @@ from streampca.core.labels import Supervised, checked_labels
 from streampca.core.model import Model, Solution
 from streampca.core.moments import decay_factor
 from streampca.core.record import Fields, Record
-from streampca.scatter.covariance.products import TILED_WIDTH
+from streampca.scatter.covariance.products import NARROW_WIDTH
 from streampca.scatter.covariance.sketch import n_probes
 from streampca.scatter.covariance.stream import Plan, Scatter, block_rows
 from streampca.scatter.covariance.summary import Block
@@ -30,7 +30,7 @@ _CLASS_CELLS = 2**24
 _CLASS_FILLING_WIDTH = 1024
 # The rows of a batch that go into one product. A float32 product is then added up in float64,
 # which longer blocks pay for.
-_BATCH_ROWS, _SINGLE_BATCH_ROWS = 512, 2048
+_BATCH_ROWS, _SINGLE_BATCH_CELLS = 512, 2**22
 
 
 class ScatterModel(Model[Solution]):
@@ -134,10 +134,12 @@ class ScatterModel(Model[Solution]):
 
     def _batch_rows(self, batch: Batch) -> int:
         plan = self._plan(max(batch.width, 1))
-        if batch.width <= TILED_WIDTH or plan.rank or self.window:
+        if batch.width <= NARROW_WIDTH or plan.rank or self.window:
             return 1
         is_single = plan.n_single and getattr(batch.source, "dtype", None) == np.float32
-        return _SINGLE_BATCH_ROWS if is_single else _BATCH_ROWS
+        return (
+            min(_SINGLE_BATCH_CELLS // batch.width, 8 * _BATCH_ROWS) if is_single else _BATCH_ROWS
+        )
 
     def _allocate(self, n_features: int) -> None:
         self._reserve(n_features)

@@ -1,20 +1,24 @@
 """Principal component analysis from a running covariance: exact, or sketched for wide rows."""
 
 import warnings
-from dataclasses import dataclass
+from contextlib import nullcontext
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 
 from streampca.core import options
 from streampca.core.arrays import Floats
+from streampca.core.blas import one_blas_thread
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.subspace import Subspace, determined_variances
 from streampca.scatter.base import EXACT_WIDTH
+from streampca.scatter.covariance.following import can_follow, followed
 from streampca.scatter.covariance.matrix import Covariance
 from streampca.scatter.covariance.stream import Plan
 from streampca.scatter.covariance.summary import Summary
 from streampca.scatter.noise import count_above_noise
+from streampca.scatter.principal import PrincipalSubspace, next_solution
 from streampca.scatter.sparse.learning import SparseLearning
 
 # Beyond EXACT_WIDTH and up to this one, method="auto" is exact unless a sketch is quicker: that is,
@@ -28,12 +32,16 @@ _FEWEST_DIRECTIONS, _FEWEST_CELLS = 64, 2**20
 # The directions that a sketch keeps for a share or all, and the most cells that they may take.
 _OPEN_RANK = 512
 _OPEN_CELLS = 2**25
+_NO_AXES = np.empty((0, 0))
 
 
-@dataclass(eq=False)
-class PrincipalSubspace(Subspace):
-    """Adds `feature_variances`, (d,): those of the observed cells, divided by their weight."""
+class _Problem(NamedTuple):
+    """The covariance to solve, which `correction` makes unbiased, and what is published with it."""
 
+    covariance: Covariance
+    correction: float
+    mean: Floats
+    scale: Floats
     feature_variances: Floats
 
 
@@ -44,8 +52,8 @@ class PCA(SparseLearning):
         n_components: A number of components; or a share of the variance between 0 and 1, for the
             fewest components that explain it, so that the output's width may change with each
             solve; or "auto", for those above the noise, which may change too; or None for all.
-        method: "exact" keeps the d x d covariance. "sketch" keeps k + max(k, 16) directions, and
-            is exact until there are more rows than that. "auto" is exact up to 2,048 features, and
+        method: "exact" keeps the d x d covariance. "sketch" keeps k + max(k, 16) directions or
+            more, and is exact until it has more rows. "auto" is exact up to 2,048 features, and
             up to 4,096 where that is quicker or the number of components is open.
         half_life: The number of rows after which a row counts half. None never forgets.
         window: Learn from the latest so many rows only, exactly. None keeps all.
@@ -79,6 +87,7 @@ class PCA(SparseLearning):
     """
 
     _learns_float32 = True
+    _solving = nullcontext()  # limiting BLAS would take as long as following the last solution
     _usual_max_stale = 0.01
     _way_out = 'use method="sketch" with a small n_components'
 
@@ -146,13 +155,55 @@ class PCA(SparseLearning):
             exact_width = max(EXACT_WIDTH, min(_SKETCH_COST * rank, OPEN_EXACT_WIDTH))
             if self.window or n_features <= exact_width:
                 return plan._replace(filling_rank=rank)
-            rank = max(rank, min(_FEWEST_DIRECTIONS, _FEWEST_CELLS // n_features))
-        return plan._replace(rank=rank)
+        fewest = min(_FEWEST_DIRECTIONS, n_features // 8, _FEWEST_CELLS // n_features)
+        return plan._replace(rank=max(rank, fewest))
 
     def _solve(self, previous: Subspace | None) -> Subspace:
-        return self._solved_from(self._scatter.summary(), previous)
+        with one_blas_thread:
+            return self._solved_from(self._scatter.summary(), previous)
+
+    def _update(self, previous: Subspace) -> Subspace | None:
+        """Follow the last solution, if reads come about as often as it expires."""
+        if self._holds_sparse_rows():
+            with one_blas_thread:
+                return super()._update(previous)
+        k, d = previous.components.shape
+        is_overdue = self._n_rows - self._fresh_until > 2 + 0.02 * self._fresh_until
+        if is_overdue or k != (self.n_components or d) or not can_follow(k, d):
+            return None
+        assert isinstance(previous, PrincipalSubspace)
+        if not (self.center and not self.standardize and (state := self._scatter.narrow_state())):
+            return None if self._scatter.plan.rank else self._followed(previous)
+        start = previous.components, previous.spare_axes, bool(self.whiten)
+        is_good, fields = next_solution(*state + start)
+        if not is_good:
+            return None
+        solution = PrincipalSubspace(*fields)
+        if self.steady and self.whiten != "zca":
+            spreads = np.sqrt(solution.variances)[:, None] if self.whiten else 1.0
+            self._align(solution, previous, solution.components * spreads)
+        return solution
+
+    def _followed(self, previous: PrincipalSubspace) -> Subspace:
+        with one_blas_thread:
+            summary, k = self._scatter.summary(), len(previous.components)
+            problem = self._problem(summary)
+            if problem.covariance.is_tall():
+                matrix, start = (
+                    problem.covariance.gathered(),
+                    (previous.components, previous.spare_axes),
+                )
+                variances, axes, is_good = followed(matrix, *start, summary.concentration)
+                if is_good:
+                    return self._principal(previous, problem, variances[:k], axes[:k], k, axes[k:])
+            return self._solved_from(summary, previous)
 
     def _solved_from(self, summary: Summary, previous: Subspace | None) -> Subspace:
+        problem = self._problem(summary)
+        variances, axes, width = self._axes(problem.covariance, 1 / summary.concentration)
+        return self._principal(previous, problem, variances, axes, width, _NO_AXES)
+
+    def _problem(self, summary: Summary) -> _Problem:
         marginals = summary.marginals()
         mean, scale, inverse_scale = marginals.standardization()
         if self.center:
@@ -164,29 +215,39 @@ class PCA(SparseLearning):
             covariance = covariance.scaled(inverse_scale)
         else:
             scale = np.ones(len(mean))
+        return _Problem(covariance, correction, mean, scale, marginals.variance)
 
-        diagonal = covariance.diagonal()
-        variances, axes, width = self._axes(covariance, diagonal, 1 / summary.concentration)
+    def _principal(
+        self,
+        previous: Subspace | None,
+        problem: _Problem,
+        variances: Floats,
+        axes: Floats,
+        width: int,
+        spare_axes: Floats,
+    ) -> PrincipalSubspace:
+        diagonal = problem.covariance.diagonal() * problem.correction
         subspace = self._publish(
             previous,
             width=width,
             axes=axes,
-            variances=variances * correction,
-            total=float(diagonal.sum()) * correction,
-            mean=mean,
-            scale=scale,
-            feature_variances=diagonal * correction,
+            variances=variances * problem.correction,
+            total=float(diagonal.sum()),
+            mean=problem.mean,
+            scale=problem.scale,
+            feature_variances=diagonal,
         )
-        return PrincipalSubspace(**vars(subspace), feature_variances=marginals.variance)
+        return PrincipalSubspace(
+            **vars(subspace), feature_variances=problem.feature_variances, spare_axes=spare_axes
+        )
 
-    def _axes(
-        self, covariance: Covariance, diagonal: Floats, n_rows: float
-    ) -> tuple[Floats, Floats, int]:
+    def _axes(self, covariance: Covariance, n_rows: float) -> tuple[Floats, Floats, int]:
         """The leading variances and their axes, and how many components to publish."""
-        wanted, total = self.n_components, float(diagonal.sum())
-        most = self._scatter.plan.rank or len(diagonal)
+        wanted, most = self.n_components, self._scatter.plan.rank or self._n_features
         if wanted is None or isinstance(wanted, int):
             return *covariance.principal_axes(wanted or most), wanted or most
+        diagonal = covariance.diagonal()
+        total = float(diagonal.sum())
         enough = wanted * total if isinstance(wanted, float) else np.inf
         variances, axes = covariance.principal_axes(most, enough)
         axes = np.ascontiguousarray(axes)
@@ -198,19 +259,23 @@ class PCA(SparseLearning):
             warnings.warn(
                 f"the {most} directions of the sketch explain less than {wanted} "
                 'of the variance; ask for a number of components, or use method="exact"',
-                stacklevel=5,
+                stacklevel=7,
             )
         return variances, axes, max(1, int(np.count_nonzero(variances)))
 
     def _solution_record(self, solution: Subspace) -> Record:
         assert isinstance(solution, PrincipalSubspace)
         record = super()._solution_record(solution)
-        return record | {"feature_variances": solution.feature_variances}
+        return record | {
+            "feature_variances": solution.feature_variances,
+            "spare_axes": solution.spare_axes if solution.spare_axes.size else None,
+        }
 
     def _restored_solution(self, saved: Fields, width: Extent) -> Subspace:
         subspace = super()._restored_solution(saved, width)
         variances = saved.floats("feature_variances", subspace.mean.shape, 0)
-        return PrincipalSubspace(**vars(subspace), feature_variances=variances)
+        spare = saved.floats("spare_axes", (None, None)) if saved.has("spare_axes") else _NO_AXES
+        return PrincipalSubspace(**vars(subspace), feature_variances=variances, spare_axes=spare)
 
 
 def _count_or_share(value: object) -> int | float | str | None:

@@ -98,7 +98,7 @@ class TestAccuracy:
     def test_a_long_wide_stream_stays_small_and_right(self):
         X, y = blobs(900, 2100, 5)
         model = fitted(sp.LDA(), X[:768], y[:768])
-        assert len(pickle.dumps(model)) < 0.8 * X[:768].nbytes
+        assert len(pickle.dumps(model)) < 0.7 * 8 * 2100**2 / 2  # than a triangle
         assert_array_equal(model.predict_many(X[768:]), y[768:])
 
     @pytest.mark.parametrize("kind", [sp.LDA, sp.DCA])

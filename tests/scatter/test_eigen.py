@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.fft import idctn
 
 from streampca.scatter.covariance.eigen import leading_eigenpairs, leading_span
 
@@ -21,6 +23,25 @@ def test_ties_zeros_and_split_matrices(spectrum, count, n_rotated, unit):
     assert_allclose(values / unit, sorted(spectrum, reverse=True)[:count], atol=1e-12)
     assert_allclose(axes @ axes.T, np.eye(len(axes)), atol=1e-11)
     assert_allclose(axes @ matrix, values[:, None] / unit * axes, atol=1e-11)
+
+
+@pytest.mark.parametrize(
+    "spectrum",
+    [
+        np.arange(1, 801) ** -0.8,
+        np.r_[9, 5, 5, 5, np.linspace(4.9, 0, 796)],
+        np.r_[3, 3, 3, 3, 3, 3, 3, 2, np.ones(792)],
+        np.r_[2, 1, np.zeros(798)],
+    ],
+    ids=["falling", "repeated", "few values", "low rank"],
+)
+@pytest.mark.parametrize("count", [6, 40])
+def test_a_few_of_a_large_matrix(spectrum, count):
+    matrix = idctn(np.diag(spectrum), norm="ortho")
+    values, axes = leading_eigenpairs(matrix, count)
+    assert_allclose(values, spectrum[:count], atol=1e-12)
+    assert_allclose(axes @ axes.T, np.eye(count), atol=1e-12)
+    assert_allclose(axes @ matrix, values[:, None] * axes, atol=1e-12)
 
 
 @given(rank=st.integers(0, 8), spread=st.sampled_from([1, 1e3, 1e6]))

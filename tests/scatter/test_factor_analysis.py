@@ -11,6 +11,7 @@ from statsmodels.multivariate.factor import Factor
 from statsmodels.multivariate.factor_rotation import rotate_factors
 
 import streampca as sp
+from streampca.scatter.factors import extraction
 from tests.scatter.test_rotation import assert_same_columns
 
 METHODS = ["ml", "principal-axis", "principal"]
@@ -281,3 +282,21 @@ def test_a_bad_matrix_or_option_is_refused(matrix, options, message):
 def test_rows_too_wide_for_a_correlation_matrix_are_refused():
     with pytest.raises(sp.TooLargeError, match="use PCA"):
         sp.FactorAnalysis(2).learn_one(np.zeros(100_000))
+
+
+@pytest.mark.filterwarnings("ignore:Heywood")
+@pytest.mark.parametrize("method", ["ml", "principal-axis"])
+@pytest.mark.parametrize(("n_rows", "k"), [(1000, 3), (1000, 5), (60, 3)])
+def test_many_variables_get_the_answer_of_newtons_method(method, n_rows, k, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, k)) @ rng.normal(size=(k, 160)) + rng.normal(size=(n_rows, 160))
+    X[:, 0] = X[:, 1:].sum(axis=1) + (k < 5) * 30 * rng.normal(size=n_rows)  # else a Heywood case
+    models = []
+    for width in extraction._WIDE, 1000:
+        monkeypatch.setattr(extraction, "_WIDE", width)
+        models.append(sp.FactorAnalysis(k, method=method, rotation=None, standardize=True))
+        models[-1].learn_many(X)
+        models[-1].refresh()
+    wide, narrow = models
+    np.testing.assert_allclose(wide.uniquenesses_, narrow.uniquenesses_, atol=1e-5)
+    np.testing.assert_allclose(wide.transform_many(X), narrow.transform_many(X), atol=1e-3)

@@ -10,6 +10,7 @@ from sklearn import decomposition
 
 import streampca as sp
 from benchmarks.measures import gaps, photograph_windows, sine, spiked
+from benchmarks.real_sizes import embeddings
 
 
 def fitted(X, n_components=None, **options):
@@ -183,6 +184,57 @@ class TestWide:
         for part in np.split(X, n_parts):
             model.merge(fitted(part, 5, method="sketch", standardize=standardize))
         assert_allclose(model.explained_variance_, model.transform_many(X).var(axis=0), rtol=0.05)
+
+
+class TestFloat32:
+    @pytest.mark.parametrize("method", ["exact", "sketch"])
+    def test_embeddings_keep_their_variances(self, method):
+        X = embeddings(6000, 200) + np.float32(100)
+        model, batch = fitted(X, 10, method=method, dtype="float32"), fitted(X, 10)
+        tolerance = 1e-5 if method == "exact" else 0.02
+        assert_allclose(model.explained_variance_, batch.explained_variance_, rtol=tolerance)
+        assert model.transform_many(X).var(axis=0).sum() > 0.998 * batch.explained_variance_.sum()
+        resumed = copy.deepcopy(model)
+        for each in model, resumed:
+            each.learn_many(X[:900])
+        assert_array_equal(resumed.components_, model.components_)
+
+    @pytest.mark.parametrize("spreads", [[1e4, 1], [5, 2]])
+    def test_what_it_could_not_resolve_is_summed_in_float64(self, spreads):
+        X = spiked(900, 200, spreads, noise=0)[0].astype("float32")
+        ours = fitted(X, 3, dtype="float32").explained_variance_
+        assert_allclose(ours, fitted(X, 3).explained_variance_, rtol=1e-6)
+
+
+class TestFollowing:
+    """A read that is merely stale starts from the last solution."""
+
+    @pytest.mark.parametrize(
+        "options", [{}, {"whiten": True, "steady": True}, {"standardize": True}, {"window": 400}]
+    )
+    def test_it_is_nearer_than_a_stale_solution_and_refresh_is_exact(self, options):
+        X = np.r_[correlated(700, 30), 2 * correlated(500, 30, seed=1)]
+        model, twin = sp.PCA(4, **options), sp.PCA(4, **options, max_stale=0)
+        n_checked = 0
+        for t, x in enumerate(X):
+            model.learn_one(x), twin.learn_one(x), model.transform_one(x)
+            if t > 300 and t % 7 == 0 and np.allclose(model.mean_, twin.mean_, rtol=1e-12):
+                n_checked += 1
+                assert_allclose(model.explained_variance_, twin.explained_variance_, rtol=2e-3)
+                assert_allclose(model.total_variance_, twin.total_variance_)
+                assert_allclose(model.components_ @ model.components_.T, np.eye(4), atol=1e-12)
+        assert n_checked > 5
+        model.refresh()
+        assert_allclose(abs(model.components_), abs(twin.components_), atol=1e-12)
+
+    def test_a_new_direction_that_is_orthogonal_to_all_is_found(self):
+        X = np.random.default_rng(0).normal(size=(1500, 40)) * np.linspace(2, 1, 40)
+        X[:1000, -1], X[1000:, :-1] = 0, X[:1000, :-1].mean(axis=0)
+        X[1000:, -1] *= 6
+        model = sp.PCA(2)
+        for x in X:
+            model.learn_one(x), model.transform_one(x)
+        assert abs(model.components_[0, -1]) > 0.999
 
 
 class TestMerge:

@@ -31,7 +31,7 @@ def test_a_saved_sketch_goes_on_where_new_models_are_exact():
     rows = np.random.default_rng(0).normal(size=(300, 520)) + model.mean_
     rows[:, 0] *= 300
     model.learn_many(rows)
-    assert len(pickle.dumps(model)) < 1_000_000
+    assert model.to_record()["state"]["scatter"]["rank"] == 18
     new = sp.PCA(2, whiten=True)
     new.learn_many(rows)
     for merged in pickle.loads(pickle.dumps(new)).merge(model), model.merge(new):
@@ -53,6 +53,7 @@ def test_a_file_holds_the_rows_or_one_triangle(n_rows, most):
         (sp.PCA(2, half_life=50), 140),
         (sp.PCA(2, method="sketch", standardize=True), 30),
         (sp.PCA(2, window=300), 5),
+        (sp.PCA(2), 20),
         (sp.LDA(half_life=5, steady=True), 5),
         (sp.RidgeDCA(2), 5),
     ],

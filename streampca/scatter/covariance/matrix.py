@@ -107,6 +107,13 @@ class Covariance:
         probes = None if self.probes is None else self.probes * factors
         return Covariance(self.rows * factors, self.leftover * factors * factors, matrix, probes)
 
+    def in_float64(self) -> "Covariance":
+        """A float32 sketch keeps its rows and probes so between blocks. All else needs this."""
+        if self.rows.itemsize == 8:
+            return self
+        probes = None if self.probes is None else self.probes.astype(float)
+        return Covariance(self.rows.astype(float), self.leftover, self.matrix, probes)
+
     def widened(self, count: int) -> "Covariance":
         """With `count` more features, all zero."""
         matrix = None if self.matrix is None else np.pad(self.matrix, (0, count))
@@ -124,14 +131,14 @@ class Covariance:
 
     def to_array(self, ridge: float = 0.0) -> Floats:
         """C + ridge I, as a new d x d array."""
-        total = self._gathered().copy()
+        total = self.gathered().copy()
         total.ravel()[:: len(total) + 1] += self.leftover + ridge
         return total
 
     def dense(self) -> "Covariance":
         """The same, all in `matrix`."""
         width = len(self.leftover)
-        matrix = self.to_array() if np.count_nonzero(self.leftover) else self._gathered()
+        matrix = self.to_array() if np.count_nonzero(self.leftover) else self.gathered()
         return Covariance(np.empty((0, width)), np.zeros(width), matrix)
 
     def truncated(self, rank: int, factors: Floats | None = None) -> "Covariance":
@@ -152,7 +159,7 @@ class Covariance:
         if self.matrix is None:
             return self.rows
         # Pivoting on the correlations finds the rank whatever the features' units.
-        matrix = self._gathered()
+        matrix = self.gathered()
         deviation = np.sqrt(np.maximum(matrix.diagonal(), 0.0))
         inverse = reciprocal(deviation)
         tolerance = 8 * len(matrix) * EPSILON
@@ -184,7 +191,7 @@ class Covariance:
         `larger` are the axes that have already been taken out of this covariance.
         """
         is_tall = self.is_tall()
-        square = self._gathered() if is_tall else self.rows @ self.rows.T
+        square = self.gathered() if is_tall else self.rows @ self.rows.T
         values, axes = leading_eigenpairs(square, count + n_spare)
         if not len(values) or values[0] <= _NO_VARIANCE:
             return values[:0], self.rows[:0]
@@ -209,7 +216,7 @@ class Covariance:
         small, more = remaining._leading(count - len(axes), enough - values.sum(), 0, larger)
         return np.concatenate([values, small]), np.concatenate([axes, more])
 
-    def _gathered(self) -> Floats:
+    def gathered(self) -> Floats:
         """matrix + rows' rows, which may be `matrix` itself."""
         if self.matrix is not None and not len(self.rows):
             return self.matrix

@@ -1,19 +1,30 @@
 """Sums of many rows' outer products, added to one triangle of a matrix in place."""
 
 import ctypes
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
 from numba.extending import get_cython_function_address
 
 from streampca.core.arrays import Floats
-from streampca.core.jit import IS_COMPILED, kernel
-from streampca.core.vectors import load, spread, store
+from streampca.core.blas import blas_threads, one_blas_thread
+from streampca.core.jit import IS_COMPILED, inlined_kernel, kernel
+from streampca.core.vectors import VECTOR_BYTES, lanes_of, load, spread, store
 
-# Up to this width, BLAS spends much of its time on repacking the rows, and tiles are quicker.
-TILED_WIDTH = 128 if IS_COMPILED else 0
-_TILE = 8  # the float64 numbers in a vector
+# Up to this width, a kernel takes a batch a few rows at a time, which then stay in the cache.
+NARROW_WIDTH = 128
+# Where a vector is one register, tiles are a third quicker than OpenBLAS's symmetric product.
+HAS_TILES = IS_COMPILED and bool(get_host_cpu_features().get("avx512f"))
+_TILE_ROWS = 8  # by two vectors
+# A panel's rows fit in the first-level cache. With an even number, panels would share its lines.
+_PANEL_ROWS = 257
+_GROUP = 8  # panels that stay in the second-level cache
+# Below this many multiplications each, a product is over before more threads could help.
+THREADED_WORK = 2**26
 _MIRROR_TILE = 32  # two such squares fit in the first-level cache
 
 
@@ -22,11 +33,30 @@ def outer_sum(rows: Floats) -> Floats:
     return rows.T @ rows
 
 
-def add_by_blas(rows: Floats, keep: float, lower: Floats) -> None:
+def add_products(rows: Floats, keep: float, lower: Floats) -> None:
     """lower = keep lower + rows' rows, in the lower triangle. Both have one type and C order."""
     n, d = rows.shape
     assert lower.shape == (d, d) and lower.dtype == rows.dtype
     assert lower.flags.c_contiguous and rows.flags.c_contiguous
+    most_threads = n * d * d // THREADED_WORK
+    if not HAS_TILES:
+        with nullcontext() if most_threads > 1 else one_blas_thread:
+            _add_by_blas(rows, keep, lower)
+    elif most_threads < 2 or (n_threads := min(most_threads, blas_threads())) < 2:
+        add_by_tiles(rows, keep, lower, 0, 1)
+    else:
+        with ThreadPoolExecutor(n_threads - 1) as pool:
+            jobs = [
+                pool.submit(add_by_tiles, rows, keep, lower, part, n_threads)
+                for part in range(1, n_threads)
+            ]
+            add_by_tiles(rows, keep, lower, 0, n_threads)
+            for job in jobs:
+                job.result()
+
+
+def _add_by_blas(rows: Floats, keep: float, lower: Floats) -> None:
+    n, d = rows.shape
     is_single = rows.dtype == np.float32
     real = ctypes.c_float if is_single else ctypes.c_double
     width, count = ctypes.byref(ctypes.c_int(d)), ctypes.byref(ctypes.c_int(n))
@@ -43,44 +73,79 @@ def _blas_function(name: str, n_arguments: int) -> Any:
 
 
 @kernel
-def add_by_tiles(rows: Floats, keep: float, lower: Floats) -> None:
-    """As `add_by_blas`, for a few narrow rows, by 8 x 8 tiles that stay in registers.
+def add_by_tiles(rows: Floats, keep: float, lower: Floats, part: int, n_parts: int) -> None:
+    """Add to every `n_parts`-th strip of the triangle, by tiles that stay in registers.
 
-    Where 8 does not divide the width, the last tiles overlap their neighbours.
+    The rows are first copied into panels, each two vectors wide, so that a tile reads its memory
+    in order.
     """
     n, d = rows.shape
-    if d < _TILE:
-        for a in range(d):
-            for b in range(a + 1):
-                total = 0.0
-                for t in range(n):
-                    total += rows[t, a] * rows[t, b]
-                lower[a, b] = keep * lower[a, b] + total
-        return
-    edge = np.empty((_TILE, _TILE))
-    for p in range(0, d, _TILE):
-        for q in range(0, p + 1, _TILE):
-            a, b = max(min(p, d - _TILE), 0), max(min(q, d - _TILE), 0)
-            s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = spread(0.0, lower)
-            for t in range(np.uint64(n)):
-                x = load(rows, t, b)
-                s0 += spread(rows[t, a], lower) * x
-                s1 += spread(rows[t, a + 1], lower) * x
-                s2 += spread(rows[t, a + 2], lower) * x
-                s3 += spread(rows[t, a + 3], lower) * x
-                s4 += spread(rows[t, a + 4], lower) * x
-                s5 += spread(rows[t, a + 5], lower) * x
-                s6 += spread(rows[t, a + 6], lower) * x
-                s7 += spread(rows[t, a + 7], lower) * x
-            for i, s in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
-                store(edge, i, 0, s)
-            for i in range(p - a, _TILE):
-                if b == q:
-                    old = spread(keep, lower) * load(lower, a + i, b)
-                    store(lower, a + i, b, old + load(edge, i, 0))
-                else:
-                    for j in range(q - b, _TILE):
-                        lower[a + i, b + j] = keep * lower[a + i, b + j] + edge[i, j]
+    side = 2 * lanes_of(rows)
+    n_panels, height = -(-d // side), min(n, _PANEL_ROWS) | 1
+    memory = np.empty((n_panels * height + _TILE_ROWS + 1) * side, rows.dtype)
+    skipped = (VECTOR_BYTES - np.int64(memory.ctypes.data) % VECTOR_BYTES) // rows.itemsize
+    panels = memory[skipped : skipped + len(memory) - side].reshape(-1, side)
+    tile = panels[n_panels * height :]
+    for first in range(0, n, height):
+        count = min(height, n - first)
+        for t in range(count):
+            for p in range(d // side):
+                for i in (0, side // 2):
+                    store(panels, p * height + t, i, load(rows, first + t, p * side + i))
+            for i in range(side if d % side else 0):
+                column = d - d % side + i
+                panels[d // side * height + t, i] = rows[first + t, column] if column < d else 0.0
+        for left in range(0, d, _GROUP * side):
+            for a in range(left, d, _TILE_ROWS):
+                if a // side % n_parts != part:
+                    continue
+                for b in range(left, min(a + 1, left + _GROUP * side), side):
+                    _multiply(panels, a // side * height, a % side, b // side * height, count, tile)
+                    _add_tile(tile, keep if first == 0 else 1.0, lower, a, b)
+
+
+@inlined_kernel
+def _multiply(panels: Floats, left: int, column: int, right: int, count: int, tile: Floats) -> None:
+    """tile_ij = sum_t panels[left + t, column + i] panels[right + t, j]."""
+    u0 = u1 = u2 = u3 = u4 = u5 = u6 = u7 = spread(0.0, panels)
+    v0 = v1 = v2 = v3 = v4 = v5 = v6 = v7 = spread(0.0, panels)
+    lanes, column = lanes_of(panels), max(column, 0)  # a sign that is known spares tests
+    for t in range(count):
+        x, y, at = load(panels, right + t, 0), load(panels, right + t, lanes), max(left, 0) + t
+        z = spread(panels[at, column], panels)
+        u0, v0 = u0 + z * x, v0 + z * y
+        z = spread(panels[at, column + 1], panels)
+        u1, v1 = u1 + z * x, v1 + z * y
+        z = spread(panels[at, column + 2], panels)
+        u2, v2 = u2 + z * x, v2 + z * y
+        z = spread(panels[at, column + 3], panels)
+        u3, v3 = u3 + z * x, v3 + z * y
+        z = spread(panels[at, column + 4], panels)
+        u4, v4 = u4 + z * x, v4 + z * y
+        z = spread(panels[at, column + 5], panels)
+        u5, v5 = u5 + z * x, v5 + z * y
+        z = spread(panels[at, column + 6], panels)
+        u6, v6 = u6 + z * x, v6 + z * y
+        z = spread(panels[at, column + 7], panels)
+        u7, v7 = u7 + z * x, v7 + z * y
+    for i, u in enumerate((u0, u1, u2, u3, u4, u5, u6, u7)):
+        store(tile, i, 0, u)
+    for i, v in enumerate((v0, v1, v2, v3, v4, v5, v6, v7)):
+        store(tile, i, lanes, v)
+
+
+@inlined_kernel
+def _add_tile(tile: Floats, keep: float, lower: Floats, a: int, b: int) -> None:
+    """lower = keep lower + tile from row a and column b on, as far as `lower` reaches."""
+    d, lanes = len(lower), lanes_of(lower)
+    for i in range(min(_TILE_ROWS, d - a)):
+        if b + 2 * lanes <= d:
+            for j in (0, lanes):
+                old = spread(keep, lower) * load(lower, a + i, b + j)
+                store(lower, a + i, b + j, old + load(tile, i, j))
+        else:
+            for j in range(d - b):
+                lower[a + i, b + j] = keep * lower[a + i, b + j] + tile[i, j]
 
 
 @kernel

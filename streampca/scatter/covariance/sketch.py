@@ -1,15 +1,14 @@
 """Keep a covariance's leading directions, and of the others a diagonal and a random sample."""
 
-from typing import Any
-
 import numpy as np
 from scipy.linalg import lapack
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
 from streampca.scatter.covariance.eigen import leading_eigenpairs
-from streampca.scatter.covariance.matrix import EPSILON, Covariance, column_squares, reciprocal
+from streampca.scatter.covariance.matrix import EPSILON, Covariance, column_squares
 
+_SIGNS = np.array([-1, 1], np.float32)
 _SPARE_DIRECTIONS = 8
 # One power step is enough if it gains no more than this share of the variance that it drops.
 _SETTLED = 0.15
@@ -21,19 +20,16 @@ _FEWEST_PROBES, _MOST_PROBES, _PROBE_CELLS = 4, 128, 2**19
 
 
 def n_probes(n_features: int) -> int:
-    return min(max(_PROBE_CELLS // n_features, _FEWEST_PROBES), _MOST_PROBES)
+    return max(min(_PROBE_CELLS // n_features, n_features // 4, _MOST_PROBES), _FEWEST_PROBES)
 
 
-def sketched(
-    covariance: Covariance, rank: int, factors: Floats | None, dtype: Any, seed: int
-) -> Covariance:
+def sketched(covariance: Covariance, rank: int, factors: Floats | None, seed: int) -> Covariance:
     """Keep `rank` directions, the largest once each feature is multiplied by its factor.
 
     Later rows turn these directions towards others, whose variance so far is being dropped. So
     that it can still be counted, the dropped rows are added to the probes with random signs.
 
     Args:
-        dtype: The precision of the large products, where it is enough.
         seed: For those signs. It must differ from block to block.
     """
     rows = covariance.factor()
@@ -41,20 +37,23 @@ def sketched(
         return Covariance(rows, covariance.leftover, None, covariance.probes)
     weighted = rows if factors is None else rows * factors
     rng, count = np.random.default_rng(seed), n_probes(rows.shape[1])
-    squares, fold = column_squares(rows), _random_fold(rng, len(rows))
+    fold = _random_fold(rng, len(rows))
+    probes, squares = _folded(rows, *fold, count)
     total = float(squares.sum() if factors is None else squares @ np.square(factors))
-    found = _power_step(weighted, rank, total, dtype, rng)
-    mixtures, kept = found or _leading_mixtures(weighted, rank)
-    probes = _folded(weighted, *fold, count)
-    probes -= _folded(mixtures, *fold, count).astype(kept.dtype) @ kept
-    kept = kept.astype(float, copy=False)
+    found = _power_step(weighted, rank, total, rng)
+    mixtures, kept = found or _leading_mixtures(weighted.astype(float, copy=False), rank)
     if factors is not None:
-        kept *= reciprocal(factors)
-        probes *= reciprocal(factors)
-    if (old := covariance.probes) is not None:
-        probes += _folded(old, *_random_fold(rng, len(old)), count)
+        kept = mixtures.T @ rows
+    probes -= _folded(mixtures, *fold, count)[0] @ kept
+    old = covariance.probes
+    if old is not None and len(old) != count:  # those of merged parts
+        old = _folded(old, *_random_fold(rng, len(old)), count)[0]
     dropped = np.maximum(squares - column_squares(kept), 0.0)
-    return Covariance(kept, covariance.leftover + dropped, None, probes)
+    if old is not None:
+        probes += old
+    return Covariance(
+        kept.astype(rows.dtype, copy=False), covariance.leftover + dropped, None, probes
+    )
 
 
 def _leading_mixtures(rows: Floats, rank: int) -> tuple[Floats, Floats]:
@@ -69,31 +68,31 @@ def _leading_mixtures(rows: Floats, rank: int) -> tuple[Floats, Floats]:
 
 
 def _power_step(
-    rows: Floats, rank: int, total: float, dtype: Any, rng: np.random.Generator
+    rows: Floats, rank: int, total: float, rng: np.random.Generator
 ) -> tuple[Floats, Floats] | None:
     """As `_leading_mixtures`, or None unless the first `rank` rows nearly span those directions.
 
-    With V an orthonormal basis of those rows and of a few mixtures of the others, U lies in the
-    span of A V'.
+    With V an orthonormal basis of those rows, U = qr(A V'). A few mixtures of the other rows go
+    along, to show a new direction that V has no part in.
     """
+    limits = np.finfo(rows.dtype)
     if len(rows) <= 2 * rank + _SPARE_DIRECTIONS:  # so few rows are as quickly solved exactly
         return None
-    if not np.finfo(dtype).tiny ** 0.25 < total < np.finfo(dtype).max ** 0.25:
+    if not limits.tiny**0.25 < total < limits.max**0.25:
         return None
-    rows = rows.astype(dtype, copy=False)
-    mixing = rng.standard_normal((_SPARE_DIRECTIONS, len(rows) - rank), dtype)
+    mixing = rng.standard_normal((_SPARE_DIRECTIONS, len(rows) - rank), rows.dtype)
     start = np.concatenate([rows[:rank], mixing @ rows[rank:]])
     scores = _orthonormalised(rows @ start.T, start @ start.T)
     if scores is None or (basis := _orthonormalised(scores, scores.T @ scores)) is None:
         return None
     kept = basis.T @ rows
-    variances, rotation = np.linalg.eigh((kept @ kept.T).astype(float))
-    gain, dropped = variances.sum() - np.square(scores, dtype=float).sum(), total - variances.sum()
-    least = _LEAST_ROUNDINGS * np.finfo(dtype).eps * variances[-1]
-    if gain > _SETTLED * dropped or variances[-rank] <= least:
-        return None
-    rotation = rotation[:, ::-1][:, :rank].astype(dtype, order="C")
-    return (basis @ rotation).astype(float, copy=False), rotation.T @ kept
+    variances = np.vecdot(kept, kept).astype(float)
+    gain, dropped = variances.sum() - column_squares(scores).sum(), total - variances.sum()
+    is_resolved = variances.min() > _LEAST_ROUNDINGS * limits.eps * variances.max()
+    is_whole = variances[rank:].max() < np.sort(variances[:rank])[rank // 4]
+    if is_resolved and is_whole and gain <= _SETTLED * dropped:
+        return np.ascontiguousarray(basis[:, :rank]), kept[:rank]
+    return None
 
 
 def _orthonormalised(columns: Floats, gram: Floats) -> Floats | None:
@@ -106,15 +105,19 @@ def _orthonormalised(columns: Floats, gram: Floats) -> Floats | None:
 
 
 def _random_fold(rng: np.random.Generator, n_rows: int) -> tuple[Ints, Floats]:
-    return rng.permutation(n_rows), np.where(rng.random(n_rows) < 0.5, -1.0, 1.0)
+    return rng.permutation(n_rows), rng.choice(_SIGNS, n_rows)
 
 
 @kernel
-def _folded(rows: Floats, places: Ints, signs: Floats, count: int) -> Floats:
-    """Add each row, signed, to row `place` mod `count` of Z. On average Z'Z is rows' rows."""
-    sums = np.zeros((count, rows.shape[1]))
+def _folded(rows: Floats, places: Ints, signs: Floats, count: int) -> tuple[Floats, Floats]:
+    """Add each row, signed, to row `place` mod `count` of Z. On average Z'Z is rows' rows.
+
+    Returns Z, and the columns' sums of squares, which would otherwise take a pass of their own.
+    """
+    sums, squares = np.zeros((count, rows.shape[1]), rows.dtype), np.zeros(rows.shape[1])
     for t in range(len(rows)):
         source, target = rows[t], sums[places[t] % count]
         for i in range(len(source)):
             target[i] += signs[t] * source[i]
-    return sums
+            squares[i] += np.float64(source[i]) ** 2
+    return sums, squares

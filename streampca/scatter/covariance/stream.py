@@ -2,7 +2,7 @@
 
 import copy
 import math
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,13 +11,20 @@ import numpy as np
 from streampca.core.arrays import Floats, Ints, padded
 from streampca.core.blas import one_blas_thread
 from streampca.core.checks import read_only
-from streampca.core.jit import kernel
 from streampca.core.record import Fields, Record
-from streampca.scatter.covariance.complete import added_by_blas, added_by_tiles, stacked
+from streampca.scatter.covariance.complete import (
+    NO_ROWS,
+    Means,
+    add_narrow,
+    added_at_once,
+    copy_rows,
+    means_of,
+    stacked,
+)
 from streampca.scatter.covariance.incomplete import pooled_with_incomplete
 from streampca.scatter.covariance.late import pooled_parts, revised
 from streampca.scatter.covariance.matrix import EPSILON, Covariance
-from streampca.scatter.covariance.products import TILED_WIDTH, mirror
+from streampca.scatter.covariance.products import NARROW_WIDTH, THREADED_WORK, mirror
 from streampca.scatter.covariance.sketch import sketched
 from streampca.scatter.covariance.summary import Block, Summary, faded_weights
 
@@ -26,8 +33,6 @@ from streampca.scatter.covariance.summary import Block, Summary, faded_weights
 _COMPLETE_ROWS = 64
 _FEWEST_GAPPY_ROWS, _MOST_GAPPY_ROWS = 256, 1024
 _MOST_SKETCH_ROWS, _SKETCH_BLOCK_CELLS = 512, 3 * 2**19
-# Below this many multiplications, a product is over before more threads could help.
-_THREADED_WORK = 2**25
 
 
 class Plan(NamedTuple):
@@ -55,7 +60,7 @@ def block_rows(n_features: int, rank: int | None, count: float, is_gappy: bool =
     must hold them. So they grow as reads become rare.
     """
     if rank is not None:
-        grown = 0 if is_gappy else min(count / 4, _MOST_SKETCH_ROWS)
+        grown = 0 if is_gappy else min(count / 2, n_features / 4, _MOST_SKETCH_ROWS)
         room = max(rank // 2, _SKETCH_BLOCK_CELLS // n_features)
         return int(min(max(rank, _COMPLETE_ROWS, grown), room))
     if is_gappy:
@@ -78,6 +83,8 @@ class Scatter:
         self.plan = plan
         self.n_classes = 1
         self._summary = Summary.empty(n_features)
+        if plan.rank is None and n_features <= NARROW_WIDTH:
+            self._summary = self._summary.holding(self._summary.within.dense())
         self._is_mirrored = True  # False while only the matrix's lower triangle is up to date
         self._n_rows = 0  # that count, the waiting ones included
         self._extra_weight = 0.0  # the sum of their weights as given, less their number
@@ -102,48 +109,51 @@ class Scatter:
 
         A batch may be added at once, though rounding then depends on where it ends.
         """
-        start, n_rows = 0, len(block.rows)
-        may_skip_queue = True
+        start, (n_rows, width) = 0, block.rows.shape
+        if width <= NARROW_WIDTH:
+            block = block.in_float64()
+        elif is_batch and self._is_in_place() and n_rows >= self._block_rows:
+            self.commit()
+            if block.weights.all() and self._added(block):
+                self._n_rows += n_rows
+                self._extra_weight += float(block.weights.sum()) - n_rows
+                return
         while start < n_rows:
-            if may_skip_queue and self._is_in_place() and n_rows - start >= self._block_rows:
-                if self._width() > TILED_WIDTH and is_batch:
-                    self.commit()
-                if not self._n_waiting and (is_batch or self._width() <= TILED_WIDTH):
-                    start += self._add_directly(block.part(start, n_rows))
-                    may_skip_queue = False
-                    continue
-            start = self._queue(block, start)
+            if self._block_rows == _COMPLETE_ROWS:
+                start = self._add_narrow(block, start)
+            if start < n_rows:
+                start = self._queue(block, start)
+
+    def narrow_state(self) -> tuple[Floats, Ints, Floats, int, float, Means, Floats] | None:
+        """The state as `add_narrow` takes it, if that kernel can add the waiting rows."""
+        if not self._is_narrow():
+            return None
+        past = self._summary.relabelled(self.n_classes)
+        assert past.within.matrix is not None
+        return *self._waiting, self._n_waiting, self.plan.decay, means_of(past), past.within.matrix
 
     def summary(self) -> Summary:
         """All rows so far."""
-        past = self._committed()
-        if not self._n_waiting:
-            return past
-        block, decay = self._waiting_block(), self.plan.decay
-        if self._is_gappy:
-            return self._with_gappy(past, block)
-        if past.within.matrix is None:
-            return stacked(past, block, decay)
-        past = past.holding(
-            Covariance(past.within.rows, past.within.leftover, past.within.matrix.copy())
-        )
-        if self._width() <= TILED_WIDTH:
-            return added_by_tiles(past, block, decay, self._n_waiting)[0]
-        whole = added_by_blas(past, block, decay, 0)
-        assert whole is not None and whole.within.matrix is not None
-        mirror(whole.within.matrix)
-        return whole
+        summary, rank = self._with_waiting(), self.plan.rank
+        if not rank:
+            return summary
+        is_long = self._n_waiting > max(
+            2 * rank, _COMPLETE_ROWS
+        )  # then cutting it first is quicker
+        within = self._sketched(summary, rank) if is_long else summary.within
+        return summary.holding(within.in_float64())
 
     def commit(self) -> None:
         """End the block now."""
         if not self._n_waiting:
             return
         if self._is_in_place():
-            self._add(self._waiting_block(), self._n_waiting)
+            self._added(self._waiting_block())
             self._begin_block()
             return
-        with self._threads(self._n_waiting * self._width() * (self.plan.rank or 0)):
-            self._hold(self.summary())
+        work = self._n_waiting * self._width() * (self.plan.rank or 0)
+        with nullcontext() if work >= THREADED_WORK and not self._is_gappy else one_blas_thread:
+            self._hold(self._with_waiting())
 
     def merge(self, other: "Scatter", codes: Ints | None = None) -> None:
         """Take in `other`'s rows as if they came next. Its class c is `codes[c]` here."""
@@ -179,8 +189,8 @@ class Scatter:
         if plan.rank != self.plan.rank:
             summary, self.plan = self.summary(), plan
             self._hold(summary)
-        elif math.isnan(past) and self._is_in_place():
-            self.commit()
+        elif math.isnan(past) and self._is_in_place() and self._width() > NARROW_WIDTH:
+            self.commit()  # which wide rows wait depends on how they were split
         self.plan = plan
         self._summary = self._committed().widened(n_features - self._width(), past)
         self._is_gappy |= math.isnan(past)
@@ -223,8 +233,9 @@ class Scatter:
     def _is_in_place(self) -> bool:
         return self.plan.rank is None and not self._is_gappy
 
-    def _threads(self, work: int) -> AbstractContextManager[None]:
-        return nullcontext() if work >= _THREADED_WORK else one_blas_thread
+    def _is_narrow(self) -> bool:
+        matrix = self._summary.within.matrix
+        return matrix is not None and len(matrix) <= NARROW_WIDTH and not self._is_gappy
 
     def _committed(self) -> Summary:
         """The summary without the waiting rows."""
@@ -232,7 +243,8 @@ class Scatter:
             assert self._summary.within.matrix is not None
             mirror(self._summary.within.matrix)
             self._is_mirrored = True
-        return self._summary.relabelled(self.n_classes)
+        summary = self._summary.relabelled(self.n_classes)
+        return summary.holding(summary.within.in_float64())
 
     def _waiting_block(self) -> Block:
         rows, codes, weights = self._waiting.part(0, self._n_waiting)
@@ -243,7 +255,7 @@ class Scatter:
         n_waiting = self._n_waiting
         if n_waiting == len(self._waiting.rows):
             self._resize(min(self._block_rows, 2 * n_waiting + len(block.rows)), self._width())
-        start, self._n_waiting, extra_weight, meets_gap = _copy_rows(
+        start, self._n_waiting, extra_weight, meets_gap = copy_rows(
             *block, start, *self._waiting, n_waiting, self._is_gappy
         )
         self._n_rows += self._n_waiting - n_waiting
@@ -256,40 +268,60 @@ class Scatter:
             self.commit()
         return start
 
-    def _add_directly(self, block: Block) -> int:
-        """Add as many of the first rows as need not wait, and return their number."""
-        if not block.weights.all():
-            return 0
-        n_rows = len(block.rows)
-        if self._width() <= TILED_WIDTH:
-            block = block.part(0, n_rows - n_rows % self._block_rows)
-        n_added = self._add(block, self._block_rows)
-        self._n_rows += n_added
-        self._extra_weight += float(block.weights[:n_added].sum()) - n_added
-        self._begin_block()
-        return n_added
+    def _add_narrow(self, block: Block, start: int) -> int:
+        """Take in narrow rows from `start` until one has a missing cell. Return the next row."""
+        if len(self._waiting.rows) < _COMPLETE_ROWS and self._is_narrow():
+            self._resize(_COMPLETE_ROWS, self._width())
+        if (state := self.narrow_state()) is None:
+            return start
+        start, self._n_waiting, n_taken, extra_weight, means = add_narrow(
+            block.rows, block.codes, block.weights, start, *state, False
+        )
+        self._summary, self._is_mirrored = Summary(*means, self._summary.within), False
+        self._n_rows += n_taken
+        self._extra_weight += extra_weight
+        return start
 
-    def _add(self, block: Block, step: int) -> int:
-        """Add rows to the exact covariance, stopping short of a missing cell. Return how many."""
+    def _added(self, block: Block) -> bool:
+        """Add rows to the exact covariance, unless a cell is missing."""
         past, decay = self._summary.relabelled(self.n_classes), self.plan.decay
         n_rows, width = block.rows.shape
         if past.within.matrix is None:
             # Rows are quicker to solve from, and at first smaller than the matrix's triangle.
-            if width > TILED_WIDTH and 2 * (len(past.within.rows) + n_rows) < width:
+            if width > NARROW_WIDTH and 2 * (len(past.within.rows) + n_rows) < width:
                 if np.isnan(block.rows).any():
-                    return 0
-                self._summary = stacked(past, block.in_float64(), decay)
-                return n_rows
+                    return False
+                self._summary = stacked(past, block.in_float64(), decay, np.float64)
+                return True
             self._summary = past = past.holding(past.within.dense())
-        if width <= TILED_WIDTH:
-            self._summary, n_added = added_by_tiles(past, block.in_float64(), decay, step)
-            return n_added
-        with self._threads(n_rows * width * width):
-            whole = added_by_blas(past, block, decay, self.plan.n_single)
-        if whole is None:
-            return 0
-        self._summary, self._is_mirrored = whole, False
-        return n_rows
+        if (whole := added_at_once(past, block, decay, self.plan.n_single)) is not None:
+            self._summary, self._is_mirrored = whole, False
+        return whole is not None
+
+    def _with_waiting(self) -> Summary:
+        """All rows so far. A float32 sketch's are in float32."""
+        if state := self.narrow_state():
+            within, matrix = self._summary.within, state[6].copy()
+            means = add_narrow(NO_ROWS, state[1], state[2], 0, *state[:6], matrix, True)[4]
+            mirror(matrix)
+            return Summary(*means, Covariance(within.rows, within.leftover, matrix))
+        if not self._n_waiting:
+            return self._committed()
+        block, decay = self._waiting_block(), self.plan.decay
+        if self._is_gappy:
+            return self._with_gappy(self._committed(), block)
+        if self._summary.within.matrix is None:
+            past = self._summary.relabelled(self.n_classes)
+            return stacked(past, block, decay, self._sketch_type())
+        past = self._committed()
+        assert past.within.matrix is not None
+        past = past.holding(
+            Covariance(past.within.rows, past.within.leftover, past.within.matrix.copy())
+        )
+        whole = added_at_once(past, block, decay, 0)
+        assert whole is not None and whole.within.matrix is not None
+        mirror(whole.within.matrix)
+        return whole
 
     def _with_gappy(self, past: Summary, block: Block) -> Summary:
         weights, concentration, fade = faded_weights(block.weights, self.plan.decay)
@@ -314,12 +346,17 @@ class Scatter:
             assert within.matrix is not None
             mirror(within.matrix)  # a file holds one triangle, so rounding must not part the two
         else:
-            factors = summary.standardization()[2] if plan.standardize else None
-            dtype = np.float32 if plan.n_single else np.float64
-            within = sketched(summary.within, plan.rank, factors, dtype, self._n_rows)
+            within = self._sketched(summary, plan.rank)
         self._summary = replace(summary, within=within, means=np.ascontiguousarray(summary.means))
         self._is_gappy = summary.observed is not None
         self._begin_block()
+
+    def _sketched(self, summary: Summary, rank: int) -> Covariance:
+        factors = summary.standardization()[2] if self.plan.standardize else None
+        return sketched(summary.within, rank, factors, seed=self._n_rows)
+
+    def _sketch_type(self) -> type:
+        return np.float32 if self.plan.rank and self.plan.n_single else np.float64
 
     def _begin_block(self) -> None:
         self._n_waiting = 0
@@ -337,36 +374,3 @@ class Scatter:
             padded(codes, (n_rows,)),
             padded(weights, (n_rows,)),
         )
-
-
-@kernel
-def _copy_rows(
-    rows: Floats,
-    codes: Ints,
-    weights: Floats,
-    start: int,
-    waiting: Floats,
-    waiting_codes: Ints,
-    waiting_weights: Floats,
-    count: int,
-    allows_gaps: bool,
-) -> tuple[int, int, float, bool]:
-    """Copy rows that have a cell and a weight, from `start` on, until `waiting` is full.
-
-    Returns the next row to copy, the number waiting, the copied rows' weight beyond 1 each, and
-    whether it stopped at a row with a missing cell.
-    """
-    d, extra_weight = rows.shape[1], 0.0
-    while start < len(rows) and count < len(waiting):
-        n_seen, source, target = 0, rows[start], waiting[count]
-        for i in range(d):
-            target[i] = source[i]
-            n_seen += source[i] == source[i]
-        if n_seen > 0 and weights[start] > 0:
-            if n_seen < d and not allows_gaps:
-                return start, count, extra_weight, True
-            waiting_codes[count], waiting_weights[count] = codes[start], weights[start]
-            extra_weight += weights[start] - 1
-            count += 1
-        start += 1
-    return start, count, extra_weight, False

@@ -12,6 +12,9 @@ from streampca.core.moments import standard_scale
 from streampca.core.record import Extent, Fields, Record
 from streampca.scatter.covariance.matrix import EPSILON, Covariance, reciprocal
 
+# Shared by all short blocks, since making arrays would take longer than learning a few rows.
+_ZEROS, _ONES = np.zeros(256, np.int64), np.ones(256)
+
 
 class Block(NamedTuple):
     """Read-only rows, each with its class number and its weight."""
@@ -23,8 +26,11 @@ class Block(NamedTuple):
     @classmethod
     def of(cls, rows: Floats, codes: Ints | None = None, weights: Floats | None = None) -> "Block":
         """By default every row is of class 0, and weighs 1."""
-        codes = np.zeros(len(rows), np.int64) if codes is None else codes
-        weights = np.ones(len(rows)) if weights is None else weights
+        n_rows, is_short = len(rows), len(rows) <= len(_ONES)
+        if codes is None:
+            codes = _ZEROS[:n_rows] if is_short else np.zeros(n_rows, np.int64)
+        if weights is None:
+            weights = _ONES[:n_rows] if is_short else np.ones(n_rows)
         assert len(rows) == len(codes) == len(weights)
         return cls(rows, codes, weights)
 
@@ -37,7 +43,8 @@ class Block(NamedTuple):
             codes = saved.integers("classes", (len(rows),), 0, n_classes - 1)
         if saved.has("weights"):
             weights = saved.floats("weights", (len(rows),), 0, largest)
-        return cls.of(rows, codes, weights)
+        block = cls.of(rows, codes, weights)
+        return cls(rows, block.codes.copy(), block.weights.copy())
 
     def record(self) -> Record:
         return {
@@ -50,7 +57,7 @@ class Block(NamedTuple):
         return Block(self.rows[start:stop], self.codes[start:stop], self.weights[start:stop])
 
     def in_float64(self) -> "Block":
-        if self.rows.dtype == np.float64:
+        if self.rows.itemsize == 8:
             return self
         return self._replace(rows=read_only(self.rows.astype(np.float64)))
 
@@ -249,18 +256,17 @@ def faded_weights(weights: Floats, decay: float) -> tuple[Floats, float, float]:
     the earlier ones by decay^w. Below 1 it stands for one light row, so that weights which add up
     to 1 still leave degrees of freedom.
     """
-    faded, repeats = np.empty(len(weights)), np.ones(len(weights))
-    fade = 1.0
+    faded, repeats = np.empty(len(weights)), np.empty(len(weights))
+    fade, total, concentration = 1.0, 0.0, 0.0
     for t in range(len(weights) - 1, -1, -1):
-        own, ageing = weights[t], decay
+        own, ageing, repeats[t] = weights[t], decay, 1.0
         if own != 1:
             if decay < 1:
                 loss = -np.expm1(own * np.log(decay))
                 own, ageing = loss / (1 - decay), decay**own
             repeats[t] = max(1.0, own * (1 + decay) / (1 + ageing))
         faded[t] = own * fade
-        fade *= ageing
-    total, concentration = faded.sum(), 0.0
+        fade, total = fade * ageing, total + faded[t]
     for t in range(len(weights)):
         concentration += (faded[t] / total) ** 2 / repeats[t]
     return faded, concentration, fade

@@ -78,6 +78,9 @@ class WindowScatter:
         head, tail = self._span(start, first * size), self._span(last * size, end)
         return head.then(self._whole_blocks(first, last, size)).then(tail).summary
 
+    def narrow_state(self) -> None:
+        """No kernel can add a window's latest rows."""
+
     def commit(self) -> None:
         """Nothing waits."""
 

@@ -2,6 +2,7 @@
 
 Given the uniquenesses, the best loadings come from one eigenproblem. So maximum likelihood and
 principal axes both search over the uniquenesses alone, and share one Newton iteration.
+Each of its steps finds all eigenvectors, so many variables go to `wide` instead.
 """
 
 from abc import ABC, abstractmethod
@@ -11,9 +12,12 @@ import numpy as np
 from scipy.linalg import lapack
 
 from streampca.core.arrays import Floats
+from streampca.scatter.covariance.eigen import leading_eigenpairs
+from streampca.scatter.factors import wide
 
 LEAST_UNIQUENESS = 0.005  # a variable that ends here is a Heywood case
 _NO_VARIANCE = 1e-9
+_WIDE, _WIDE_VARIABLES_A_FACTOR = 150, 8
 _TOLERANCE = 1e-10
 _MOST_STEPS = 100
 _CHEAP_STEPS = 4
@@ -34,37 +38,65 @@ class Extraction(NamedTuple):
 
 def principal_components(correlation: Floats, k: int) -> Extraction:
     """A = V sqrt(L), from the k leading eigenpairs of R."""
-    values, vectors = _eigenpairs(correlation)
-    m = _count_above(values[:k], 0.0)
-    loadings = vectors[:, :m] * np.sqrt(values[:m])
+    values, axes = leading_eigenpairs(correlation, k)
+    m = _count_above(values, 0.0)
+    loadings = axes.T[:, :m] * np.sqrt(values[:m])
     uniquenesses = np.maximum(1 - np.square(loadings).sum(axis=1), 0.0)
     return Extraction(loadings, uniquenesses, (loadings / values[:m]).T)
 
 
 def principal_axes(correlation: Floats, k: int) -> Extraction:
     """The limit of putting communalities on R's diagonal and taking principal components again."""
-    values, vectors = _eigenpairs(correlation)
-    # The model itself allows no smaller eigenvalue.
-    inverse = vectors / np.maximum(values, LEAST_UNIQUENESS) @ vectors.T
-    fit = _minimise(_LeastSquares(correlation, k, 1 / inverse.diagonal()))
-    loadings = fit.vectors[:, : fit.m] * np.sqrt(fit.values[: fit.m])
+    inverse = _bounded_inverse(correlation)
+    if _is_wide(correlation, k):
+        uniquenesses, values, vectors = wide.least_squares(correlation, k, LEAST_UNIQUENESS)
+    else:
+        fit = _minimise(_LeastSquares(correlation, k, 1 / inverse.diagonal()))
+        uniquenesses, values, vectors = fit.point, fit.values, fit.vectors
+    m = _count_above(values[:k], 0.0)
+    loadings = vectors[:, :m] * np.sqrt(values[:m])
     # Least squares would give a Heywood variable more than all of its variance.
     communalities = np.square(loadings).sum(axis=1, keepdims=True)
     loadings /= np.sqrt(np.maximum(communalities / (1 - LEAST_UNIQUENESS), 1.0))
-    return Extraction(loadings, fit.point, loadings.T @ inverse)
+    return Extraction(loadings, uniquenesses, loadings.T @ inverse)
 
 
 def maximum_likelihood(correlation: Floats, k: int) -> Extraction:
     """The loadings and uniquenesses under which Gaussian rows most likely have this R."""
-    values, vectors = _eigenpairs(correlation)
-    unexplained = 1 / (np.square(vectors) @ (1 / np.maximum(values, LEAST_UNIQUENESS)))
-    fit = _minimise(_Likelihood(correlation, k, np.log(unexplained)))
-    uniquenesses, values = np.exp(fit.point), fit.values[: fit.m]
-    scaled, root = fit.vectors[:, : fit.m] * np.sqrt(values - 1), np.sqrt(uniquenesses)[:, None]
-    rest = fit.values[fit.m :]
-    discrepancy = float((rest - np.log(rest) - 1).sum()) if (rest > _NO_VARIANCE).all() else np.inf
+    if _is_wide(correlation, k):
+        point, values, vectors = wide.most_likely(correlation, k, LEAST_UNIQUENESS)
+    else:
+        unexplained = 1 / _bounded_inverse(correlation).diagonal()
+        fit = _minimise(_Likelihood(correlation, k, np.log(unexplained)))
+        point, values, vectors = fit.point, fit.values, fit.vectors
+    m = _count_above(values[:k], 1.0)
+    uniquenesses, values = np.exp(point), values[:m]
+    scaled, root = vectors[:, :m] * np.sqrt(values - 1), np.sqrt(uniquenesses)[:, None]
+    # The sum of t - ln t - 1 over the left-over eigenvalues is that over all, less the kept ones.
+    of_all = (1 / uniquenesses + point - 1).sum() - _log_determinant(correlation)
+    discrepancy = max(float(of_all - (values - np.log(values) - 1).sum()), 0.0)
     # These weights equal A'R^-1, and also exist when R is singular.
     return Extraction(scaled * root, uniquenesses, (scaled / values / root).T, discrepancy)
+
+
+def _is_wide(correlation: Floats, k: int) -> bool:
+    return len(correlation) > max(_WIDE, _WIDE_VARIABLES_A_FACTOR * k)
+
+
+def _bounded_inverse(correlation: Floats) -> Floats:
+    """R^-1, once its eigenvalues are raised to the least that the model itself allows."""
+    if lapack.dpotrf(correlation - LEAST_UNIQUENESS * np.eye(len(correlation)))[1]:
+        values, vectors = _eigenpairs(correlation)
+        return vectors / np.maximum(values, LEAST_UNIQUENESS) @ vectors.T
+    upper = lapack.dpotri(lapack.dpotrf(correlation)[0])[0]
+    return upper + np.triu(upper, 1).T
+
+
+def _log_determinant(correlation: Floats) -> float:
+    """Minus infinity if a variable is redundant."""
+    factor, failed = lapack.dpotrf(correlation.T, lower=1, clean=0)
+    unexplained = np.square(factor.diagonal())
+    return -np.inf if failed or unexplained.min() <= _NO_VARIANCE else np.log(unexplained).sum()
 
 
 class _Criterion(ABC):
