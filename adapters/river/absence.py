@@ -35,7 +35,8 @@ class Absence(NamedTuple):
 
     def of_new(self, name: Hashable, value: float, is_sample_whole: bool) -> tuple[str, str]:
         """What a new key stands for in the samples before it, and in later ones that lack it."""
-        later = "zero" if _is_count(value) and value <= self.largest_count else self.of_known(name)
+        is_count = _is_count(value) and abs(value) <= self.largest_count
+        later = "zero" if is_count else self.of_known(name)
         # A one-hot encoder that writes its zeros brings each new category as the integer 1.
         is_category = is_sample_whole and type(value) is int and value == 1
         return "zero" if is_category else later, later
@@ -112,9 +113,9 @@ def _verdict(samples: Sequence[Values], n_whole: int) -> tuple[Absence, float | 
 def _counts(keys: "_Keys") -> tuple[frozenset[Hashable], float]:
     """The keys that hold counts or one-hot flags, and how large such a value may be."""
     whole = {name for name, values in keys.values.items() if all(map(_is_count, values))}
-    flags = {name for name in whole if max(keys.values[name]) == 1}
+    flags = {name for name in whole if max(map(abs, keys.values[name])) == 1}
     values = keys.all_values(whole - flags)
-    is_small = sum(value <= 2 for value in values) >= max(_SMALL_COUNTS * len(values), 3)
+    is_small = sum(abs(value) <= 2 for value in values) >= max(_SMALL_COUNTS * len(values), 3)
     if is_small and keys.share(whole, with_past=not keys.has_late_key) < _MOSTLY:
         return frozenset(whole), inf
     changing = [name for name in flags if keys.n_carried[name] < keys.n_samples]
@@ -124,7 +125,8 @@ def _counts(keys: "_Keys") -> tuple[frozenset[Hashable], float]:
 
 
 def _is_count(value: float) -> bool:
-    return value >= 1 and value == int(value)
+    """A feature hasher gives half of its counts a minus sign."""
+    return abs(value) >= 1 and value == int(value)
 
 
 class _Keys:

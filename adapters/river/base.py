@@ -149,7 +149,7 @@ class Estimator(Adapter, base.Estimator):
     def _learn_one(self, x: Sample, labels: tuple[Any, ...] = (), weight: Any = None) -> None:
         """Learn a sample. `labels` holds its label, if the model is to have one."""
         features = self._features
-        if features.is_sparse and not self._trial:
+        if features.is_sparse and self._absence:
             self._learn_sparse(features.checked(x), weight)
         elif self._trial or (row := features.whole_row(x)) is None:
             self._learn(Lesson(features.checked(x), labels, weight))

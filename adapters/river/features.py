@@ -71,6 +71,7 @@ class Features:
         for name in names:
             self.columns[name] = len(self.columns)
         self.fills.extend([_FILLS[absent]] * len(names))
+        self.is_sparse &= absent == "zero"
         self._drop_scratch()
 
     def refill(self, absent: Callable[[Hashable], str]) -> None:

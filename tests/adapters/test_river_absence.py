@@ -48,6 +48,7 @@ def joined(*streams):
 BAG, TFIDF = feature_extraction.BagOfWords, feature_extraction.TFIDF
 STREAMS = {  # keys that begin with "s" are sensors, and all others are zero when absent
     "topics": lambda rng: encoded(BAG(), [text.replace("s", "z") for text in TOPICS]),
+    "hashed topics": lambda rng: encoded(BAG() | preprocessing.FeatureHasher(seed=0), TOPICS),
     "sorted topics": lambda rng: encoded(BAG(), ["cat cat dog"] * 60 + ["bond bond bank"] * 60),
     "short texts": lambda rng: encoded(BAG(), documents(rng, 200, 4)),
     "long texts, few words": lambda rng: encoded(BAG(), documents(rng, 30, 40)),
@@ -170,3 +171,10 @@ def test_a_large_vocabulary_stays_sparse_and_a_new_word_forces_no_solve(absent, 
     frame = pd.DataFrame(samples[-5:]).fillna(0).astype(pd.SparseDtype(float, 0))
     expected = [list(model.transform_one(x).values()) for x in samples[-5:]]
     assert_allclose(model.transform_many(frame), expected)
+
+
+def test_a_sparse_model_can_be_told_to_judge_again():
+    samples = sensors(np.random.default_rng(0), 0.1)
+    model = taught(sp.PCA(2, absent="zero"), sensors(np.random.default_rng(1)))
+    model.absent = "auto"
+    assert_allclose(taught(model, samples).model.mean_, 50, atol=0.5)
