@@ -6,8 +6,11 @@ from typing import Any, TypeVar
 
 import dask
 
+from streampca.adapters.dask_fleet import watch_fleet
 from streampca.adapters.partitions import Partition, UnequalLengthsError, pairings, unlabelled
 from streampca.core.learner import Learner
+
+__all__ = ["learn", "watch_fleet"]
 
 Mergeable = TypeVar("Mergeable", bound=Learner)
 

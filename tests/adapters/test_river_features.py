@@ -53,13 +53,12 @@ def test_numbered_features_keep_their_places():
 
 @pytest.mark.parametrize("absent", ["missing", "zero"])
 def test_a_late_key_widens_the_model(absent):
-    xs = samples(X)
+    xs, filled = samples(X), X.copy()
     for x in xs[:40]:
         del x["d"]
+    filled[:40, 3] = np.nan if absent == "missing" else 0
     core = streampca.PCA(2)
-    core.learn_many(X[:40, :3])
-    core.widen(4, past=absent)
-    core.learn_many(X[40:])
+    core.learn_many(filled)
     assert_allclose(taught(sp.PCA(2, absent=absent), xs).model.components_, core.components_)
 
 
