@@ -1,6 +1,7 @@
 """Factor analysis beside scikit-learn's and statsmodels', and its accuracy on a published table."""
 
 import json
+from functools import partial
 
 import numpy as np
 from sklearn import decomposition
@@ -40,8 +41,8 @@ def fit_row(X, truth, peer_name, peer, **options):
 def rows():
     X, truth = questionnaire(20_000, 64, 8)
 
-    def scikit_learn():
-        return decomposition.FactorAnalysis(8, rotation="varimax").fit(X).components_.T
+    def scikit_learn(rows=X):
+        return decomposition.FactorAnalysis(8, rotation="varimax").fit(rows).components_.T
 
     def statsmodels():
         result = Factor(X, 8, method="pa").fit()
@@ -57,6 +58,10 @@ def rows():
 
     yield fit_row(X, truth, "scikit-learn", scikit_learn, method="ml", rotation="varimax")
     yield fit_row(X, truth, "statsmodels", statsmodels, method="principal-axis", rotation="oblimin")
+    for width in 500, 1000:
+        wide, wide_truth = questionnaire(3000, width, 8)
+        peer = partial(scikit_learn, wide)
+        yield fit_row(wide, wide_truth, "scikit-learn", peer, method="ml", rotation="varimax")
     accuracy = f"sine {sine(stream().components_, truth.T):.4f}"
     yield Row(
         f"`FactorAnalysis`, `learn_one` then `transform_one`, a row of {len(X):,}, d = 64, k = 8",

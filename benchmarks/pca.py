@@ -4,12 +4,12 @@ import numpy as np
 
 import streampca as sp
 from benchmarks.harness import Row, best_time, print_table
-from benchmarks.measures import sine, spiked
-from benchmarks.peers import batch_row, single_row
+from benchmarks.measures import gaps, sine, spiked
+from benchmarks.peers import batch_row, camera_windows, single_row
 
 
-def fitted(X, k):
-    model = sp.PCA(k)
+def fitted(X, k, **options):
+    model = sp.PCA(k, **options)
     model.learn_many(X)
     model.refresh()
     return model
@@ -26,9 +26,19 @@ def missing_row(width):
     )
 
 
+def sketch_row(k=16):
+    X = camera_windows(1024)
+    return Row(
+        f"`PCA.learn_many`, sketched, d = 1024, k = {k}, a row",
+        best_time(lambda: fitted(X, k, method="sketch")) / len(X),
+        accuracy=f"gap {gaps(fitted(X, k, method='sketch').components_, X).max():.3f} dB",
+    )
+
+
 def rows():
     yield batch_row("PCA", 64)
     yield batch_row("PCA", 1024)
+    yield sketch_row()
     yield single_row("PCA")
     yield single_row("PCA", transform=True)
     yield missing_row(100)

@@ -30,16 +30,16 @@ def _worst_gap(components, X):
     return f"{max(gaps(components, X).max(), 0.0):.3f}"
 
 
-def batch_row(name, width, goal=None, k=16):
+def batch_row(name, width, k=16):
     def ours():
         model = getattr(sp, name)(k)
         model.learn_many(camera_windows(width))
         return model.components_
 
-    return race(f"`{name}.learn_many` and solve", ours, width, goal, k)
+    return race(f"`{name}.learn_many` and solve", ours, width, k)
 
 
-def race(work, ours, width, goal=None, k=16):
+def race(work, ours, width, k=16):
     """`ours()` learns the camera windows and returns its components."""
     X, peer = camera_windows(width), _fastest_peer(width, k)
     seconds, peer_seconds = best_times(ours, partial(peer.fit, X), repeats=25 if width <= 64 else 4)
@@ -49,11 +49,10 @@ def race(work, ours, width, goal=None, k=16):
         f"`IncrementalPCA`, batches of {peer.batch_size}",
         peer_seconds / len(X),
         f"gap {_worst_gap(ours(), X)} dB; peer {_worst_gap(peer.components_, X)}",
-        goal,
     )
 
 
-def single_row(name, transform=False, goal=None, k=8):
+def single_row(name, transform=False, k=8):
     X = np.resize(camera_windows(64), (20_000, 64))
     samples, peer = list(X), IncrementalPCA(k).fit(X[:k])
 
@@ -80,5 +79,4 @@ def single_row(name, transform=False, goal=None, k=8):
         "`IncrementalPCA.partial_fit`, one row",
         peer_seconds / PEER_ROWS,
         f"gap {_worst_gap(ours(), X)} dB",
-        goal,
     )

@@ -64,7 +64,7 @@ class PCA(SparseLearning):
         steady: Rotate the outputs after each solve to match the previous ones, for a learner
             downstream. They are then not ordered, though `components_` still is.
         max_stale: A read solves again once the rows since the last solve pass this share of those
-            remembered. 0 is always current. None is 0.01, or 0.1 for wide sparse rows.
+            remembered. 0 is always current. None is 0.01, or 0.25 for wide sparse rows.
         dtype: "float64" or "float32", for outputs and components. A float32 model also multiplies
             wide rows in float32, where that leaves each variance four digits.
 

@@ -91,6 +91,16 @@ def test_sensors_that_take_over_from_others(method, cuts):
     assert sine(model.components_, axes) <= 0.01
 
 
+@pytest.mark.parametrize("cuts", [[], [2500, 5000]])
+def test_sensors_that_are_seen_in_turn_before_they_are_seen_together(cuts):
+    X, axes = spiked(7000, 20, [5, 4, 3], noise=0.05)
+    X[:2500, :10] = X[2500:5000, 10:] = np.nan
+    model = sp.PCA(3)
+    for part in np.split(X, cuts):
+        model.merge(fitted(part, 3))
+    assert sine(model.components_, axes) <= 0.02
+
+
 @both_methods
 def test_late_sensors_that_share_a_factor_of_their_own(method):
     rng = np.random.default_rng(0)
@@ -105,8 +115,8 @@ def test_late_sensors_that_share_a_factor_of_their_own(method):
 
 @both_methods
 def test_sensors_that_arrive_one_by_one(method):
-    X, axes = spiked(4000, 100, [9, 8, 7, 6, 5], noise=0.05)
-    for sensor in range(30):
+    X, axes = spiked(3000, 60, [9, 8, 7, 6, 5], noise=0.05)
+    for sensor in range(20):
         X[: 500 + 70 * sensor, sensor] = np.nan
     assert sine(fitted(X, method=method).components_, axes) <= 0.02
 

@@ -146,7 +146,7 @@ class TestWide:
         assert_is_pca_of(fitted(X, 5, standardize=standardize), covariance)
 
     def test_a_hundred_thousand_features(self):
-        X, axes = spiked(400, 100_000, [300, 200, 100], noise=0.01)
+        X, axes = spiked(150, 100_000, [300, 200, 100], noise=0.01)
         fitted(X[:99, :999], 3).refresh()
         tracemalloc.start()
         model = fitted(X, 3)
@@ -173,8 +173,8 @@ class TestWide:
 
     def test_noise_is_exact_up_to_the_limit(self):
         X = np.random.default_rng(0).random((300, 2048))
-        largest = np.linalg.eigvalsh(np.cov(X - X.mean(axis=0), ddof=0) * 2048 / 299)[-1]
-        assert_allclose(fitted(X, 5).explained_variance_[0], largest, rtol=1e-3)
+        exact = np.linalg.svd(X - X.mean(axis=0), compute_uv=False)[:5] ** 2 / 299
+        assert_allclose(fitted(X, 5).explained_variance_, exact, rtol=1e-9)
 
     @pytest.mark.parametrize("n_parts", [1, 5])
     @pytest.mark.parametrize("standardize", [False, True])

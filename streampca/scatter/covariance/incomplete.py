@@ -19,6 +19,7 @@ _SETTLED = 1e-5
 # Ridges, as shares of a feature's variance.
 _LEAST_RIDGE, _MOST_RIDGE = 1e-6, 0.1
 _ROWS_PER_DIRECTION = 4
+_FEWEST_PREDICTORS = 0.2  # as a share of those in the fullest row
 # Only a row that has no weight left can be so many standard deviations out. It must not overflow.
 _FARTHEST = 1e100
 # A feature is dropped once its observed cells weigh this share of a row: 30 half-lives or more.
@@ -119,6 +120,9 @@ def _rows_having(
 ) -> Summary:
     """The filled block, each row weighted by how many of `features` it really had."""
     weights = filled.weights * (~missing[:, features]).mean(axis=1)
+    # A row that lacks most of the other features could only repeat the guess that filled them.
+    n_others = (~missing[:, ~features]).sum(axis=1) * (weights > 0)
+    weights *= n_others >= _FEWEST_PREDICTORS * n_others.max()
     concentration = min(1.0, whole.concentration * whole.weight / weights.sum())
     return Summary.of(filled._replace(weights=weights), len(whole.shares), concentration)
 

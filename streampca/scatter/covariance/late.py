@@ -12,11 +12,13 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.scatter.covariance.matrix import reciprocal
-from streampca.scatter.covariance.summary import Summary
+from streampca.scatter.covariance.summary import Observed, Summary
 
 # A feature is late while it has been observed at most half as much as the best observed one.
 # Those between two of these levels are revised together.
 _LEVELS = np.array([1 / 2, 1 / 8, 1 / 64, 1 / 4096, 0.0])
+# Features were observed apart if they met less than this share as often as chance would have it.
+_APART = 0.5
 _ROWS_PER_PREDICTOR = 3
 _ABOVE_NOISE = 3
 
@@ -47,11 +49,11 @@ def revised(
     """
     if not past.observed or past.weight == 0 or new.weight == 0:
         return past
-    coverage, news = past.observed.coverage, new.marginals()
-    coverage = coverage / (coverage.max() or 1.0)
+    news = new.marginals()
+    coverage = _relative_coverage(past.observed, news)
     levels = (coverage[:, None] <= _LEVELS).sum(axis=1)
     has_news = news.coverage > 0
-    is_revised = has_news & (coverage == 0 if only_unseen else levels > 0)
+    is_revised = has_news & (past.observed.coverage == 0 if only_unseen else levels > 0)
     if not is_revised.any():
         return past
     # In these units neither side has a variance above 1, however much the stream has changed.
@@ -70,6 +72,21 @@ def revised(
         within = past.within.truncated(2 * rank, inverse_scale) if rank else past.within.dense()
         past = past.holding(within)
     return past
+
+
+def _relative_coverage(past: Observed, news: Observed) -> Floats:
+    """How much of each feature's past is known, as a share of the best known one's.
+
+    Two groups of features that were observed in turn know nothing of their covariance. Once they
+    are observed together, one group's past counts only as far as it overlapped with the other's.
+    """
+    coverage = past.coverage / (past.coverage.max() or 1.0)
+    best = int((coverage * (news.coverage > 0)).argmax())
+    if past.pairs is None or coverage[best] <= _LEVELS[0]:
+        return coverage
+    together = past.pairs[best] / past.coverage[best]
+    is_apart = (together < _APART * past.coverage) & (news.pair_coverage()[best] > 0)
+    return np.where(is_apart, np.minimum(together, coverage), coverage)
 
 
 def _refilled(

@@ -28,11 +28,6 @@ THREADED_WORK = 2**26
 _MIRROR_TILE = 32  # two such squares fit in the first-level cache
 
 
-def outer_sum(rows: Floats) -> Floats:
-    """rows' rows."""
-    return rows.T @ rows
-
-
 def add_products(rows: Floats, keep: float, lower: Floats) -> None:
     """lower = keep lower + rows' rows, in the lower triangle. Both have one type and C order."""
     n, d = rows.shape

@@ -10,8 +10,16 @@ from streampca.core.checks import LARGEST, read_only
 from streampca.core.jit import kernel
 from streampca.core.moments import standard_scale
 from streampca.core.record import Extent, Fields, Record
-from streampca.scatter.covariance.matrix import EPSILON, Covariance, reciprocal
+from streampca.scatter.covariance.matrix import (
+    EPSILON,
+    Covariance,
+    reciprocal,
+    restored_symmetric,
+    triangle,
+)
 
+# Up to this width, it is recorded which features were observed together.
+_PAIRED_WIDTH = 512
 # Shared by all short blocks, since making arrays would take longer than learning a few rows.
 _ZEROS, _ONES = np.zeros(256, np.int64), np.ones(256)
 
@@ -70,11 +78,13 @@ class Observed:
         coverage: (d,), those cells' share of the rows' weight.
         mean: (2, d), in two parts that add up, as in `Summary.means`.
         variance: (d,), divided by the cells' weight.
+        pairs: (d, d), the share of the weight that had both of two features, if that is known.
     """
 
     coverage: Floats
     mean: Floats
     variance: Floats
+    pairs: Floats | None = None
 
     @classmethod
     def of(cls, rows: Floats, weights: Floats) -> "Observed":
@@ -86,17 +96,28 @@ class Observed:
         divisors = np.where(totals > 0, totals, 1.0)
         offset = weights @ offsets / divisors
         variance = weights @ np.square((offsets - offset) * seen) / divisors
-        return cls(totals / weights.sum(), np.array([origin, offset]), variance)
+        pairs = None
+        if rows.shape[1] <= _PAIRED_WIDTH:
+            roots = seen * np.sqrt(weights / weights.sum())[:, None]
+            pairs = roots.T @ roots
+        return cls(totals / weights.sum(), np.array([origin, offset]), variance, pairs)
 
     @classmethod
     def restored(cls, saved: Fields, width: int) -> "Observed":
-        coverage = saved.floats("coverage", (width,), 0)
         return cls(
-            coverage, saved.floats("mean", (2, width)), saved.floats("variance", (width,), 0)
+            saved.floats("coverage", (width,), 0),
+            saved.floats("mean", (2, width)),
+            saved.floats("variance", (width,), 0),
+            restored_symmetric(saved, "pairs", width) if "pairs" in saved else None,
         )
 
     def record(self) -> Record:
-        return {"coverage": self.coverage, "mean": self.mean, "variance": self.variance}
+        record = {"coverage": self.coverage, "mean": self.mean, "variance": self.variance}
+        return record if self.pairs is None else record | {"pairs": triangle(self.pairs)}
+
+    def pair_coverage(self) -> Floats:
+        """`pairs`, or else what it would be if cells went missing independently."""
+        return np.outer(self.coverage, self.coverage) if self.pairs is None else self.pairs
 
     def pooled(self, share: float, other: "Observed", other_share: float) -> "Observed":
         old, new = share * self.coverage, other_share * other.coverage
@@ -105,7 +126,10 @@ class Observed:
             old, self.mean.reshape(2, -1, 1), new, other.mean.reshape(2, -1, 1)
         )
         scatter = old * self.variance + new * other.variance + np.square(shifts[:, 0])
-        return Observed(old + new, mean.reshape(2, -1), scatter * reciprocal(old + new))
+        pairs = None
+        if len(old) <= _PAIRED_WIDTH:
+            pairs = share * self.pair_coverage() + other_share * other.pair_coverage()
+        return Observed(old + new, mean.reshape(2, -1), scatter * reciprocal(old + new), pairs)
 
     def standardization(self) -> tuple[Floats, Floats, Floats]:
         mean = self.mean[0] + self.mean[1]
@@ -219,6 +243,9 @@ class Summary:
                 np.pad(old.mean, ((0, 0), (0, count))),
                 np.pad(old.variance, (0, count)),
             )
+            if old.pairs is not None and len(observed.coverage) <= _PAIRED_WIDTH:
+                observed.pairs = observed.pair_coverage()
+                observed.pairs[:-count, :-count] = old.pairs
         means = np.pad(self.means, ((0, 0), (0, 0), (0, count)))
         return replace(self, means=means, within=self.within.widened(count), observed=observed)
 
