@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from streampca import migration
-from streampca.core import encoding, state, storage
+from streampca.core import encoding, storage
 from streampca.core.errors import ModelFileError, NotFittedError, TooLargeError
 
 if TYPE_CHECKING:
@@ -111,12 +111,9 @@ def load(path: storage.FilePath) -> Any:
             return import_module(f"{__name__}.plant").Fleet.from_record(record)
         if saved.model not in _MODULES:
             raise ValueError(f"there is no model called {saved.model!r}")
-        model_class = __getattr__(saved.model)
-        if not state.is_declared(model_class):
-            return state.decode(saved.state, saved.arrays)
         is_current = saved.version == storage.FORMAT_VERSION
         read = encoding.decode if is_current else migration.upgraded
-        return model_class.from_record(read(saved.state, saved.arrays))
+        return __getattr__(saved.model).from_record(read(saved.state, saved.arrays))
 
 
 def __getattr__(name: str) -> Any:

@@ -37,8 +37,6 @@ def imported_parts(path):
 @pytest.mark.parametrize("part", LAYERS)
 def test_imports_point_one_way(part):
     home = ROOT / "streampca" / part
-    if part == "plant" and not home.exists():
-        return
     for path in home.rglob("*.py") if home.is_dir() else [home.with_suffix(".py")]:
         for other in set(imported_parts(path)) - {part}:
             assert LAYERS.get(other, TOP - 0.5) < LAYERS[part], f"{path} imports {other}"

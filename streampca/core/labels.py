@@ -10,7 +10,6 @@ from streampca.core.arrays import Floats, Ints
 from streampca.core.checks import read_only
 from streampca.core.model import Model, Solution
 from streampca.core.record import Fields, Record
-from streampca.core.state import State
 
 MAX_CLASSES = 4096
 _PLAIN = {bool, int, float, str, tuple}
@@ -52,7 +51,7 @@ def plain_label(label: Any) -> Any:
     return plain_label(label[0]) if type(label) is list and len(label) == 1 else label
 
 
-class Labels(State):
+class Labels:
     """Numbers the classes in order of first appearance. Never changes: `including` copies."""
 
     def __init__(self, values: Iterable[Hashable] = ()) -> None:

@@ -7,17 +7,16 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numba import float64, intp
 
-from streampca.core import options, state, storage
+from streampca.core import options, storage
 from streampca.core.arrays import Floats, Ints
 from streampca.core.checks import FLOAT64, LARGEST, Batch, as_row, check_rows
 from streampca.core.columns import column_order, names_of
 from streampca.core.errors import NotFittedError
 from streampca.core.jit import ROW, row_kernel
 from streampca.core.record import Fields, Record
-from streampca.core.state import State
 
 
-class Learner(State, ABC):
+class Learner(ABC):
     """Learns its width from the first row, and refuses bad input before changing anything.
 
     Attributes:
@@ -113,8 +112,6 @@ class Learner(State, ABC):
 
     def save(self, path: storage.FilePath) -> None:
         """Write the model to an `.npz` file, for `streampca.load`. An old file stays till then."""
-        if not state.is_declared(type(self)):
-            return state.write(self, path)
         if not type(self).__module__.startswith("streampca."):
             raise TypeError(f"streampca.load would not know a {type(self).__name__}; use pickle")
         storage.write(path, type(self).__name__, self.to_record())
@@ -140,8 +137,6 @@ class Learner(State, ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         """The record, and any attribute that the user has added."""
-        if not state.is_declared(type(self)):
-            return super().__getstate__()
         record = self.to_record()
         added = {
             name: value
@@ -151,8 +146,6 @@ class Learner(State, ABC):
         return {"record": record, "added": added}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
-        if not state.is_declared(type(self)):
-            return super().__setstate__({"_column_names": []} | pickled)
         self._take_record(pickled["record"])
         vars(self).update(pickled["added"])
 

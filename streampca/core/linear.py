@@ -9,20 +9,19 @@ from numba import float64
 from numpy import empty, ndarray
 
 from streampca.core import options, sparse
-from streampca.core.alignment import steady_rotation, steady_signs  # noqa: F401
+from streampca.core.alignment import steady_rotation
 from streampca.core.arrays import TINY, Floats
 from streampca.core.checks import BLOCK_CELLS, FLOAT64, check_rows, read_only
 from streampca.core.jit import ROW, ROWS, kernel, row_kernel
 from streampca.core.model import Model
 from streampca.core.record import Extent, Fields, Record
-from streampca.core.state import State
 
 # A product repacks the matrix, which pays only over this many rows, if they fit in these cells.
 _PRODUCT_ROWS, _PRODUCT_CELLS = 256, 16 * BLOCK_CELLS
 
 
 @dataclass(eq=False)
-class Projection(State):
+class Projection:
     """A linear solution. Subclass it to publish more.
 
     Attributes:
@@ -102,7 +101,6 @@ class LinearModel(Model[Linear]):
 
     # Set it to False where a whole row's outputs are not `matrix @ (x - mean)`.
     _is_one_product = True
-    steady = False
 
     def __init__(self, *, steady: bool = False, **model_options: Any) -> None:
         super().__init__(**model_options)

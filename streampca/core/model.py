@@ -9,7 +9,7 @@ import numpy as np
 from numba import float64, intp
 from numpy import ndarray
 
-from streampca.core import options, state
+from streampca.core import options
 from streampca.core.arrays import Floats
 from streampca.core.blas import one_blas_thread
 from streampca.core.checks import FLOAT64, LARGEST, Batch, read_only
@@ -74,7 +74,7 @@ class Model(Learner, Generic[Solution]):
 
     def _solution_record(self, solution: Solution) -> Record:
         """What is saved of a solution. The next one may start from it, so it cannot be derived."""
-        raise TypeError(f"{type(self).__name__} does not declare what it saves")
+        raise NotImplementedError
 
     def _restored_solution(self, saved: Fields, width: Extent) -> Solution:
         """Undo `_solution_record`, for rows of `width`. It is called before the rest is restored.
@@ -82,7 +82,7 @@ class Model(Learner, Generic[Solution]):
         `width` is a range if the solution has expired: it may then be narrower than the model or
         know fewer classes, and only `_solve` will see it.
         """
-        raise TypeError(f"{type(self).__name__} does not declare what it saves")
+        raise NotImplementedError
 
     def learn_one(self, x: Any, y: Any = None) -> None:
         """Learn one row. A model that needs no labels ignores `y`."""
@@ -126,18 +126,6 @@ class Model(Learner, Generic[Solution]):
         """The number of rows learned."""
         return super().n_samples_seen_ + self._n_waiting
 
-    def __getstate__(self) -> dict[str, Any]:
-        if state.is_declared(type(self)):
-            return super().__getstate__()
-        self._flush()
-        attributes = super().__getstate__()
-        del attributes["_inbox"]
-        return attributes
-
-    def __setstate__(self, pickled: dict[str, Any]) -> None:
-        super().__setstate__(pickled)
-        self._make_inbox()
-
     def to_record(self) -> Record:
         self._flush()
         return super().to_record()
@@ -147,6 +135,8 @@ class Model(Learner, Generic[Solution]):
         self._expire()
 
     def _record(self) -> Record:
+        if type(self)._solution_record is Model._solution_record:
+            raise TypeError(f"{type(self).__name__} does not declare what it saves")
         solution = self._solution
         return super()._record() | {
             "solved_at": self._solved_at,

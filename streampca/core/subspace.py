@@ -98,16 +98,13 @@ class SubspaceModel(LinearModel[Subspace]):
         total: float,
         mean: Floats,
         scale: Floats,
-        feature_variances: Floats | None = None,
+        feature_variances: Floats,
     ) -> Subspace:
         """The solution with `width` components, from orthonormal `axes` (rows) in any order.
 
         `feature_variances` are those of (x - mean) / scale. They tell a small variance from the
         rounding error of large features that cancel, whatever the features' units.
         """
-        if feature_variances is None:
-            variances = np.where(variances > NEGLIGIBLE * variances.max(initial=0), variances, 0.0)
-            feature_variances = np.full(len(mean), 1e-290)
         components, kept = leading_axes(
             np.ascontiguousarray(axes),
             np.ascontiguousarray(variances),

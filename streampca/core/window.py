@@ -6,10 +6,9 @@ import numpy as np
 
 from streampca.core.arrays import Ints, padded
 from streampca.core.record import Fields, Record
-from streampca.core.state import State
 
 
-class Window(State):
+class Window:
     """Holds the last `capacity` items, each an array of `shape`. Item n lives in slot n % capacity.
 
     Attributes:

@@ -78,7 +78,6 @@ class Monitor(Learner):
         Automatica 45, 1593-1600.
     """
 
-    _declared = True
     _collected: Floats  # the windows of a warm-up
     _n_collected: int
     _changeable: ClassVar = {"half_life", "accept_after", "sensitivity", "min_duration"}

@@ -36,7 +36,6 @@ _BATCH_ROWS, _SINGLE_BATCH_CELLS = 512, 2**22
 class ScatterModel(Model[Solution]):
     """Learning, forgetting, widening and merging. A model solves from `_scatter.summary()`."""
 
-    _declared = True
     # Whether the model works on standardised features, which decides what a sketch keeps.
     standardize = False
     # What to tell a user whose rows are too wide.

@@ -43,7 +43,6 @@ class Tracker(SubspaceModel):
     _imputer: Imputer | None
     _solving = nullcontext()  # a solve is too small for BLAS to start threads
     _learns_float32 = True
-    _declared = True
 
     def __init__(
         self,

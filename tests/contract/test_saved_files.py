@@ -40,6 +40,8 @@ RELEARNED = {
     ("format-1", "PSA-gappy"): 0.005,
     ("format-1", "Brockett-gappy"): 0.15,
     **{("format-1", f"{name}-widened"): 0.22 for name in ("CRLS", "PSA", "Brockett")},
+    # The monitor keeps what it learned, and scores it by another method.
+    **{("format-1", f"Monitor{kind}"): 0.1 for kind in ("", "-gappy", "-widened")},
 }
 
 
@@ -68,7 +70,7 @@ def test_a_saved_file_opens_and_goes_on_learning(path):
 def renamed_copy(folder):
     """The package, with another name for each private attribute and each helper class."""
     package = folder / "streampca"
-    left_out = shutil.ignore_patterns("__pycache__", "adapters", "cli", "streams")
+    left_out = shutil.ignore_patterns("__pycache__", "adapters", "cli", "streams", "plant")
     shutil.copytree(Path(sp.__file__).parent, package, ignore=left_out)
     # The migration spells out the old names, which are data to it.
     paths = [path for path in package.rglob("*.py") if path.parent.name != "migration"]

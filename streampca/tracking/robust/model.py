@@ -82,8 +82,6 @@ class RobustTracker(DecomposingModel):
         Processing 43(1), 1995: recursive least squares with a shared gain.
     """
 
-    _declared = True
-
     def __init__(
         self,
         n_components: int = 3,

@@ -81,7 +81,6 @@ class Embedding(Model[EmbeddingFit]):
     window: int
     standardize: bool = False
     steady: bool = True
-    _declared = True
 
     _points: Points | None = None  # of the last refit; not saved, since it only saves time
 

@@ -60,8 +60,6 @@ class GPCA(Windowed[Union]):
         Transactions on Pattern Analysis and Machine Intelligence 27(12), 2005.
     """
 
-    _declared = True
-
     def __init__(
         self,
         n_subspaces: int | None = None,

@@ -64,7 +64,6 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
         International Conference on Computer Vision, 2001.
     """
 
-    _declared = True
     _negligible = 1e-11  # sweeps leave more error than an exact solve does
 
     def __init__(
