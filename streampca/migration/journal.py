@@ -8,6 +8,7 @@ import numpy as np
 from streampca.core.record import Record
 from streampca.migration.common import Old
 from streampca.streams.tables.guesses import Timing
+from streampca.streams.tables.rows import as_bytes
 from streampca.streams.tables.text import TableError
 from streampca.streams.tables.timing.dates import DateOrder, midnights
 from streampca.streams.tables.timing.stamps import find_clock
@@ -73,10 +74,10 @@ def _read_times(times: dict[int, str]) -> tuple[Timing, dict[int, float], float]
     rows = np.array(sorted(times))
     texts = [times[row] for row in rows.tolist()]
     clock = find_clock("", [text for text in texts[-50:] if text])
-    walls, offsets, dates = clock.read(texts).T
+    walls, offsets, dates = clock.read(as_bytes(texts)).T
     timing, packed = Timing(clock.kind), dates.astype(int)
     order = DateOrder(timing, None)
-    order.study(packed, walls, np.array(texts, object))
+    order.study(packed, walls, as_bytes(texts))
     timing.is_provisional = bool(packed.any())
     with suppress(TableError):  # the next table may settle it
         order.settle()

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from streampca.core.arrays import Floats
 from streampca.streams.tables import cells
 from streampca.streams.tables.guesses import Timing
+from streampca.streams.tables.rows import as_bytes
 from streampca.streams.tables.text import TableError
 from streampca.streams.tables.timing.dates import ASK, DateOrder, midnights
 from streampca.streams.tables.timing.stamps import DAY, Stamp, any_stamp, is_numeric_date
@@ -120,7 +121,7 @@ def _date_order(stamps: dict[str, Stamp], timing: Timing) -> str | None:
     """As these dates prove it, or else as the table has it."""
     own = Timing(dates=timing.dates)
     order, packed = DateOrder(own, None), np.array([s.date for s in stamps.values()], int)
-    order.study(packed, np.zeros(len(packed)), np.array(list(stamps), object))
+    order.study(packed, np.zeros(len(packed)), as_bytes(list(stamps)))
     try:
         order.settle()
     except TableError as error:

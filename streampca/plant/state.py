@@ -14,6 +14,8 @@ from streampca.core.encoding import decode, encode
 from streampca.core.record import Fields, Record
 from streampca.core.storage import FilePath
 
+_LARGE_BYTES = 2**14
+
 
 @contextmanager
 def locked(path: FilePath) -> Iterator[None]:
@@ -42,20 +44,28 @@ def locked(path: FilePath) -> Iterator[None]:
 
 
 def packed(record: Record) -> Record:
-    """A record as two arrays. A file pays a fixed price for each, and a monitor has dozens."""
+    """A record with its small arrays in one. A file pays for each, and a monitor has dozens.
+
+    Large ones stay as they are, since a copy of them all would double a fleet's memory.
+    """
     arrays: dict[str, np.ndarray] = {}
     state = encode(record, arrays)
-    layout = [[array.dtype.str, *array.shape] for array in arrays.values()]
-    data = b"".join(array.tobytes() for array in arrays.values())
-    text = json.dumps([state, layout], separators=(",", ":")).encode()
-    return {"fields": np.frombuffer(text, np.uint8), "arrays": np.frombuffer(data, np.uint8)}
+    small = {name: array for name, array in arrays.items() if array.nbytes < _LARGE_BYTES}
+    layout = {name: [array.dtype.str, *array.shape] for name, array in small.items()}
+    return {
+        "fields": np.frombuffer(
+            json.dumps([state, layout], separators=(",", ":")).encode(), np.uint8
+        ),
+        "small": np.frombuffer(b"".join(array.tobytes() for array in small.values()), np.uint8),
+        "large": {name: array for name, array in arrays.items() if name not in small},
+    }
 
 
 def unpacked(saved: Fields) -> Any:
     state, layout = json.loads(saved.value("fields", np.ndarray).tobytes())
-    data, start, arrays = saved.value("arrays", np.ndarray), 0, {}
-    for number, (kind, *shape) in enumerate(layout):
+    data, start, arrays = saved.value("small", np.ndarray), 0, dict(saved.value("large", dict))
+    for name, (kind, *shape) in layout.items():
         saved.require(min(shape, default=0) >= 0, "fields", "must give real shapes")
-        array = np.frombuffer(data, kind, math.prod(shape), start).reshape(shape)
-        arrays[f"array_{number}"], start = array, start + array.nbytes
+        arrays[name] = np.frombuffer(data, kind, math.prod(shape), start).reshape(shape)
+        start += arrays[name].nbytes
     return decode(state, arrays)

@@ -36,7 +36,7 @@ class Run:
         self._backtest, self._shows_guesses = backtest, shows_guesses
         self._watchdog = Watchdog(fleet, timeout)
         self._n_earlier_rows = fleet.n_rows
-        self._has_begun = self._has_news = self._is_unsaved = self._is_feed = False
+        self._has_begun = self._has_news = self._is_unsaved = self._may_be_live = False
         self._save_at, self._heard_at = 0.0, time.monotonic()
         self._signal = 0
 
@@ -48,7 +48,7 @@ class Run:
         self._printer.still_open(fleet.open_entries())
         self._announce(fleet.rebaseline() if rebaseline else fleet.accept() if accept else [])
         self._is_unsaved = False  # a table that cannot be read leaves the state as it was
-        self._is_feed = not all(Path(file).is_file() for file in data)
+        self._may_be_live = not all(Path(file).is_file() for file in data)
         with self._catching_signals(), closing(outputs):
             reader = Reader(lambda: fleet.open(data, heard=self._watchdog.hear, **options))
             try:
@@ -67,35 +67,36 @@ class Run:
         if failures:
             raise OSError("; ".join(failures))
         # A signal is how a feed ends, but it leaves a file half read.
-        is_live = reader.table.live if reader.table else self._is_feed
-        return 128 + self._signal if self._signal and not is_live else 0
+        return 128 + self._signal if self._signal and not self._is_live(reader.table) else 0
 
     def _follow(self, reader: Reader) -> None:
-        fleet, is_feed = self._fleet, self._is_feed
+        fleet = self._fleet
         while not reader.is_done:
-            is_last = self._signal or self._has_no_listener()
-            for block in reader.take(0 if is_last else _TICK_SECONDS):
+            is_last = bool(self._signal)
+            blocks = reader.take(0 if is_last else _TICK_SECONDS)
+            for block in blocks:
                 self._watchdog.hear_from(set(block.assets))
                 self._announce(self._watchdog.notices(may_start=False))
                 self._take(fleet.observe(block), reader.table)
                 self._heard_at = time.monotonic()
-            self._announce(self._watchdog.notices(may_start=is_feed and not reader.is_done))
-            if is_last:
+            may_be_silent = self._is_live(reader.table) and not reader.is_done
+            self._announce(self._watchdog.notices(may_start=may_be_silent))
+            if is_last or self._has_no_listener(is_idle=may_be_silent and not blocks):
                 break
             if self._is_unsaved and time.monotonic() >= self._save_at:
                 self._save(reader.table, is_last=False)
-        if reader.is_done or is_feed:
+        if reader.is_done or self._is_live(reader.table):
             self._take(fleet.finish(), reader.table)
 
-    def _has_no_listener(self) -> bool:
+    def _is_live(self, table: Table | None) -> bool:
+        return table.live if table else self._may_be_live
+
+    def _has_no_listener(self, is_idle: bool) -> bool:
         """After `| head`, files are still finished. A live feed ends, to be restarted."""
         outputs = self._outputs
-        if not self._printer.is_closed:
-            return False
         has_files = outputs.out or outputs.state or outputs.report
-        return not has_files or (
-            self._is_feed and time.monotonic() - self._heard_at > _LULL_SECONDS
-        )
+        is_lull = is_idle and time.monotonic() - self._heard_at > _LULL_SECONDS
+        return self._printer.is_closed and (is_lull or not has_files)
 
     def _take(self, stream: Iterable[News], table: Table | None) -> None:
         for news in stream:
@@ -134,7 +135,7 @@ class Run:
         """The report of a file is written only at its end."""
         start = time.monotonic()
         self._outputs.save_state()
-        if is_last or self._is_feed:
+        if is_last or self._is_live(table):
             source, notes = (table.name.rpartition(os.sep)[2], table.notes()) if table else ("", [])
             self._outputs.write_report(
                 lambda: report_page(self._fleet, source, notes, self._backtest, not is_last)

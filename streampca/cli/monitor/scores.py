@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from streampca.cli.table_output import as_text
 from streampca.monitor import Reading
 from streampca.plant import News
 
+_ROWS_AT_ONCE = 4096  # as Python objects, a row takes many times the memory of its line
 _TELLTALE = ["row", "ready", "score", "limit", "alarm"]
 
 
@@ -37,22 +39,26 @@ class Scores:
 
     def write(self, news: News, time_name: str | None) -> None:
         """Write whole lines, or none. After an error, a later call may well succeed."""
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
+        self._append(b"".join(self._lines(news, time_name)))
+        self._is_begun, self._is_cut = True, False
+
+    def _lines(self, news: News, time_name: str | None) -> Iterator[bytes]:
         if not self._is_begun:
             self._has_time = time_name is not None
             carried = [as_text(time_name or "")] * self._has_time + ["asset"] * self._is_fleet
-            writer.writerow([*carried, "row", *self._fields])
+            yield _as_csv([[*carried, "row", *self._fields]])
         elif self._is_cut:
-            text.write("\n")
+            yield b"\n"
         texts = [news.times] * self._has_time + [news.assets] * self._is_fleet
-        columns = (getattr(news.readings, name) for name in self._fields)
-        numbers = [(c.astype(int) if c.dtype == bool else c).tolist() for c in columns]
-        writer.writerows(
-            zip(*(map(as_text, each) for each in texts), news.rows, *numbers, strict=True)
-        )
-        self._append(text.getvalue().encode(errors="replace"))
-        self._is_begun, self._is_cut = True, False
+        columns = [getattr(news.readings, name) for name in self._fields]
+        for start in range(0, len(news.rows), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            safe = {text: as_text(text) for column in texts for text in set(column[part])}
+            cells = (map(safe.__getitem__, column[part]) for column in texts)
+            numbers = (
+                (c[part].astype(int) if c.dtype == bool else c[part]).tolist() for c in columns
+            )
+            yield _as_csv(zip(*cells, news.rows[part], *numbers, strict=True))
 
     def close(self) -> None:
         if self._file:
@@ -71,6 +77,11 @@ class Scores:
             with suppress(OSError):
                 file.truncate(size)
             raise
+
+
+def _as_csv(rows: Iterable[Iterable[object]]) -> bytes:
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+    return text.getvalue().encode(errors="replace")
 
 
 def _look_into(path: Path) -> tuple[list[str], bool, bool]:

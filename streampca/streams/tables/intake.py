@@ -18,7 +18,7 @@ from streampca.streams.tables.formats.source import COMMENT, EMPTY, Chunk, Sourc
 from streampca.streams.tables.ledger import Ledger
 from streampca.streams.tables.numbers import Numbers
 from streampca.streams.tables.options import Options
-from streampca.streams.tables.rows import BAD, Rows, joined
+from streampca.streams.tables.rows import BAD, Rows, as_bytes, joined
 from streampca.streams.tables.schema import FILE, Piece, Schema
 from streampca.streams.tables.strays import Strays
 from streampca.streams.tables.text import TOO_LONG, TableError
@@ -232,7 +232,7 @@ class Intake:
         return Rows(
             lines=np.asarray(chunk.lines, np.int64),
             values=values,
-            times=np.full(n, "", object),
+            times=np.zeros(n, "S1"),
             walls=np.full(n, np.nan),
             offsets=np.full(n, np.nan),
             dates=np.zeros(n, np.int32),
@@ -244,8 +244,8 @@ class Intake:
 
     def _timed(self, rows: Rows, chunk: Chunk, columns: Sequence[int]) -> Rows:
         texts = self._times.spelt([cells.texts(chunk.columns[c]) for c in columns])
-        walls, offsets, dates = self._clocks[columns[0]].read(texts).T.copy()
-        times = np.array(texts, object)
+        times = as_bytes(texts)
+        walls, offsets, dates = self._clocks[columns[0]].read(times).T.copy()
         return replace(
             rows, times=times, walls=walls, offsets=offsets, dates=dates.astype(np.int32)
         )

@@ -12,6 +12,7 @@ from streampca.core.arrays import Floats, Ints, padded
 # In `values`, NaN is a cell that says nothing, and BAD one that says its sensor has no value.
 # A value is held over the first kind, but not over the second.
 BAD = np.inf
+_LONGEST_TIME = 100  # characters; an array is as wide as its longest
 
 
 @dataclass
@@ -21,7 +22,7 @@ class Rows:
     Attributes:
         lines: Where each row stands in its file.
         values: (n, columns). With `tags`, (n, 1).
-        times: The times as typed.
+        times: The times as typed, in UTF-8, which is far quicker to copy and spool than strings.
         walls: The times by the plant's clock, in seconds; NaN if unreadable.
         offsets: How far that clock is ahead of UTC; NaN until it is known.
         dates: A date such as 01/02/2025, packed, until it is settled and added to `walls`.
@@ -34,7 +35,7 @@ class Rows:
 
     lines: Ints
     values: Floats
-    times: NDArray[np.object_]
+    times: NDArray[np.bytes_]
     walls: Floats
     offsets: Floats
     dates: Ints
@@ -58,7 +59,7 @@ class Rows:
     @property
     def size(self) -> int:
         """About how many numbers' worth of memory the rows take."""
-        return self.values.size + self.words.size + 16 * len(self)
+        return self.values.size + self.words.size + 12 * len(self)
 
     def readings(self) -> "Rows":
         """A row for each cell that says something."""
@@ -71,6 +72,12 @@ class Rows:
     def by_asset(self) -> Iterator[tuple[int, "Rows"]]:
         for asset, index in groups(self.assets):
             yield asset, self[index]
+
+
+def as_bytes(times: Sequence[str]) -> NDArray[np.bytes_]:
+    if "".join(times).isascii() and max(map(len, times), default=0) <= _LONGEST_TIME:
+        return np.array(times, np.bytes_)
+    return np.array([time[:_LONGEST_TIME].encode(errors="replace") for time in times], np.bytes_)
 
 
 def groups(keys: Ints) -> Iterator[tuple[int, Any]]:

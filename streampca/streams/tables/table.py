@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, groupby
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from streampca.streams.tables.intake import Intake
 from streampca.streams.tables.ledger import Ledger
 from streampca.streams.tables.lookahead import Lookahead
 from streampca.streams.tables.options import Options
-from streampca.streams.tables.rows import Rows, widened
+from streampca.streams.tables.rows import Rows, gathered, widened
 from streampca.streams.tables.schema import Piece, Schema
 from streampca.streams.tables.selection import Selection
 from streampca.streams.tables.shape import find_shape
@@ -33,6 +33,7 @@ from streampca.streams.tables.text import TableError
 from streampca.streams.tables.timing.timeline import Timeline
 from streampca.streams.tables.words import is_asset_name
 
+_BULK_SIZE = 2**18  # in units of `Rows.size`
 _WATCHED_ROWS = 200_000  # of a pipe, for a second asset to turn up
 
 
@@ -200,9 +201,18 @@ class Table:
     def _keep_all(self) -> None:
         self._places = list(map(self._spool.put, self._head))
         self._head = []
-        for piece in self._pieces:
+        for piece in self._in_bulk(self._pieces):
             self._survey.add(piece)
             self._places.append(self._spool.put(piece))
+
+    def _in_bulk(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        """Times bring several passes, each with a price for every piece."""
+        for columns, run in groupby(
+            pieces, lambda piece: (piece.rows.tags is None, *piece.columns)
+        ):
+            size = _BULK_SIZE if self._schema.time_kind else 0
+            for rows in gathered((piece.rows for piece in run), size):
+                yield Piece(rows, np.array(columns[1:]))
 
     def _kept(self) -> Iterator[Piece]:
         return chain(self._head, self._spool.get(self._places))
@@ -238,7 +248,7 @@ class Table:
         values = widened(rows.values, len(selection.names))
         block = Block(
             np.array(values[:, selection.n_hidden :], order="C"),
-            rows.times.tolist(),
+            list(map(bytes.decode, rows.times.tolist())),
             gaps=rows.gaps,
         )
         if self._condition:

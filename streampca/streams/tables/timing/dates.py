@@ -60,7 +60,7 @@ class DateOrder:
         if not self._is_settled and packed.any():
             self._dates.update(np.unique(packed[packed > 0]).tolist())
             self._has_times_of_day |= bool((walls[packed > 0] > 0).any())
-            self.example = times[packed > 0][-1]
+            self.example = times[packed > 0][-1].decode()
 
     def settle(self) -> None:
         """Decide, if the dates so far allow it. One date alone may stay provisional."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats, padded
 from streampca.streams.tables.guesses import Grid, LastRow, Timing
-from streampca.streams.tables.rows import BAD, Rows, joined
+from streampca.streams.tables.rows import BAD, Rows, as_bytes, joined
 from streampca.streams.tables.timing.stamps import spelt_time
 
 _CELLS_AT_ONCE = 2**20
@@ -176,4 +176,4 @@ class Pivot:
             spelt_time(wall, timing.kind, offset if shows_offset else None)
             for wall, offset in zip(walls.tolist(), rows.offsets.tolist(), strict=True)
         ]
-        return replace(rows, values=values, walls=walls, times=np.array(times, object))
+        return replace(rows, values=values, walls=walls, times=as_bytes(times))

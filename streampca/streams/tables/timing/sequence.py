@@ -55,8 +55,8 @@ class Sequencer:
                     keep[row] = False
                     if count(reason) == 1 and reason == LATE:
                         self._ledger.warn(
-                            f"line {rows.lines[row]}: {rows.times[row]!r} is earlier than the "
-                            "row before it, and is skipped; a file that you name is sorted instead"
+                            f"line {rows.lines[row]}: {rows.times[row].decode()!r} is earlier "
+                            "than the row before, and is skipped; a named file is sorted instead"
                         )
                     continue
                 gaps[row] |= step < 0

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from dateutil import parser
+from numpy.typing import NDArray
 
 from streampca.core.arrays import Floats
 from streampca.streams.tables import cells
@@ -19,9 +20,7 @@ DAY = 86400
 EPOCH = datetime(1970, 1, 1)
 _NO_DATE = datetime(1904, 1, 1)  # a leap year, for a date that names none
 UNIX = re.compile(r"[12]\d{9}(?:\d{3}){0,3}(?:[.,]\d+)?|1\.\d+[eE]\+?(?:09?|12)")  # 2001 to 2065
-_ISO = re.compile(
-    r"^([12]\d{3}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?)(Z|[-+]\d\d:?\d\d|)$", re.MULTILINE
-)
+_ISO = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?)(?:Z|[-+]\d\d:?\d\d)?")
 _COMPACT = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])(?:[0-2]\d|3[01]))((?:[0-5]\d){0,3})")
 _SPREADSHEET_DAYS, _SPREADSHEET_EPOCH = range(30_000, 70_000), 25_569
 _TIME_OF_DAY = re.compile(
@@ -165,21 +164,21 @@ def is_numeric_date(text: str) -> bool:
     return bool(UNIX.fullmatch(text) or _COMPACT.fullmatch(text))
 
 
-def _all_iso(texts: Sequence[str]) -> Floats | None:
-    """numpy reads ISO 8601 many times faster, if all times have one offset."""
-    if not (texts and (match := _ISO.fullmatch(texts[0]))):
+def _all_iso(times: NDArray[np.bytes_]) -> Floats | None:
+    """numpy reads ISO 8601 many times faster, if all times differ only in their digits."""
+    if not (len(times) and (match := _ISO.fullmatch(times[0].decode()))):
         return None
-    if len(clocks := _ISO.findall("\n".join(texts))) != len(texts):
+    table, end = np.zeros((len(times), 3)), match.end(1)
+    characters = times.view(np.uint8).reshape(len(times), -1)
+    is_free = (characters - ord("0") < 10) & (characters[0] - ord("0") < 10)
+    is_free[:, end:] = False
+    if not (is_free | (characters == characters[0])).all():
         return None
-    walls, zones = zip(*clocks, strict=True)
-    if set(zones) != {match[2]}:
-        return None
-    table = np.zeros((len(texts), 3))
     try:
-        table[:, 0] = np.array(walls, "M8[us]").astype(np.int64) / 1e6
+        table[:, 0] = times.astype(f"S{end}").astype("M8[us]").astype(np.int64) / 1e6
     except ValueError:
         return None
-    table[:, 1] = stamp(texts[0]).offset
+    table[:, 1] = stamp(match[0]).offset
     return table
 
 
@@ -189,14 +188,13 @@ class Clock(NamedTuple):
     kind: str | None
     read_one: Callable[[str], Stamp]
 
-    def read(self, texts: Sequence[str]) -> Floats:
+    def read(self, times: NDArray[np.bytes_]) -> Floats:
         """(n, 3): wall, offset and date."""
-        if self.read_one is stamp and (table := _all_iso(texts)) is not None:
+        if self.read_one is stamp and (table := _all_iso(times)) is not None:
             return table
-        distinct = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-        fields = [field for text in distinct for field in self.read_one(text)]
-        table = np.array(fields, float).reshape(-1, len(Stamp._fields))[:, :3]
-        return table if len(distinct) == len(texts) else table[[distinct[t] for t in texts]]
+        distinct, index = np.unique(times, return_inverse=True)
+        fields = [field for time in distinct.tolist() for field in self.read_one(time.decode())]
+        return np.array(fields, float).reshape(-1, len(Stamp._fields))[index, :3]
 
 
 NO_CLOCK = Clock(None, lambda _: Stamp())

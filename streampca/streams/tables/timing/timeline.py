@@ -11,7 +11,7 @@ from streampca.streams.tables.columns import Finder
 from streampca.streams.tables.guesses import LastRow, Timing
 from streampca.streams.tables.ledger import Ledger
 from streampca.streams.tables.options import Options
-from streampca.streams.tables.rows import Rows, gathered, joined
+from streampca.streams.tables.rows import Rows, as_bytes, gathered, joined
 from streampca.streams.tables.spool import in_time_order
 from streampca.streams.tables.text import TableError
 from streampca.streams.tables.timing.cadence import ENOUGH_STEPS, Cadence
@@ -23,7 +23,8 @@ from streampca.streams.tables.timing.sequence import Sequencer
 from streampca.streams.tables.timing.stamps import DAY, any_stamp
 from streampca.streams.tables.words import Vocabulary
 
-_SAMPLE_SIZE = 2**22  # of the first rows of a file, to tell its cadence; see `Rows.size`
+_SAMPLE_SIZE = 2**21  # of the first rows of a file, to tell its cadence; see `Rows.size`
+_BATCH_SIZE = 2**20  # some fifty rows of each of a thousand assets
 _MOST_AWAITED = 50_000  # readings of a pipe, for the same
 _FEW_ROUNDS = 5
 _MOST_SECONDS = 300 * 365 * DAY  # from 1970
@@ -69,7 +70,7 @@ class Timeline:
                 self._order.study(
                     np.array([known_date.date]),
                     np.array([known_date.wall]),
-                    np.array([last.time], object),
+                    as_bytes([last.time]),
                 )
 
     def study_dates(self, stream: Iterable[Rows]) -> None:
@@ -102,7 +103,7 @@ class Timeline:
             is_reversed = self._n_falling > self._n_rising
             placed = in_time_order(placed, np.concatenate(self._sampled), self._size, is_reversed)
         elif self._is_whole and self._options.group:
-            placed = gathered(placed, _SAMPLE_SIZE // 2)  # many rows of each asset at a time
+            placed = gathered(placed, _BATCH_SIZE)  # many rows of each asset at a time
         return filter(len, map(self._sequencer.checked, self._regular(placed, is_wide)))
 
     def _study_clock(self, rows: Rows) -> None:
@@ -268,13 +269,13 @@ class Timeline:
         angles = [*self._names[: self._n_hidden], *_matching(self._names, self._options.angles)]
         pivot = Pivot(self._names, timing, angles, self._resumed or {}, not self._is_whole)
         for readings in stream:
-            yield from gathered(pivot.rows(readings), _SAMPLE_SIZE // 2)
+            yield from gathered(pivot.rows(readings), _BATCH_SIZE)
             n_late, pivot.n_late = pivot.n_late, 0
             if self._ledger.count("Readings that came after their row", n_late) == n_late > 0:
                 self._ledger.warn(
                     "some readings came after their row; a file that you name is sorted instead"
                 )
-        yield from gathered(pivot.rest(), _SAMPLE_SIZE // 2)
+        yield from gathered(pivot.rest(), _BATCH_SIZE)
 
 
 def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
