@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
-from streampca.adapters.dask_fleet import watch_fleet
+from streampca.adapters.dask import watch_fleet
 from streampca.plant import Backtest, Entry, Fleet, Incident, overview, report_page
 from streampca.plant.journal import ALONE
 
