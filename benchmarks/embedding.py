@@ -125,15 +125,15 @@ def rows():
         model.refresh()
         error = error_against(peer, model, X[-WINDOW:], X[:100], error_up_to_rotation)
         work = f"`{name}`, learn and transform a row: 10,000 of a swiss roll, window 1000"
-        rivals = [("scikit-learn, refitted as often", peer, 3)]
+        rivals = [("scikit-learn, refitted as often", peer)]
         if make_peer is Eigenmap:
             rivals = [
-                ("scikit-learn, refitted as often, plus a k-NN transform", PlacingEigenmap(), 3),
-                ("scikit-learn's refits alone", peer, None),
+                ("scikit-learn, refitted as often, plus a k-NN transform", PlacingEigenmap()),
+                ("scikit-learn's refits alone", peer),
             ]
-        for title, rival, goal in rivals:
+        for title, rival in rivals:
             peer_seconds = peer_time_a_row(rival, X)
-            yield Row(work, seconds, title, peer_seconds, f"differs by {error:.0e}", goal)
+            yield Row(work, seconds, title, peer_seconds, f"differs by {error:.0e}")
     digits = datasets.load_digits()
     for model in (
         *(kind(9) for kind in (sp.LPP, sp.MFA, sp.KDA, sp.KernelMFA)),

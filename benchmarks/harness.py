@@ -18,7 +18,6 @@ class Row:
     peer: str = ""
     peer_seconds: float | None = None
     accuracy: str = ""
-    goal: float | None = None  # the least ratio that we aim for
 
     def __str__(self) -> str:
         peer_time = ratio = ""

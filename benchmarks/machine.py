@@ -37,12 +37,12 @@ def flop_rate_rows():
         double = partial(learned, "CRLS", X)
         single = partial(learned, "CRLS", X.astype("float32"), dtype="float32")
         in_double, in_single = (time / len(X) for time in best_times(double, single, repeats=9))
-        for dtype, work, time, peer, peer_time, goal in (
-            ("float64", double, in_double, "6dk flops at dgemm's rate", 6 * d * K / rate, 0.4),
-            ("float32", single, in_single, "the same in float64", in_double, 1.7),
+        for dtype, work, time, peer, peer_time in (
+            ("float64", double, in_double, "6dk flops at dgemm's rate", 6 * d * K / rate),
+            ("float32", single, in_single, "the same in float64", in_double),
         ):
             label = f"`CRLS.learn_many`, {dtype}, d = {d}, k = {K}, a row"
-            yield Row(label, time, peer, peer_time, f"sine {sine(work(), axes):.4f}", goal)
+            yield Row(label, time, peer, peer_time, f"sine {sine(work(), axes):.4f}")
 
 
 def empty_call_row():
@@ -58,16 +58,16 @@ def empty_call_row():
 def thread_rows():
     X = spiked(40_000, 256, np.geomspace(30, 10, K), noise=0.1)[0]
     works = {
-        f"`{name}` in two threads, 40,000 rows each, d = 256": (partial(learned, name), 1.7)
+        f"`{name}` in two threads, 40,000 rows each, d = 256": partial(learned, name)
         for name in ("CRLS", "PCA")
     }
-    works["Limit: dgemm in two threads"] = (lambda X: X[:4096] @ X[:1024].T, None)
+    works["Limit: dgemm in two threads"] = lambda X: X[:4096] @ X[:1024].T
     with ThreadPoolExecutor(2) as pool:
-        for label, (work, goal) in works.items():
+        for label, work in works.items():
             together, apart = best_times(
                 *(partial(twice, mapper, work, X) for mapper in (pool.map, map)), repeats=9
             )
-            yield Row(label, together, "one thread", apart, goal=goal)
+            yield Row(label, together, "one thread", apart)
 
 
 def twice(mapper, work, X):

@@ -3,18 +3,17 @@
 import os
 import re
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
-from PIL import Image
 
 from streampca.core import options
+from streampca.streams.frames import Frame, Frames, Video, like_first, with_channels
 from streampca.streams.pictures import count_pages, decode_page, open_image
 
 DEFAULT_RATE = 25.0  # frames a second, where the source does not say
@@ -25,47 +24,12 @@ _IMAGE_SUFFIXES = re.compile(
 _GIF_END = b";"
 
 
-class Frame(NamedTuple):
-    """Seconds since the first frame, and upright pixels of shape (height, width, 1 or 3)."""
-
-    time: float
-    pixels: np.ndarray
-
-
-Frames = Generator[Frame, None, None]
-
-
-@dataclass(frozen=True, eq=False)
-class Video:
-    """Iterate over it for its frames, which are decoded one at a time.
-
-    A cut or damaged source gives the frames that it can, and then raises `ValueError`.
-
-    Attributes:
-        files: All that it reads.
-        rate: Frames a second, on average.
-        n_frames: How many frames the source says it has, if it does.
-    """
-
-    files: tuple[Path, ...]
-    rate: float
-    n_frames: int | None
-
-    def __iter__(self) -> Frames:
-        first = None
-        for number, path in enumerate(self.files):
-            with open_image(path) as image:
-                pixels = decode_page(image, path).pixels
-            first = pixels if first is None else first
-            yield Frame(number / self.rate, _like(first, pixels, path))
-
-
 class _Animation(Video):
     def __iter__(self) -> Frames:
         (path,), first, time = self.files, None, 0.0
         for pixels, duration in self._pages(path):
             first = pixels if first is None else first
-            yield Frame(time, _like(first, pixels, path))
+            yield Frame(time, like_first(first, pixels, path))
             time += duration
 
     def _pages(self, path: Path) -> Iterator[tuple[np.ndarray, float]]:
@@ -125,17 +89,6 @@ def open_video(path: str | os.PathLike[str], rate: float = DEFAULT_RATE) -> Vide
     return open_video_file(path, rate)
 
 
-def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
-    """Grey as three equal channels, or colour as its brightness."""
-    if pixels.shape[2] == channels:
-        return pixels
-    if channels == 3:
-        return pixels.repeat(3, axis=2)
-    if pixels.dtype == np.uint8:
-        return np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
-    return pixels.mean(axis=2, keepdims=True).astype(pixels.dtype)
-
-
 def _stacked_frames(path: Path) -> np.ndarray:
     try:
         frames = np.load(path, mmap_mode="r")
@@ -157,10 +110,3 @@ def _is_image(path: Path) -> bool:
 def _natural_order(path: Path) -> tuple[list[str | int], str]:
     parts = re.split(r"(\d+)", path.stem.casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], path.name
-
-
-def _like(first: np.ndarray, pixels: np.ndarray, path: Path) -> np.ndarray:
-    found, wanted = (f"{p.shape[1]}x{p.shape[0]} {p.dtype.name}" for p in (pixels, first))
-    if found != wanted:
-        raise ValueError(f"{path}: a frame is {found}, but the first was {wanted}")
-    return with_channels(pixels, first.shape[2])

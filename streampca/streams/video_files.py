@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.streams.video import Frame, Frames, Video
+from streampca.streams.frames import Frame, Frames, Video
 
 try:
     import av

@@ -70,11 +70,14 @@ def test_a_saved_file_opens_and_goes_on_learning(path):
 def renamed_copy(folder):
     """The package, with another name for each private attribute and each helper class."""
     package = folder / "streampca"
-    left_out = shutil.ignore_patterns("__pycache__", "adapters", "cli", "streams", "plant")
+    left_out = shutil.ignore_patterns("__pycache__", "adapters", "cli")
     shutil.copytree(Path(sp.__file__).parent, package, ignore=left_out)
     # The migration spells out the old names, which are data to it.
     paths = [path for path in package.rglob("*.py") if path.parent.name != "migration"]
-    source = "".join(path.read_text("utf-8") for path in paths)
+    models = [
+        path for path in paths if not {"streams", "plant"} & set(path.relative_to(package).parts)
+    ]
+    source = "".join(path.read_text("utf-8") for path in models)
     names = set(re.findall(r"self\.(_[a-z]\w*)", source) + re.findall(r"(?m)^class (\w+)", source))
     names -= {*sp.__all__, "_asdict", "_replace"}
     assert {"_fresh_until", "Moments"} <= names

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from streampca.cli.video.clips import SIGNATURE, clip_suffix, open_clip
-from streampca.streams.video import Frame
+from streampca.streams.frames import Frame
 
 _HEADER = "frame,time,foreground_share\n"
 _SIGNED_BYTES = 4096  # a GIF's signature is this near its start, and an MP4's its end

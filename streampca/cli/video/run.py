@@ -12,7 +12,8 @@ from streampca.cli.progress import progress
 from streampca.cli.saved_models import check_save
 from streampca.cli.table_output import counted, prepare_stdout
 from streampca.cli.video.outputs import planned_outputs, writing
-from streampca.streams.video import Frame, Frames, Video, open_video, with_channels
+from streampca.streams.frames import Frame, Frames, Video, with_channels
+from streampca.streams.video import open_video
 from streampca.tracking.robust import RobustTracker
 
 _SHAPE = "frame_shape"  # in a model's metadata
