@@ -24,6 +24,7 @@ nav:
       - pca.md
       - tracking.md
       - robust-pca.md
+      - robust-tracking.md
       - discriminants.md
       - factors.md
       - gpca.md
@@ -32,6 +33,8 @@ nav:
   - Jobs:
       - plant.md
       - images.md
+      - video.md
+      - signals.md
       - tables.md
       - plots.md
   - Adapters:

@@ -14,6 +14,7 @@ AREAS = (
     "discriminants",
     "factors",
     "monitor",
+    "plant",
     "robust",
     "camera",
     "gpca",

@@ -72,17 +72,16 @@ def renamed_copy(folder):
     package = folder / "streampca"
     left_out = shutil.ignore_patterns("__pycache__", "adapters", "cli")
     shutil.copytree(Path(sp.__file__).parent, package, ignore=left_out)
-    # The migration spells out the old names, which are data to it.
-    paths = [path for path in package.rglob("*.py") if path.parent.name != "migration"]
-    models = [
-        path for path in paths if not {"streams", "plant"} & set(path.relative_to(package).parts)
-    ]
+    paths = list(package.rglob("*.py"))
+    models = [path for path in paths if not {"streams", "plant"} & set(path.parts[-4:])]
     source = "".join(path.read_text("utf-8") for path in models)
     names = set(re.findall(r"self\.(_[a-z]\w*)", source) + re.findall(r"(?m)^class (\w+)", source))
     names -= {*sp.__all__, "_asdict", "_replace"}
     assert {"_fresh_until", "Moments"} <= names
     for path in paths:
-        text = re.sub(r"\w+", lambda m: m[0] + "2" * (m[0] in names), path.read_text("utf-8"))
+        # The old names stand in quotes in the migration, as data.
+        word = r'"[\w ]*"|\w+' if path.parent.name == "migration" else r"\w+"
+        text = re.sub(word, lambda m: m[0] + "2" * (m[0] in names), path.read_text("utf-8"))
         path.write_text(text, "utf-8")
 
 
