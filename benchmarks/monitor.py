@@ -232,12 +232,12 @@ def blame_accuracy(monitor: Monitor, healthy: np.ndarray, sd: np.ndarray) -> flo
 
 def ramp_delays(monitor: Monitor, healthy: np.ndarray, sd: np.ndarray) -> list[float]:
     """For each sensor, the rows into a ramp of 10 sd at which drift or an alarm is reported."""
-    delays = []
+    delays, usual = [], fresh_run(monitor).observe_many(healthy)
     for j in range(len(sd)):
         run = healthy.copy()
         run[ONSET:, j] += np.linspace(0, 10 * sd[j], len(run) - ONSET)
         readings = fresh_run(monitor).observe_many(run)
-        reported = (readings.drift | readings.alarm)[ONSET:]
+        reported = ((readings.drift | readings.alarm) & ~(usual.drift | usual.alarm))[ONSET:]
         delays.append(int(reported.argmax()) if reported.any() else np.inf)
     return delays
 

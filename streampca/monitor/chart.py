@@ -27,6 +27,7 @@ _FAR_LEVEL = 4.0  # standard deviations, wander included, at which a level is ad
 _CAP = 2.0  # an EWMA keeps at most this many limits, so that an alarm soon follows its fault's end
 _CLIP = 3.0  # limits that one error counts for, so that it takes three rows to alarm
 _DRIFT_MEMORY = 200  # rows in which a sensor whose variance is all slow makes a habit of drifting
+_LARGEST = 1e60  # keeps squares finite when a constant moves
 _FARTHEST = 1e6  # standard deviations; keeps sums exact enough to take a wild sensor out again
 
 
@@ -38,16 +39,21 @@ def standardise(window: Floats, sensors: Table, v: Floats) -> None:
     """
     depth, d = window.shape
     for j in range(d):
-        sensor, near = sensors[j], 0.0
+        sensor = sensors[j]
+        origin, scale, near = sensor["center"], sensor["scale"], 0.0
+        if sensor["watched"] and not sensor["angle"]:
+            inverse = 1 / scale
+            for lag in range(depth):
+                v[np.uint64(lag * d + j)] = clip((window[lag, j] - origin) * inverse, _LARGEST)
+            continue
         if sensor["anchor"]:
             anchor = sensor["anchor"] - 1
             near = v[(depth - 1) * d + anchor] * sensors[anchor]["scale"]
         for lag in range(depth - 1, -1, -1):
-            x = window[lag, j] - sensor["center"] if sensor["watched"] else 0.0
-            if sensor["angle"] and not np.isnan(x):
-                x -= 360 * np.rint((x - (0.0 if np.isnan(near) else near)) / 360)
-                near = x
-            v[lag * d + j] = clip(x / sensor["scale"], 1e60)
+            x = window[lag, j] - origin if sensor["watched"] else 0.0
+            if sensor["watched"] and not np.isnan(x):
+                x = near = x - 360 * np.rint((x - (0.0 if np.isnan(near) else near)) / 360)
+            v[lag * d + j] = clip(x / scale, _LARGEST)
 
 
 @kernel
@@ -64,15 +70,16 @@ def clip(x: float, bound: float) -> float:
     return bound if x > bound else -bound if x < -bound else x
 
 
-@kernel
+@inlined_kernel
 def center(v: Floats, mean: Floats, spread: Floats) -> None:
     d = len(spread)
     for first in range(0, len(v), d):
+        cells, means = v[first : first + d], mean[first : first + d]
         for j in range(d):
-            v[first + j] = clip(v[first + j] - mean[first + j], _FARTHEST * spread[j])
+            cells[j] = clip(cells[j] - means[j], _FARTHEST * spread[j])
 
 
-@kernel
+@inlined_kernel
 def signal(v: Floats, mode: Any, errors: Floats, residuals: Floats) -> float:
     """The log of a centred window's error per sensor. Fills v, and the errors and residuals.
 
@@ -80,9 +87,10 @@ def signal(v: Floats, mode: Any, errors: Floats, residuals: Floats) -> float:
     only k of the K varying sensors is rescaled to the variance of a full one.
     """
     d, n_seen, n_varying = len(errors), 0, 0
+    sensors, newest = mode.sensors, v[len(v) - d :]
     for j in range(d):
-        n_varying += not mode.sensors[j]["constant"]
-        n_seen += not (mode.sensors[j]["constant"] or np.isnan(v[len(v) - d + j]))
+        n_varying += not sensors[j]["constant"]
+        n_seen += not (sensors[j]["constant"] or np.isnan(newest[j]))
     k, K = max(n_seen, 1), max(n_varying, 1)
     distance = prediction_error(mode.whitener, mode.precision, v, errors)
     multiply(mode.shift_gain, errors, residuals)
@@ -139,7 +147,7 @@ def error_chart(
 @inlined_kernel
 def shift_chart(chart: Entry, sensor: Entry, residual: float, sensitivity: float) -> float:
     """Update the EWMA of a sensor's residual, and return its ratio."""
-    shift, limit = chart["shift"], sensor["shift_limit"] / sensitivity
+    shift, limit = chart["shift"], sensor["shift_limit"] * (1 / sensitivity)
     step = sensor["smoothing"] * (clip(residual, 2 * _CAP * limit) - shift)
     chart["shift"] = clip(shift + step, _CAP * limit)
     return abs(shift + sensor["smoothing"] * (residual - shift)) / limit
@@ -148,7 +156,7 @@ def shift_chart(chart: Entry, sensor: Entry, residual: float, sensitivity: float
 @inlined_kernel
 def _jump(z: float, level: float) -> float:
     """The way from the level, unless it ends near the mean: that is a return to normal."""
-    return min(abs(z - level), abs(z))
+    return min(abs(z - level), 1.5 * abs(z))
 
 
 @inlined_kernel
@@ -160,7 +168,10 @@ def jump_chart(chart: Entry, sensor: Entry, z: float, spread: float, sensitivity
     """
     if not chart["has_level"]:
         chart["level"], chart["has_level"] = z, True
-    limit = max(sensor["jump_limit"], _FAR_LEVEL * spread) / np.sqrt(sensitivity)
+    limit = max(sensor["jump_limit"], _FAR_LEVEL * spread) * (1 / np.sqrt(sensitivity))
+    if not chart["rows_jumped"] and _jump(z, chart["level"]) <= limit:
+        chart["level"] += _LEVEL_SMOOTHING * (z - chart["level"])
+        return 0.0
     limit *= 1 + _JUMP_FADE * sensor["slowness"] ** 2 * chart["rows_jumped"]
     ratio = _jump(z, chart["level"]) / limit
     if chart["rows_jumped"]:
@@ -168,36 +179,43 @@ def jump_chart(chart: Entry, sensor: Entry, z: float, spread: float, sensitivity
     if ratio > 1:
         chart["rows_jumped"] += 1
         return ratio
-    chart["level"] += (1.0 if chart["rows_jumped"] else _LEVEL_SMOOTHING) * (z - chart["level"])
-    chart["rows_jumped"] = 0
+    chart["level"], chart["rows_jumped"] = z, 0
     return 0.0
 
 
 @inlined_kernel
 def drift_chart(chart: Entry, sensor: Entry, spread: float, sensitivity: float) -> float:
-    """The ratio of a sensor's shift or its level to their warning limits."""
-    far = _FAR_LEVEL * np.sqrt(spread * spread + sensor["wander"])
-    ratio = max(abs(chart["shift"]) / sensor["drift_limit"], abs(chart["level"]) / far)
-    chart["drift"] = ratio * np.sqrt(sensitivity) / max(1.0, 2 * chart["usual_drift"])
+    """The ratio of a sensor's shift or its level to their warning limits.
+
+    The limits grow to twice a slow sensor's usual drift, or one that wanders would stay adrift.
+    """
+    ratio = abs(chart["shift"]) / sensor["drift_limit"]
+    if abs(chart["level"]) > 2 * spread:
+        far = _FAR_LEVEL * np.sqrt(spread * spread + sensor["wander"])
+        ratio = max(ratio, abs(chart["level"]) / far)
+    chart["drift"] = ratio * np.sqrt(sensitivity)
+    if chart["usual_drift"] > 0.5:
+        chart["drift"] /= 2 * chart["usual_drift"]
     if not chart["rows_jumped"]:
-        chart["usual_drift"] += sensor["slowness"] / _DRIFT_MEMORY * (ratio - chart["usual_drift"])
+        chart["usual_drift"] += (
+            sensor["slowness"] * (1 / _DRIFT_MEMORY) * (ratio - chart["usual_drift"])
+        )
     return chart["drift"]
 
 
-@kernel
+@inlined_kernel
 def classic(mode: Any, v: Floats) -> tuple[float, float]:
     """With z the newest row and y = components z: T² = sum(y² / variances), SPE = |z|² - |y|²."""
-    d, t2, spe = len(mode.sensors), 0.0, 0.0
-    z = np.empty(d)
+    sensors, components, d = mode.sensors, mode.components, len(mode.sensors)
+    newest, mean, z, t2, spe = v[len(v) - d :], mode.mean[len(v) - d :], np.empty(d), 0.0, 0.0
     for j in range(d):
-        z[j] = v[len(v) - d + j] + mode.mean[len(v) - d + j]
-        z[j] /= mode.spread[j] if mode.sensors[j]["constant"] else 1.0
+        z[j] = newest[j] + mean[j]
+        if sensors[j]["constant"]:
+            z[j] /= mode.spread[j]
     for j in range(d):  # alone in its loop, a sum does not depend on where the arrays lie
         spe += z[j] * z[j]
-    for a in range(len(mode.components)):
-        y = 0.0
-        for j in range(d):
-            y += mode.components[a, j] * z[j]
-        t2 += y * y / max(mode.components[a, d], 1e-9)
-        spe -= y * y
+    y = np.empty(len(components))
+    spe -= multiply(components, z, y)
+    for a in range(len(components)):
+        t2 += y[a] * y[a] / max(components[a, d], 1e-9)
     return t2, max(spe, 0.0)

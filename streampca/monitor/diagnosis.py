@@ -70,8 +70,6 @@ def is_moving(
 
     A move keeps within the warm-up's `bounds`, and unlike most faults soon takes several sensors.
     """
-    if not most:
-        return False
     n_away, is_within = 0, True
     for j in range(len(z)):
         n_away += abs(z[j]) > _AWAY * mode.spread[j]
@@ -128,6 +126,7 @@ def assign_blame(
     for j in range(d if status["stacked"] else 0):
         origin[j] = changes[j]["origin"]
     result, _, _ = diagnose(mode.row_precision, z - origin, min(_MOST_SUSPECTS, d - 1))
+    has_jumped = False
     abrupt, shifted, surprise, drift, height = 0, 0, 0.0, 0.0, 0.0
     for j in range(d):
         verdict[0, j] = verdict[1, j] = 0.0
@@ -139,6 +138,7 @@ def assign_blame(
         if status["stacked"]:
             continue
         if charts[j]["rows_jumped"]:
+            has_jumped = True
             verdict[0, j] += _softened(((z[j] - charts[j]["level"]) / mode.spread[j]) ** 2)
         gradient = 0.0
         for a in range(j, d):
@@ -147,8 +147,9 @@ def assign_blame(
         abrupt = j if square > surprise else abrupt
         shifted = j if charts[j]["drift"] > drift else shifted
         surprise, drift = max(surprise, square), max(drift, charts[j]["drift"])
-    verdict[0, abrupt] += _softened(max(surprise - 9, 0.0))
-    verdict[0, shifted] += _softened((_AWAY * drift) ** 2) if drift > RELEASE else 0.0
+    if not has_jumped:  # a jump throws the other sensors' charts out too
+        verdict[0, abrupt] += _softened(max(surprise - _BAND**2, 0.0))
+        verdict[0, shifted] += _softened((_AWAY * drift) ** 2) if drift > RELEASE else 0.0
     total = verdict[0].sum()
     for j in range(d):
         if not np.isnan(z[j]):

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from streampca.core.arrays import Floats, Ints
-from streampca.core.jit import inlined_kernel, kernel
+from streampca.core.jit import kernel
 from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve, forward_substitute
 
 _LEAST_PIVOT = 1e-200
@@ -53,16 +53,21 @@ def whitening(covariance: Floats) -> Floats:
     return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
 
 
-@inlined_kernel
+@kernel
 def multiply(matrix: Floats, x: Floats, out: Floats) -> float:
-    """out = matrix x. Returns its squared length."""
-    length = 0.0
-    for a in range(len(matrix)):
-        total = 0.0
+    """out = matrix x, by four rows at a time to share loads. Returns its squared length."""
+    last, length = len(matrix) - 1, 0.0
+    for a in range(0, len(matrix), 4):
+        b, c, e = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        first = second = third = fourth = 0.0
         for i in range(len(x)):
-            total += matrix[a, i] * x[i]
-        out[a] = total
-        length += total * total
+            first += matrix[a, i] * x[i]
+            second += matrix[b, i] * x[i]
+            third += matrix[c, i] * x[i]
+            fourth += matrix[e, i] * x[i]
+        out[a], out[b], out[c], out[e] = first, second, third, fourth
+    for a in range(len(matrix)):
+        length += out[a] * out[a]
     return length
 
 

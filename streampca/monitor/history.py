@@ -8,7 +8,7 @@ from streampca.monitor.tables import fields, restored_table, table_record
 
 # `n_past` counts the rows before it in its window. A row that is `settled` was scored in `mode`.
 MARK = fields(integers="mode n_past", flags="settled exceeded")
-DELAY = 2.25  # warm-ups between a row and its learning, or a slow fault would be learned as it grew
+DELAY = 2.5  # warm-ups between a row and its learning, or a slow fault would be learned as it grew
 RECENT_ROWS = 500  # that tell a sensor's present resolution
 _QUIET_BEFORE, _QUIET_AFTER = 10, 50  # rows within the limit, around one that is learned
 
@@ -24,8 +24,9 @@ class History:
 
     @classmethod
     def after(cls, warmup: int, lags: int, n_features: int) -> "History":
-        # Factoring costs p³ for windows of p cells, so it waits for a number of rows like p.
-        interval = max(100, 2 * (lags + 1) * n_features)
+        # Factoring costs p³ for windows of p cells, so a wide plant waits for more rows.
+        p = (lags + 1) * n_features
+        interval = max(100, min(p * p // 20, 8 * p))
         return cls(max(int(DELAY * warmup), _QUIET_AFTER), interval, lags, n_features)
 
     def held(self, start: int, now: int) -> Ints:

@@ -1,11 +1,13 @@
 """What happens at each row, as kernels. They hand back to Python when there is news."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
+import numba
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.core.jit import kernel
+from streampca.core.checks import read_only
+from streampca.core.jit import IS_COMPILED, inlined_kernel, kernel
 from streampca.monitor.chart import (
     RELEASE,
     center,
@@ -37,13 +39,14 @@ STATUS = fields(
     floats="level ratio evidence",
     integers="mode n_in_window rows_over quiet_rows rows_moving rows_in_mode rows_steady "
     "decimals rounded_to n_rounded",
-    flags="alarm drift stacked",
+    flags="alarm drift stacked is_rounded_anew",
 )
 QUIET_ROWS = 25  # an alarm event ends after this many rows without an alarm
-_ROUNDED_VALUES = 6  # each lacks its last decimal by a chance of one in ten
+_ROUNDED_VALUES = 6  # at most two a row; each lacks its last decimal by a chance of one in ten
 _LASTING_ROWS = 10  # after which the end of a jump is the end of a fault, not a lull in a burst
 _DEADBAND = 0.25  # the limits narrow by this share during an alarm, so that it does not chatter
 _HIGHEST_RATIO = 1e6
+_compiled: list[Any] = []
 
 
 class Stream(NamedTuple):
@@ -64,6 +67,7 @@ class Policy(NamedTuple):
     min_duration: int
     accept_after: int
     move_rows: int
+    most_decimals: int
     always_blame: bool
 
 
@@ -86,14 +90,26 @@ def collect(rows: Floats, stream: Stream, windows: Floats, n_collected: int) -> 
     return len(rows), n_collected
 
 
+def observe(arguments: tuple[Any, ...]) -> tuple[int, bool]:
+    """`_observe`, whose arguments always have the same types, without numba's check of those."""
+    if not _compiled:
+        types = (
+            tuple(map(numba.typeof, (read_only(arguments[0]), *arguments[1:])))
+            if IS_COMPILED
+            else ()
+        )
+        _compiled.append(cast(Any, _observe).compile(types) if types else _observe)
+    return _compiled[0](*arguments)
+
+
 @kernel
-def observe(
+def _observe(
     rows: Floats,
     now: int,
     stream: Stream,
     modes: Predictor,
     move_range: Floats,
-    policy: Policy,
+    policy_parts: Any,
     history: Floats,
     marks: Table,
     readings: Table,
@@ -103,12 +119,17 @@ def observe(
 
     `expected` is (n, 3, d), or has no rows if it is not wanted.
     """
+    policy = Policy(*policy_parts)
     status, window, d = stream.status[0], stream.window, rows.shape[1]
     mode = select(modes, status["mode"])
     v, z, errors, residuals = np.empty(window.size), np.empty(d), np.empty(d), np.empty(d)
     for t in range(len(rows)):
         row, slot = rows[t], (now + t) % len(history)
-        is_news = _slide(stream, row)
+        decimals = min(status["decimals"], policy.most_decimals)
+        _slide(stream, row)
+        is_news = status["is_rounded_anew"] = decimals != min(
+            status["decimals"], policy.most_decimals
+        )
         best = best_mode(status, modes, window) if len(modes.mean) > 1 else 0
         if best != status["mode"]:
             enter(stream, best, modes.summary[best, 0]["baseline"], len(window) - 1)
@@ -120,9 +141,10 @@ def observe(
         standardise(window, mode.sensors, v)
         center(v, mode.mean, mode.spread)
         has_values = False
+        kept, newest, sensors = history[slot], v[len(v) - d :], mode.sensors
         for j in range(d):
-            history[slot, j], z[j] = row[j], v[len(v) - d + j]
-            has_values |= mode.sensors[j]["watched"] and not np.isnan(z[j])
+            kept[j], z[j] = row[j], newest[j]
+            has_values |= sensors[j]["watched"] and not np.isnan(z[j])
         if len(expected):
             expect(mode, z, row, expected[t])
 
@@ -132,7 +154,9 @@ def observe(
             log_error = signal(v, mode, errors, residuals)
             reading["t2"], reading["spe"] = classic(mode, v)
             ratio = _update_charts(stream, mode, z, log_error, residuals, limit, sensitivity)
-            if is_moving(status, mode, z, row, ratio, move_range, policy.move_rows):
+            if policy.move_rows and is_moving(
+                status, mode, z, row, ratio, move_range, policy.move_rows
+            ):
                 if (
                     status["rows_moving"] > FIRST_MOVING_ROWS
                     or status["rows_in_mode"] < policy.move_rows
@@ -174,16 +198,20 @@ def restart_charts(stream: Stream, baseline: float) -> None:
         chart["rows_jumped"], chart["has_level"] = 0, False
 
 
-@kernel
-def _slide(stream: Stream, row: Floats) -> bool:
-    """Move the window on by a row. Returns whether rows now come with other decimals."""
-    status, window = stream.status[0], stream.window
+@inlined_kernel
+def _slide(stream: Stream, row: Floats) -> None:
+    """Move the window on by a row, and follow the number of decimals that rows come with."""
+    status, window, charts = stream.status[0], stream.window, stream.charts
+    newest = window[-1]
     for j in range(len(row)):
-        if stream.charts[j]["rows_jumped"]:  # a faulty value must not predict the next
-            window[-1, j] = np.nan
-        for lag in range(len(window) - 1):
-            window[lag, j] = window[lag + 1, j]
-        window[-1, j] = row[j]
+        if charts[j]["rows_jumped"]:  # a faulty value must not predict the next
+            newest[j] = np.nan
+    for lag in range(len(window)):
+        older, newer = window[lag], window[min(lag + 1, len(window) - 1)]
+        for j in range(len(row)):
+            older[j] = newer[j]
+    for j in range(len(row)):
+        newest[j] = row[j]
     status["n_in_window"] = min(status["n_in_window"] + 1, len(window))
 
     before = status["decimals"]
@@ -193,15 +221,14 @@ def _slide(stream: Stream, row: Floats) -> bool:
     if decimals >= before:
         status["n_rounded"] = status["rounded_to"] = 0
     else:
-        status["n_rounded"] += n_values
+        status["n_rounded"] += min(n_values, 2)
         status["rounded_to"] = max(status["rounded_to"], decimals)
         if status["n_rounded"] >= _ROUNDED_VALUES:
             status["decimals"] = status["rounded_to"]
             status["n_rounded"] = status["rounded_to"] = 0
-    return status["decimals"] != before
 
 
-@kernel
+@inlined_kernel
 def _update_charts(
     stream: Stream,
     mode: Predictor,
@@ -213,12 +240,13 @@ def _update_charts(
 ) -> float:
     """Returns the worst ratio, and settles whether the plant is adrift."""
     status, baseline = stream.status[0], mode.summary[0]["baseline"]
+    charts, changes, sensors, spreads = stream.charts, stream.changes, mode.sensors, mode.spread
     jump, drift, has_cleared = 0.0, 0.0, False
     for j in range(len(z)):
         if not np.isnan(z[j]):
-            chart = stream.charts[j]
+            chart = charts[j]
             was_away = chart["rows_jumped"] > _LASTING_ROWS
-            jump = max(jump, jump_chart(chart, mode.sensors[j], z[j], mode.spread[j], sensitivity))
+            jump = max(jump, jump_chart(chart, sensors[j], z[j], spreads[j], sensitivity))
             has_cleared |= was_away and not chart["rows_jumped"]
     if has_cleared:  # the EWMAs would echo; a fault that goes on takes them out again at once
         status["level"] = min(status["level"], limit)
@@ -229,12 +257,12 @@ def _update_charts(
     gross = np.exp(log_error - mode.summary[0]["gross"]) * sensitivity
     ratio = max(ratio, jump, gross if gross > 1 else 0.0)
     for j in range(len(z)):
-        chart, sensor, spread = stream.charts[j], mode.sensors[j], mode.spread[j]
+        chart, sensor, spread = charts[j], sensors[j], spreads[j]
         if not np.isnan(z[j]):
             ratio = max(ratio, shift_chart(chart, sensor, residuals[j], sensitivity))
             drift_chart(chart, sensor, spread, sensitivity)
-            stream.changes[j]["blamed"] = False
-        elif status["alarm"] and stream.changes[j]["blamed"]:
+            changes[j]["blamed"] = False
+        elif status["alarm"] and changes[j]["blamed"]:
             ratio = max(
                 ratio, status["ratio"]
             )  # a faulty sensor that falls silent has not recovered
@@ -244,7 +272,7 @@ def _update_charts(
     return min(ratio, _HIGHEST_RATIO)
 
 
-@kernel
+@inlined_kernel
 def _follow_alarm(
     stream: Stream,
     mode: Predictor,
@@ -293,13 +321,15 @@ def _follow_alarm(
     return is_news
 
 
-@kernel
+@inlined_kernel
 def _follow_sensors(stream: Stream, mode: Predictor, row: Floats, now: int) -> bool:
-    is_news = False
+    healths, sensors, episodes, is_news = stream.health, mode.sensors, stream.episodes, False
     for j in range(len(row)):
-        health, sensor = stream.health[j], mode.sensors[j]
+        health, sensor = healths[j], sensors[j]
         check(health, row[j], not sensor["constant"], sensor["watched"] or health["lost"])
-        stuck, lost = stream.episodes[STUCK + 2 * j], stream.episodes[LOST + 2 * j]
+        stuck, lost = episodes[STUCK + 2 * j], episodes[LOST + 2 * j]
+        if not (health["stuck"] | health["lost"] | stuck["open"] | lost["open"]):
+            continue
         is_news |= follow(stuck, health["stuck"], True, now, float(health["rows_held"]))
         is_news |= follow(lost, health["lost"], True, now, float(health["rows_missing"]))
     return is_news

@@ -27,21 +27,21 @@ SENSOR = fields(
 SUMMARY = fields(floats="baseline limit gross ridge t2_limit spe_limit", flags="taught")
 
 # benchmarks/monitor.py varies these on real plants, leaving one plant out.
-RIDGE = 0.004  # share of each variance that is added to it, so that derived tags do no harm
+RIDGE = 0.003  # share of each variance that is added to it, so that derived tags do no harm
 ERROR_MARGIN = 1.8  # times the way from the error chart's median to its 95th percentile
-LEAST_SHIFT = 2.5  # standard deviations of the residual
+LEAST_SHIFT = 2.9  # standard deviations of the residual
 LEAST_JUMP = 5.0  # standard deviations
 WANDER = 50.0  # the variance allowed for the level of a sensor whose variance is all slow
 
 _SHORT_WARMUP = 500  # rows; a longer one has seen more of the levels that a sensor wanders to
 _SLOW_ROWS = 100  # what changes over more rows than this is slow
 _SLOW_RESIDUAL = 5.0  # times what chance gives
-_SHIFT_MARGIN = 2.0  # times the shift chart's 99th percentile
+_SHIFT_MARGIN = 1.9  # times the shift chart's 99th percentile
 _JUMP_MARGIN = 1.5  # times the largest jump
 _GROSS_MARGIN = 1.0  # above the largest log error
 _LEAST_GROSS = 3.7  # the log of an error 40 times the usual; a seam between recordings gives less
-_ERROR_SIGMAS = 4.3  # the least limits, in standard deviations of a chart of independent rows
-_SHIFT_SIGMAS = 4.5
+_ERROR_SIGMAS = 3.9  # the least limits, in standard deviations of a chart of independent rows
+_SHIFT_SIGMAS = 5.0
 _STEP_SHARE = 0.55  # of a sensor's resolution counts as noise, so that one step never alarms
 _N_FOLDS = 5
 _FOLD_ROWS = 50  # folds interleave, since one stretch could be a set point that the rest never saw
@@ -163,7 +163,14 @@ class Mode:
         gain = whole[-d:].reshape(d, depth, d).sum(axis=1).T
         gain /= np.maximum(np.linalg.norm(gain, axis=1, keepdims=True), 1e-150)
         log_determinant = -2 * np.log(row.diagonal()).sum(keepdims=True)
-        parts = (spread, whole[-d:], whole.T @ whole, gain, row.T @ row, log_determinant)
+        parts = (
+            spread,
+            whole[-d:],
+            whole.T @ whole,
+            gain,
+            row.T @ row,
+            log_determinant,
+        )
         arrays = map(np.ascontiguousarray, (moments.mean, *parts, self.components))
         return Predictor(self.summary, sensors, *arrays)
 
@@ -269,7 +276,7 @@ class Mode:
         self.summary["gross"] = max(errors.max() + _GROSS_MARGIN, _LEAST_GROSS)
         usual, spread = np.quantile(shifts, 0.99, axis=0), _ewma_spread(sensors["smoothing"])
         # The scale of a sensor with few values is uncertain.
-        inflation = 1 + 4 / np.isfinite(cells[:, -len(sensors) :]).sum(axis=0).clip(1)
+        inflation = 1 + 3 / np.isfinite(cells[:, -len(sensors) :]).sum(axis=0).clip(1)
         least = _SHIFT_SIGMAS * spread * inflation
         usual *= _ewma_spread(chart.SHIFT_SMOOTHING) / spread  # a few values have no percentiles
         sensors["shift_limit"] = np.maximum(_SHIFT_MARGIN * usual, np.maximum(least, LEAST_SHIFT))

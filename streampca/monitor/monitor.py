@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from streampca.core import options
-from streampca.core.arrays import Floats, padded, reserve
+from streampca.core.arrays import Floats, Ints, padded, reserve
 from streampca.core.blas import one_blas_thread
 from streampca.core.checks import read_only
 from streampca.core.columns import names_of
@@ -25,6 +25,7 @@ from streampca.monitor.sensors import HEALTH, MOST_DECIMALS
 from streampca.monitor.tables import Table, restored_table, table_record
 
 _WARMUP = 500
+_NEVER = 2**62  # rows
 _NOT_EXPECTED = np.empty((0, 3, 0))
 _TABLES = {"status": loop.STATUS, "health": HEALTH, "charts": SENSOR_CHART, "changes": CHANGE}
 
@@ -102,23 +103,25 @@ class Monitor(Learner):
         self.adapt = options.flag("adapt", adapt)
         self.feature_names = _listed("feature_names", feature_names, str)
         self.half_life = options.half_life(half_life)
-        self.accept_after = _count("accept_after", accept_after)
+        self.accept_after = (
+            accept_after if accept_after is None else _rows("accept_after", accept_after)
+        )
         self.n_components = _count("n_components", n_components)
         self.sensitivity = options.positive("sensitivity", sensitivity)
-        self.min_duration = options.integer("min_duration", min_duration)
+        self.min_duration = _rows("min_duration", min_duration)
         self.angles = _listed("angles", angles, _sensor)
         self._normal: Normal | None = None
         self._log = EventLog(0)
+        self._reading = np.zeros(1, READING)
 
     def observe_one(self, x: Any) -> Reading:
         """Score a row, then learn from it as the policy allows."""
         row = self._checked_row(x)
         if row is not x or not self._normal:
             self._begin(len(row), x)
-        readings = np.zeros(1, READING)
-        self._run(read_only(row[None]), readings)
+        self._run(row[None], self._reading)
         self._log.trim(self._n_rows - 2)
-        return Reading._make(readings.item(0))
+        return tuple.__new__(Reading, self._reading.item(0))
 
     def observe_many(self, X: Any) -> Readings:
         """Observe each row in turn."""
@@ -388,8 +391,8 @@ class Monitor(Learner):
                 )
         saved.require(self.mode_ < max(self.n_modes_, 1), "status.mode", "must be a known mode")
 
-    def _decimals(self) -> int:
-        return int(self._stream.status["decimals"][0])
+    def _decimals(self) -> Ints:
+        return self._stream.status["decimals"]
 
     def _observe_many(self, X: Any, is_explained: bool) -> tuple[Readings, Expected]:
         batch, first = self._checked_batch(X), self._n_rows
@@ -409,7 +412,7 @@ class Monitor(Learner):
                 history = normal.history
                 due = rows[: history.interval - self._n_rows % history.interval]
                 outputs = (history.rows, history.marks, readings, expected)
-                n_done, is_news = self._score(normal, due, self._stream, False, *outputs)
+                n_done, is_news = self._score(normal, due, self._stream, False, outputs)
                 self._n_rows += n_done
                 if is_news:
                     self._take_news(normal)
@@ -417,20 +420,19 @@ class Monitor(Learner):
                     with one_blas_thread:
                         normal.review(self._n_rows, self._settings(), self._stream.health["stuck"])
             else:
-                n_done = self._collect(rows)
+                n_done = self._collect(read_only(rows))
+                readings[:n_done] = 0
             if n_done == len(rows):
                 return
             rows, readings, expected = rows[n_done:], readings[n_done:], expected[n_done:]
 
     def _score(
-        self, normal: Normal, rows: Floats, stream: loop.Stream, always_blame: bool, *outputs: Any
+        self, normal: Normal, rows: Floats, stream: loop.Stream, always_blame: bool, outputs: Any
     ) -> tuple[int, bool]:
-        accept_after = self.accept_after or 0
-        policy = loop.Policy(
-            self.sensitivity, self.min_duration, accept_after, normal.move_rows, always_blame
-        )
+        limits = (self.sensitivity, self.min_duration, self.accept_after or 0)
+        policy = (*limits, normal.move_rows, normal.most_decimals, always_blame)
         return loop.observe(
-            rows, self._n_rows, stream, normal.predictors, normal.move_range, policy, *outputs
+            (rows, self._n_rows, stream, normal.predictors, normal.move_range, policy, *outputs)
         )
 
     def _try(self, x: Any, is_explained: bool = False) -> tuple[Table, Floats, Floats]:
@@ -442,7 +444,7 @@ class Monitor(Learner):
         if self._normal:
             copy = loop.Stream._make([*map(_copied, stream[:-1]), verdict])
             outputs = (np.empty_like(rows), np.zeros(1, MARK), readings, expected)
-            self._score(self._normal, rows, copy, is_explained, *outputs)
+            self._score(self._normal, rows, copy, is_explained, outputs)
         return readings, verdict, expected.transpose(1, 0, 2)
 
     def _collect(self, rows: Floats) -> int:
@@ -471,9 +473,9 @@ class Monitor(Learner):
     def _take_news(self, normal: Normal) -> None:
         now, alarm = self._n_rows - 1, self._log.episodes[ALARM]
         self._log.update(now, self._stream.verdict)
-        if normal.decimals != self._decimals():
+        if self._stream.status["is_rounded_anew"]:
             with one_blas_thread:
-                normal.set_decimals(self._decimals())
+                normal.factor()
         if self._stream.status["alarm"] and 0 < (self.accept_after or 0) <= alarm["n_rows"]:
             self._accept(normal, now)
 
@@ -509,6 +511,10 @@ def _with_values(windows: Floats) -> Floats:
 
 def _count(name: str, value: Any) -> int | None:
     return None if value is None else options.integer(name, value)
+
+
+def _rows(name: str, value: Any) -> int:
+    return min(options.integer(name, value), _NEVER)
 
 
 def _sensor(value: Any) -> str | int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from streampca.core.arrays import Floats, padded
+from streampca.core.arrays import Floats, Ints, padded
 from streampca.core.record import Fields, Record
 from streampca.monitor.history import RECENT_ROWS, History
 from streampca.monitor.mode import Mode, Predictor, has_enough_values
@@ -34,6 +34,8 @@ class Normal:
         move_rows: How long a move between modes may take; 0 if the warm-up saw none.
         move_range: (2, d) the lowest and the highest value that a sensor may have meanwhile.
         steps: (d,) the resolution that each sensor has shown of late.
+        decimals: (1,) how many the rows come with now, as the kernel keeps it.
+        most_decimals: The number below which rounding matters to some sensor.
     """
 
     modes: list[Mode]
@@ -41,14 +43,15 @@ class Normal:
     move_rows: int
     move_range: Floats
     steps: Floats
-    decimals: int
+    decimals: Ints
     predictors: Predictor = field(init=False)
+    most_decimals: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.factor()
 
     @classmethod
-    def fit(cls, windows: Floats, settings: Settings, decimals: int) -> "Normal | None":
+    def fit(cls, windows: Floats, settings: Settings, decimals: Ints) -> "Normal | None":
         """From the windows of a warm-up; None if no sensor has enough values in them."""
         _, depth, d = windows.shape
         if not has_enough_values(windows[:, -1]).any():
@@ -77,6 +80,7 @@ class Normal:
         each = [mode.predictor(self._steps(mode)) for mode in self.modes]
         *parts, axes = zip(*each, strict=True)
         shape = max(a.shape for a in axes)
+        self.most_decimals = int(max(_useful_decimals(mode).max() for mode in self.modes))
         self.predictors = Predictor(*map(np.stack, (*parts, [padded(a, shape) for a in axes])))
 
     def resume(self, window: Floats) -> int:
@@ -85,13 +89,6 @@ class Normal:
         z = self.modes[m].standardised(window[None]).reshape(window.shape)
         window[np.abs(z) > self.modes[m].sensors["jump_limit"]] = np.nan
         return m
-
-    def set_decimals(self, decimals: int) -> None:
-        before = [self._steps(mode) for mode in self.modes]
-        self.decimals = decimals
-        self.factor(
-            {m for m, old in enumerate(before) if (old != self._steps(self.modes[m])).any()}
-        )
 
     def review(self, now: int, settings: Settings, stuck: np.ndarray) -> None:
         """Learn the rows that are due, measure resolutions, and take in sensors that came late."""
@@ -111,7 +108,7 @@ class Normal:
         # Only a step that is coarse, beside the noise, is worth factoring for.
         coarse = 0.1 * (self.predictors.sensors["scale"] * self.predictors.spread).min(axis=0)
         steps = np.where(steps == 0, self.steps, steps * (steps > coarse))
-        if not np.array_equal(steps, self.steps):
+        if not np.allclose(steps, self.steps, rtol=0.2, atol=0):
             self.steps, changed = steps, set(range(len(self.modes)))
         self.factor(changed)
         if not self.predictors.sensors["watched"].all():
@@ -159,7 +156,7 @@ class Normal:
         }
 
     @classmethod
-    def restored(cls, saved: Fields, lags: int, d: int, decimals: int) -> "Normal":
+    def restored(cls, saved: Fields, lags: int, d: int, decimals: Ints) -> "Normal":
         parts = saved.parts("modes", range(1, MOST_MODES + 1))
         history = History.restored(saved.part("history"), lags, d)
         saved.require(history.marks["mode"].max() < len(parts), "history", "has an unknown mode")
@@ -173,7 +170,7 @@ class Normal:
         )
 
     def _steps(self, mode: Mode) -> Floats:
-        is_rounded = mode.sensors["decimals"] > self.decimals
+        is_rounded = _useful_decimals(mode) > self.decimals
         return np.maximum(self.steps, is_rounded * 0.1**self.decimals)
 
     def _misfit(self, m: int, windows: Floats) -> float:
@@ -210,6 +207,11 @@ class Normal:
                     windows, settings.angles, settings.adapt, settings.n_components, earlier=mode
                 )
                 self.factor()
+
+
+def _useful_decimals(mode: Mode) -> Floats:
+    """Those that each sensor had, as far as they reach a hundredth of its standard deviation."""
+    return np.minimum(mode.sensors["decimals"], np.ceil(2 - np.log10(mode.sensors["scale"])))
 
 
 def _by_state(windows: Floats, angles: np.ndarray) -> tuple[list[Floats], Floats, int]:

@@ -60,8 +60,11 @@ def count_decimals(values: Floats, enough: int) -> tuple[int, int]:
     decimals, power, count = 0, 1.0, 0
     for value in values:
         count += abs(value) > 0
-        # The tolerance lets in values that have passed through float32.
-        while abs(value * power - np.rint(value * power)) > 1e-7 * abs(value * power):
+        while not np.isnan(value):
+            units = abs(value * power)
+            # The tolerance lets in values that have passed through float32.
+            if abs(units - np.rint(units)) <= units * (1e-7 if units < 1e5 else 1e-14):
+                break
             decimals, power = decimals + 1, 10 * power
             if decimals >= enough:
                 return enough, count

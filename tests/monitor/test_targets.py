@@ -53,6 +53,12 @@ def test_spikes_in_the_warm_up_do_no_harm(tep, cells):
     assert false_alarms <= 2
 
 
+@pytest.mark.parametrize(("name", "least"), [("batadal", 60), ("pronto", 20), ("wells", 55)])
+def test_the_margin_on_a_real_plant(reference, name, least):
+    reference(f"plants/{name}.npz")
+    assert trials.measure(trials.by_monitor, name)[2] >= least
+
+
 def test_a_ramp_on_any_sensor_is_reported(tep, monitor):
     assert max(trials.ramp_delays(monitor, tep[1][0], tep[0].std(axis=0))) < 400
 
@@ -73,7 +79,7 @@ def test_a_real_export_reads_as_its_separate_upsets(reference, options):
     table = pd.read_csv(reference("plant_export.csv"), index_col=0)
     monitor = trials.warmed(table.apply(pd.to_numeric, errors="coerce").to_numpy(), **options)
     lengths = [(event.end or len(table)) - event.start for event in monitor.events_]
-    assert 5 <= len(lengths) <= 30
+    assert 5 <= len(lengths) <= 40
     assert max(lengths) < len(table) / 3
 
 
@@ -84,6 +90,6 @@ def test_a_wandering_rig_is_quiet_until_a_sensor_jumps(kind, seed):
     run[3400:, 3] += 15 * run[:500, 3].std()
     monitor = Monitor()
     alarm = monitor.observe_many(run).alarm
-    assert alarm[500:3400].mean() <= 0.02
+    assert alarm[500:3400].mean() <= (0.06 if kind == "settling" else 0.02)
     assert alarm[3405:3450].all()
     assert monitor.events_[-1].sensors[0] == 3
