@@ -71,8 +71,9 @@ def shape_rows(n_rows, width, k, dtype):
     name = f"scikit-learn's `PCA`, `{solver}`"
     yield Row(f"`PCA` fit, {work}", seconds, name, peer_seconds, accuracy + kept(peer.components_))
     if find_spec("faiss"):
-        faiss_seconds = best_time(partial(faiss_axes, X, k), 1, warm_up=False)
-        accuracy += kept(faiss_axes(X, k))
+        axes = []  # it takes most of a minute at the largest size, so it runs once
+        faiss_seconds = best_time(lambda: axes.append(faiss_axes(X, k)), 1, warm_up=False)
+        accuracy += kept(axes[0])
         yield Row("The same", seconds, "faiss's `PCAMatrix`", faiss_seconds, accuracy)
     yield Row("The same", seconds, "Limit for an exact fit: `X.T @ X`", limit)
     seconds, peer_seconds = best_times(partial(model.transform_many, X), partial(peer.transform, X))

@@ -24,7 +24,7 @@ from streampca.scatter.sparse.learning import SparseLearning
 # Beyond EXACT_WIDTH and up to this one, method="auto" is exact unless a sketch is quicker: that is,
 # unless the rows are _SKETCH_COST times as wide as it has directions.
 OPEN_EXACT_WIDTH = 4096
-_SKETCH_COST = 16
+_SKETCH_COST = 10
 # Beyond this width, missing cells are filled from as many directions as a sketch would keep.
 _FILLING_WIDTH = 512
 # A flat spectrum needs this many directions for its variances to be right to 5%, if they fit.
@@ -245,7 +245,9 @@ class PCA(SparseLearning):
         """The leading variances and their axes, and how many components to publish."""
         wanted, most = self.n_components, self._scatter.plan.rank or self._n_features
         if wanted is None or isinstance(wanted, int):
-            return *covariance.principal_axes(wanted or most), wanted or most
+            count, is_single = wanted or most, self.dtype == "float32"
+            solve = covariance.single_precision_axes if is_single else covariance.principal_axes
+            return *solve(count), count
         diagonal = covariance.diagonal()
         total = float(diagonal.sum())
         enough = wanted * total if isinstance(wanted, float) else np.inf

@@ -189,7 +189,7 @@ class TestWide:
 class TestFloat32:
     @pytest.mark.parametrize("method", ["exact", "sketch"])
     def test_embeddings_keep_their_variances(self, method):
-        X = embeddings(6000, 200) + np.float32(100)
+        X = embeddings(6000, 260) + np.float32(100)
         model, batch = fitted(X, 10, method=method, dtype="float32"), fitted(X, 10)
         tolerance = 1e-5 if method == "exact" else 0.02
         assert_allclose(model.explained_variance_, batch.explained_variance_, rtol=tolerance)

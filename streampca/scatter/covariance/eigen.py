@@ -10,6 +10,7 @@ from streampca.core.jit import kernel
 _FEW = 0.25
 # From this width on, and for at most this share of the vectors, Lanczos's method is quicker still.
 _LANCZOS_WIDTH, _LANCZOS_SHARE = 768, 1 / 32
+_SINGLE_WIDTH, _SINGLE_RANGE = 256, 1e-2
 _LANCZOS_CHECKS = 16  # steps between tests for convergence
 # Errors up to this, in a matrix whose largest entry is 1, count as rounding.
 _ROUNDING = 1e-13
@@ -18,31 +19,44 @@ _KERNEL_CELLS = 1024  # for fewer, the kernels would not repay their compiling
 _BISECTIONS = 56  # a double's digits, and a few for the starting interval
 
 
-def leading_eigenpairs(matrix: Floats, count: int) -> tuple[Floats, Floats]:
-    """Up to `count` eigenvalues of a covariance, largest first, and their vectors as rows."""
+def leading_eigenpairs(
+    matrix: Floats, count: int, is_single: bool = False
+) -> tuple[Floats, Floats]:
+    """Up to `count` eigenvalues of a covariance, largest first, and their vectors as rows.
+
+    With `is_single`, a large matrix is reduced in float32 if that leaves each of them five digits.
+    """
     width, unit = len(matrix), matrix.diagonal().max(initial=0.0)
     if 0 < count <= _FEW * width and unit > 1e-300:
-        is_large = width >= _LANCZOS_WIDTH and count <= _LANCZOS_SHARE * width
-        found = _by_lanczos(matrix, unit, count) if is_large else None
-        if found := found or _by_reflections(matrix, unit, count):
+        found = None
+        if width >= _LANCZOS_WIDTH and count <= _LANCZOS_SHARE * width:
+            found = _by_lanczos(matrix, unit, count)
+        if not found and is_single and width >= _SINGLE_WIDTH:
+            found = _by_reflections(matrix, unit, count, np.float32)
+            found = found if found and found[0][-1] > _SINGLE_RANGE * found[0][0] else None
+        if found := found or _by_reflections(matrix, unit, count, np.float64):
             return unit * found[0], found[1]
     values, vectors = np.linalg.eigh(matrix)
     return values[::-1][:count], vectors.T[::-1][:count]
 
 
-def _by_reflections(matrix: Floats, unit: float, count: int) -> tuple[Floats, Floats] | None:
+def _by_reflections(
+    matrix: Floats, unit: float, count: int, dtype: type
+) -> tuple[Floats, Floats] | None:
     """The eigenpairs of matrix / unit, by way of its tridiagonal form."""
-    width = len(matrix)
-    reflectors, diagonal, beside, scales, _ = lapack.dsytrd(
-        (matrix / unit).T, lower=1, lwork=32 * width, overwrite_a=1
+    width, scaled = len(matrix), np.divide(matrix, unit, out=np.empty(matrix.shape, dtype))
+    sytrd, ormqr = lapack.get_lapack_funcs(("sytrd", "ormqr"), (scaled,))
+    reflectors, diagonal, beside, scales, _ = sytrd(
+        scaled.T, lower=1, lwork=16 * width, overwrite_a=1
     )
+    diagonal, beside = diagonal.astype(float), beside.astype(float)
     if (found := _of_tridiagonal(diagonal, beside, count)) is None:
         return None
     values, vectors = found
-    # dormqr wants the reflectors to start in the first row. Shifting them in memory needs no copy.
+    # ormqr wants the reflectors to start in the first row. Shifting them in memory needs no copy.
     shifted = reflectors.T.ravel()[1 : 1 + width * (width - 1)].reshape(width - 1, width).T
     shifted[-1] = 0.0
-    rotated = lapack.dormqr("L", "N", shifted, scales, np.roll(vectors, -1, 0), 64 * count + 4160)
+    rotated = ormqr("L", "N", shifted, scales, np.roll(vectors, -1, 0), 64 * count + 4160)
     vectors[1:] = rotated[0][:-1]
     return values, vectors.T
 

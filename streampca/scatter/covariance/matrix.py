@@ -183,8 +183,19 @@ class Covariance:
         order = order[: _needed(values[order], enough)]
         return values[order], axes[order]
 
+    def single_precision_axes(self, count: int) -> tuple[Floats, Floats]:
+        """As `principal_axes`, but in float32 where that is quicker and resolves them."""
+        if self.matrix is None or self.probes is not None:
+            return self.principal_axes(count)
+        return self._leading(count, np.inf, is_single=True)
+
     def _leading(
-        self, count: int, enough: float, n_spare: int = 0, larger: Floats | None = None
+        self,
+        count: int,
+        enough: float,
+        n_spare: int = 0,
+        larger: Floats | None = None,
+        is_single: bool = False,
     ) -> tuple[Floats, Floats]:
         """As `principal_axes`, without probes, and with up to `n_spare` more that come cheaply.
 
@@ -192,7 +203,7 @@ class Covariance:
         """
         is_tall = self.is_tall()
         square = self.gathered() if is_tall else self.rows @ self.rows.T
-        values, axes = leading_eigenpairs(square, count + n_spare)
+        values, axes = leading_eigenpairs(square, count + n_spare, is_single)
         if not len(values) or values[0] <= _NO_VARIANCE:
             return values[:0], self.rows[:0]
         values = values[: _needed(values, enough)]

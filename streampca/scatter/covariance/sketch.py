@@ -1,7 +1,6 @@
 """Keep a covariance's leading directions, and of the others a diagonal and a random sample."""
 
 import numpy as np
-from scipy.linalg import lapack
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
@@ -10,8 +9,9 @@ from streampca.scatter.covariance.matrix import EPSILON, Covariance, column_squa
 
 _SIGNS = np.array([-1, 1], np.float32)
 _SPARE_DIRECTIONS = 8
-# One power step is enough if it gains no more than this share of the variance that it drops.
-_SETTLED = 0.15
+# Power steps end once one gains no more than this share of the variance that it drops. Later
+# blocks correct what is left, which they cannot do for a read.
+_SETTLED, _SETTLED_FOR_READ, _MOST_STEPS = 0.03, 0.005, 3
 # A Gram matrix squares the rows, so it must leave this many roundings to its smallest variance.
 _LEAST_ROUNDINGS = 1e3
 # With p probes, the dropped variance along an axis is known to sqrt(2 / p) of itself. Very wide
@@ -23,7 +23,9 @@ def n_probes(n_features: int) -> int:
     return max(min(_PROBE_CELLS // n_features, n_features // 4, _MOST_PROBES), _FEWEST_PROBES)
 
 
-def sketched(covariance: Covariance, rank: int, factors: Floats | None, seed: int) -> Covariance:
+def sketched(
+    covariance: Covariance, rank: int, factors: Floats | None, seed: int, is_read: bool
+) -> Covariance:
     """Keep `rank` directions, the largest once each feature is multiplied by its factor.
 
     Later rows turn these directions towards others, whose variance so far is being dropped. So
@@ -31,6 +33,7 @@ def sketched(covariance: Covariance, rank: int, factors: Floats | None, seed: in
 
     Args:
         seed: For those signs. It must differ from block to block.
+        is_read: Whether the result is to be solved, and not kept.
     """
     rows = covariance.factor()
     if len(rows) <= rank:
@@ -40,7 +43,7 @@ def sketched(covariance: Covariance, rank: int, factors: Floats | None, seed: in
     fold = _random_fold(rng, len(rows))
     probes, squares = _folded(rows, *fold, count)
     total = float(squares.sum() if factors is None else squares @ np.square(factors))
-    found = _power_step(weighted, rank, total, rng)
+    found = _power_steps(weighted, rank, total, _SETTLED_FOR_READ if is_read else _SETTLED, rng)
     mixtures, kept = found or _leading_mixtures(weighted.astype(float, copy=False), rank)
     if factors is not None:
         kept = mixtures.T @ rows
@@ -67,13 +70,13 @@ def _leading_mixtures(rows: Floats, rank: int) -> tuple[Floats, Floats]:
     return mixtures, mixtures.T @ rows
 
 
-def _power_step(
-    rows: Floats, rank: int, total: float, rng: np.random.Generator
+def _power_steps(
+    rows: Floats, rank: int, total: float, settled: float, rng: np.random.Generator
 ) -> tuple[Floats, Floats] | None:
     """As `_leading_mixtures`, or None unless the first `rank` rows nearly span those directions.
 
-    With V an orthonormal basis of those rows, U = qr(A V'). A few mixtures of the other rows go
-    along, to show a new direction that V has no part in.
+    With V an orthonormal basis of those rows, a step is U = qr(A V'). A few mixtures of the other
+    rows go along, to show a new direction that V has no part in.
     """
     limits = np.finfo(rows.dtype)
     if len(rows) <= 2 * rank + _SPARE_DIRECTIONS:  # so few rows are as quickly solved exactly
@@ -82,26 +85,35 @@ def _power_step(
         return None
     mixing = rng.standard_normal((_SPARE_DIRECTIONS, len(rows) - rank), rows.dtype)
     start = np.concatenate([rows[:rank], mixing @ rows[rank:]])
-    scores = _orthonormalised(rows @ start.T, start @ start.T)
-    if scores is None or (basis := _orthonormalised(scores, scores.T @ scores)) is None:
-        return None
-    kept = basis.T @ rows
-    variances = np.vecdot(kept, kept).astype(float)
-    gain, dropped = variances.sum() - column_squares(scores).sum(), total - variances.sum()
-    is_resolved = variances.min() > _LEAST_ROUNDINGS * limits.eps * variances.max()
-    is_whole = variances[rank:].max() < np.sort(variances[:rank])[rank // 4]
-    if is_resolved and is_whole and gain <= _SETTLED * dropped:
-        return np.ascontiguousarray(basis[:, :rank]), kept[:rank]
+    for _ in range(_MOST_STEPS):
+        scores = _orthonormalised(rows @ start.T, start @ start.T)
+        if scores is None or (basis := _orthonormalised(scores, scores.T @ scores)) is None:
+            break
+        start = basis.T @ rows
+        variances = np.vecdot(start, start).astype(float)
+        gain, dropped = variances.sum() - column_squares(scores).sum(), total - variances.sum()
+        is_resolved = variances.min() > _LEAST_ROUNDINGS * limits.eps * variances.max()
+        is_whole = variances[rank:].max() < np.sort(variances[:rank])[rank // 4]
+        if not (is_resolved and is_whole):
+            break
+        if gain <= settled * dropped:
+            return np.ascontiguousarray(basis[:, :rank]), start[:rank]
     return None
 
 
 def _orthonormalised(columns: Floats, gram: Floats) -> Floats | None:
-    """columns L'^-1, where L L' = gram; None if that is nearly singular."""
-    factor, failed = lapack.dpotrf(gram, lower=1)
-    least = _LEAST_ROUNDINGS * np.finfo(gram.dtype).eps * gram.diagonal()
-    if failed or (np.square(factor.diagonal()) <= least).any():
+    """columns L'^-1, where L L' = gram; None if that is nearly singular.
+
+    scipy's routines would wake a second BLAS, whose idle threads then hold up numpy's products.
+    """
+    try:
+        factor = np.linalg.cholesky(gram)
+    except np.linalg.LinAlgError:
         return None
-    return columns @ lapack.dtrtri(factor, lower=1)[0].T.astype(columns.dtype)
+    least = _LEAST_ROUNDINGS * np.finfo(gram.dtype).eps * gram.diagonal()
+    if (np.square(factor.diagonal()) <= least).any():
+        return None
+    return columns @ np.linalg.inv(factor.T)
 
 
 def _random_fold(rng: np.random.Generator, n_rows: int) -> tuple[Ints, Floats]:

@@ -140,7 +140,7 @@ class Scatter:
         is_long = self._n_waiting > max(
             2 * rank, _COMPLETE_ROWS
         )  # then cutting it first is quicker
-        within = self._sketched(summary, rank) if is_long else summary.within
+        within = self._sketched(summary, rank, is_read=True) if is_long else summary.within
         return summary.holding(within.in_float64())
 
     def commit(self) -> None:
@@ -351,9 +351,9 @@ class Scatter:
         self._is_gappy = summary.observed is not None
         self._begin_block()
 
-    def _sketched(self, summary: Summary, rank: int) -> Covariance:
+    def _sketched(self, summary: Summary, rank: int, is_read: bool = False) -> Covariance:
         factors = summary.standardization()[2] if self.plan.standardize else None
-        return sketched(summary.within, rank, factors, seed=self._n_rows)
+        return sketched(summary.within, rank, factors, self._n_rows, is_read)
 
     def _sketch_type(self) -> type:
         return np.float32 if self.plan.rank and self.plan.n_single else np.float64
