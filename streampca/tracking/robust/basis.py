@@ -1,4 +1,7 @@
-"""Keep the robust tracker's basis nearly orthonormal over the sampled features."""
+"""Keep the robust tracker's basis nearly orthonormal over the sampled features.
+
+Each feature counts in its own noise scales, so that no feature's units can flatten the basis.
+"""
 
 import numpy as np
 
@@ -6,7 +9,9 @@ from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
 from streampca.tracking.robust.scores import (
     BASIS,
+    HUGE,
     MEAN,
+    SCALE,
 )
 
 _SKEW = 0.1  # how far the sample's basis may drift from orthonormal
@@ -25,7 +30,9 @@ def is_skewed(cells: Floats) -> bool:
 
 
 @kernel
-def orthonormalise(features: Floats, basis: Floats, sample: Ints, scatter: Floats) -> None:
+def orthonormalise(
+    features: Floats, basis: Floats, sample: Ints, precisions: Floats, unit: float, scatter: Floats
+) -> None:
     """Gram-Schmidt over the sample. The scatter changes with the basis, so the fit stays.
 
     An axis with nothing of its own, as all are at first, restarts in an arbitrary direction.
@@ -36,14 +43,15 @@ def orthonormalise(features: Floats, basis: Floats, sample: Ints, scatter: Float
         for is_restart in (False, True):
             if is_restart:
                 for i in range(d):
-                    basis[a, i] = 0.0 if np.isnan(features[MEAN, i]) else _scrambled(a * d + i)
-            before = _sample_dot(basis, sample, a, a)
+                    entry = _scrambled(a * d + i) * min(features[SCALE, i] / unit, HUGE)
+                    basis[a, i] = 0.0 if np.isnan(features[MEAN, i]) else entry
+            before = _sample_dot(basis, sample, precisions, a, a)
             for b in range(a):
-                overlap = _sample_dot(basis, sample, a, b)
+                overlap = _sample_dot(basis, sample, precisions, a, b)
                 old_in_new[a, b] += 0.0 if is_restart else overlap
                 for i in range(d):
                     basis[a, i] -= overlap * basis[b, i]
-            length = np.sqrt(_sample_dot(basis, sample, a, a))
+            length = np.sqrt(_sample_dot(basis, sample, precisions, a, a))
             is_own = length > 1e3 * np.finfo(basis.dtype).eps * np.sqrt(before)
             factor = 1 / length if is_own else 0.0
             for i in range(d):
@@ -62,10 +70,10 @@ def orthonormalise(features: Floats, basis: Floats, sample: Ints, scatter: Float
 
 
 @kernel
-def _sample_dot(basis: Floats, sample: Ints, a: int, b: int) -> float:
+def _sample_dot(basis: Floats, sample: Ints, precisions: Floats, a: int, b: int) -> float:
     total = 0.0
-    for i in sample:
-        total += np.float64(basis[a, i]) * basis[b, i]
+    for n, i in enumerate(sample):
+        total += precisions[n] ** 2 * basis[a, i] * basis[b, i]
     return total
 
 

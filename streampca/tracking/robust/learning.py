@@ -17,6 +17,7 @@ from streampca.tracking.robust.scores import (
     LEAST_WEIGHT,
     MEAN,
     OBSERVED,
+    PRECISION,
     RESIDUAL_ENERGY,
     ROW_LEAD,
     SCALE,
@@ -83,7 +84,7 @@ def learn_rows(
             _admit(x, features, unit)
             continue
         if is_skewed(cells):
-            orthonormalise(features, basis, sample, scatter)
+            orthonormalise(features, basis, sample, cells[PRECISION], unit, scatter)
             gather(x, features, basis, sample, unit, cells)
 
         prior = score_prior(scatter, summary[WEIGHT])
@@ -106,7 +107,7 @@ def learn_rows(
         fit_size = np.sqrt(_dot(scores, scores) / len(sample))  # in a typical cell, in scales
         support = _TRUST * (k + 1) / leverage if fit_size > OUTLYING else _MOST_LEAD
         most_lead = min(half_life, support)
-        plausible = _PLAUSIBLE * unit * (misfit + fit_size)
+        plausible = _PLAUSIBLE * (misfit + fit_size)
         _catch_up(history[COVERAGE], share, leverage, cells)
         steps = (share, leverage, misfit, up, down, floor, unit, most_lead, plausible)
         update(x, features, basis, votes, scores * unit, gains / unit, cells, steps)

@@ -12,7 +12,7 @@ from streampca.core.checks import read_only
 from streampca.core.decomposition import DecomposingModel
 from streampca.core.moments import decay_factor
 from streampca.core.record import Extent, Fields, Record
-from streampca.core.subspace import NEGLIGIBLE, Subspace
+from streampca.core.subspace import Subspace
 from streampca.tracking.robust.scores import MEAN
 from streampca.tracking.robust.state import SAMPLE_SIZE, TrackerState
 
@@ -157,7 +157,6 @@ class RobustTracker(DecomposingModel):
     def _solve(self, previous: Subspace | None) -> Subspace:
         state = copy.deepcopy(self._state) if self.max_stale else self._state
         mixing, unmixing, variances, rest = state.principal_axes()
-        variances[variances <= NEGLIGIBLE * variances.sum()] = 0.0
         axes = mixing @ state.basis.take(state.sample, axis=1)
         sampled = self._publish(
             _tracked(previous).sampled if previous else None,

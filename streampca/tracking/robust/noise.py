@@ -71,7 +71,7 @@ def note_residuals(
     limit = OUTLYING * misfit
     for i in range(cells.shape[1]):
         is_good = cells[OBSERVED, i] * (cells[SIZE, i] <= limit * summary[TAIL])
-        energy += is_good * cells[RESIDUAL, i] ** 2
+        energy += is_good * (cells[RESIDUAL, i] / cells[PRECISION, i]) ** 2
         n_good += is_good
         n_observed += cells[OBSERVED, i]
     for size in cells[SIZE]:

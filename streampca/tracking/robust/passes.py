@@ -16,8 +16,6 @@ from streampca.tracking.robust.scores import (
     MEDIAN_OF_NORMAL,
     SCALE,
     SLACK,
-    TAIL,
-    TYPICAL,
 )
 
 LEAST_SCALE, GREATEST_SCALE = 1e-290, 1e152
@@ -96,7 +94,8 @@ def update(
             heed = 1.0 if is_good else max(1 - per_vote * new_lead, 0.0)
             pull = heed * boost * min(max(residual, -longest * noise), longest * noise)
             pull = jump * residual if has_lost else pull
-            is_seen, is_wild = old_mean == old_mean, has_lost & (abs(residual) > plausible)
+            is_seen = old_mean == old_mean
+            is_wild = has_lost & (abs(residual) > plausible * old_scale)
             pull = 0.0 if is_wild | (residual != residual) else pull
             new_mean = old_mean + share * (inside + pull)
             pull = min(max(pull, -HUGE * typical), HUGE * typical)
@@ -139,14 +138,14 @@ def flag(
     rows: Floats,
     features: Floats,
     basis: Floats,
-    summary: Floats,
+    tail: float,
+    ceiling: float,
     scores: Floats,
     widenings: Floats,
     mask: np.ndarray,
 ) -> None:
     """mask = |rest| > OUTLYING * widening * noise scale, which is `TrackerState.noise_scale`."""
     (blank, further), has_more = _buffers(basis), len(basis) > 3
-    tail, typical = summary[TAIL], summary[TYPICAL]
     for t in range(len(rows)):
         reach, (p, q, r) = OUTLYING * widenings[t], _first_three(scores[t])
         for start in range(0, rows.shape[1], _BLOCK):
@@ -155,7 +154,7 @@ def flag(
             a, b, c = _block(basis, scores[t], start, blank, further)
             for i in range(len(row)):
                 fit = p * a[i] + q * b[i] + r * c[i] + (further[i] if has_more else 0.0) + mean[i]
-                flags[i] = abs(row[i] - fit) > reach * max(scale[i], tail * min(scale[i], typical))
+                flags[i] = abs(row[i] - fit) > reach * max(scale[i], tail * min(scale[i], ceiling))
 
 
 @kernel

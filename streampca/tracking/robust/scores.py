@@ -1,7 +1,7 @@
 """A row's robust scores.
 
-Scores come from a sample of the features. Their unit is the typical noise scale, which keeps every
-square within range whatever the size of the data.
+Scores come from a sample of the features. Each feature is measured in its own noise scale, so its
+units do not matter, and every square is within range whatever the size of the data.
 """
 
 import numpy as np
@@ -15,13 +15,14 @@ MEAN, SCALE = range(2)
 # The entries of `summary`. TYPICAL is the median scale, and 0 until the stream has changed.
 TYPICAL, TAIL, WEIGHT, RESIDUAL_ENERGY, STEP, FIRST_SCALE, ROW_LEAD, AGE = range(8)
 # The rows of `cells`, which has a column for each sampled feature. The basis follows them.
-# SLACK is 1 - leverage, and SIZE a residual in its own feature's scales. BOOST multiplies
-# a feature's gain.
+# DEVIATION and RESIDUAL are in the feature's own scales. PRECISION is the typical scale over its
+# own, and multiplies its part of the basis. SLACK is 1 - leverage, and SIZE is |RESIDUAL| / SLACK.
+# BOOST multiplies a feature's gain.
 DEVIATION, PRECISION, OBSERVED, CELL_WEIGHT, RESIDUAL, SLACK, SIZE, BOOST, BASIS = range(9)
 
 MEDIAN_OF_NORMAL = 0.6745  # the median of |z|
 WIDTH = 3.0  # a cell's weight is a quarter at this many scales
-HUGE = 1e25  # in typical scales: larger deviations are clipped, so that no product overflows
+HUGE = 1e25  # in scales: larger deviations are clipped, so that no product overflows
 LEAST_WEIGHT = 1e-100  # of a row
 _ROUNDING_ERROR = 1e-14
 _MOST_STEPS = 12
@@ -32,7 +33,7 @@ _PRIOR_STRENGTH = 0.1
 _LEAST_RIDGE = 1e-10  # keeps 1 - leverage above rounding error
 # A misfit of most cells is taken for a change of light only in a row this wide. In a row of
 # sensors it is a fault.
-_SMALLEST_FRAME = 256
+SMALLEST_FRAME = 256
 
 
 @kernel
@@ -82,16 +83,16 @@ def gather(
     for n in range(len(sample)):
         i = np.uint64(sample[n])
         cells[DEVIATION, n], cells[PRECISION, n] = x[i] - features[MEAN, i], features[SCALE, i]
-    for j in range(len(basis)):
-        for n in range(len(sample)):
-            cells[BASIS + j, n] = basis[j, np.uint64(sample[n])]
     for n in range(len(sample)):
-        deviation = cells[DEVIATION, n] / unit
+        cells[PRECISION, n] = min(max(unit / cells[PRECISION, n], 1 / HUGE), HUGE)
+        deviation = cells[DEVIATION, n] / unit * cells[PRECISION, n]
         is_observed = deviation == deviation
         cells[OBSERVED, n] = is_observed
         cells[DEVIATION, n] = min(max(deviation, -HUGE), HUGE) if is_observed else 0.0
-        cells[PRECISION, n] = unit / max(cells[PRECISION, n], unit / HUGE)
         cells[SLACK, n] = 1.0
+    for j in range(len(basis)):
+        for n in range(len(sample)):
+            cells[BASIS + j, n] = basis[j, np.uint64(sample[n])] * cells[PRECISION, n]
 
 
 @kernel
@@ -118,12 +119,12 @@ def regress(cells: Floats, prior: Floats, is_whole: bool, scores: Floats) -> flo
     """Reweighted least squares under the Geman-McClure loss. Returns the row's misfit.
 
     Each step solves (ridge + sum w u u') c = sum w u y, then sets w = 1 / (1 + (e / t)²)², where
-    t = WIDTH * scale * max(misfit, 1) and the misfit is the median of |e| / scale, 1 for a usual
+    t = WIDTH * max(misfit, 1) and the misfit is the median of |e|, in scales: 1 for a usual
     row. If the sample `is_whole`, e is the cell's distance from what the other cells predict,
     residual / (1 - leverage); among more cells none has much leverage, and e is the residual.
     """
     k, n = len(scores), cells.shape[1]
-    deviations, precisions, observed = cells[DEVIATION], cells[PRECISION], cells[OBSERVED]
+    deviations, observed = cells[DEVIATION], cells[OBSERVED]
     weights, residuals, sizes = cells[CELL_WEIGHT], cells[RESIDUAL], cells[SIZE]
     ridge, normal, last = prior.copy(), np.empty((k, k)), np.zeros(k)
     cholesky(ridge, k, 1.0)
@@ -134,7 +135,7 @@ def regress(cells: Floats, prior: Floats, is_whole: bool, scores: Floats) -> flo
     # With no scores yet, a cell is judged by how far its feature usually strays from the mean.
     _quadratic_forms(cells, prior, sizes)
     for i in range(n):
-        sizes[i] = deviations[i] / np.sqrt(max(sizes[i], 0.0) + 1 / precisions[i] ** 2)
+        sizes[i] = deviations[i] / np.sqrt(max(sizes[i], 0.0) + 1)
     misfit = median_size(sizes, observed) / MEDIAN_OF_NORMAL
     for _ in range(_MOST_STEPS):
         narrowing = 1 / (WIDTH * max(misfit, 1.0))
@@ -160,7 +161,7 @@ def regress(cells: Floats, prior: Floats, is_whole: bool, scores: Floats) -> flo
             for i in range(n):
                 cells[SLACK, i] = max(1 - weights[i] * sizes[i], _LEAST_RIDGE)
         for i in range(n):
-            sizes[i] = abs(residuals[i]) * precisions[i] * observed[i] / cells[SLACK, i]
+            sizes[i] = abs(residuals[i]) * observed[i] / cells[SLACK, i]
         misfit = median_size(sizes, observed) / MEDIAN_OF_NORMAL
         moved = 0.0
         for j in range(k):
@@ -197,9 +198,9 @@ def is_relit(x: Floats, sample: Ints, cells: Floats, unit: float, misfit: float)
 
     Its residual is then alike in neighbouring cells, and it is neither black nor a glare.
     """
-    if len(x) < _SMALLEST_FRAME or misfit < 2:
+    if len(x) < SMALLEST_FRAME or misfit < 2:
         return False
-    residuals, observed = cells[RESIDUAL], cells[OBSERVED]
+    residuals, observed = cells[RESIDUAL] / cells[PRECISION], cells[OBSERVED]
     size = median_size(residuals, observed)
     roughness = median_size(residuals[1:] - residuals[:-1], observed[1:] * observed[:-1])
     level = median_size(x[sample], observed)

@@ -4,6 +4,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats, Ints, padded, reserve
 from streampca.core.record import Fields, Record
+from streampca.core.subspace import NEGLIGIBLE
 from streampca.tracking.robust.learning import COVERAGE, LAST_ROW, learn_rows
 from streampca.tracking.robust.noise import TAIL_BINS
 from streampca.tracking.robust.passes import GREATEST_SCALE, LEAST_SCALE, flag, gram, split
@@ -14,6 +15,7 @@ from streampca.tracking.robust.scores import (
     RESIDUAL_ENERGY,
     ROW_LEAD,
     SCALE,
+    SMALLEST_FRAME,
     STEP,
     TAIL,
     TYPICAL,
@@ -23,6 +25,7 @@ from streampca.tracking.robust.scores import (
 
 # Scores from this many features have a sixtieth of one feature's noise.
 SAMPLE_SIZE = 4096
+_LEAST_RESOLVED = 1e-12  # of the largest value that a decomposition gives
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -35,7 +38,7 @@ def sample_of(width: int) -> Ints:
 
 
 class TrackerState:
-    """A mean, a basis that is nearly orthonormal over the sample, and a scale for each feature.
+    """A mean, a scale for each feature, and a basis that is nearly orthonormal in those scales.
 
     Attributes:
         scatter: (k, k), the weighted sum of squares of the scores, in typical scales.
@@ -90,29 +93,40 @@ class TrackerState:
         scores, widenings = np.empty((len(rows), len(self.basis))), np.empty(len(rows))
         project(rows, *self._fit, scores, widenings)
         mask = np.empty(rows.shape, bool)
-        flag(rows, self.features, self.basis, self.summary, scores, widenings, mask)
+        flag(rows, self.features, self.basis, self.summary[TAIL], self._ceiling, scores, widenings, mask)
         return mask
 
     def noise_scale(self) -> Floats:
-        """The scales, allowing for heavy tails. A noisy feature, such as a branch, needs less."""
+        """The scales, allowing for heavy tails."""
         scales = self.features[SCALE]
-        noise = np.minimum(scales, self.summary[TYPICAL])
+        noise = np.minimum(scales, self._ceiling)
         noise *= self.summary[TAIL]
         return np.maximum(scales, noise, out=noise)
 
     def principal_axes(self) -> tuple[Floats, Floats, Floats, float]:
         """A `TrackedSubspace`'s mixing and unmixing, the variances in order, and all the rest."""
-        products = gram(self.basis)
-        squares, directions = np.linalg.eigh(products)
-        is_used = squares > 1e-12 * squares[-1]  # an axis is zero until there are features for it
-        lengths, directions = np.sqrt(squares[is_used]), directions[:, is_used]
-        scatter = (directions * lengths).T @ self.scatter @ (directions * lengths)
-        variances, rotation = np.linalg.eigh(scatter / (self.summary[WEIGHT] or 1.0))
-        unit = self.summary[TYPICAL]
-        mixing = (directions / lengths @ rotation).T[::-1]
-        spreads = unit * np.sqrt(np.append(variances[::-1], self.summary[RESIDUAL_ENERGY]).clip(0))
+        directions, lengths = self._singular_pairs()
+        # Rounding error is judged here, in noise scales. In the data's units a true variance can be
+        # any share of the largest, so from here on nothing is squared until the end.
+        energies, axes = np.linalg.eigh(self.scatter / (self.summary[WEIGHT] or 1.0))
+        is_determined = energies > NEGLIGIBLE * np.abs(energies).sum()
+        root = axes * np.sqrt(energies * is_determined)
+        rotation, spreads, _ = np.linalg.svd((directions * lengths).T @ root, full_matrices=False)
+        spreads[is_determined.sum() :] = 0.0
+        spreads = self.summary[TYPICAL] * np.append(spreads, self.summary[RESIDUAL_ENERGY] ** 0.5)
         variances = np.minimum(spreads, GREATEST_SCALE) ** 2
-        return mixing, mixing @ products, variances[:-1], float(variances[-1])
+        mixing, unmixing = (directions / lengths @ rotation).T, (directions * lengths @ rotation).T
+        return mixing, unmixing, variances[:-1], float(variances[-1])
+
+    def _singular_pairs(self) -> tuple[Floats, Floats]:
+        """The basis's left singular vectors and values, but for axes that have no features yet."""
+        if len(self.votes) <= SAMPLE_SIZE:
+            directions, sizes, _ = np.linalg.svd(self.basis.astype(float), full_matrices=False)
+            is_used = sizes > _LEAST_RESOLVED * sizes[0]
+            return directions[:, is_used], sizes[is_used]
+        squares, directions = np.linalg.eigh(gram(self.basis))  # a frame is too large to copy
+        is_used = squares > _LEAST_RESOLVED * squares[-1]
+        return directions[:, is_used][:, ::-1], np.sqrt(squares[is_used])[::-1]
 
     def record(self) -> Record:
         return {
@@ -140,6 +154,14 @@ class TrackerState:
             self.summary[place] = saved.number(name, {TAIL: 1, ROW_LEAD: -np.inf}.get(place, 0))
         is_scaled = self.summary[TYPICAL] == 0 or self.features[SCALE].min() >= LEAST_SCALE
         saved.require(is_scaled, "scales", "must be above zero once learning has begun")
+
+    @property
+    def _ceiling(self) -> float:
+        """The largest scale that a heavy tail widens in full.
+
+        A noisy pixel, such as a branch, needs less. Sensors' scales cannot be compared.
+        """
+        return self.summary[TYPICAL] if len(self.votes) >= SMALLEST_FRAME else np.inf
 
     @property
     def _fit(self) -> tuple[Floats, Floats, Ints, Floats, Floats]:
