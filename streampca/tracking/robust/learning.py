@@ -21,6 +21,7 @@ from streampca.tracking.robust.scores import (
     RESIDUAL_ENERGY,
     ROW_LEAD,
     SCALE,
+    SMALLEST_FRAME,
     TAIL,
     TYPICAL,
     WEIGHT,
@@ -31,8 +32,9 @@ from streampca.tracking.robust.scores import (
     score_prior,
 )
 
-# The rows of `history`, for the sampled features: the latest reading, and the share observed.
-LAST_ROW, COVERAGE = range(2)
+# The rows of `history`, for the sampled features: the latest reading, the share observed, and the
+# latest row that came twice running.
+LAST_ROW, COVERAGE, IDLE_ROW = range(3)
 # Row t has weight t² until the half-life takes over, since the first rows were fitted badly.
 _AMNESIA = 2.0
 _FASTEST_SCALE_RATE = 0.4  # a row, in the first rows
@@ -80,7 +82,9 @@ def learn_rows(
         unit = summary[TYPICAL]
         if unit:
             gather(x, features, basis, sample, unit, cells)
-        if unit == 0 or not cells[OBSERVED].any():
+        # A still frame is learned: what stays in view is background.
+        is_idle = len(x) < SMALLEST_FRAME and _is_idle(x, change, history[IDLE_ROW])
+        if unit == 0 or is_idle or not cells[OBSERVED].any():
             _admit(x, features, unit)
             continue
         if is_skewed(cells):
@@ -120,6 +124,17 @@ def _dot(left: Floats, right: Floats) -> float:
     for i in range(len(left)):
         total += left[i] * right[i]
     return total
+
+
+@kernel
+def _is_idle(x: Floats, change: float, idle_row: Floats) -> bool:
+    """Whether this is a row that repeats. Learned each time, it would outvote all the others."""
+    for i in range(len(x)):
+        if x[i] == x[i] and x[i] != idle_row[i]:
+            if change:
+                return False
+            idle_row[i] = x[i]
+    return True
 
 
 @kernel

@@ -5,7 +5,7 @@ import numpy as np
 from streampca.core.arrays import Floats, Ints, padded, reserve
 from streampca.core.record import Fields, Record
 from streampca.core.subspace import NEGLIGIBLE
-from streampca.tracking.robust.learning import COVERAGE, LAST_ROW, learn_rows
+from streampca.tracking.robust.learning import COVERAGE, IDLE_ROW, LAST_ROW, learn_rows
 from streampca.tracking.robust.noise import TAIL_BINS
 from streampca.tracking.robust.passes import GREATEST_SCALE, LEAST_SCALE, flag, gram, split
 from streampca.tracking.robust.scores import (
@@ -43,7 +43,8 @@ class TrackerState:
     Attributes:
         scatter: (k, k), the weighted sum of squares of the scores, in typical scales.
         votes: (d,), by how many rows each feature's good cells outnumber its outliers.
-        history: Each sampled feature's latest reading, and the share of rows that had one.
+        history: Each sampled feature's latest reading, the share of rows that had one, and its
+            reading in the row that last repeated.
     """
 
     def __init__(self, n_components: int, width: int, dtype: str) -> None:
@@ -57,8 +58,8 @@ class TrackerState:
         self.basis: Floats = np.zeros((min(n_components, width), width), precision)
         self.votes: Floats = np.zeros(width, np.float32)
         self.scatter: Floats = np.zeros((len(self.basis), len(self.basis)))
-        self.history = np.zeros((2, len(self.sample)))
-        self.history[LAST_ROW] = np.nan
+        self.history = np.zeros((3, len(self.sample)))
+        self.history[[LAST_ROW, IDLE_ROW]] = np.nan
         self.tail_counts: Floats = np.zeros(TAIL_BINS + 1)
         self.summary = np.zeros(AGE + 1)
         self.summary[[TAIL, STEP]] = 1.0, GREATEST_SCALE
@@ -136,6 +137,7 @@ class TrackerState:
             "votes": self.votes,
             "score_scatter": self.scatter,
             "last_row": self.history[LAST_ROW],
+            "idle_row": self.history[IDLE_ROW],
             "coverage": self.history[COVERAGE],
             "tail_counts": self.tail_counts,
         } | {name: float(self.summary[place]) for name, place in _SUMMARY.items()}
@@ -148,6 +150,7 @@ class TrackerState:
         self.votes = saved.floats("votes", shape, 0, dtype="float32")
         self.scatter = saved.floats("score_scatter", self.scatter.shape)
         self.history[LAST_ROW] = saved.floats("last_row", self.sample.shape, missing=True)
+        self.history[IDLE_ROW] = saved.floats("idle_row", self.sample.shape, missing=True)
         self.history[COVERAGE] = saved.floats("coverage", self.sample.shape, 0, 2)
         self.tail_counts = saved.floats("tail_counts", self.tail_counts.shape, 0)
         for name, place in _SUMMARY.items():
