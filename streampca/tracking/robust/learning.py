@@ -8,7 +8,7 @@ from streampca.core.jit import kernel
 from streampca.core.solvers import cholesky, cholesky_solve, forward_substitute
 from streampca.tracking.robust.basis import is_skewed, orthonormalise
 from streampca.tracking.robust.noise import SCALE_SPEED, follow_typical, note_change, note_residuals
-from streampca.tracking.robust.passes import update
+from streampca.tracking.robust.passes import GREATEST_SCALE, update
 from streampca.tracking.robust.scores import (
     AGE,
     BASIS,
@@ -18,6 +18,7 @@ from streampca.tracking.robust.scores import (
     MEAN,
     OBSERVED,
     PRECISION,
+    RESIDUAL,
     RESIDUAL_ENERGY,
     ROW_LEAD,
     SCALE,
@@ -43,6 +44,7 @@ _FARTHEST = 10.0  # T² a coefficient, beyond which a row inside the subspace is
 _BAD_MISFIT = 3.0  # a good row of only six features seldom passes it
 # If, within the first rows, one changes this much less than the first did, the first was wild.
 _TRIAL_ROWS, _FALSE_START = 20, 20.0
+_OTHER_UNITS = 30.0  # like sensors' changes seldom differ by this factor
 _PLAUSIBLE = 10.0  # times the fit's usual size: a larger error is not put down to the basis
 # A row unlike earlier ones has 1 / leverage rows behind its fit. A feature's lead in the vote is
 # cut to this multiple of that, for each coefficient, so a fit on little evidence is soon mended.
@@ -78,6 +80,8 @@ def learn_rows(
         is_misled = summary[AGE] < _TRIAL_ROWS and change * _FALSE_START < summary[FIRST_SCALE]
         if change and (is_misled or summary[TYPICAL] == 0 or summary[ROW_LEAD] < 0):
             _start(x, change, features, votes, scatter, summary, tail_counts)
+            if len(x) < SMALLEST_FRAME:
+                _part_scales(features[SCALE], cells[RESIDUAL], floor)
             continue
         unit = summary[TYPICAL]
         if unit:
@@ -166,6 +170,14 @@ def _start(
     summary[TYPICAL] = summary[FIRST_SCALE] = scale
     summary[WEIGHT], summary[TAIL], summary[ROW_LEAD] = 1.0, 1.0, _TRIAL_ROWS
     summary[RESIDUAL_ENERGY] = summary[AGE] = 0.0
+
+
+@kernel
+def _part_scales(scales: Floats, changes: Floats, floor: float) -> None:
+    """A sensor whose first change is far from the others' has other units, and starts from it."""
+    for i in range(len(scales)):
+        if changes[i] > _OTHER_UNITS * scales[i] or 0 < changes[i] * _OTHER_UNITS < scales[i]:
+            scales[i] = min(max(changes[i], floor), GREATEST_SCALE)
 
 
 @kernel
