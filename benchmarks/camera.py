@@ -6,6 +6,7 @@
 
 import time
 from importlib.util import find_spec
+from itertools import product
 
 import numpy as np
 from PIL import Image
@@ -77,6 +78,36 @@ def tracked_sine(kind, share, seed=0, **options):
     return sine(model.components_, axes)
 
 
+def sensors(spread, d=20, k=3, seed=0):
+    """Rows with 5% bad cells, in units that span `spread`, and with offsets.
+
+    Also the units, the loadings with the units divided out, the true rows and the bad cells.
+    """
+    rng = np.random.default_rng(seed)
+    loadings, units = rng.normal(size=(k, d)), rng.permutation(np.geomspace(1, spread, d))
+    truth = rng.normal(size=(3000, k)) @ loadings + 100 * rng.normal(size=d)
+    is_bad = rng.random(truth.shape) < 0.05
+    errors = is_bad * rng.choice([-1, 1], truth.shape) * rng.uniform(3, 20, truth.shape)
+    X = rng.normal(truth, 0.05) + errors
+    return X * units, units, loadings, truth * units, is_bad
+
+
+def sensor_figures(spread, d, k, seed=0):
+    """The sine, the variances' largest error, precision, recall, and `decompose`'s error."""
+    X, units, loadings, truth, is_bad = sensors(spread, d, k, seed)
+    model = sp.RobustTracker(k)
+    model.learn_many(X)
+    variances = np.linalg.svd(loadings * units, compute_uv=False) ** 2
+    mask, is_bad = model.outlier_mask_many(X[-500:]), is_bad[-500:]
+    return (
+        sine(model.components_ / units, loadings),
+        np.abs(model.explained_variance_ / variances - 1).max(),
+        is_bad[mask].mean(),
+        mask[is_bad].mean(),
+        np.quantile(np.abs(model.decompose_many(X[-500:])[0] - truth[-500:]) / units, 0.95),
+    )
+
+
 def _methods():
     return {"RobustTracker": tracker} | ({"MOG2": mog2} if find_spec("cv2") else {})
 
@@ -97,6 +128,11 @@ def print_accuracy():
     for kind, share in CASES:
         sines = [tracked_sine(kind, share, seed) for seed in range(10)]
         print(f"| {share:.0%} {kind} | {np.median(sines):.4f} | {max(sines):.4f} |", flush=True)
+    print("\n| Features, rank | Units span | Sine | Variances | Precision | Recall | Low rank |")
+    print(f"|---|{'--:|' * 6}")
+    for (d, k), spread in product([(8, 2), (20, 3), (100, 5)], [1, 1e4, 1e8]):
+        figures = np.median([sensor_figures(spread, d, k, seed) for seed in range(10)], axis=0)
+        print(f"| {d}, {k} | {spread:.0e} | {' | '.join(f'{f:.3f}' for f in figures)} |")
 
 
 def frame_times(methods):

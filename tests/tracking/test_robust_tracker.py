@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca as sp
-from benchmarks.camera import tracked_sine
+from benchmarks.camera import sensor_figures, sensors, tracked_sine
 from benchmarks.measures import sine
 from benchmarks.robust import low_rank
 from streampca.tracking.robust.scores import median_size
@@ -94,6 +94,47 @@ def test_features_keep_their_own_units():
     units, is_bad = np.geomspace(1e-3, 1e3, 40), np.random.default_rng(0).random(X.shape) < 0.02
     mask = learned(X * units).outlier_mask_many((X + 3 * is_bad) * units)
     assert mask[is_bad].mean() > 0.95 and mask[~is_bad.any(axis=1)].mean() < 0.02
+
+
+@pytest.mark.parametrize("spread", [1e2, 1e4, 1e8])
+@pytest.mark.parametrize(("width", "k"), [(8, 2), (20, 3), (100, 5)])
+def test_mixed_units_do_not_matter(spread, width, k):
+    angle, variance_error, precision, recall, low_rank_error = sensor_figures(spread, width, k)
+    assert angle < 0.01 and variance_error < 0.2 and low_rank_error < 0.1
+    assert precision > 0.9 and recall > 0.99
+
+
+def test_a_small_variance_is_not_rounding_error():
+    rows, spreads = np.random.default_rng(0).normal(size=(2000, 3)), np.array([1, 3e7, 0.1])
+    model = learned(rows * spreads, whiten=True)
+    assert_allclose(np.sqrt(model.explained_variance_), [3e7, 1, 0.1], rtol=0.25)
+    assert_allclose(np.abs(model.components_), np.eye(3)[[1, 0, 2]], atol=0.02)
+    assert_allclose(model.transform_many(rows * spreads).std(axis=0), 1, rtol=0.25)
+
+
+@pytest.mark.parametrize("spread", [1, 1e8])
+def test_copied_and_constant_sensors_do_not_take_over(spread):
+    rows, units, loadings, _, is_bad = sensors(spread)
+    copy = np.where(is_bad[:, 0] | is_bad[:, 1], np.nan, rows[:, 1] / units[1] * units[0])
+    rows[:, 0], loadings[:, 0] = copy, loadings[:, 1]
+    rows[:, 2:5], loadings[:, 2:5], is_bad[:, 2:5] = 7 * units[2:5], 0, False
+    model = learned(rows)
+    assert sine(model.components_ / units, loadings) < 0.01
+    assert model.outlier_mask_many(rows)[~is_bad].mean() < 0.005
+
+
+@pytest.mark.parametrize("spell", [1, 300])
+@pytest.mark.parametrize("level", [0, 3])
+def test_an_idle_machine_does_not_outvote_its_work(spell, level):
+    rows = np.full((len(X) // spell, 5 * spell, 40), float(level))
+    rows[:, -spell:] = X.reshape(-1, spell, 40)
+    rows = rows.reshape(-1, 40)
+    model = learned(rows)
+    assert sine(model.components_, AXES) < 0.01
+    assert_allclose(model.explained_variance_, learned(X).explained_variance_, rtol=0.05)
+    resumed = pickle.loads(pickle.dumps(learned(rows[: -5 * spell])))
+    resumed.learn_many(rows[-5 * spell :])
+    assert_array_equal(resumed.mean_, model.mean_)
 
 
 @pytest.mark.parametrize(("factor", "offset"), [(1e-100, 0), (1e100, 0), (1, 1e9)])

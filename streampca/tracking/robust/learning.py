@@ -8,7 +8,7 @@ from streampca.core.jit import kernel
 from streampca.core.solvers import cholesky, cholesky_solve, forward_substitute
 from streampca.tracking.robust.basis import is_skewed, orthonormalise
 from streampca.tracking.robust.noise import SCALE_SPEED, follow_typical, note_change, note_residuals
-from streampca.tracking.robust.passes import GREATEST_SCALE, update
+from streampca.tracking.robust.passes import update
 from streampca.tracking.robust.scores import (
     AGE,
     BASIS,
@@ -81,7 +81,7 @@ def learn_rows(
         if change and (is_misled or summary[TYPICAL] == 0 or summary[ROW_LEAD] < 0):
             _start(x, change, features, votes, scatter, summary, tail_counts)
             if len(x) < SMALLEST_FRAME:
-                _part_scales(features[SCALE], cells[RESIDUAL], floor)
+                _lower_scales(features[SCALE], cells[RESIDUAL], floor)
             continue
         unit = summary[TYPICAL]
         if unit:
@@ -173,11 +173,14 @@ def _start(
 
 
 @kernel
-def _part_scales(scales: Floats, changes: Floats, floor: float) -> None:
-    """A sensor whose first change is far from the others' has other units, and starts from it."""
+def _lower_scales(scales: Floats, changes: Floats, floor: float) -> None:
+    """A sensor whose first change is far below the others' has finer units, and starts from it.
+
+    One far above may be an outlier. If it is not, its scale soon doubles its way there.
+    """
     for i in range(len(scales)):
-        if changes[i] > _OTHER_UNITS * scales[i] or 0 < changes[i] * _OTHER_UNITS < scales[i]:
-            scales[i] = min(max(changes[i], floor), GREATEST_SCALE)
+        if 0 < changes[i] * _OTHER_UNITS < scales[i]:
+            scales[i] = max(changes[i], floor)
 
 
 @kernel

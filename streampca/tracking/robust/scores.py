@@ -30,6 +30,9 @@ _MEDIAN_CELLS = 255  # they give a median to 7%, and more would take longer than
 # The prior on the scores only has to settle what the good cells leave open. At full strength it
 # would shrink the weak components' variances. In a row with gaps it is the share that is missing.
 _PRIOR_STRENGTH = 0.1
+# A feature weighs no more than one with this multiple of the median ratio of signal to noise.
+# Two copies of one sensor predict each other exactly, and would otherwise decide the fit alone.
+_MOST_SIGNAL = 3.0
 _LEAST_RIDGE = 1e-10  # keeps 1 - leverage above rounding error
 # A misfit of most cells is taken for a change of light only in a row this wide. In a row of
 # sensors it is a fault.
@@ -118,7 +121,7 @@ def loaded(scatter: Floats, factor: float, noise: float) -> Floats:
 def regress(cells: Floats, prior: Floats, is_whole: bool, scores: Floats) -> float:
     """Reweighted least squares under the Geman-McClure loss. Returns the row's misfit.
 
-    Each step solves (ridge + sum w u u') c = sum w u y, then sets w = 1 / (1 + (e / t)²)², where
+    Each step solves (ridge + sum w u u') c = sum w u y, then sets w ∝ 1 / (1 + (e / t)²)², where
     t = WIDTH * max(misfit, 1) and the misfit is the median of |e|, in scales: 1 for a usual
     row. If the sample `is_whole`, e is the cell's distance from what the other cells predict,
     residual / (1 - leverage); among more cells none has much leverage, and e is the residual.
@@ -134,13 +137,17 @@ def regress(cells: Floats, prior: Floats, is_whole: bool, scores: Floats) -> flo
 
     # With no scores yet, a cell is judged by how far its feature usually strays from the mean.
     _quadratic_forms(cells, prior, sizes)
+    most = _MOST_SIGNAL * (median_size(sizes, observed) + 1) if is_whole else np.inf
+    full_weights = np.empty(n)
     for i in range(n):
-        sizes[i] = deviations[i] / np.sqrt(max(sizes[i], 0.0) + 1)
+        variance = max(sizes[i], 0.0) + 1
+        full_weights[i] = observed[i] * min(most / variance, 1.0)
+        sizes[i] = deviations[i] / np.sqrt(variance)
     misfit = median_size(sizes, observed) / MEDIAN_OF_NORMAL
     for _ in range(_MOST_STEPS):
         narrowing = 1 / (WIDTH * max(misfit, 1.0))
         for i in range(n):
-            weights[i] = observed[i] / (1 + min(abs(sizes[i]) * narrowing, HUGE) ** 2) ** 2
+            weights[i] = full_weights[i] / (1 + min(abs(sizes[i]) * narrowing, HUGE) ** 2) ** 2
         for a in range(k):
             scores[a] = _weighted_dot(weights, cells[BASIS + a], deviations)
             for b in range(a + 1):

@@ -94,7 +94,16 @@ class TrackerState:
         scores, widenings = np.empty((len(rows), len(self.basis))), np.empty(len(rows))
         project(rows, *self._fit, scores, widenings)
         mask = np.empty(rows.shape, bool)
-        flag(rows, self.features, self.basis, self.summary[TAIL], self._ceiling, scores, widenings, mask)
+        flag(
+            rows,
+            self.features,
+            self.basis,
+            self.summary[TAIL],
+            self._ceiling,
+            scores,
+            widenings,
+            mask,
+        )
         return mask
 
     def noise_scale(self) -> Floats:
