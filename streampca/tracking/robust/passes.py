@@ -99,7 +99,9 @@ def update(
             pull = 0.0 if is_wild | (residual != residual) else pull
             new_mean = old_mean + share * (inside + pull)
             pull = min(max(pull, -HUGE * typical), HUGE * typical)
-            step = up if abs(residual) > MEDIAN_OF_NORMAL * noise else down
+            # A ramp across the median, for with only two steps a scale never forgets its start.
+            rise = min(max(abs(residual) / (MEDIAN_OF_NORMAL * noise) - 0.5, 0.0), 1.0)
+            step = down + rise * (up - down)
             new_scale = old_scale * (2.0 if has_lost else step if is_good else 1.0)
             new_scale = min(max(new_scale, floor, _RESOLUTION * abs(old_mean)), GREATEST_SCALE)
             mean[i] = cell - inside if is_wild | (not is_seen) else new_mean
