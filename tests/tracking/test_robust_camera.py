@@ -74,7 +74,7 @@ def test_memory_is_a_few_frames():
             model.outlier_mask_one(frame), model.decompose_one(frame), model.transform_one(frame)
 
     frames = np.random.default_rng(0).integers(100, 104, (5, 200_000), dtype="uint8")
-    follow(frames[:, :9])
+    follow(frames[:, :5000])  # compiles the kernels of wide rows
     tracemalloc.start()
     follow(frames)
     peak = tracemalloc.get_traced_memory()[1]

@@ -24,6 +24,7 @@ _RESOLUTION = 1e-14  # of a feature's mean: less than this is rounding error
 # at all, a feature that was hidden while a component was learned would never catch up.
 _LONGEST_PULL = 2.0
 _SAFE_LEAD = 100.0  # votes: such a fit is right, and one-sided outliers would only bias it
+_RAMP = 0.15  # of the median residual: nearer to it than this, a scale takes a shorter step
 _BLOCK = 4096  # features that are worked on together, in cache
 
 
@@ -100,8 +101,8 @@ def update(
             new_mean = old_mean + share * (inside + pull)
             pull = min(max(pull, -HUGE * typical), HUGE * typical)
             # A ramp across the median, for with only two steps a scale never forgets its start.
-            rise = min(max(abs(residual) / (MEDIAN_OF_NORMAL * noise) - 0.5, 0.0), 1.0)
-            step = down + rise * (up - down)
+            rise = min(max((abs(residual) / (MEDIAN_OF_NORMAL * noise) - 1) / _RAMP, -1.0), 1.0)
+            step = 1 + rise * (up - 1 if rise > 0 else 1 - down)
             new_scale = old_scale * (2.0 if has_lost else step if is_good else 1.0)
             new_scale = min(max(new_scale, floor, _RESOLUTION * abs(old_mean)), GREATEST_SCALE)
             mean[i] = cell - inside if is_wild | (not is_seen) else new_mean
