@@ -17,7 +17,7 @@ def test_check_estimator(name, monkeypatch):
     monkeypatch.setattr(random, "choice", random.Random(0).choice)
     adapter = getattr(sp, name)
     model = adapter(**next(adapter._unit_test_params()))
-    if hasattr(model, "window"):  # quicker, and rows then leave the window too
+    if getattr(model, "window", None):  # quicker, and rows then leave the window too
         model = model.clone({"window": 80, "max_stale": 0.5})
     assert not model._unit_test_skips()
     checks.check_estimator(model)
