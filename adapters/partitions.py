@@ -68,6 +68,8 @@ def _pieces(whole: Any, optimize: bool) -> list[Any]:
     if isinstance(whole, da.Array) and whole.ndim == 2 and whole.numblocks[1] > 1:
         whole = whole.rechunk({1: -1})
     pieces = list(np.ravel(whole.to_delayed(optimize_graph=optimize)))
+    if isinstance(whole, da.Array):
+        return pieces
     # Persisting some columns of a Parquet frame fuses partitions, yet Dask goes on listing the old
     # number. Those that exist hold all the rows.
     graph = pieces[0].__dask_graph__()

@@ -57,7 +57,7 @@ def print_latency():
             X, options = peers.camera_windows(64), {"n_components": 8}
         else:
             X, options = subjects.stream(3000, width=16)[0], {}
-        options |= {"window": 1000} if subjects.accepts(name, "window") else {}
+        options |= {"window": 1000} if subjects.is_windowed(name) else {}
         y = (np.arange(len(X)) % 3).tolist()
         gc.collect()
         # Each row's better time of two runs: compiling and the machine's hiccups drop out.

@@ -129,13 +129,27 @@ def projection_by_column(mean: Floats, matrix: Floats) -> Floats:
 
 @kernel
 def _project(starts: Ints, indices: Ints, values: Floats, table: Floats, outputs: Floats) -> None:
+    """Four vectors of outputs at a time, so that each visit to the table reads adjacent lines."""
+    lanes, width = lanes_of(table), table.shape[1]
+    last = width - lanes
     for t in range(len(outputs)):
-        for j in range(0, table.shape[1], lanes_of(table)):
-            sums = load(table, 0, j)
+        for a in range(0, width, 4 * lanes):
+            b, c, d = min(a + lanes, last), min(a + 2 * lanes, last), min(a + 3 * lanes, last)
+            sum_a, sum_b = load(table, 0, a), load(table, 0, b)
+            sum_c, sum_d = load(table, 0, c), load(table, 0, d)
             for p in range(starts[t], starts[t + 1]):
-                if 1 + indices[p] < len(table):
-                    sums = sums + spread(values[p], table) * load(table, 1 + indices[p], j)
-            store(outputs, t, j, sums)
+                i = 1 + indices[p]
+                if i < len(table):
+                    value = spread(values[p], table)
+                    sum_a = sum_a + value * load(table, i, a)
+                    if b > a:
+                        sum_b = sum_b + value * load(table, i, b)
+                        sum_c = sum_c + value * load(table, i, c)
+                        sum_d = sum_d + value * load(table, i, d)
+            store(outputs, t, b, sum_b)
+            store(outputs, t, c, sum_c)
+            store(outputs, t, d, sum_d)
+            store(outputs, t, a, sum_a)  # last, since the others may stand in its place
 
 
 @kernel

@@ -56,6 +56,10 @@ def test_an_array_on_a_cluster(client, make):
     assert_one_pass(model)
 
 
+def test_an_array_held_by_the_workers(client):
+    assert_one_pass(learn(sp.PCA(2), ARRAY.rechunk({1: -1}).persist()))
+
+
 def test_a_frame_on_a_cluster(client):
     frame = dd.from_pandas(TABLE, npartitions=7).shuffle("x0", npartitions=5)
     assert_one_pass(learn(sp.LDA(), frame, "label"))
