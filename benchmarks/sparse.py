@@ -51,7 +51,7 @@ def large():
     tracemalloc.stop()
     peer = best_time(lambda: TruncatedSVD(50).fit(X), 1, warm_up=False)
     work = "`PCA` fit, sparse, 100,000 x 100,000, 0.1% full, as words are, k = 50"
-    yield Row(work, seconds, "`TruncatedSVD`", peer, f"exact, in {peak / 1e6:.0f} MB")
+    yield Row(work, seconds, "`TruncatedSVD`", peer, f"in {peak / 1e6:.0f} MB")
 
 
 def frames():

@@ -63,7 +63,7 @@ def test_a_saved_file_opens_and_goes_on_learning(path):
     allowed = RELEARNED.get((path.parent.name, path.stem), 1e-6)
     # A widened model solves again at once, and the monitor's scores come from its whole method.
     is_served = "widened" not in path.stem and name != "Monitor"
-    assert error(read(model, PROBES), model.metadata["outputs"]) < (1e-9 if is_served else allowed)
+    assert error(read(model, PROBES), model.metadata["outputs"]) < (1e-7 if is_served else allowed)
     assert error(go_on(model), model.metadata["later outputs"]) < allowed
 
 

@@ -90,7 +90,7 @@ def test_what_few_distinct_rows_do_not_determine_is_zero(factor):
 
 
 def test_a_flat_spectrum_and_tied_variances_are_found():
-    X = random_array((700, 900), density=0.02, rng=0, format="csr")
+    X = random_array((700, 900), density=0.02, random_state=0, format="csr")
     assert fitted(X, 20).explained_variance_.sum() > 0.9995 * exact_variances(X.toarray(), 20).sum()
     one_hot = csr_array(np.eye(300)[np.arange(900) % 300])
     assert_allclose(fitted(one_hot, 20).explained_variance_, 3 / 899)
@@ -104,7 +104,7 @@ def test_rows_past_the_buffer_stay_exact_up_to_2048_columns(small_buffer):
 @pytest.mark.parametrize("is_flat", [False, True])
 def test_a_sketch_reports_the_variance_of_its_outputs(small_buffer, is_flat):
     X = (
-        random_array((900, 600), density=0.04, rng=0, format="csr")
+        random_array((900, 600), density=0.04, random_state=0, format="csr")
         if is_flat
         else documents(900, 600)
     )
