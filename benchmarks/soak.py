@@ -62,7 +62,9 @@ def long_stream(name, n_rows, block=5000):
         outputs = subjects.read(model)
         assert np.isfinite(outputs).all() and outputs.any(), name
         sizes.append(subjects.size(model))
-    assert max(sizes) < 1.2 * sizes[1] + 200_000 * (name == "Monitor") + 1000, (name, sizes)
+    # The rows of an unfinished block are saved too, so the size goes up and down.
+    early = max(sizes[: max(2, len(sizes) // 4)])
+    assert max(sizes) < 1.2 * early + 200_000 * (name == "Monitor") + 1000, (name, sizes)
     return sizes[1], sizes[-1]
 
 
