@@ -43,16 +43,11 @@ class Window:
     def record(self) -> Record:
         return {"items": self.ordered(), "n_added": self.n_added}
 
-    def restore(self, saved: Fields, least: Any, most: Any) -> None:
-        """Take back items that lie from `least` to `most`. Floats may be NaN too."""
+    def restore(self, saved: Fields, least: float, most: float) -> None:
+        """Take back float64 items, which lie from `least` to `most` or are NaN."""
         n_added = saved.integer("n_added")
         shape = (min(n_added, len(self.slots)), *self.slots.shape[1:])
-        if self.slots.dtype.kind == "f":
-            items: Any = saved.floats(
-                "items", shape, least, most, dtype=self.slots.dtype, missing=True
-            )
-        else:
-            items = saved.integers("items", shape, least, most)
+        items = saved.floats("items", shape, least, most, missing=True)
         self.n_added = n_added - len(items)
         self.append(items)
 

@@ -22,7 +22,6 @@ class _Asset:
     held_since: Floats
     pending: Rows | None = None
     last_slot: float = -np.inf
-    last_offset: float = 0.0
 
 
 class Pivot:
