@@ -10,7 +10,7 @@ from streampca.core.arrays import padded
 from streampca.core.record import Record
 from streampca.migration import common, journal
 from streampca.migration.common import Old
-from streampca.monitor import events, loop, mode
+from streampca.monitor import events, loop, mode, wander
 from streampca.monitor.chart import SENSOR_CHART
 from streampca.monitor.diagnosis import CHANGE
 from streampca.monitor.gaussian import Moments
@@ -65,10 +65,10 @@ def _mode(old: Old, detector: Old) -> mode.Mode:
     known["center"] = units["center"] + units["scale"] * origin
     known["resolution"] = units["step"] * units["scale"]
     known["decimals"] = [count_decimals(x, MOST_DECIMALS)[0] for x in old["_window"].T[columns]]
-    if wander := detector["_wander"]:
-        speeds = wander["_table"][6, : len(columns)]
+    if followed := detector["_wander"]:
+        speeds = followed["_table"][6, : len(columns)]
         known["slowness"] = np.minimum(baseline["sway"], 1.0) ** 2 * (speeds > 0)
-        known["wander"] = mode.wander(known["slowness"], detector["_least_weight"])
+        known["speed"] = wander.speed(known["slowness"], detector["_least_weight"])
     known["smoothing"], known["shift_limit"] = _SMOOTHING, detector["chart"]["_lean_limits"]
     known["drift_limit"] = baseline["_table"][4]
     known["jump_limit"] = np.maximum(2 * detector["jumps"]["_table"][0], mode.LEAST_JUMP)

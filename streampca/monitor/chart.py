@@ -15,15 +15,16 @@ from streampca.monitor.tables import Entry, Table, fields
 # `shift` is the EWMA of a sensor's residual, and `level` that of its value, which waits while the
 # sensor has jumped. `drift` is the worse of the two over their warning limits.
 SENSOR_CHART = fields(
-    floats="shift level drift usual_drift", integers="rows_jumped", flags="has_level"
+    floats="shift level last residual drift usual_drift", integers="rows_jumped", flags="has_level"
 )
 ERROR_SMOOTHING = 0.15
 SHIFT_SMOOTHING = 0.05
 RELEASE = 0.6  # a drift ends at this share of its limit
-_JUMP_RELEASE = 0.4  # likewise
+_JUMP_RELEASE = 0.55  # likewise
 _LEVEL_SMOOTHING = 0.07
-_JUMP_FADE = 0.035  # how much of itself a slow sensor's jump limit grows by with each row
-_FAR_LEVEL = 4.0  # standard deviations, wander included, at which a level is adrift
+_JUMP_FADE = 0.02  # how much of itself a slow sensor's jump limit grows by with each row
+_LEAST_JUMP = 3.2
+_FAR_LEVEL = 4.0  # standard deviations at which a level is adrift
 _CAP = 2.0  # an EWMA keeps at most this many limits, so that an alarm soon follows its fault's end
 _CLIP = 3.0  # limits that one error counts for, so that it takes three rows to alarm
 _DRIFT_MEMORY = 200  # rows in which a sensor whose variance is all slow makes a habit of drifting
@@ -71,12 +72,12 @@ def clip(x: float, bound: float) -> float:
 
 
 @inlined_kernel
-def center(v: Floats, mean: Floats, spread: Floats) -> None:
+def center(v: Floats, mean: Floats, spread: Floats, sensors: Table) -> None:
     d = len(spread)
     for first in range(0, len(v), d):
         cells, means = v[first : first + d], mean[first : first + d]
         for j in range(d):
-            cells[j] = clip(cells[j] - means[j], _FARTHEST * spread[j])
+            cells[j] = clip(cells[j] - means[j] - sensors[j]["offset"], _FARTHEST * spread[j])
 
 
 @inlined_kernel
@@ -104,7 +105,7 @@ def signals(cells: Floats, mode: Any) -> tuple[Floats, Floats]:
     log_errors, residuals, errors = np.empty(n), np.empty((n, d)), np.empty(d)
     for t in range(n):
         v = cells[t].copy()
-        center(v, mode.mean, mode.spread)
+        center(v, mode.mean, mode.spread, mode.sensors)
         log_errors[t] = signal(v, mode, errors, residuals[t])
     return log_errors, residuals
 
@@ -112,23 +113,25 @@ def signals(cells: Floats, mode: Any) -> tuple[Floats, Floats]:
 @kernel
 def trace(
     log_errors: Floats, residuals: Floats, cells: Floats, sensors: Table, level: float
-) -> tuple[Floats, Floats, Floats]:
+) -> tuple[Floats, Floats, Floats, Floats]:
     """The heights that the three charts reach on healthy windows, when no limit holds them."""
     n, d = residuals.shape
     levels, shifts, jumps = np.empty(n), np.zeros((n, d)), np.zeros((n, d))
+    steps = np.zeros((n, d))
     for t in range(n):
         level = levels[t] = level + ERROR_SMOOTHING * (log_errors[t] - level)
     for j in range(d):
-        shift, level = 0.0, np.nan
+        shift, level, last = 0.0, np.nan, np.nan
         for t in range(n):
             z = cells[t, cells.shape[1] - d + j]
             if not np.isnan(z):
                 shift += sensors[j]["smoothing"] * (residuals[t, j] - shift)
-                level = z if np.isnan(level) else level
-                jumps[t, j] = _jump(z, level)
+                if np.isnan(level):
+                    level = last = z
+                jumps[t, j], steps[t, j], last = _jump(z, level), abs(z - last), z
                 level += _LEVEL_SMOOTHING * (z - level)
             shifts[t, j] = abs(shift)
-    return levels, shifts, jumps
+    return levels, shifts, jumps, steps
 
 
 @inlined_kernel
@@ -156,26 +159,27 @@ def shift_chart(chart: Entry, sensor: Entry, residual: float, sensitivity: float
 @inlined_kernel
 def _jump(z: float, level: float) -> float:
     """The way from the level, unless it ends near the mean: that is a return to normal."""
-    return min(abs(z - level), 1.5 * abs(z))
+    return min(abs(z - level), 2 * abs(z))
 
 
 @inlined_kernel
-def jump_chart(chart: Entry, sensor: Entry, z: float, spread: float, sensitivity: float) -> float:
+def jump_chart(chart: Entry, sensor: Entry, z: float, noise: float, sensitivity: float) -> float:
     """Update a sensor's level, and return the ratio of its jump, or 0 if it has not jumped.
 
     The other charts soon take a smooth sensor's step for its new level. This one holds while the
     sensor is far from both its level before and its mean, and until it could have wandered there.
     """
     if not chart["has_level"]:
-        chart["level"], chart["has_level"] = z, True
-    limit = max(sensor["jump_limit"], _FAR_LEVEL * spread) * (1 / np.sqrt(sensitivity))
-    if not chart["rows_jumped"] and _jump(z, chart["level"]) <= limit:
+        chart["level"], chart["last"], chart["has_level"] = z, z, True
+    least, margin = _LEAST_JUMP * noise, 1 / np.sqrt(sensitivity)
+    limit = max(sensor["jump_limit"], least) * margin
+    is_step = abs(z - chart["last"]) > max(sensor["step_limit"], least) * margin
+    chart["last"] = z
+    if not (chart["rows_jumped"] or is_step or _jump(z, chart["level"]) > limit):
         chart["level"] += _LEVEL_SMOOTHING * (z - chart["level"])
         return 0.0
-    limit *= 1 + _JUMP_FADE * sensor["slowness"] ** 2 * chart["rows_jumped"]
+    limit *= _JUMP_RELEASE * (1 + _JUMP_FADE * sensor["slowness"] * chart["rows_jumped"])
     ratio = _jump(z, chart["level"]) / limit
-    if chart["rows_jumped"]:
-        ratio /= _JUMP_RELEASE
     if ratio > 1:
         chart["rows_jumped"] += 1
         return ratio
@@ -190,9 +194,8 @@ def drift_chart(chart: Entry, sensor: Entry, spread: float, sensitivity: float) 
     The limits grow to twice a slow sensor's usual drift, or one that wanders would stay adrift.
     """
     ratio = abs(chart["shift"]) / sensor["drift_limit"]
-    if abs(chart["level"]) > 2 * spread:
-        far = _FAR_LEVEL * np.sqrt(spread * spread + sensor["wander"])
-        ratio = max(ratio, abs(chart["level"]) / far)
+    far = _FAR_LEVEL * spread * (1 + 2 * sensor["slowness"])
+    ratio = max(ratio, abs(chart["level"] + sensor["offset"]) / far)
     chart["drift"] = ratio * np.sqrt(sensitivity)
     if chart["usual_drift"] > 0.5:
         chart["drift"] /= 2 * chart["usual_drift"]
@@ -209,7 +212,7 @@ def classic(mode: Any, v: Floats) -> tuple[float, float]:
     sensors, components, d = mode.sensors, mode.components, len(mode.sensors)
     newest, mean, z, t2, spe = v[len(v) - d :], mode.mean[len(v) - d :], np.empty(d), 0.0, 0.0
     for j in range(d):
-        z[j] = newest[j] + mean[j]
+        z[j] = newest[j] + mean[j] + sensors[j]["offset"]
         if sensors[j]["constant"]:
             z[j] /= mode.spread[j]
     for j in range(d):  # alone in its loop, a sum does not depend on where the arrays lie

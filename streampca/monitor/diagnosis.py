@@ -46,7 +46,7 @@ def best_mode(status: Entry, modes: Predictor, window: Floats) -> int:
     for m in range(len(modes.mean)):
         mode = select(modes, m)
         standardise(window[-1:], mode.sensors, z)
-        center(z, mode.mean[-d:], mode.spread)
+        center(z, mode.mean[-d:], mode.spread, mode.sensors)
         result, distance, cost = diagnose(mode.row_precision, z, min((d - 1) // 2, 3))
         cost += distance + mode.log_determinant[0]
         for j in range(d):
@@ -75,6 +75,8 @@ def is_moving(
         n_away += abs(z[j]) > _AWAY * mode.spread[j]
         is_within &= not (row[j] < bounds[0, j] or row[j] > bounds[1, j])
     is_away = n_away >= min(2, len(z))
+    if is_away and len(z) > 2:
+        is_away = diagnose(mode.row_precision, z, 1)[1] > 3 * len(z)
     # The time allowed for arriving runs out fast once every sensor is there.
     status["rows_in_mode"] += 1 if n_away else 1 + most // _SETTLING_ROWS
     status["rows_moving"] = status["rows_moving"] + 1 if ratio > 1 or is_away else 0
@@ -98,7 +100,7 @@ def expect(mode: Predictor, z: Floats, row: Floats, expected: Floats) -> None:
 def _in_units(mode: Predictor, j: int, z: float, actual: float) -> float:
     """An angle comes out within half a turn of the actual one."""
     sensor = mode.sensors[j]
-    value = sensor["center"] + sensor["scale"] * (z + mode.mean[j - len(mode.sensors)])
+    value = sensor["center"] + sensor["scale"] * (z + sensor["offset"] + mode.mean[j - len(mode.sensors)])
     if sensor["angle"]:
         value -= 360 * np.rint((value - (180.0 if np.isnan(actual) else actual)) / 360)
     return value

@@ -29,9 +29,11 @@ from streampca.monitor.diagnosis import (
     is_moving,
 )
 from streampca.monitor.events import ALARM, DRIFT, LOST, STUCK, follow, tally
+from streampca.monitor.gaussian import multiply
 from streampca.monitor.mode import Predictor, select
 from streampca.monitor.sensors import MOST_DECIMALS, check, count_decimals
 from streampca.monitor.tables import Table, fields
+from streampca.monitor.wander import follow_level, pace
 
 # `level` is the error chart's EWMA, and `ratio` the worst chart's. `decimals` is how many the rows
 # come with, and the latest `n_rounded` values have needed only `rounded_to`.
@@ -69,6 +71,8 @@ class Policy(NamedTuple):
     move_rows: int
     most_decimals: int
     always_blame: bool
+    follows: bool
+    delay: int
 
 
 @kernel
@@ -139,7 +143,7 @@ def _observe(
         limit = summary["baseline"] + (summary["limit"] - summary["baseline"]) / sensitivity
 
         standardise(window, mode.sensors, v)
-        center(v, mode.mean, mode.spread)
+        center(v, mode.mean, mode.spread, mode.sensors)
         has_values = False
         kept, newest, sensors = history[slot], v[len(v) - d :], mode.sensors
         for j in range(d):
@@ -163,8 +167,25 @@ def _observe(
                 ):
                     restart_charts(stream, summary["baseline"])
                 ratio, is_settled = np.exp(summary["baseline"] - limit), False
+            multiply(mode.row_precision, v[len(v) - d :], residuals)
+            away, n_varying = 0.0, 0
+            for j in range(d):
+                chart, unit = stream.charts[j], mode.residual_spread[j]
+                residuals[j] *= unit
+                if not np.isnan(z[j]):
+                    chart["residual"] += 0.05 * (clip(residuals[j], 10.0) - chart["residual"])
+                away += (chart["residual"] + sensors[j]["offset"] / unit) ** 2
+                n_varying += not sensors[j]["constant"]
+            if ratio < 1:
+                ratio = 1 - (1 - ratio) / (1 + away / max(n_varying, 1))
             status["ratio"] = ratio
             is_news |= _follow_alarm(stream, mode, z, row, errors, now + t, limit, policy)
+            if policy.follows and is_settled:
+                share = pace(status["rows_over"], policy.delay / 2.5)
+                for j in range(d):
+                    is_home = abs(z[j] + sensors[j]["offset"]) < 3 * mode.spread[j]
+                    if not np.isnan(z[j]) and (is_home or not stream.charts[j]["rows_jumped"]):
+                        follow_level(sensors[j], residuals[j], share)
         is_news |= _follow_sensors(stream, mode, row, now + t)
 
         mark["mode"], mark["n_past"] = status["mode"], max(status["n_in_window"] - 1, 0)
@@ -194,7 +215,7 @@ def enter(stream: Stream, mode: int, baseline: float, n_forgotten: int) -> None:
 def restart_charts(stream: Stream, baseline: float) -> None:
     stream.status[0]["level"] = baseline
     for chart in stream.charts:
-        chart["shift"] = chart["level"] = chart["drift"] = 0.0
+        chart["shift"] = chart["level"] = chart["residual"] = chart["drift"] = 0.0
         chart["rows_jumped"], chart["has_level"] = 0, False
 
 
@@ -246,7 +267,7 @@ def _update_charts(
         if not np.isnan(z[j]):
             chart = charts[j]
             was_away = chart["rows_jumped"] > _LASTING_ROWS
-            jump = max(jump, jump_chart(chart, sensors[j], z[j], spreads[j], sensitivity))
+            jump = max(jump, jump_chart(chart, sensors[j], z[j], mode.noise[j], sensitivity))
             has_cleared |= was_away and not chart["rows_jumped"]
     if has_cleared:  # the EWMAs would echo; a fault that goes on takes them out again at once
         status["level"] = min(status["level"], limit)

@@ -10,15 +10,16 @@ from scipy.special import chdtri, fdtri
 from streampca.core.arrays import Floats, padded
 from streampca.core.jit import kernel
 from streampca.core.record import Fields, Record
-from streampca.monitor import chart
+from streampca.monitor import chart, wander
 from streampca.monitor.gaussian import Moments, whitening
 from streampca.monitor.sensors import MOST_DECIMALS, count_decimals, mean_angles, resolutions
 from streampca.monitor.tables import Table, fields, restored_table, table_record
 
-# `anchor` is 0, or 1 + the angle that this one is unwrapped beside. `wander` is the variance of the
-# level that a sensor may yet move to, and `slowness` the share of its variance that was slow.
+# `anchor` is 0, or 1 + the angle that this one is unwrapped beside. `slowness` is the share of a
+# sensor's variance that was slow, and `offset` how far it has wandered, at up to `speed` a row.
 SENSOR = fields(
-    floats="center scale resolution slowness wander smoothing shift_limit drift_limit jump_limit",
+    floats="center scale resolution slowness speed offset smoothing shift_limit drift_limit "
+    "jump_limit step_limit",
     integers="decimals anchor",
     flags="watched constant angle",
 )
@@ -29,18 +30,15 @@ SUMMARY = fields(floats="baseline limit gross ridge t2_limit spe_limit", flags="
 # benchmarks/monitor.py varies these on real plants, leaving one plant out.
 RIDGE = 0.003  # share of each variance that is added to it, so that derived tags do no harm
 ERROR_MARGIN = 1.8  # times the way from the error chart's median to its 95th percentile
-LEAST_SHIFT = 2.9  # standard deviations of the residual
-LEAST_JUMP = 5.0  # standard deviations
-WANDER = 50.0  # the variance allowed for the level of a sensor whose variance is all slow
+LEAST_SHIFT = 2.7  # standard deviations of the residual
+LEAST_JUMP = 4.0  # standard deviations
 
-_SHORT_WARMUP = 500  # rows; a longer one has seen more of the levels that a sensor wanders to
-_SLOW_ROWS = 100  # what changes over more rows than this is slow
-_SLOW_RESIDUAL = 5.0  # times what chance gives
+_WANDER_ROWS = 500  # fewer, in a taught mode, say little of how its sensors wander
 _SHIFT_MARGIN = 1.9  # times the shift chart's 99th percentile
-_JUMP_MARGIN = 1.5  # times the largest jump
+_JUMP_MARGIN = 1.8  # times the largest jump
 _GROSS_MARGIN = 1.0  # above the largest log error
-_LEAST_GROSS = 3.7  # the log of an error 40 times the usual; a seam between recordings gives less
-_ERROR_SIGMAS = 3.9  # the least limits, in standard deviations of a chart of independent rows
+_LEAST_GROSS = 3.9  # the log of an error 50 times the usual; a seam between recordings gives less
+_ERROR_SIGMAS = 4.5  # the least limits, in standard deviations of a chart of independent rows
 _SHIFT_SIGMAS = 5.0
 _STEP_SHARE = 0.55  # of a sensor's resolution counts as noise, so that one step never alarms
 _N_FOLDS = 5
@@ -55,7 +53,9 @@ class Predictor(NamedTuple):
     summary: Table  # (1,)
     sensors: Table
     mean: Floats
-    spread: Floats  # (d,) each sensor's standard deviation, without wander
+    spread: Floats  # (d,) each sensor's standard deviation
+    residual_spread: Floats  # (d,) the same, given the other sensors
+    noise: Floats  # (d,) the same, without the wander that was learned after the warm-up
     whitener: Floats  # (d, p) W
     precision: Floats  # (p, p)
     shift_gain: Floats  # (d, d) turns W v into each sensor's standardised evidence of a bias
@@ -71,6 +71,8 @@ def select(modes: Predictor, m: int) -> Predictor:
         modes.sensors[m],
         modes.mean[m],
         modes.spread[m],
+        modes.residual_spread[m],
+        modes.noise[m],
         modes.whitener[m],
         modes.precision[m],
         modes.shift_gain[m],
@@ -83,13 +85,6 @@ def select(modes: Predictor, m: int) -> Predictor:
 def least_rows(n_cells: int) -> int:
     """The fewest windows that determine a covariance."""
     return 2 * n_cells + 30
-
-
-def wander(slowness: Floats, n_rows: int) -> Floats:
-    """The variance to allow for the levels of sensors that were this slow over so many rows."""
-    # Where some sensors wander, one that looked steady may only have been at a turn.
-    slowness = np.maximum(slowness, slowness.mean() / 2)
-    return WANDER * slowness**3 * min(1.0, _SHORT_WARMUP / n_rows) ** 4
 
 
 def has_enough_values(rows: Floats) -> np.ndarray:
@@ -110,7 +105,6 @@ class Mode:
         cls,
         windows: Floats,
         angles: np.ndarray,
-        may_wander: bool,
         n_components: int | None,
         *,
         parent: "Mode | None" = None,
@@ -123,6 +117,7 @@ class Mode:
         )
         if earlier:
             sensors[earlier.sensors["watched"]] = earlier.sensors[earlier.sensors["watched"]]
+        sensors["offset"] = 0.0
         summary = np.zeros(1, SUMMARY)
         summary["ridge"], summary["taught"] = RIDGE, parent is not None
         n_prior = float(max(least_rows(depth * int(sensors["watched"].sum())) - n, 0))
@@ -135,9 +130,11 @@ class Mode:
 
         cells = mode.standardised(windows)
         mode.moments = mode._estimate(cells, start)
-        mode._measure_wander(np.nan_to_num(cells[:, -d:]), may_wander)
-        if parent and n < _SHORT_WARMUP:  # too few rows to tell, and a wide mode would hide faults
-            sensors[["slowness", "wander"]] = parent.sensors[["slowness", "wander"]]
+        if parent and n < _WANDER_ROWS:
+            sensors[["slowness", "speed"]] = parent.sensors[["slowness", "speed"]]
+        else:
+            rows, precision = np.nan_to_num(cells[:, -d:]), mode.predictor().row_precision
+            sensors["slowness"], sensors["speed"] = wander.measure(rows, precision)
         mode._set_limits(cells, start)
         if parent:
             summary["limit"] = np.maximum(summary["limit"], parent.summary["limit"])
@@ -154,8 +151,7 @@ class Mode:
         moments, sensors, d = moments or self.moments, self.sensors, len(self.sensors)
         matrix = self._floored(moments, steps)
         depth, spread = len(matrix) // d, np.sqrt(matrix.diagonal()[-d:])
-        each = np.arange(d)  # a level that wanders moves its sensor at every lag alike
-        matrix.reshape(depth, d, depth, d)[:, each, :, each] += sensors["wander"][:, None, None]
+        variogram = (matrix.diagonal()[:d] + spread**2) / 2 - matrix[-d:].diagonal()
         row, whole = whitening(matrix[-d:, -d:]), whitening(matrix)
         # A fresh row's error then averages 1 a sensor, however few rows were learned.
         n = moments.weight**2 / moments.squared_weights
@@ -165,6 +161,8 @@ class Mode:
         log_determinant = -2 * np.log(row.diagonal()).sum(keepdims=True)
         parts = (
             spread,
+            1 / np.linalg.norm(row, axis=0),
+            np.sqrt(np.maximum(variogram, 1.0)) if depth > 1 else spread,
             whole[-d:],
             whole.T @ whole,
             gain,
@@ -182,12 +180,12 @@ class Mode:
         """Raise the limits until these windows are within them."""
         cells, predictor = self.standardised(windows), self.predictor(steps)
         signals = chart.signals(cells, predictor)
-        levels, shifts, jumps = chart.trace(
+        levels, shifts, jumps, changes = chart.trace(
             *signals, cells, self.sensors, self.summary["baseline"][0]
         )
         self.summary["limit"] = max(self.summary["limit"][0], levels.max() + 0.1)
         self.summary["gross"] = max(self.summary["gross"][0], signals[0].max() + _GROSS_MARGIN)
-        for name, heights in (("shift", shifts), ("drift", shifts), ("jump", jumps)):
+        for name, heights in {"shift": shifts, "drift": shifts, "jump": jumps, "step": changes}.items():
             limits = self.sensors[f"{name}_limit"]
             np.maximum(limits, 1.2 * heights.max(axis=0), out=limits)
 
@@ -245,15 +243,6 @@ class Mode:
             moments = prior.plus(cells, guess=(moments.mean, whole.T @ whole))
         return moments
 
-    def _measure_wander(self, rows: Floats, may_wander: bool) -> None:
-        """A short warm-up shows few of a slow sensor's levels, unless the others explain them."""
-        n, d = rows.shape
-        whole = whitening(self._floored(self.moments)[-d:, -d:])
-        residuals = (rows - rows.mean(axis=0)) @ (whole.T @ whole)
-        residuals /= residuals.std(axis=0).clip(1e-150)
-        self.sensors["slowness"] = _slowness(rows, residuals, max(n // _SLOW_ROWS, _N_FOLDS))
-        self.sensors["wander"] = may_wander * wander(_slowness(rows, residuals, _N_FOLDS), n)
-
     def _set_limits(self, cells: Floats, prior: Moments) -> None:
         """From charts of the mode's own windows, each scored by a model that has not learned it."""
         n, sensors = len(cells), self.sensors
@@ -263,7 +252,7 @@ class Mode:
             held_out = folds == fold
             others = self.predictor(moments=self._estimate(cells[~held_out], prior))
             errors[held_out], residuals[held_out] = chart.signals(cells[held_out], others)
-        levels, shifts, jumps = chart.trace(errors, residuals, cells, sensors, np.median(errors))
+        levels, shifts, jumps, steps = chart.trace(errors, residuals, cells, sensors, np.median(errors))
         # A lucky warm-up must not set limits below those of ideal, independent rows.
         k = max(1, (~sensors["constant"]).sum())
         ideal = _ERROR_SIGMAS * math.sqrt(2 / k) * _ewma_spread(chart.ERROR_SMOOTHING)
@@ -281,7 +270,8 @@ class Mode:
         usual *= _ewma_spread(chart.SHIFT_SMOOTHING) / spread  # a few values have no percentiles
         sensors["shift_limit"] = np.maximum(_SHIFT_MARGIN * usual, np.maximum(least, LEAST_SHIFT))
         sensors["drift_limit"] = least + 3 * np.maximum(usual - 2.8 * spread, 0.0)
-        sensors["jump_limit"] = np.maximum(_JUMP_MARGIN * jumps.max(axis=0), LEAST_JUMP * inflation)
+        for name, heights in {"jump_limit": jumps, "step_limit": steps}.items():
+            sensors[name] = np.maximum(_JUMP_MARGIN * heights.max(axis=0), LEAST_JUMP * inflation**3)
 
     def _inherit(self, earlier: "Mode") -> None:
         """Give the known sensors their distribution back. The rest stay regressed on them."""
@@ -319,7 +309,7 @@ def unwatched(n_sensors: int) -> Table:
     """Sensors that count as constants which never move."""
     sensors = np.zeros(n_sensors, SENSOR)
     sensors["constant"] = True
-    for name in ("scale", "smoothing", "shift_limit", "drift_limit", "jump_limit"):
+    for name in ("scale", "smoothing", "shift_limit", "drift_limit", "jump_limit", "step_limit"):
         sensors[name] = 1.0
     return sensors
 
@@ -380,23 +370,16 @@ def _regress_sparse(moments: Moments, cells: Floats, d: int) -> None:
         noise[j] = 1.0
         if seen.sum() >= _LEAST_VALUES:
             Z, y = np.nan_to_num(rows[seen]) * ~sparse, rows[seen, j]
+            middle = Z.mean(axis=0)
+            Z -= middle
             solver = np.linalg.solve(Z.T @ Z + d / 2 * np.eye(d), Z.T)
             mixing[j] = solver @ y
+            moments.mean[j::d] = y.mean() - mixing[j] @ middle
             leverage = (Z * solver.T).sum(axis=1) + 1 / len(y)
             errors = (y - Z @ mixing[j]) / np.maximum(1 - leverage, 0.1)
             noise[j] = min((errors @ errors + 2) / (len(y) + 4), 1.0)
     mixing = np.kron(np.eye(depth), mixing)
     moments.covariance = mixing @ moments.covariance @ mixing.T + np.diag(np.tile(noise, depth))
-
-
-def _slowness(rows: Floats, residuals: Floats, n_stretches: int) -> Floats:
-    """The variance between the means of stretches, for sensors whose residuals are slow too."""
-    slow, slow_residual = (
-        np.var([part.mean(axis=0) for part in np.array_split(x, min(n_stretches, len(x)))], axis=0)
-        for x in (rows, residuals)
-    )
-    chance = n_stretches / len(rows)
-    return slow.clip(0, 1) * (slow_residual / (_SLOW_RESIDUAL * chance)).clip(0, 1)
 
 
 def _ewma_spread(smoothing: Floats | float) -> Floats:

@@ -430,7 +430,7 @@ class Monitor(Learner):
         self, normal: Normal, rows: Floats, stream: loop.Stream, always_blame: bool, outputs: Any
     ) -> tuple[int, bool]:
         limits = (self.sensitivity, self.min_duration, self.accept_after or 0)
-        policy = (*limits, normal.move_rows, normal.most_decimals, always_blame)
+        policy = (*limits, normal.move_rows, normal.most_decimals, always_blame, self.adapt and stream is self._stream, normal.history.delay)
         return loop.observe(
             (rows, self._n_rows, stream, normal.predictors, normal.move_range, policy, *outputs)
         )

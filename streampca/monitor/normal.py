@@ -59,15 +59,13 @@ class Normal:
         groups, moves, longest_move = _by_state(windows, settings.angles)
         for group in groups:
             remove_bad_cells(group)
-        modes = [
-            Mode.fit(g, settings.angles, settings.adapt, settings.n_components) for g in groups
-        ]
+        modes = [Mode.fit(group, settings.angles, settings.n_components) for group in groups]
         rows = np.concatenate([moves, *(group[:, -1] for group in groups)])
         low, high = np.fmin.reduce(rows), np.fmax.reduce(rows)
         move_range = np.array([low, high]) + _MOVE_MARGIN * np.outer([-1, 1], high - low)
         move_range[:, settings.angles] = np.nan
         history = History.after(settings.warmup, depth - 1, d)
-        return cls(modes, history, 2 * longest_move, move_range, np.zeros(d), decimals)
+        return cls(modes, history, 2 * longest_move, move_range, resolutions(rows), decimals)
 
     def factor(self, changed: set[int] | None = None) -> None:
         """Bring `predictors` up to date with all modes, or with those whose moments changed."""
@@ -82,6 +80,8 @@ class Normal:
         shape = max(a.shape for a in axes)
         self.most_decimals = int(max(_useful_decimals(mode).max() for mode in self.modes))
         self.predictors = Predictor(*map(np.stack, (*parts, [padded(a, shape) for a in axes])))
+        for mode, sensors in zip(self.modes, self.predictors.sensors, strict=True):
+            mode.sensors = sensors  # the kernel moves their offsets
 
     def resume(self, window: Floats) -> int:
         """The mode of the warm-up's last window, whose wild cells must not predict the next row."""
@@ -128,7 +128,7 @@ class Normal:
                 parent.learn(group, self.predictors.precision[m])
             else:
                 mode = Mode.fit(
-                    group, settings.angles, settings.adapt, settings.n_components, parent=parent
+                    group, settings.angles, settings.n_components, parent=parent
                 )
                 m = self._place(mode, current)
             self.factor()
@@ -204,7 +204,7 @@ class Normal:
                 windows = self.history.windows(own)
                 remove_bad_cells(windows)
                 self.modes[m] = Mode.fit(
-                    windows, settings.angles, settings.adapt, settings.n_components, earlier=mode
+                    windows, settings.angles, settings.n_components, earlier=mode
                 )
                 self.factor()
 
