@@ -294,7 +294,7 @@ def rows() -> Iterator[Row]:
         train, healthy = np.split(np.random.default_rng(0).standard_normal((1460, 52)), [500])
         accuracy = ""
     monitor, trees = fresh_run(warmed(train)), anomaly.HalfSpaceTrees(seed=0)
-    healthy = np.vstack([healthy, healthy[::-1]])  # so that each repeat follows on from the last
+    healthy = np.vstack([healthy, healthy])
     vectors, dicts = list(healthy), _unit_dicts(healthy, train)
 
     def singly() -> None:

@@ -12,8 +12,9 @@ from streampca.core.jit import inlined_kernel, kernel
 from streampca.monitor.gaussian import multiply, prediction_error
 from streampca.monitor.tables import Entry, Table, fields
 
-# `shift` is the EWMA of a sensor's residual, and `level` that of its value, which waits while the
-# sensor has jumped. `drift` is the worse of the two over their warning limits.
+# `shift` is the EWMA of a sensor's evidence of a bias, and `level` that of its value, which waits
+# while the sensor has jumped. `drift` is the worse of the two over their warning limits. `residual`
+# is the EWMA of its distance from what the rest of its row implies, and `last` its latest value.
 SENSOR_CHART = fields(
     floats="shift level last residual drift usual_drift", integers="rows_jumped", flags="has_level"
 )
@@ -23,7 +24,8 @@ RELEASE = 0.6  # a drift ends at this share of its limit
 _JUMP_RELEASE = 0.55  # likewise
 _LEVEL_SMOOTHING = 0.07
 _JUMP_FADE = 0.02  # how much of itself a slow sensor's jump limit grows by with each row
-_LEAST_JUMP = 3.2
+_LEAST_JUMP = 3.2  # times the noise, which a coarser resolution can raise after the warm-up
+_WILD = 10.0  # standard deviations
 _FAR_LEVEL = 4.0  # standard deviations at which a level is adrift
 _CAP = 2.0  # an EWMA keeps at most this many limits, so that an alarm soon follows its fault's end
 _CLIP = 3.0  # limits that one error counts for, so that it takes three rows to alarm
@@ -32,21 +34,27 @@ _LARGEST = 1e60  # keeps squares finite when a constant moves
 _FARTHEST = 1e6  # standard deviations; keeps sums exact enough to take a wild sensor out again
 
 
+def units(sensors: Table) -> Floats:
+    """Each sensor's centre and the inverse of its scale, side by side so that loops vectorise."""
+    return np.array([sensors["center"], 1 / sensors["scale"]])
+
+
 @kernel
-def standardise(window: Floats, sensors: Table, v: Floats) -> None:
+def standardise(window: Floats, sensors: Table, units: Floats, v: Floats) -> None:
     """v = (window - center) / scale, flattened; 0 for a sensor that is not watched.
 
     The newest angle is unwrapped about its centre, and each earlier one beside the next.
     """
     depth, d = window.shape
+    for lag in range(depth):
+        cells = v[lag * d : lag * d + d]
+        for j in range(d):
+            cells[j] = clip((window[lag, j] - units[0, j]) * units[1, j], _LARGEST)
     for j in range(d):
         sensor = sensors[j]
-        origin, scale, near = sensor["center"], sensor["scale"], 0.0
         if sensor["watched"] and not sensor["angle"]:
-            inverse = 1 / scale
-            for lag in range(depth):
-                v[np.uint64(lag * d + j)] = clip((window[lag, j] - origin) * inverse, _LARGEST)
             continue
+        origin, scale, near = sensor["center"], sensor["scale"], 0.0
         if sensor["anchor"]:
             anchor = sensor["anchor"] - 1
             near = v[(depth - 1) * d + anchor] * sensors[anchor]["scale"]
@@ -58,10 +66,10 @@ def standardise(window: Floats, sensors: Table, v: Floats) -> None:
 
 
 @kernel
-def standardise_all(windows: Floats, sensors: Table) -> Floats:
+def standardise_all(windows: Floats, sensors: Table, units: Floats) -> Floats:
     cells = np.empty((len(windows), windows.shape[1] * len(sensors)))
     for t in range(len(windows)):
-        standardise(windows[t], sensors, cells[t])
+        standardise(windows[t], sensors, units, cells[t])
     return cells
 
 
@@ -72,12 +80,12 @@ def clip(x: float, bound: float) -> float:
 
 
 @inlined_kernel
-def center(v: Floats, mean: Floats, spread: Floats, sensors: Table) -> None:
+def center(v: Floats, mean: Floats, spread: Floats, offset: Floats) -> None:
     d = len(spread)
     for first in range(0, len(v), d):
         cells, means = v[first : first + d], mean[first : first + d]
         for j in range(d):
-            cells[j] = clip(cells[j] - means[j] - sensors[j]["offset"], _FARTHEST * spread[j])
+            cells[j] = clip(cells[j] - means[j] - offset[j], _FARTHEST * spread[j])
 
 
 @inlined_kernel
@@ -105,7 +113,7 @@ def signals(cells: Floats, mode: Any) -> tuple[Floats, Floats]:
     log_errors, residuals, errors = np.empty(n), np.empty((n, d)), np.empty(d)
     for t in range(n):
         v = cells[t].copy()
-        center(v, mode.mean, mode.spread, mode.sensors)
+        center(v, mode.mean, mode.spread, mode.offset)
         log_errors[t] = signal(v, mode, errors, residuals[t])
     return log_errors, residuals
 
@@ -114,7 +122,7 @@ def signals(cells: Floats, mode: Any) -> tuple[Floats, Floats]:
 def trace(
     log_errors: Floats, residuals: Floats, cells: Floats, sensors: Table, level: float
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """The heights that the three charts reach on healthy windows, when no limit holds them."""
+    """The errors, shifts, jumps and steps that healthy windows reach, when no limit holds them."""
     n, d = residuals.shape
     levels, shifts, jumps = np.empty(n), np.zeros((n, d)), np.zeros((n, d))
     steps = np.zeros((n, d))
@@ -166,7 +174,8 @@ def _jump(z: float, level: float) -> float:
 def jump_chart(chart: Entry, sensor: Entry, z: float, noise: float, sensitivity: float) -> float:
     """Update a sensor's level, and return the ratio of its jump, or 0 if it has not jumped.
 
-    The other charts soon take a smooth sensor's step for its new level. This one holds while the
+    A jump starts with a long way from the level, or a long step from the last value. The other
+    charts soon take a smooth sensor's step for its new level. This one holds while the
     sensor is far from both its level before and its mean, and until it could have wandered there.
     """
     if not chart["has_level"]:
@@ -188,14 +197,16 @@ def jump_chart(chart: Entry, sensor: Entry, z: float, noise: float, sensitivity:
 
 
 @inlined_kernel
-def drift_chart(chart: Entry, sensor: Entry, spread: float, sensitivity: float) -> float:
+def drift_chart(
+    chart: Entry, sensor: Entry, spread: float, offset: float, sensitivity: float
+) -> float:
     """The ratio of a sensor's shift or its level to their warning limits.
 
     The limits grow to twice a slow sensor's usual drift, or one that wanders would stay adrift.
     """
     ratio = abs(chart["shift"]) / sensor["drift_limit"]
     far = _FAR_LEVEL * spread * (1 + 2 * sensor["slowness"])
-    ratio = max(ratio, abs(chart["level"] + sensor["offset"]) / far)
+    ratio = max(ratio, abs(chart["level"] + offset) / far)
     chart["drift"] = ratio * np.sqrt(sensitivity)
     if chart["usual_drift"] > 0.5:
         chart["drift"] /= 2 * chart["usual_drift"]
@@ -207,17 +218,35 @@ def drift_chart(chart: Entry, sensor: Entry, spread: float, sensitivity: float) 
 
 
 @inlined_kernel
-def classic(mode: Any, v: Floats) -> tuple[float, float]:
+def departure_chart(charts: Table, mode: Any, z: Floats, residuals: Floats) -> float:
+    """The mean square of the sensors' smoothed residuals, with their offsets put back.
+
+    `residuals` comes as P z, with P the precision of a row, and leaves standardised.
+    """
+    sensors, units, total, n_varying = mode.sensors, mode.residual_spread, 0.0, 0
+    offsets = mode.offset
+    for j in range(len(z)):
+        chart = charts[j]
+        residuals[j] *= units[j]
+        if not np.isnan(z[j]):
+            chart["residual"] += SHIFT_SMOOTHING * (clip(residuals[j], _WILD) - chart["residual"])
+        total += (chart["residual"] + offsets[j] / units[j]) ** 2
+        n_varying += not sensors[j]["constant"]
+    return total / max(n_varying, 1)
+
+
+@inlined_kernel
+def classic(mode: Any, v: Floats, scratch: Floats) -> tuple[float, float]:
     """With z the newest row and y = components z: T² = sum(y² / variances), SPE = |z|² - |y|²."""
-    sensors, components, d = mode.sensors, mode.components, len(mode.sensors)
-    newest, mean, z, t2, spe = v[len(v) - d :], mode.mean[len(v) - d :], np.empty(d), 0.0, 0.0
+    sensors, components, offsets, d = mode.sensors, mode.components, mode.offset, len(mode.sensors)
+    newest, mean, z, y = v[len(v) - d :], mode.mean[len(v) - d :], scratch[0], scratch[1]
+    t2 = spe = 0.0
     for j in range(d):
-        z[j] = newest[j] + mean[j] + sensors[j]["offset"]
+        z[j] = newest[j] + mean[j] + offsets[j]
         if sensors[j]["constant"]:
             z[j] /= mode.spread[j]
     for j in range(d):  # alone in its loop, a sum does not depend on where the arrays lie
         spe += z[j] * z[j]
-    y = np.empty(len(components))
     spe -= multiply(components, z, y)
     for a in range(len(components)):
         t2 += y[a] * y[a] / max(components[a, d], 1e-9)

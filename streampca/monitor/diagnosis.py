@@ -32,7 +32,7 @@ _SETTLING_ROWS = 12  # after a change, before the next can be told from it
 @inlined_kernel
 def _softened(square: float) -> float:
     """A squared residual whose growth slows past 10 sd, so that one spike outweighs no event."""
-    return 100 * np.log1p(square / 100)
+    return 100 * np.log1p(square / 100) if square > 1 else square
 
 
 @kernel
@@ -45,8 +45,8 @@ def best_mode(status: Entry, modes: Predictor, window: Floats) -> int:
     z, own_cost, best, best_cost = np.empty(d), 0.0, current, np.inf
     for m in range(len(modes.mean)):
         mode = select(modes, m)
-        standardise(window[-1:], mode.sensors, z)
-        center(z, mode.mean[-d:], mode.spread, mode.sensors)
+        standardise(window[-1:], mode.sensors, mode.units, z)
+        center(z, mode.mean[-d:], mode.spread, mode.offset)
         result, distance, cost = diagnose(mode.row_precision, z, min((d - 1) // 2, 3))
         cost += distance + mode.log_determinant[0]
         for j in range(d):
@@ -68,7 +68,7 @@ def is_moving(
 ) -> bool:
     """Whether a row beyond the limit belongs to a move between modes, of at `most` so many rows.
 
-    A move keeps within the warm-up's `bounds`, and unlike most faults soon takes several sensors.
+    A move keeps within the warm-up's `bounds`, and soon takes more than one sensor can explain.
     """
     n_away, is_within = 0, True
     for j in range(len(z)):
@@ -100,7 +100,9 @@ def expect(mode: Predictor, z: Floats, row: Floats, expected: Floats) -> None:
 def _in_units(mode: Predictor, j: int, z: float, actual: float) -> float:
     """An angle comes out within half a turn of the actual one."""
     sensor = mode.sensors[j]
-    value = sensor["center"] + sensor["scale"] * (z + sensor["offset"] + mode.mean[j - len(mode.sensors)])
+    value = sensor["center"] + sensor["scale"] * (
+        z + mode.offset[j] + mode.mean[j - len(mode.sensors)]
+    )
     if sensor["angle"]:
         value -= 360 * np.rint((value - (180.0 if np.isnan(actual) else actual)) / 360)
     return value
@@ -128,7 +130,11 @@ def assign_blame(
     for j in range(d if status["stacked"] else 0):
         origin[j] = changes[j]["origin"]
     result, _, _ = diagnose(mode.row_precision, z - origin, min(_MOST_SUSPECTS, d - 1))
-    has_jumped = False
+    gradient, has_jumped = np.zeros(d), False
+    for a in range(d):
+        weights = mode.whitener[a, first:]
+        for j in range(d):
+            gradient[j] += weights[j] * errors[a]
     abrupt, shifted, surprise, drift, height = 0, 0, 0.0, 0.0, 0.0
     for j in range(d):
         verdict[0, j] = verdict[1, j] = 0.0
@@ -142,10 +148,7 @@ def assign_blame(
         if charts[j]["rows_jumped"]:
             has_jumped = True
             verdict[0, j] += _softened(((z[j] - charts[j]["level"]) / mode.spread[j]) ** 2)
-        gradient = 0.0
-        for a in range(j, d):
-            gradient += mode.whitener[a, first + j] * errors[a]
-        square = gradient * gradient / mode.precision[first + j, first + j]
+        square = gradient[j] ** 2 / mode.precision[first + j, first + j]
         abrupt = j if square > surprise else abrupt
         shifted = j if charts[j]["drift"] > drift else shifted
         surprise, drift = max(surprise, square), max(drift, charts[j]["drift"])
@@ -181,7 +184,7 @@ def further_fault(
             change["own"] = change["residual"] = 0.0
             change["own_variance"] = change["residual_variance"] = 1.0
         elif not np.isnan(z[j]):
-            residual = gradient[j] / np.sqrt(mode.row_precision[j, j])
+            residual = gradient[j] * mode.residual_spread[j]
             change["own"], change["own_variance"] = _follow_change(
                 change["own"], change["own_variance"], step[j] / mode.spread[j], age
             )

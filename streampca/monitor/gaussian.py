@@ -34,12 +34,14 @@ class Moments:
         Missing cells need the mean and precision of a `guess`, which makes this a step of EM.
         """
         covariance, centred = self.covariance * (keep * self.weight), windows - self.mean
-        if guess and np.isnan(windows).any():
+        sums = np.ones(len(windows)) @ centred
+        if guess and np.isnan(sums).any():
             centred = windows - guess[0]
             _expectation_step(guess[1], centred, covariance)
             centred += guess[0] - self.mean
+            sums = centred.sum(axis=0)
         weight = keep * self.weight + len(windows)
-        shift = centred.sum(axis=0) / weight
+        shift = sums / weight
         covariance += centred.T @ centred
         covariance /= weight
         covariance -= shift[:, None] * shift
@@ -147,30 +149,35 @@ def diagnose(precision: Floats, z: Floats, most_suspects: int) -> tuple[Floats, 
         A (3, d) array of the predictions, their variances, and each sensor's squared residual; the
         squared distance without the suspects; and ln det P_MM.
     """
-    d = len(z)
-    matrix, result = precision.copy(), np.zeros((3, d))
-    seen, gradient, is_out = np.empty(d), np.empty(d), np.zeros(d, np.bool_)
+    d, n_out = len(z), 0
+    result, is_out = np.zeros((3, d)), np.zeros(d, np.bool_)
+    seen, gradient, diagonal = np.empty(d), np.empty(d), np.empty(d)
     for j in range(d):
-        seen[j] = 0.0 if np.isnan(z[j]) else z[j]
+        is_out[j], diagonal[j] = np.isnan(z[j]), precision[j, j]
+        seen[j] = 0.0 if is_out[j] else z[j]
+        n_out += is_out[j]
     multiply(precision, seen, gradient)
-    log_determinant = distance = 0.0
+    swept, rows = np.empty(n_out + most_suspects, np.int64), np.empty((n_out + most_suspects, d))
+    log_determinant, distance, k = 0.0, 0.0, 0
     for j in range(d):
-        if np.isnan(z[j]):
-            log_determinant += np.log(_sweep(matrix, gradient, j))
-            is_out[j] = True
-    for n_suspects in range(most_suspects + 1):
+        if is_out[j]:
+            swept[k] = j
+            log_determinant += np.log(_sweep(precision, swept, rows, k, diagonal, gradient))
+            k += 1
+    while True:
         worst, largest = -1, _SUSPECT
         for j in range(d):
             if not is_out[j]:
-                result[2, j] = gradient[j] ** 2 / max(matrix[j, j], _LEAST_PIVOT)
+                result[2, j] = gradient[j] ** 2 / max(diagonal[j], _LEAST_PIVOT)
                 if result[2, j] > largest:
                     worst, largest = j, result[2, j]
-        if worst < 0 or n_suspects == most_suspects:
+        if worst < 0 or k == len(swept):
             break
-        _sweep(matrix, gradient, worst)
-        is_out[worst] = True
+        swept[k], is_out[worst] = worst, True
+        _sweep(precision, swept, rows, k, diagonal, gradient)
+        k += 1
     for j in range(d):
-        result[1, j] = abs(matrix[j, j]) if is_out[j] else 1 / max(matrix[j, j], _LEAST_PIVOT)
+        result[1, j] = abs(diagonal[j]) if is_out[j] else 1 / max(diagonal[j], _LEAST_PIVOT)
         result[0, j] = seen[j] - gradient[j] * (1.0 if is_out[j] else result[1, j])
     for j in range(d):
         distance += 0.0 if is_out[j] else seen[j] * gradient[j]
@@ -178,20 +185,27 @@ def diagnose(precision: Floats, z: Floats, most_suspects: int) -> tuple[Floats, 
 
 
 @kernel
-def _sweep(matrix: Floats, gradient: Floats, j: int) -> float:
-    """Goodnight's sweep, which marginalises sensor j. Returns the pivot.
+def _sweep(
+    precision: Floats, swept: Ints, rows: Floats, k: int, diagonal: Floats, gradient: Floats
+) -> float:
+    """Goodnight's sweep, which marginalises sensor swept[k]. Returns the pivot.
 
-    For the swept sensors S, the matrix then holds -P_SS⁻¹ and the gradient P_SS⁻¹ (Pz)_S.
+    Of the swept matrix, only the diagonal and each pivot's row are worked out. For the swept
+    sensors S, the diagonal is then that of -P_SS⁻¹, and the gradient is P_SS⁻¹ (Pz)_S.
     """
-    pivot = max(matrix[j, j], _LEAST_PIVOT)
-    row = matrix[j].copy()
+    j, row = swept[k], rows[k]
     for a in range(len(row)):
-        ratio = row[a] / pivot
-        if a != j:
-            gradient[a] -= ratio * gradient[j]
-            for b in range(len(row)):
-                matrix[a, b] -= ratio * row[b]
-            matrix[a, j] = matrix[j, a] = ratio
-    matrix[j, j] = -1 / pivot
-    gradient[j] /= pivot
+        row[a] = precision[j, a]
+    for i in range(k):
+        earlier = rows[i]
+        ratio = earlier[j] / earlier[swept[i]]
+        for a in range(len(row)):
+            row[a] -= ratio * earlier[a]
+        row[swept[i]] = ratio
+    pivot = row[j] = max(row[j], _LEAST_PIVOT)
+    inverse, own = 1 / pivot, gradient[j]
+    for a in range(len(row)):
+        gradient[a] -= row[a] * inverse * own
+        diagonal[a] -= row[a] * inverse * row[a]
+    diagonal[j], gradient[j] = -inverse, own * inverse
     return pivot

@@ -8,11 +8,13 @@ import numpy as np
 from streampca.core.arrays import Floats
 from streampca.core.checks import read_only
 from streampca.core.jit import IS_COMPILED, inlined_kernel, kernel
+from streampca.monitor.borrowing import borrowed
 from streampca.monitor.chart import (
     RELEASE,
     center,
     classic,
     clip,
+    departure_chart,
     drift_chart,
     error_chart,
     jump_chart,
@@ -33,7 +35,7 @@ from streampca.monitor.gaussian import multiply
 from streampca.monitor.mode import Predictor, select
 from streampca.monitor.sensors import MOST_DECIMALS, check, count_decimals
 from streampca.monitor.tables import Table, fields
-from streampca.monitor.wander import follow_level, pace
+from streampca.monitor.wander import follow_levels
 
 # `level` is the error chart's EWMA, and `ratio` the worst chart's. `decimals` is how many the rows
 # come with, and the latest `n_rounded` values have needed only `rounded_to`.
@@ -43,6 +45,7 @@ STATUS = fields(
     "decimals rounded_to n_rounded",
     flags="alarm drift stacked is_rounded_anew",
 )
+SCRATCH_ROWS = 5
 QUIET_ROWS = 25  # an alarm event ends after this many rows without an alarm
 _ROUNDED_VALUES = 6  # at most two a row; each lacks its last decimal by a chance of one in ten
 _LASTING_ROWS = 10  # after which the end of a jump is the end of a fault, not a lull in a burst
@@ -62,6 +65,7 @@ class Stream(NamedTuple):
     episodes: Table
     tallies: Table
     verdict: Floats  # (2, d) the blame and the deviations of the latest row that needed them
+    scratch: Floats  # (SCRATCH_ROWS + lags + 1, d)
 
 
 class Policy(NamedTuple):
@@ -71,7 +75,7 @@ class Policy(NamedTuple):
     move_rows: int
     most_decimals: int
     always_blame: bool
-    follows: bool
+    may_wander: bool
     delay: int
 
 
@@ -123,10 +127,11 @@ def _observe(
 
     `expected` is (n, 3, d), or has no rows if it is not wanted.
     """
-    policy = Policy(*policy_parts)
+    rows, stream, modes, history = borrowed((rows, stream, modes, history))
+    policy, scratch = Policy(*policy_parts), stream.scratch
     status, window, d = stream.status[0], stream.window, rows.shape[1]
     mode = select(modes, status["mode"])
-    v, z, errors, residuals = np.empty(window.size), np.empty(d), np.empty(d), np.empty(d)
+    z, errors, residuals, v = scratch[2], scratch[3], scratch[4], scratch[SCRATCH_ROWS:].reshape(-1)
     for t in range(len(rows)):
         row, slot = rows[t], (now + t) % len(history)
         decimals = min(status["decimals"], policy.most_decimals)
@@ -142,8 +147,8 @@ def _observe(
         sensitivity = policy.sensitivity * (1 + _DEADBAND * status["alarm"])
         limit = summary["baseline"] + (summary["limit"] - summary["baseline"]) / sensitivity
 
-        standardise(window, mode.sensors, v)
-        center(v, mode.mean, mode.spread, mode.sensors)
+        standardise(window, mode.sensors, mode.units, v)
+        center(v, mode.mean, mode.spread, mode.offset)
         has_values = False
         kept, newest, sensors = history[slot], v[len(v) - d :], mode.sensors
         for j in range(d):
@@ -156,7 +161,7 @@ def _observe(
         reading["t2"] = reading["spe"] = 0.0
         if has_values:
             log_error = signal(v, mode, errors, residuals)
-            reading["t2"], reading["spe"] = classic(mode, v)
+            reading["t2"], reading["spe"] = classic(mode, v, scratch)
             ratio = _update_charts(stream, mode, z, log_error, residuals, limit, sensitivity)
             if policy.move_rows and is_moving(
                 status, mode, z, row, ratio, move_range, policy.move_rows
@@ -167,25 +172,13 @@ def _observe(
                 ):
                     restart_charts(stream, summary["baseline"])
                 ratio, is_settled = np.exp(summary["baseline"] - limit), False
-            multiply(mode.row_precision, v[len(v) - d :], residuals)
-            away, n_varying = 0.0, 0
-            for j in range(d):
-                chart, unit = stream.charts[j], mode.residual_spread[j]
-                residuals[j] *= unit
-                if not np.isnan(z[j]):
-                    chart["residual"] += 0.05 * (clip(residuals[j], 10.0) - chart["residual"])
-                away += (chart["residual"] + sensors[j]["offset"] / unit) ** 2
-                n_varying += not sensors[j]["constant"]
-            if ratio < 1:
-                ratio = 1 - (1 - ratio) / (1 + away / max(n_varying, 1))
-            status["ratio"] = ratio
+            multiply(mode.row_precision, newest, residuals)
+            departure = departure_chart(stream.charts, mode, z, residuals)
+            # Within the limit, a plant that has been followed far from its warm-up scores higher.
+            status["ratio"] = ratio if ratio > 1 else 1 - (1 - ratio) / (1 + departure)
             is_news |= _follow_alarm(stream, mode, z, row, errors, now + t, limit, policy)
-            if policy.follows and is_settled:
-                share = pace(status["rows_over"], policy.delay / 2.5)
-                for j in range(d):
-                    is_home = abs(z[j] + sensors[j]["offset"]) < 3 * mode.spread[j]
-                    if not np.isnan(z[j]) and (is_home or not stream.charts[j]["rows_jumped"]):
-                        follow_level(sensors[j], residuals[j], share)
+            if policy.may_wander and is_settled:
+                follow_levels(stream.charts, mode, z, residuals, status["rows_over"], policy.delay)
         is_news |= _follow_sensors(stream, mode, row, now + t)
 
         mark["mode"], mark["n_past"] = status["mode"], max(status["n_in_window"] - 1, 0)
@@ -262,12 +255,12 @@ def _update_charts(
     """Returns the worst ratio, and settles whether the plant is adrift."""
     status, baseline = stream.status[0], mode.summary[0]["baseline"]
     charts, changes, sensors, spreads = stream.charts, stream.changes, mode.sensors, mode.spread
-    jump, drift, has_cleared = 0.0, 0.0, False
+    noises, offsets, jump, drift, has_cleared = mode.noise, mode.offset, 0.0, 0.0, False
     for j in range(len(z)):
         if not np.isnan(z[j]):
             chart = charts[j]
             was_away = chart["rows_jumped"] > _LASTING_ROWS
-            jump = max(jump, jump_chart(chart, sensors[j], z[j], mode.noise[j], sensitivity))
+            jump = max(jump, jump_chart(chart, sensors[j], z[j], noises[j], sensitivity))
             has_cleared |= was_away and not chart["rows_jumped"]
     if has_cleared:  # the EWMAs would echo; a fault that goes on takes them out again at once
         status["level"] = min(status["level"], limit)
@@ -281,7 +274,7 @@ def _update_charts(
         chart, sensor, spread = charts[j], sensors[j], spreads[j]
         if not np.isnan(z[j]):
             ratio = max(ratio, shift_chart(chart, sensor, residuals[j], sensitivity))
-            drift_chart(chart, sensor, spread, sensitivity)
+            drift_chart(chart, sensor, spread, offsets[j], sensitivity)
             changes[j]["blamed"] = False
         elif status["alarm"] and changes[j]["blamed"]:
             ratio = max(

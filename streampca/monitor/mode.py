@@ -16,9 +16,9 @@ from streampca.monitor.sensors import MOST_DECIMALS, count_decimals, mean_angles
 from streampca.monitor.tables import Table, fields, restored_table, table_record
 
 # `anchor` is 0, or 1 + the angle that this one is unwrapped beside. `slowness` is the share of a
-# sensor's variance that was slow, and `offset` how far it has wandered, at up to `speed` a row.
+# sensor's variance that was slow, and `speed` how far it may wander in a row.
 SENSOR = fields(
-    floats="center scale resolution slowness speed offset smoothing shift_limit drift_limit "
+    floats="center scale resolution slowness speed smoothing shift_limit drift_limit "
     "jump_limit step_limit",
     integers="decimals anchor",
     flags="watched constant angle",
@@ -52,6 +52,8 @@ class Predictor(NamedTuple):
 
     summary: Table  # (1,)
     sensors: Table
+    units: Floats  # (2, d)
+    offset: Floats  # (d,) how far each sensor has wandered
     mean: Floats
     spread: Floats  # (d,) each sensor's standard deviation
     residual_spread: Floats  # (d,) the same, given the other sensors
@@ -69,6 +71,8 @@ def select(modes: Predictor, m: int) -> Predictor:
     return Predictor(
         modes.summary[m],
         modes.sensors[m],
+        modes.units[m],
+        modes.offset[m],
         modes.mean[m],
         modes.spread[m],
         modes.residual_spread[m],
@@ -99,6 +103,7 @@ class Mode:
 
     def __init__(self, summary: Table, sensors: Table, moments: Moments, axes: Floats) -> None:
         self.summary, self.sensors, self.moments, self.components = summary, sensors, moments, axes
+        self.offset = np.zeros(len(sensors))
 
     @classmethod
     def fit(
@@ -117,7 +122,6 @@ class Mode:
         )
         if earlier:
             sensors[earlier.sensors["watched"]] = earlier.sensors[earlier.sensors["watched"]]
-        sensors["offset"] = 0.0
         summary = np.zeros(1, SUMMARY)
         summary["ridge"], summary["taught"] = RIDGE, parent is not None
         n_prior = float(max(least_rows(depth * int(sensors["watched"].sum())) - n, 0))
@@ -144,7 +148,9 @@ class Mode:
         return mode
 
     def standardised(self, windows: Floats) -> Floats:
-        return chart.standardise_all(np.ascontiguousarray(windows), self.sensors)
+        return chart.standardise_all(
+            np.ascontiguousarray(windows), self.sensors, chart.units(self.sensors)
+        )
 
     def predictor(self, steps: Floats | float = 0.0, moments: Moments | None = None) -> Predictor:
         """Factor the covariance, allowing for sensors that now read in these `steps`."""
@@ -170,7 +176,7 @@ class Mode:
             log_determinant,
         )
         arrays = map(np.ascontiguousarray, (moments.mean, *parts, self.components))
-        return Predictor(self.summary, sensors, *arrays)
+        return Predictor(self.summary, sensors, chart.units(sensors), self.offset, *arrays)
 
     def learn(self, windows: Floats, precision: Floats, keep: float = 1.0) -> None:
         guess = (self.moments.mean, precision)
@@ -185,7 +191,12 @@ class Mode:
         )
         self.summary["limit"] = max(self.summary["limit"][0], levels.max() + 0.1)
         self.summary["gross"] = max(self.summary["gross"][0], signals[0].max() + _GROSS_MARGIN)
-        for name, heights in {"shift": shifts, "drift": shifts, "jump": jumps, "step": changes}.items():
+        for name, heights in {
+            "shift": shifts,
+            "drift": shifts,
+            "jump": jumps,
+            "step": changes,
+        }.items():
             limits = self.sensors[f"{name}_limit"]
             np.maximum(limits, 1.2 * heights.max(axis=0), out=limits)
 
@@ -193,6 +204,7 @@ class Mode:
         d, moments = len(self.sensors), self.moments
         depth = len(moments.mean) // d
         self.sensors = np.concatenate([self.sensors, unwatched(n_features - d)])
+        self.offset = padded(self.offset, (n_features,))
         old, new = (depth, d), (depth, n_features)
         moments.mean = padded(moments.mean.reshape(old), new).ravel()
         covariance = padded(moments.covariance.reshape(old + old), new + new)
@@ -203,6 +215,7 @@ class Mode:
         return {
             "summary": table_record(self.summary),
             "sensors": table_record(self.sensors),
+            "offset": self.offset,
             "mean": self.moments.mean,
             "covariance": self.moments.covariance,
             "weight": self.moments.weight,
@@ -220,7 +233,9 @@ class Mode:
         weights = (saved.number(name, 1e-9) for name in ("weight", "squared_weights"))
         moments = Moments(saved.floats("mean", (p,)), saved.floats("covariance", (p, p)), *weights)
         summary = restored_table(saved.part("summary"), SUMMARY, (1,))
-        return cls(summary, sensors, moments, saved.floats("components", (range(d + 1), d + 1)))
+        mode = cls(summary, sensors, moments, saved.floats("components", (range(d + 1), d + 1)))
+        mode.offset = saved.floats("offset", (d,))
+        return mode
 
     def _floored(self, moments: Moments, steps: Floats | float = 0.0) -> Floats:
         sensors, matrix = self.sensors, moments.covariance.copy()
@@ -252,7 +267,9 @@ class Mode:
             held_out = folds == fold
             others = self.predictor(moments=self._estimate(cells[~held_out], prior))
             errors[held_out], residuals[held_out] = chart.signals(cells[held_out], others)
-        levels, shifts, jumps, steps = chart.trace(errors, residuals, cells, sensors, np.median(errors))
+        levels, shifts, jumps, steps = chart.trace(
+            errors, residuals, cells, sensors, np.median(errors)
+        )
         # A lucky warm-up must not set limits below those of ideal, independent rows.
         k = max(1, (~sensors["constant"]).sum())
         ideal = _ERROR_SIGMAS * math.sqrt(2 / k) * _ewma_spread(chart.ERROR_SMOOTHING)
@@ -271,7 +288,9 @@ class Mode:
         sensors["shift_limit"] = np.maximum(_SHIFT_MARGIN * usual, np.maximum(least, LEAST_SHIFT))
         sensors["drift_limit"] = least + 3 * np.maximum(usual - 2.8 * spread, 0.0)
         for name, heights in {"jump_limit": jumps, "step_limit": steps}.items():
-            sensors[name] = np.maximum(_JUMP_MARGIN * heights.max(axis=0), LEAST_JUMP * inflation**3)
+            sensors[name] = np.maximum(
+                _JUMP_MARGIN * heights.max(axis=0), LEAST_JUMP * inflation**3
+            )
 
     def _inherit(self, earlier: "Mode") -> None:
         """Give the known sensors their distribution back. The rest stay regressed on them."""
@@ -286,7 +305,7 @@ class Mode:
         mean = new.mean + slopes @ (old.mean - new.mean)[known]
         covariance = slopes @ old.covariance[corner] @ slopes.T + residual
         self.moments = replace(new, mean=mean, covariance=covariance)
-        self.sensors[watched] = earlier.sensors[watched]
+        self.sensors[watched], self.offset = earlier.sensors[watched], earlier.offset
         # Rows chosen for being quiet would set the limit a little lower each time.
         self.summary["limit"] = np.maximum(self.summary["limit"], earlier.summary["limit"])
         self.summary["taught"] = earlier.summary["taught"]

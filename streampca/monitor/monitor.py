@@ -347,8 +347,14 @@ class Monitor(Learner):
 
     def _set_stream(self, window: Floats, tables: dict[str, Table]) -> None:
         log, verdict = self._log, np.zeros((2, window.shape[1]))
+        scratch = np.zeros((loop.SCRATCH_ROWS + len(window), window.shape[1]))
         self._stream = loop.Stream(
-            window=window, episodes=log.episodes, tallies=log.tallies, verdict=verdict, **tables
+            window=window,
+            episodes=log.episodes,
+            tallies=log.tallies,
+            verdict=verdict,
+            scratch=scratch,
+            **tables,
         )
 
     def _widen(self, n_features: int, past: float) -> None:
@@ -429,8 +435,16 @@ class Monitor(Learner):
     def _score(
         self, normal: Normal, rows: Floats, stream: loop.Stream, always_blame: bool, outputs: Any
     ) -> tuple[int, bool]:
-        limits = (self.sensitivity, self.min_duration, self.accept_after or 0)
-        policy = (*limits, normal.move_rows, normal.most_decimals, always_blame, self.adapt and stream is self._stream, normal.history.delay)
+        policy = (
+            self.sensitivity,
+            self.min_duration,
+            self.accept_after or 0,
+            normal.move_rows,
+            normal.most_decimals,
+            always_blame,
+            self.adapt and stream is self._stream,  # a trial must leave the offsets as they are
+            normal.history.delay,
+        )
         return loop.observe(
             (rows, self._n_rows, stream, normal.predictors, normal.move_range, policy, *outputs)
         )
@@ -442,7 +456,9 @@ class Monitor(Learner):
         readings, verdict = np.zeros(1, READING), np.zeros_like(stream.verdict)
         expected = np.full((int(is_explained), 3, rows.shape[1]), np.nan)
         if self._normal:
-            copy = loop.Stream._make([*map(_copied, stream[:-1]), verdict])
+            copy = loop.Stream._make(
+                [*map(_copied, stream[:-2]), verdict, np.empty_like(stream.scratch)]
+            )
             outputs = (np.empty_like(rows), np.zeros(1, MARK), readings, expected)
             self._score(self._normal, rows, copy, is_explained, outputs)
         return readings, verdict, expected.transpose(1, 0, 2)

@@ -80,8 +80,8 @@ class Normal:
         shape = max(a.shape for a in axes)
         self.most_decimals = int(max(_useful_decimals(mode).max() for mode in self.modes))
         self.predictors = Predictor(*map(np.stack, (*parts, [padded(a, shape) for a in axes])))
-        for mode, sensors in zip(self.modes, self.predictors.sensors, strict=True):
-            mode.sensors = sensors  # the kernel moves their offsets
+        for mode, offset in zip(self.modes, self.predictors.offset, strict=True):
+            mode.offset = offset  # the kernel moves it
 
     def resume(self, window: Floats) -> int:
         """The mode of the warm-up's last window, whose wild cells must not predict the next row."""
@@ -108,7 +108,7 @@ class Normal:
         # Only a step that is coarse, beside the noise, is worth factoring for.
         coarse = 0.1 * (self.predictors.sensors["scale"] * self.predictors.spread).min(axis=0)
         steps = np.where(steps == 0, self.steps, steps * (steps > coarse))
-        if not np.allclose(steps, self.steps, rtol=0.2, atol=0):
+        if not (np.abs(steps - self.steps) <= 0.2 * self.steps).all():
             self.steps, changed = steps, set(range(len(self.modes)))
         self.factor(changed)
         if not self.predictors.sensors["watched"].all():
@@ -127,9 +127,7 @@ class Normal:
             if fits[m] < 1:
                 parent.learn(group, self.predictors.precision[m])
             else:
-                mode = Mode.fit(
-                    group, settings.angles, settings.n_components, parent=parent
-                )
+                mode = Mode.fit(group, settings.angles, settings.n_components, parent=parent)
                 m = self._place(mode, current)
             self.factor()
             self.modes[m].tolerate(group, self._steps(self.modes[m]))

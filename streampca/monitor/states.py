@@ -69,9 +69,9 @@ def _split(rows: Floats, least: int) -> np.ndarray | None:
         (high, above), (low, below) = map(_center_and_spread, (rows[is_high], rows[~is_high]))
         # One sensor elsewhere has dropped out, and a few that go there once follow a set point.
         n_varying = ((above + below > 0) | (np.abs(high - low) > 0)).sum()
-        apart = _APART if n_switches > 2 else 2 * _APART
-        n_apart = (np.abs(high - low) > apart * (above + below)).sum()
-        if n_apart >= min(2, n_varying) and (n_switches > 2 or n_apart > n_varying / 3):
+        recurs = n_switches > 2  # or else sensors that wander may only have hurried once
+        n_apart = (np.abs(high - low) > _APART * (1 if recurs else 2) * (above + below)).sum()
+        if n_apart >= min(2, n_varying) and (recurs or n_apart > n_varying / 3):
             return is_high
     return None
 

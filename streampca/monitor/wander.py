@@ -4,11 +4,13 @@ Each sensor's `offset` is taken off its values before they are scored. A steady 
 so a bias on it alarms for as long as it lasts.
 """
 
+from typing import Any
+
 import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import inlined_kernel
-from streampca.monitor.tables import Entry
+from streampca.monitor.tables import Table
 
 # benchmarks/monitor.py varies this on real plants, leaving one plant out.
 SPEED = 25.0  # standard deviations in a warm-up, for a sensor whose variance was all slow
@@ -19,7 +21,7 @@ _SLOW_RESIDUAL = 5.0  # times what chance gives
 _LEAST_SLOWNESS = 0.05  # less is chance
 _AT_A_TURN = 2.0  # times the median speed, which every sensor is allowed
 _RETURN = 3.0  # times faster than it left, or a fault that was partly followed would echo
-_PATIENCE = 2.0  # warm-ups in alarm, over which the speed comes back from 0
+_HOME = 3.0  # standard deviations from the mean, within which a jump is taken for a return
 
 
 def measure(rows: Floats, precision: Floats) -> tuple[Floats, Floats]:
@@ -51,16 +53,22 @@ def _slowness(rows: Floats, residuals: Floats, n_stretches: int) -> Floats:
 
 
 @inlined_kernel
-def pace(rows_over: int, warmup: int) -> float:
-    """The share of their speed that offsets have after so many rows beyond the limit.
+def follow_levels(
+    charts: Table, mode: Any, z: Floats, residuals: Floats, rows_over: int, patience: int
+) -> None:
+    """Move each sensor's offset the way of its standardised residual.
 
-    A fault is not followed at first. But an alarm that only wander keeps up must end.
+    Beyond the limit they stop, so that a fault is not followed. But an alarm that only wander keeps
+    up must end, so they regain their speed over `patience` rows. The way back is always open.
     """
-    return min(rows_over / (_PATIENCE * warmup), 1.0) if rows_over else 1.0
-
-
-@inlined_kernel
-def follow_level(sensor: Entry, residual: float, share: float) -> None:
-    """Move a sensor's offset the way of its standardised residual, at this share of its speed."""
-    push = min(max(residual, -1.0), 1.0)
-    sensor["offset"] += push * sensor["speed"] * (_RETURN if push * sensor["offset"] < 0 else share)
+    sensors, spreads, offsets = mode.sensors, mode.spread, mode.offset
+    outward = min(rows_over / patience, 1.0) if rows_over else 1.0
+    for j in range(len(z)):
+        sensor = sensors[j]
+        if not sensor["speed"] or np.isnan(z[j]):
+            continue
+        if charts[j]["rows_jumped"] and abs(z[j] + offsets[j]) > _HOME * spreads[j]:
+            continue
+        push = min(max(residuals[j], -1.0), 1.0)
+        pace = _RETURN if push * offsets[j] < 0 else outward
+        offsets[j] += pace * sensor["speed"] * push
