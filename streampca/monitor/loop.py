@@ -50,6 +50,7 @@ QUIET_ROWS = 25  # an alarm event ends after this many rows without an alarm
 _ROUNDED_VALUES = 6  # at most two a row; each lacks its last decimal by a chance of one in ten
 _LASTING_ROWS = 10  # after which the end of a jump is the end of a fault, not a lull in a burst
 _DEADBAND = 0.25  # the limits narrow by this share during an alarm, so that it does not chatter
+_ESCALATION = 10.0  # times its peak so far, at which an event gives way to a new one
 _HIGHEST_RATIO = 1e6
 _compiled: list[Any] = []
 
@@ -302,6 +303,7 @@ def _follow_alarm(
     status["rows_over"] = status["rows_over"] + 1 if status["ratio"] > 1 else 0
     status["alarm"] = status["rows_over"] >= policy.min_duration
     status["quiet_rows"] = 0 if status["alarm"] else status["quiet_rows"] + 1
+    score = status["ratio"] * np.exp(limit)
     is_due = status["alarm"] or (alarm["open"] and status["quiet_rows"] < QUIET_ROWS)
     if is_due:
         alarm["renewed"] = further_fault(
@@ -311,6 +313,9 @@ def _follow_alarm(
             mode,
             z,
             alarm["open"] * alarm["n_rows"],
+        )
+        alarm["renewed"] |= (
+            alarm["open"] and alarm["n_rows"] > 2 and score > _ESCALATION * alarm["peak"]
         )
     elif alarm["open"]:  # what the fault left in the charts is no drift
         status["stacked"] = False
@@ -322,7 +327,7 @@ def _follow_alarm(
             status, stream.charts, stream.changes, mode, z, row, errors, stream.verdict
         )
 
-    is_news = follow(alarm, is_due, status["alarm"], now, status["ratio"] * np.exp(limit))
+    is_news = follow(alarm, is_due, status["alarm"], now, score)
     if is_due and not is_news:
         alarm["n_rows"] += 1
         if status["alarm"]:

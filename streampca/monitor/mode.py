@@ -34,7 +34,7 @@ LEAST_SHIFT = 2.7  # standard deviations of the residual
 LEAST_JUMP = 4.0  # standard deviations
 
 _WANDER_ROWS = 500  # fewer, in a taught mode, say little of how its sensors wander
-_SHIFT_MARGIN = 1.9  # times the shift chart's 99th percentile
+_SHIFT_MARGIN = 2.1  # times the shift chart's 99th percentile
 _JUMP_MARGIN = 1.8  # times the largest jump
 _GROSS_MARGIN = 1.0  # above the largest log error
 _LEAST_GROSS = 3.9  # the log of an error 50 times the usual; a seam between recordings gives less

@@ -19,7 +19,8 @@ _STRETCHES = 5
 _SLOW_ROWS = 100  # what changes over more rows than this is slow
 _SLOW_RESIDUAL = 5.0  # times what chance gives
 _LEAST_SLOWNESS = 0.05  # less is chance
-_AT_A_TURN = 2.0  # times the median speed, which every sensor is allowed
+_MANY = 0.7  # a quantile of the speeds, each in its residual's standard deviations
+_AT_A_TURN = 2.0  # times that speed is allowed to every sensor
 _RETURN = 3.0  # times faster than it left, or a fault that was partly followed would echo
 _HOME = 3.0  # standard deviations from the mean, within which a jump is taken for a return
 
@@ -29,12 +30,13 @@ def measure(rows: Floats, precision: Floats) -> tuple[Floats, Floats]:
     n = len(rows)
     residuals = (rows - rows.mean(axis=0)) @ precision
     residuals /= residuals.std(axis=0).clip(1e-150)
-    speeds = speed(_slowness(rows, residuals, _STRETCHES), n)
-    # Where most sensors wander, one that looked steady may only have been at a turn.
-    if (varies := rows.any(axis=0)).any():
-        unit = precision.diagonal() ** -0.5
-        speeds = np.maximum(speeds, _AT_A_TURN * np.median((speeds / unit)[varies]) * unit)
-    return _slowness(rows, residuals, max(n // _SLOW_ROWS, _STRETCHES)), speeds * varies
+    unit, varies = precision.diagonal() ** -0.5, rows.any(axis=0)
+    own = speed(_slowness(rows, residuals, _STRETCHES), n)
+    speeds = np.maximum(own, speed(_slow_variance(residuals, _STRETCHES), n) * unit)
+    if varies.any():  # where many sensors wander, one that looked steady may have been at a turn
+        speeds = np.maximum(speeds, _AT_A_TURN * np.quantile((speeds / unit)[varies], _MANY) * unit)
+    slowness = _slowness(rows, residuals, max(n // _SLOW_ROWS, _STRETCHES))
+    return slowness, np.minimum(speeds, SPEED / n) * varies
 
 
 def speed(slowness: Floats, n_rows: float) -> Floats:
@@ -43,13 +45,14 @@ def speed(slowness: Floats, n_rows: float) -> Floats:
 
 
 def _slowness(rows: Floats, residuals: Floats, n_stretches: int) -> Floats:
-    """The variance between the means of stretches, unless the other sensors explain it."""
-    slow, slow_residual = (
-        np.var([part.mean(axis=0) for part in np.array_split(x, min(n_stretches, len(x)))], axis=0)
-        for x in (rows, residuals)
-    )
-    chance = n_stretches / len(rows)
-    return slow.clip(0, 1) * (slow_residual / (_SLOW_RESIDUAL * chance)).clip(0, 1)
+    """The share of each sensor's variance that is slow, unless the other sensors explain it."""
+    beyond_chance = _slow_variance(residuals, n_stretches) * len(rows) / n_stretches
+    return _slow_variance(rows, n_stretches) * np.minimum(beyond_chance / _SLOW_RESIDUAL, 1.0)
+
+
+def _slow_variance(rows: Floats, n_stretches: int) -> Floats:
+    stretches = np.array_split(rows, min(n_stretches, len(rows)))
+    return np.minimum(np.var([part.mean(axis=0) for part in stretches], axis=0), 1.0)
 
 
 @inlined_kernel
