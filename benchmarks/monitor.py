@@ -28,8 +28,8 @@ CONSTANTS = {
     "mode.RIDGE": (0.001, 0.01),
     "mode.ERROR_MARGIN": (1.4, 2.4),
     "mode.LEAST_SHIFT": (2.0, 3.5),
-    "mode.LEAST_JUMP": (4.0, 6.5),
-    "mode.WANDER": (10.0, 200.0),
+    "mode.LEAST_JUMP": (3.0, 6.0),
+    "wander.SPEED": (10.0, 60.0),
     "history.DELAY": (1.0, 4.0),
 }
 Run = tuple[np.ndarray, np.ndarray, int]  # rows, which are faulty, and how many lead as healthy
@@ -294,7 +294,7 @@ def rows() -> Iterator[Row]:
         train, healthy = np.split(np.random.default_rng(0).standard_normal((1460, 52)), [500])
         accuracy = ""
     monitor, trees = fresh_run(warmed(train)), anomaly.HalfSpaceTrees(seed=0)
-    healthy = np.vstack([healthy, healthy])
+    healthy = np.tile(healthy, (5, 1))  # long enough to pay for learning, which comes in blocks
     vectors, dicts = list(healthy), _unit_dicts(healthy, train)
 
     def singly() -> None:

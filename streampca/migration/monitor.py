@@ -72,6 +72,7 @@ def _mode(old: Old, detector: Old) -> mode.Mode:
     known["smoothing"], known["shift_limit"] = _SMOOTHING, detector["chart"]["_lean_limits"]
     known["drift_limit"] = baseline["_table"][4]
     known["jump_limit"] = np.maximum(2 * detector["jumps"]["_table"][0], mode.LEAST_JUMP)
+    known["step_limit"] = known["jump_limit"]
     sensors = mode.unwatched(d)
     sensors[columns] = known
 
@@ -102,6 +103,7 @@ def _resume_charts(old: Old, only: mode.Mode, status: Table, charts: Table) -> N
     # For a sensor that had jumped, the window held its value from before.
     level = only.standardised(old["_window"][None])[0, -d:] - only.moments.mean[-d:]
     charts["level"], charts["has_level"] = np.nan_to_num(level), ~np.isnan(level)
+    charts["last"] = charts["level"]
     charts["rows_jumped"][columns] = detector["jumps"]["_table"][3]
 
 

@@ -183,13 +183,14 @@ def jump_chart(chart: Entry, sensor: Entry, z: float, noise: float, sensitivity:
     least, margin = _LEAST_JUMP * noise, 1 / np.sqrt(sensitivity)
     limit = max(sensor["jump_limit"], least) * margin
     is_step = abs(z - chart["last"]) > max(sensor["step_limit"], least) * margin
+    is_undone = is_step and 3 * abs(z - chart["level"]) < abs(chart["last"] - chart["level"])
     chart["last"] = z
     if not (chart["rows_jumped"] or is_step or _jump(z, chart["level"]) > limit):
         chart["level"] += _LEVEL_SMOOTHING * (z - chart["level"])
         return 0.0
     limit *= _JUMP_RELEASE * (1 + _JUMP_FADE * sensor["slowness"] * chart["rows_jumped"])
     ratio = _jump(z, chart["level"]) / limit
-    if ratio > 1:
+    if ratio > 1 and not is_undone:
         chart["rows_jumped"] += 1
         return ratio
     chart["level"], chart["rows_jumped"] = z, 0

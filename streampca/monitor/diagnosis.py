@@ -76,7 +76,7 @@ def is_moving(
         is_within &= not (row[j] < bounds[0, j] or row[j] > bounds[1, j])
     is_away = n_away >= min(2, len(z))
     if is_away and len(z) > 2:
-        is_away = diagnose(mode.row_precision, z, 1)[1] > 3 * len(z)
+        is_away = diagnose(mode.row_precision, z, 1)[1] > 2.5 * len(z)
     # The time allowed for arriving runs out fast once every sensor is there.
     status["rows_in_mode"] += 1 if n_away else 1 + most // _SETTLING_ROWS
     status["rows_moving"] = status["rows_moving"] + 1 if ratio > 1 or is_away else 0

@@ -167,10 +167,8 @@ def _observe(
             if policy.move_rows and is_moving(
                 status, mode, z, row, ratio, move_range, policy.move_rows
             ):
-                if (
-                    status["rows_moving"] > FIRST_MOVING_ROWS
-                    or status["rows_in_mode"] < policy.move_rows
-                ):
+                has_arrived = status["rows_in_mode"] >= policy.move_rows
+                if status["rows_moving"] > FIRST_MOVING_ROWS or not has_arrived:
                     restart_charts(stream, summary["baseline"])
                 ratio, is_settled = np.exp(summary["baseline"] - limit), False
             multiply(mode.row_precision, newest, residuals)
@@ -317,10 +315,10 @@ def _follow_alarm(
         alarm["renewed"] |= (
             alarm["open"] and alarm["n_rows"] > 2 and score > _ESCALATION * alarm["peak"]
         )
-    elif alarm["open"]:  # what the fault left in the charts is no drift
+    elif alarm["open"]:  # what the fault left in the charts starts no drift
         status["stacked"] = False
         for chart in stream.charts:
-            chart["shift"] = 0.0
+            chart["shift"] *= status["drift"]
     height = 0.0
     if status["alarm"] or status["drift"] or policy.always_blame:
         height = assign_blame(

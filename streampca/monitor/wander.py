@@ -17,11 +17,12 @@ SPEED = 25.0  # standard deviations in a warm-up, for a sensor whose variance wa
 
 _STRETCHES = 5
 _SLOW_ROWS = 100  # what changes over more rows than this is slow
-_SLOW_RESIDUAL = 5.0  # times what chance gives
-_LEAST_SLOWNESS = 0.05  # less is chance
-_MANY = 0.7  # a quantile of the speeds, each in its residual's standard deviations
-_AT_A_TURN = 2.0  # times that speed is allowed to every sensor
+_SLOW_RESIDUAL = 2.5  # times what chance gives; a residual counts fully as slow at twice this
+_LEAST_SLOWNESS = 0.035  # less is chance
+_MANY = 0.75  # a quantile of the speeds, each in its residual's standard deviations
+_AT_A_TURN = 1.7  # times that speed is allowed to every sensor
 _RETURN = 3.0  # times faster than it left, or a fault that was partly followed would echo
+_MOST_GAIN = 0.15  # of the residual in one row; with more, tied sensors would chase each other
 _HOME = 3.0  # standard deviations from the mean, within which a jump is taken for a return
 
 
@@ -45,9 +46,13 @@ def speed(slowness: Floats, n_rows: float) -> Floats:
 
 
 def _slowness(rows: Floats, residuals: Floats, n_stretches: int) -> Floats:
-    """The share of each sensor's variance that is slow, unless the other sensors explain it."""
+    """The share of each sensor's variance that is slow, unless the other sensors explain it.
+
+    Any trend explains another, so that excuse counts less as the share goes from a half to all.
+    """
+    share = _slow_variance(rows, n_stretches)
     beyond_chance = _slow_variance(residuals, n_stretches) * len(rows) / n_stretches
-    return _slow_variance(rows, n_stretches) * np.minimum(beyond_chance / _SLOW_RESIDUAL, 1.0)
+    return share * np.maximum(beyond_chance / _SLOW_RESIDUAL - 1, 2 * share - 1).clip(0, 1)
 
 
 def _slow_variance(rows: Floats, n_stretches: int) -> Floats:
@@ -65,6 +70,7 @@ def follow_levels(
     up must end, so they regain their speed over `patience` rows. The way back is always open.
     """
     sensors, spreads, offsets = mode.sensors, mode.spread, mode.offset
+    units = mode.residual_spread
     outward = min(rows_over / patience, 1.0) if rows_over else 1.0
     for j in range(len(z)):
         sensor = sensors[j]
@@ -72,6 +78,8 @@ def follow_levels(
             continue
         if charts[j]["rows_jumped"] and abs(z[j] + offsets[j]) > _HOME * spreads[j]:
             continue
-        push = min(max(residuals[j], -1.0), 1.0)
-        pace = _RETURN if push * offsets[j] < 0 else outward
-        offsets[j] += pace * sensor["speed"] * push
+        step = min(max(residuals[j], -1.0), 1.0) * min(sensor["speed"], _MOST_GAIN * units[j])
+        if step * offsets[j] < 0:
+            offsets[j] += np.copysign(min(_RETURN * abs(step), abs(step) + abs(offsets[j])), step)
+        else:
+            offsets[j] += outward * step

@@ -54,6 +54,7 @@ def test_rows_batches_and_a_resumed_monitor_agree(tmp_path):
     X[:600, 7] = X[::7, 2] = np.nan
     X[700:760, 1] += 8
     X[800:900, 4] = X[800, 4]
+    X[:, 5] += np.arange(1500) / 50
     whole, single, readings = Monitor(warmup=200), Monitor(warmup=200), []
     expected = whole.observe_many(X)
     for t, x in enumerate(X):
@@ -88,17 +89,18 @@ def test_t2_and_spe_are_the_textbook_ones():
     assert 0.002 < (readings.spe > readings.spe_limit)[500:].mean() < 0.03
 
 
-def test_a_fault_is_one_event_with_its_sensor():
+@pytest.mark.parametrize(("size", "first"), [(3, 701), (7, 700)])
+def test_a_fault_is_one_event_with_its_sensor(size, first):
     X = plant(1000)
-    X[700:800, 5] += 7
+    X[700:800, 5] += size
     monitor, told = Monitor(feature_names=NAMES), []
     readings = []
     for t, x in enumerate(X):
         readings.append(monitor.observe_one(x))
         told += [event for event in monitor.notices(t) if event.kind == "alarm"]
     start, end = told
-    assert (start.start, start.end, start.reported, start.sensors[0]) == (700, None, 700, "f")
-    assert (end.start, end.reported, end.sensors[0]) == (700, end.end + 25, "f")
+    assert (start.start, start.end, start.reported, start.sensors[0]) == (first, None, first, "f")
+    assert (end.start, end.reported, end.sensors[0]) == (first, end.end + 25, "f")
     assert 799 <= end.end < 820
     assert end.peak == readings[end.peak_row].score == max(r.score for r in readings)
     assert monitor.events_ == [end]
@@ -125,8 +127,8 @@ def test_forgetting_sharpens_the_monitor_when_the_plant_calms_down():
     X = plant(5000)
     X[:1500] += np.random.default_rng(1).standard_normal((1500, 8))
     X[4900:, 0] += 1.2
-    assert Monitor(half_life=200).observe_many(X).alarm[4920:].all()
-    assert Monitor().observe_many(X).alarm[4920:].mean() < 0.5
+    assert Monitor(half_life=200).observe_many(X).alarm[4910:].all()
+    assert Monitor().observe_many(X).alarm[4910:].mean() < 0.5
 
 
 def test_a_bias_on_a_smooth_sensor_alarms_until_it_clears():
@@ -174,6 +176,23 @@ def test_a_bias_on_a_steady_sensor_is_not_taken_for_wander(beside):
         X[:, :2] = np.cumsum(5 + X[:, :2], axis=0)
     X[1200:, 3] += 7
     assert Monitor().observe_many(X).alarm[1205:].all()
+
+
+def test_a_bias_under_a_slow_load_is_not_taken_for_wander():
+    X = slow(9000, 0.95)[:, :2] @ plant(2) + 0.1 * slow(9000, 0.0, 1)
+    X[1000:, 3] += 8 * X[:, 3].std()
+    assert Monitor().observe_many(X).alarm[1000:].all()
+
+
+@pytest.mark.parametrize("adapt", [True, False])
+def test_a_trend_is_followed_only_when_adapting(adapt):
+    X = plant(5000)
+    X[:, 0] += np.arange(5000) / 100
+    monitor = Monitor(adapt=adapt)
+    alarm = monitor.observe_many(X[:-1]).alarm
+    assert not alarm.any() if adapt else alarm[3000:].all()
+    _, low, high = monitor.expected(X[-1])
+    assert (low[0] < X[-1, 0] < high[0]) == adapt
 
 
 def test_an_alarm_on_a_cycling_plant_ends_with_the_fault():
@@ -232,6 +251,7 @@ def test_a_coarse_sensor_that_looked_constant_is_one_short_event():
         monitor.observe_many(np.column_stack([plant(4000), creeping.round()])).alarm.mean() < 0.03
     )
     assert any(event.sensors[0] == 8 for event in monitor.events_)
+    assert monitor.drifting_ == ()  # one step is no drift
 
 
 @pytest.mark.parametrize("adapt", [True, False])
@@ -254,7 +274,7 @@ def test_a_late_sensor_does_not_erase_drift():
     X[:1500, 7] = np.nan
     X[:, 0] += np.clip(np.arange(2500) - 500, 0, 1000) * 0.0006
     readings = Monitor().observe_many(X)
-    assert (readings.drift | readings.alarm)[2200:].mean() > 0.9
+    assert (readings.drift | readings.alarm)[1600:].all()
 
 
 def test_a_sensor_that_was_dead_for_long_comes_back_quietly():

@@ -73,6 +73,13 @@ def test_a_further_fault_starts_its_own_event(seed):
     assert first.id != second.id
 
 
+def test_a_fault_that_dwarfs_a_young_event_starts_its_own():
+    X = plant(800)
+    X[700:, 1] += 8
+    X[710:, 4] += 500
+    assert [(e.start, e.sensors[0]) for e in warmed(X).events_] == [(700, 1), (710, 4)]
+
+
 @pytest.mark.parametrize("n_seen", [15, 300])
 def test_an_accepted_state_joins_the_earlier_ones(n_seen):
     X = plant(2000)

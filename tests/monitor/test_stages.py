@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
-from streampca.monitor import chart, gaussian, sensors, states
+from streampca.monitor import chart, gaussian, sensors, states, wander
 from streampca.monitor.history import History
 from streampca.monitor.mode import unwatched
 from tests.monitor.plants import plant, stopping
@@ -46,6 +46,18 @@ def test_each_sensor_is_predicted_from_the_others(seed, d):
         assert_allclose(result[:2, j], expected, atol=1e-7)
 
 
+@given(st.integers(0, 2**32), st.integers(4, 9))
+def test_suspects_are_left_out_like_missing_sensors(seed, d):
+    covariance, z = example(seed, d)
+    z[:2] = 1e5, -1e3
+    precision = np.linalg.inv(covariance + np.eye(d))
+    result, rest, _ = gaussian.diagnose(precision, z, 2)
+    z[:2] = np.nan
+    expected, expected_rest, _ = gaussian.diagnose(precision, z, 0)
+    assert_allclose(result[:2], expected[:2], rtol=1e-4, atol=1e-4)
+    assert rest == pytest.approx(expected_rest, abs=0.1)
+
+
 def test_moments_add_up_and_em_finds_the_covariance():
     X, empty = plant(3000), gaussian.Moments(np.zeros(8), np.eye(8))
     assert_allclose(empty.plus(X[:70]).plus(X[70:]).covariance, np.cov(X.T, bias=True))
@@ -59,9 +71,20 @@ def test_moments_add_up_and_em_finds_the_covariance():
 def test_the_charts_are_ewmas():
     X, table = plant(200), unwatched(8)
     table["smoothing"] = 0.05
-    levels, shifts, _ = chart.trace(X[:, 0].copy(), X, X, table, 0.0)
+    levels, shifts, _, steps = chart.trace(X[:, 0].copy(), X, X, table, 0.0)
     assert_allclose(levels, lfilter([0.15], [1, -0.85], X[:, 0]))
     assert_allclose(shifts, np.abs(lfilter([0.05], [1, -0.95], X, axis=0)))
+    assert_allclose(steps[1:], np.abs(np.diff(X, axis=0)))
+
+
+def test_only_sensors_that_wander_have_a_speed():
+    X = plant(500)
+    X[:, 0] += np.linspace(0, 10, 500)
+    Z = (X - X.mean(axis=0)) / X.std(axis=0)
+    slowness, speeds = wander.measure(Z, np.linalg.inv(np.cov(Z.T)))
+    assert slowness[0] == pytest.approx(1 - 1 / X[:, 0].var(), abs=0.08)
+    assert speeds[0] > 10 / 500 / X[:, 0].std()
+    assert not speeds[1:].any()
 
 
 def test_resolution_and_decimals():

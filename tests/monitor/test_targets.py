@@ -59,6 +59,14 @@ def test_the_margin_on_a_real_plant(reference, name, least):
     assert trials.measure(trials.by_monitor, name)[2] >= least
 
 
+def test_a_season_does_not_latch_the_alarm(reference):
+    reference("plants/gecco.npz")
+    (X, faulty, _), *_ = trials.plant_runs("gecco")
+    alarm = Monitor(warmup=3000).observe_many(X).alarm
+    assert alarm[faulty].mean() > 0.85
+    assert alarm[~faulty].mean() < 0.06
+
+
 def test_a_ramp_on_any_sensor_is_reported(tep, monitor):
     assert max(trials.ramp_delays(monitor, tep[1][0], tep[0].std(axis=0))) < 400
 
@@ -83,13 +91,13 @@ def test_a_real_export_reads_as_its_separate_upsets(reference, options):
     assert max(lengths) < len(table) / 3
 
 
-@pytest.mark.parametrize("kind", ["settling", "walking", "smooth", "common", "heavy-tailed"])
+@pytest.mark.parametrize("kind", trials.RIGS)
 @pytest.mark.parametrize("seed", [20, 21, 22])
 def test_a_wandering_rig_is_quiet_until_a_sensor_jumps(kind, seed):
     run = trials.rig(kind, seed)
     run[3400:, 3] += 15 * run[:500, 3].std()
     monitor = Monitor()
     alarm = monitor.observe_many(run).alarm
-    assert alarm[500:3400].mean() <= (0.06 if kind == "settling" else 0.02)
+    assert alarm[500:3400].mean() <= 0.02
     assert alarm[3405:3450].all()
     assert monitor.events_[-1].sensors[0] == 3
