@@ -15,6 +15,7 @@ _FARTHEST = 1e100
 _MOST_UNIT, _LEAST_UNIT = 1e3, 1e-15
 # What rounding leaves of a residual or a score, as a share of the spreads that went into it.
 ROUNDING = 1e-13
+_GRADED = 1e-6  # of the largest spread: below it, ten digits are left of a feature
 # Fewer equal rows in a run than this may be chance.
 _LEAST_FROZEN = 10
 NO_WEIGHTS: Floats = np.empty((0, 0))
@@ -77,6 +78,7 @@ class Cells:
         origin, scale: (d,). The scale is 1 unless standardised.
         unit: The spread of a typical feature, or less if some are far smaller.
         spreads: (d,), each feature's spread in these units; 0 if it mostly holds one value.
+        is_graded: Whether the spreads differ by many orders of magnitude.
         departs: For sparse rows, which cells differ from their feature's usual value; else None.
         counts: (n,), each row's observed cells in the features that have a spread.
         row_trust: (n,), the mean of the user's weights in each row, relative to all rows.
@@ -105,6 +107,7 @@ class Cells:
             sizes = np.abs(rows - self.origin)
             self.unit = float(sizes.min(initial=1.0, where=sizes > 0))
         self.spreads = np.minimum(spreads, _FARTHEST * self.unit) / self.unit
+        self.is_graded = bool(((spreads > 0) & (spreads < _GRADED * spreads.max())).any())
         self.rows = in_units(rows, self.origin, self.unit * self.scale)
         self.features = self.rows.T.copy()
         self.counts = count_observed(rows, spreads > 0)

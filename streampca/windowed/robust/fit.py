@@ -1,6 +1,7 @@
 """Alternating robust regressions: the scores of every row, then the loadings of every feature."""
 
 import numpy as np
+from scipy.linalg.lapack import dgejsv
 
 from streampca.core.arrays import Floats
 from streampca.windowed.robust.cells import RESOLUTION, ROUNDING, Cells
@@ -145,7 +146,7 @@ class Fit:
             self.mean = self.mean + shift @ self.axes
             total -= weights @ weights / total
         weighted = self.scores * np.sqrt(weights)[:, None]
-        _, self._lengths, turn = np.linalg.svd(weighted, full_matrices=False)
+        _, self._lengths, turn = self._svd(weighted)
         self.scores, self.axes = self.scores @ turn.T, turn @ self.axes
         self._freedom = max(total, RESOLUTION)
         self.variances = self._lengths**2 / self._freedom
@@ -189,7 +190,7 @@ class Fit:
         moves /= self.noise.tolerances[:, None]
 
         self.mean = loadings[:, k] / root
-        axes, self._lengths, turn = np.linalg.svd(loadings[:, :k], full_matrices=False)
+        axes, self._lengths, turn = self._svd(loadings[:, :k])
         self.axes = np.ascontiguousarray(axes.T)
         self.scores = basis[:k].T @ (turn.T * self._lengths)
         self.variances = self._lengths**2 / self._freedom
@@ -198,6 +199,17 @@ class Fit:
             self.scales = departure_spreads(residuals, cells.departs)
         self._update_noise()
         return float(np.linalg.norm(moves) / np.sqrt(moves.size)) / relaxation
+
+    def _svd(self, matrix: Floats) -> tuple[Floats, Floats, Floats]:
+        """The usual SVD errs by a share of the largest entry, which can be all of a small feature.
+
+        Jacobi's, with rows and columns pivoted, errs by a share of each. It is slower.
+        """
+        if self.cells.is_graded:
+            sizes, left, right, work, _, failure = dgejsv(matrix, joba=2, jobr=0, jobp=0)
+            if not failure:
+                return left, sizes * (work[0] / work[1]), right.T
+        return np.linalg.svd(matrix, full_matrices=False)
 
     def _update_noise(self) -> None:
         self.noise, self._gains, self._floors = estimate_noise(

@@ -195,6 +195,14 @@ def test_no_variance_is_lost_for_its_units(spreads, outliers):
     assert_allclose(model.transform_many(X).std(axis=0), 1, rtol=0.02)
 
 
+@pytest.mark.parametrize("outliers", ["both", "rows", "none"])
+def test_related_columns_are_whitened_whatever_their_units(outliers):
+    rng, units = np.random.default_rng(0), [1, 1e18, 1e9, 2, 1e12, 1e3]
+    X = rng.normal(size=(200, 6)) @ (np.eye(6) + 0.3 * rng.normal(size=(6, 6))) * units
+    outputs = fitted(X, 6, outliers=outliers, whiten=True).transform_many(X)
+    assert_allclose(np.cov(outputs.T), np.eye(6), atol=0.02)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_rounding_error_in_unlike_units_is_no_component(seed):
     X = low_rank(n=200, d=6, k=2, noise=0, seed=seed)[0] * [5e3, 1e3, 500, 3e9, 400, 5e9]
