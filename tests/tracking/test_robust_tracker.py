@@ -40,6 +40,29 @@ def test_the_subspace_is_found_through_outliers(case, half_life):
     assert tracked_sine(*case, seed=11, half_life=half_life) < 0.01
 
 
+@pytest.mark.parametrize(
+    ("kind", "seed"), [("a quieter plane", 4), ("another plane", 0), ("a tight cluster", 2)]
+)
+def test_bad_rows_that_lie_together_keep_no_component(kind, seed):
+    rows, axes, _ = low_rank(kind, 0.2, n=2000, seed=seed)
+    assert sine(learned(rows, 5).components_, axes) < 0.01
+
+
+def test_a_poll_goes_on_after_saving():
+    rows, axes, _ = low_rank("a tight cluster", 0.2, n=1000, d=20, k=3, seed=1)
+    model = sp.RobustTracker(3)
+    for part in np.array_split(rows, 20):
+        model.learn_many(part)
+        model = pickle.loads(pickle.dumps(model))
+    assert sine(model.components_, axes) < 0.01
+    assert_array_equal(model.mean_, learned(rows).mean_)
+
+
+def test_a_minority_keeps_a_component_that_the_rest_do_not_need():
+    rows, _, _ = low_rank("a tight cluster", 0.2, n=2000, d=20, k=2, seed=1)
+    assert learned(rows).outlier_mask_many(rows).mean() < 0.005
+
+
 def test_clean_rows_give_pca_and_the_noise():
     model = learned(X, half_life=None)
     variances, axes = np.linalg.eigh(np.cov(X.T))
@@ -107,9 +130,52 @@ def test_mixed_units_do_not_matter(spread, width, k):
 def test_a_small_variance_is_not_rounding_error():
     rows, spreads = np.random.default_rng(0).normal(size=(2000, 3)), np.array([1, 3e7, 0.1])
     model = learned(rows * spreads, whiten=True)
-    assert_allclose(np.sqrt(model.explained_variance_), [3e7, 1, 0.1], rtol=0.25)
+    assert_allclose(np.sqrt(model.explained_variance_), [3e7, 1, 0.1], rtol=0.06)
     assert_allclose(np.abs(model.components_), np.eye(3)[[1, 0, 2]], atol=0.02)
-    assert_allclose(model.transform_many(rows * spreads).std(axis=0), 1, rtol=0.25)
+    assert_allclose(model.transform_many(rows * spreads).std(axis=0), 1, rtol=0.06)
+
+
+@pytest.mark.parametrize(("n_related", "n_alone"), [(0, 1), (0, 3), (4, 1), (20, 2)])
+def test_a_feature_may_be_a_component_by_itself(n_related, n_alone):
+    rng, k = np.random.default_rng(0), n_alone + (n_related > 0)
+    related = rng.normal(rng.normal(size=(3000, 1)) * np.full(n_related, 3), 0.05)
+    rows = np.c_[related, rng.normal(size=(3000, n_alone)) * [3, 2, 1][:n_alone]]
+    model = learned(rows, k, half_life=None)
+    variances = np.linalg.eigvalsh(np.atleast_2d(np.cov(rows.T, aweights=np.arange(3000) ** 2)))
+    assert_allclose(model.explained_variance_, variances[::-1][:k], rtol=0.08)
+    outputs = model.transform_many(rows)
+    assert_allclose(outputs.std(axis=0), (rows @ model.components_.T).std(axis=0), rtol=0.03)
+
+
+def test_spikes_in_independent_columns_are_left_out():
+    rng = np.random.default_rng(0)
+    is_bad = rng.random((3000, 3)) < 0.02
+    rows = np.where(is_bad, 15, rng.normal(size=is_bad.shape)) * [3, 2, 1]
+    model = learned(rows, half_life=None)
+    assert_allclose(model.explained_variance_, [9, 4, 1], rtol=0.15)
+    assert model.outlier_mask_many(rows)[is_bad].mean() > 0.85
+
+
+@pytest.mark.parametrize(("level", "offset"), [(0, 0), (0, 0.37), (0.3, 0), (20.3, 0)])
+def test_a_coarse_sensor_may_rest_on_one_step(level, offset):
+    rng, rows = np.random.default_rng(0), X.copy()
+    signal = (TRUTH - TRUTH.mean(axis=0)) @ AXES[0]
+    rows[:, 0] = clean = 0.7 * (np.round(signal / 35 + level) + offset)
+    is_bad = rng.random(len(rows)) < 0.02
+    rows[:, 0] += is_bad * rng.uniform(5, 20, len(rows))
+    model = learned(rows, half_life=None)
+    assert (clean == np.median(clean)).mean() > 0.7
+    assert_array_equal(model.outlier_mask_many(rows)[:, 0], is_bad)
+    fitted = model.decompose_many(rows)[0][:, 0]
+    assert_allclose(np.polyfit(signal, fitted, 1)[0], np.polyfit(signal, clean, 1)[0], rtol=0.15)
+
+
+@pytest.mark.parametrize("faults", [-9999, np.linspace(8, 9, 60)], ids=["code", "spikes"])
+def test_a_stuck_sensors_faults_are_not_its_steps(faults):
+    rows = X.copy()
+    rows[:, 0] = 7
+    rows[25::50, 0] = faults
+    assert_array_equal(learned(rows).outlier_mask_many(rows)[:, 0], rows[:, 0] != 7)
 
 
 @pytest.mark.parametrize("spread", [1, 1e8])
@@ -185,9 +251,21 @@ def test_sparse_rows_and_wild_ranges_stay_finite_and_can_be_saved(seed, width, k
         model = pickle.loads(pickle.dumps(model))
 
 
-def test_most_cells_may_be_missing():
-    rows, axes, _ = low_rank("missing", 0.7, n=5000, d=20, k=3, seed=4)
-    assert sine(learned(rows).components_, axes) < 0.02
+@pytest.mark.parametrize(("k", "seed"), [(2, 0), (5, 37), (5, 52)])
+def test_wild_cells_with_gaps_do_not_overflow_the_scatter(k, seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(300, 6)) * 10 ** rng.uniform(-147, 147, (300, 6))
+    rows[rng.random(rows.shape) < 0.5] = np.nan
+    assert np.isfinite(learned(rows, k).components_).all()
+
+
+@pytest.mark.parametrize(("width", "k", "seed"), [(6, 2, 6), (8, 3, 33), (10, 3, 47), (20, 3, 4)])
+def test_most_cells_may_be_missing(width, k, seed):
+    rows, axes, _ = low_rank("missing", 0.7, n=5000, d=width, k=k, seed=seed)
+    model = learned(rows, k)
+    assert sine(model.components_, axes) < 0.02
+    assert_allclose(model.explained_variance_, np.linspace(10, 5, k) ** 2, rtol=0.3)
+    assert np.median(model.noise_scale_) < 0.2
 
 
 def test_rows_without_noise_are_fitted_exactly():

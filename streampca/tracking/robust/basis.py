@@ -15,6 +15,7 @@ from streampca.tracking.robust.scores import (
 )
 
 _SKEW = 0.1  # how far the sample's basis may drift from orthonormal
+_LARGEST_SCATTER = HUGE**3  # no scores give this, but wild rows can stretch the basis repeatedly
 
 
 @kernel
@@ -43,7 +44,7 @@ def orthonormalise(
         for is_restart in (False, True):
             if is_restart:
                 for i in range(d):
-                    entry = _scrambled(a * d + i) * min(features[SCALE, i] / unit, HUGE)
+                    entry = scrambled(a * d + i) * min(features[SCALE, i] / unit, HUGE)
                     basis[a, i] = 0.0 if np.isnan(features[MEAN, i]) else entry
             before = _sample_dot(basis, sample, precisions, a, a)
             for b in range(a):
@@ -67,6 +68,10 @@ def orthonormalise(
                 for c in range(k):
                     scatter[a, b] += old[c, a] * old_in_new[c, b]
         old = scatter.copy()
+    largest = 0.0
+    for product in scatter.ravel():
+        largest = max(largest, abs(float(product)))
+    scatter *= _LARGEST_SCATTER / max(largest, _LARGEST_SCATTER)
 
 
 @kernel
@@ -78,7 +83,7 @@ def _sample_dot(basis: Floats, sample: Ints, precisions: Floats, a: int, b: int)
 
 
 @kernel
-def _scrambled(number: int) -> float:
+def scrambled(number: int) -> float:
     """A number between -1/2 and 1/2 with no pattern, and the same on every machine."""
     for _ in range(3):
         number = (number * number % 2147483647 + 48271 * number + 12345) % 2147483647

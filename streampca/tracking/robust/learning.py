@@ -9,6 +9,8 @@ from streampca.core.solvers import cholesky, cholesky_solve, forward_substitute
 from streampca.tracking.robust.basis import is_skewed, orthonormalise
 from streampca.tracking.robust.noise import SCALE_SPEED, follow_typical, note_change, note_residuals
 from streampca.tracking.robust.passes import update
+from streampca.tracking.robust.resolution import note_rises, raise_scales
+from streampca.tracking.robust.review import RIVAL_ROWS, poll_row, review
 from streampca.tracking.robust.scores import (
     AGE,
     BASIS,
@@ -16,6 +18,7 @@ from streampca.tracking.robust.scores import (
     FIRST_SCALE,
     LEAST_WEIGHT,
     MEAN,
+    N_POLLED,
     OBSERVED,
     PRECISION,
     RESIDUAL,
@@ -26,6 +29,8 @@ from streampca.tracking.robust.scores import (
     TAIL,
     TYPICAL,
     WEIGHT,
+    beyond_chance,
+    dot,
     gather,
     is_relit,
     loaded,
@@ -41,6 +46,9 @@ _AMNESIA = 2.0
 _FASTEST_SCALE_RATE = 0.4  # a row, in the first rows
 _BAD_ROW_VOTE = 1 / 3  # of a good row's, on the scales: they must follow a lasting rise in noise
 _FARTHEST = 10.0  # T² a coefficient, beyond which a row inside the subspace is discounted too
+# A row counts by its cells beyond n_components, since that many always fit. With none it still says
+# how the features vary together, and counts as this many.
+_LEAST_SPARE = 0.1
 _BAD_MISFIT = 3.0  # a good row of only six features seldom passes it
 # If, within the first rows, one changes this much less than the first did, the first was wild.
 _TRIAL_ROWS, _FALSE_START = 20, 20.0
@@ -63,6 +71,9 @@ def learn_rows(
     summary: Floats,
     votes: Floats,
     history: Floats,
+    steps: Floats,
+    reference: Floats,
+    poll: Floats,
     tail_counts: Floats,
     decay: float,
 ) -> None:
@@ -76,6 +87,7 @@ def learn_rows(
     half_life = -np.log(2) / np.log(decay) if decay < 1 else np.inf
     for t in range(len(rows)):
         x = rows[t]  # iterating would hide that it is contiguous, and the loops would not vectorise
+        note_rises(x, history[LAST_ROW], steps)
         change, floor = note_change(x, sample, history[LAST_ROW], summary, cells)
         is_misled = summary[AGE] < _TRIAL_ROWS and change * _FALSE_START < summary[FIRST_SCALE]
         if change and (is_misled or summary[TYPICAL] == 0 or summary[ROW_LEAD] < 0):
@@ -96,38 +108,39 @@ def learn_rows(
             gather(x, features, basis, sample, unit, cells)
 
         prior = score_prior(scatter, summary[WEIGHT])
-        misfit = max(regress(cells, prior, is_whole, scores), 1.0)
+        misfit = max(regress(cells, prior, is_whole, False, scores), 1.0)
+        n_spare = max(dot(cells[OBSERVED], cells[OBSERVED]) - k, _LEAST_SPARE)
+        excess = beyond_chance(misfit, n_spare)
         weight, is_bad = 1.0, False
         if not is_relit(x, sample, cells, unit, misfit):
-            weight, is_bad = _row_weight(misfit, prior, scores), misfit > _BAD_MISFIT
+            weight, is_bad = _row_weight(excess, prior, scores), misfit > _BAD_MISFIT
+        weight *= n_spare / max(len(sample) - k, _LEAST_SPARE)
         summary[ROW_LEAD] = min(summary[ROW_LEAD] + (-1 if is_bad else 1), half_life + _TRIAL_ROWS)
         summary[AGE] += 1
         kept = min(decay, summary[AGE] / (summary[AGE] + _AMNESIA))
         summary[WEIGHT] = kept * summary[WEIGHT] + weight
         share = weight / summary[WEIGHT]
         gains = _gains(scatter, scores, kept, weight * (1 - share))
-        leverage = share + _dot(gains, scores)
+        leverage = share + dot(gains, scores)
         note_residuals(cells, misfit, kept, share, len(x), tail_counts, summary)
 
-        rate = min(SCALE_SPEED * (1 - kept), _FASTEST_SCALE_RATE) * max(1 / misfit, _BAD_ROW_VOTE)
+        rate = min(SCALE_SPEED * (1 - kept), _FASTEST_SCALE_RATE) * max(1 / excess, _BAD_ROW_VOTE)
         # A frozen stream says nothing of the noise, and must not wear the scales down.
         up, down = 1 + rate, 1 / (1 + rate) if change else 1.0
-        fit_size = np.sqrt(_dot(scores, scores) / len(sample))  # in a typical cell, in scales
+        fit_size = np.sqrt(dot(scores, scores) / len(sample))  # in a typical cell, in scales
         support = _TRUST * (k + 1) / leverage if fit_size > OUTLYING else _MOST_LEAD
         most_lead = min(half_life, support)
         plausible = _PLAUSIBLE * (misfit + fit_size)
         _catch_up(history[COVERAGE], share, leverage, cells)
-        steps = (share, leverage, misfit, up, down, floor, unit, most_lead, plausible)
-        update(x, features, basis, votes, scores * unit, gains / unit, cells, steps)
+        is_due = len(poll) > 0 and poll_row(
+            features, cells, misfit, half_life, reference, poll, summary
+        )
+        rates = (share, leverage, misfit, up, down, floor, unit, most_lead, plausible)
+        update(x, features, basis, votes, scores * unit, gains / unit, cells, rates)
+        raise_scales(features[SCALE], steps)
         follow_typical(cells, floor, scatter, summary)
-
-
-@kernel
-def _dot(left: Floats, right: Floats) -> float:
-    total = 0.0
-    for i in range(len(left)):
-        total += left[i] * right[i]
-    return total
+        if is_due:
+            review(reference, poll, features, basis, scatter, summary)
 
 
 @kernel
@@ -170,6 +183,7 @@ def _start(
     summary[TYPICAL] = summary[FIRST_SCALE] = scale
     summary[WEIGHT], summary[TAIL], summary[ROW_LEAD] = 1.0, 1.0, _TRIAL_ROWS
     summary[RESIDUAL_ENERGY] = summary[AGE] = 0.0
+    summary[N_POLLED] = -RIVAL_ROWS
 
 
 @kernel

@@ -6,6 +6,7 @@ from streampca.core.arrays import Floats, Ints
 from streampca.core.decomposition import OUTLYING
 from streampca.core.jit import kernel
 from streampca.tracking.robust.passes import LEAST_SCALE
+from streampca.tracking.robust.resolution import ROUNDING
 from streampca.tracking.robust.scores import (
     MEDIAN_OF_NORMAL,
     OBSERVED,
@@ -22,8 +23,6 @@ from streampca.tracking.robust.scores import (
 TAIL_BINS = 6  # half-octaves of residual size, from OUTLYING scales up
 # A scale can change by e to this power within the model's memory. It then jitters by a tenth.
 SCALE_SPEED = 4.0
-# Readings in steps have a scale of at least this many steps, so that two steps are no outlier.
-_ROUNDING = 0.6
 # In a drawing without noise the smallest step is the object itself. Real steps are finer than this.
 _COARSEST_STEP = 1 / 64
 _LEAST_TAIL_SHARE = 1e-3  # of all cells: a bin with less counts as empty
@@ -48,7 +47,7 @@ def note_change(
             smallest = min(smallest, changes[n] if changes[n] > 0 else np.inf)
             largest, last_row[n] = max(largest, abs(cell), changes[n] if is_known[n] else 0.0), cell
     summary[STEP] = min(summary[STEP], smallest)
-    floor = max(_ROUNDING * min(summary[STEP], _COARSEST_STEP * largest), LEAST_SCALE)
+    floor = max(ROUNDING * min(summary[STEP], _COARSEST_STEP * largest), LEAST_SCALE)
     if smallest == np.inf:
         return 0.0, floor
     return max(median_size(changes, is_known) / MEDIAN_OF_NORMAL, floor), floor

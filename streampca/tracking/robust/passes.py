@@ -20,8 +20,10 @@ from streampca.tracking.robust.scores import (
 
 LEAST_SCALE, GREATEST_SCALE = 1e-290, 1e152
 _RESOLUTION = 1e-14  # of a feature's mean: less than this is rounding error
-# A residual pulls on the fit as if it were no larger than this many scales (Huber). With no pull
-# at all, a feature that was hidden while a component was learned would never catch up.
+# A residual's pull on the fit peaks at this many scales, and falls to nothing where outliers begin
+# (Hampel). If it stayed level, one-sided outliers could hold a mean off and its scale up for good.
+# It does stay level while a fit's lead is small, or a feature that was hidden while a component
+# was learned would never catch up.
 _LONGEST_PULL = 2.0
 _SAFE_LEAD = 100.0  # votes: such a fit is right, and one-sided outliers would only bias it
 _RAMP = 0.15  # of the median residual: nearer to it than this, a scale takes a shorter step
@@ -63,7 +65,7 @@ def update(
     scores: Floats,
     gains: Floats,
     cells: Floats,
-    steps: tuple[float, ...],
+    rates: tuple[float, ...],
 ) -> None:
     """Step every feature's mean, scale and part of the basis.
 
@@ -73,7 +75,7 @@ def update(
     and the scale doubles in case that was at fault. The jump is along the gain, which disturbs
     earlier rows least; one too large to be `plausible` moves the mean alone.
     """
-    share, leverage, misfit, up, down, floor, typical, most_lead, plausible = steps
+    share, leverage, misfit, up, down, floor, typical, most_lead, plausible = rates
     reach, longest, jump = OUTLYING * misfit, _LONGEST_PULL * misfit, 1 / leverage
     is_whole, per_vote = cells.shape[1] == len(x), 1 / min(most_lead / 2, _SAFE_LEAD)
     (blank, further), has_more = _buffers(basis), len(basis) > 3
@@ -92,8 +94,9 @@ def update(
             is_good, is_bad = abs(residual) <= reach * noise, abs(residual) > reach * noise
             new_lead = min(lead[i] + (1.0 if is_good else -1.0 if is_bad else 0.0), most_lead)
             has_lost = new_lead < 0
-            heed = 1.0 if is_good else max(1 - per_vote * new_lead, 0.0)
-            pull = heed * boost * min(max(residual, -longest * noise), longest * noise)
+            heed = max(1 - per_vote * new_lead, 0.0)
+            most = max(reach * noise - abs(residual), heed * longest * noise)
+            pull = boost * min(max(residual, -most), most)
             pull = jump * residual if has_lost else pull
             is_seen = old_mean == old_mean
             is_wild = has_lost & (abs(residual) > plausible * old_scale)

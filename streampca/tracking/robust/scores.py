@@ -7,13 +7,14 @@ units do not matter, and every square is within range whatever the size of the d
 import numpy as np
 
 from streampca.core.arrays import Floats, Ints
+from streampca.core.decomposition import OUTLYING
 from streampca.core.jit import kernel
 from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve
 
 # The rows of `features`, which has a column for each feature. A mean is NaN until it is observed.
 MEAN, SCALE = range(2)
 # The entries of `summary`. TYPICAL is the median scale, and 0 until the stream has changed.
-TYPICAL, TAIL, WEIGHT, RESIDUAL_ENERGY, STEP, FIRST_SCALE, ROW_LEAD, AGE = range(8)
+TYPICAL, TAIL, WEIGHT, RESIDUAL_ENERGY, STEP, FIRST_SCALE, ROW_LEAD, N_POLLED, AGE = range(9)
 # The rows of `cells`, which has a column for each sampled feature. The basis follows them.
 # DEVIATION and RESIDUAL are in the feature's own scales. PRECISION is the typical scale over its
 # own, and multiplies its part of the basis. SLACK is 1 - leverage, and SIZE is |RESIDUAL| / SLACK.
@@ -33,6 +34,10 @@ _PRIOR_STRENGTH = 0.1
 # A feature weighs no more than one with this multiple of the median ratio of signal to noise.
 # Two copies of one sensor predict each other exactly, and would otherwise decide the fit alone.
 _MOST_SIGNAL = 3.0
+# The share of its weight that a quiet feature keeps while a component is spare. In a row with gaps
+# it is the share that is missing, since that row needs every cell it has.
+_QUIET_WEIGHT = 0.1
+_CHANCE = 3.0  # a misfit from m cells scatters by 1.2 / √m
 _LEAST_RIDGE = 1e-10  # keeps 1 - leverage above rounding error
 # A misfit of most cells is taken for a change of light only in a row this wide. In a row of
 # sensors it is a fault.
@@ -118,13 +123,16 @@ def loaded(scatter: Floats, factor: float, noise: float) -> Floats:
 
 
 @kernel
-def regress(cells: Floats, prior: Floats, is_whole: bool, scores: Floats) -> float:
+def regress(cells: Floats, prior: Floats, is_whole: bool, is_read: bool, scores: Floats) -> float:
     """Reweighted least squares under the Geman-McClure loss. Returns the row's misfit.
 
     Each step solves (ridge + sum w u u') c = sum w u y, then sets w ∝ 1 / (1 + (e / t)²)², where
     t = WIDTH * max(misfit, 1) and the misfit is the median of |e|, in scales: 1 for a usual
     row. If the sample `is_whole`, e is the cell's distance from what the other cells predict,
     residual / (1 - leverage); among more cells none has much leverage, and e is the residual.
+
+    The ridge shrinks a score that few cells support. Learning makes up for that through the
+    residuals. If the row `is_read`, one more step does (iterated Tikhonov).
     """
     k, n = len(scores), cells.shape[1]
     deviations, observed = cells[DEVIATION], cells[OBSERVED]
@@ -133,28 +141,39 @@ def regress(cells: Floats, prior: Floats, is_whole: bool, scores: Floats) -> flo
     cholesky(ridge, k, 1.0)
     cholesky_invert(ridge, k)
 
-    strength = max(_PRIOR_STRENGTH, 1 - _weighted_dot(observed, observed, observed) / n)
-
     # With no scores yet, a cell is judged by how far its feature usually strays from the mean.
     _quadratic_forms(cells, prior, sizes)
     most = _MOST_SIGNAL * (median_size(sizes, observed) + 1) if is_whole else np.inf
-    full_weights = np.empty(n)
+    full_weights, allowances = np.empty(n), np.ones(n)
     for i in range(n):
         variance = max(sizes[i], 0.0) + 1
-        full_weights[i] = observed[i] * min(most / variance, 1.0)
+        full_weights[i] = min(most / variance, 1.0)
         sizes[i] = deviations[i] / np.sqrt(variance)
+    missing = 1 - dot(observed, observed) / n
+    if n < SMALLEST_FRAME:
+        _favour_loud_features(cells[PRECISION], ridge, max(_QUIET_WEIGHT, missing), full_weights)
+    strength = max(_PRIOR_STRENGTH, missing)
+    for a in range(k):
+        for b in range(k):
+            ridge[a, b] = strength * ridge[a, b] + _LEAST_RIDGE * (a == b)
+    if is_whole and missing > 0:
+        _allow_for_gaps(cells, full_weights, ridge, allowances)
+
     misfit = median_size(sizes, observed) / MEDIAN_OF_NORMAL
-    for _ in range(_MOST_STEPS):
+    strays = sizes.copy()
+    for step in range(_MOST_STEPS):
         narrowing = 1 / (WIDTH * max(misfit, 1.0))
         for i in range(n):
-            weights[i] = full_weights[i] / (1 + min(abs(sizes[i]) * narrowing, HUGE) ** 2) ** 2
+            discount = (1 + min(abs(sizes[i]) * narrowing, HUGE) ** 2) ** 2
+            weights[i] = observed[i] * full_weights[i] / discount
+        # However small its weight, a cell that has a component to itself would still be fitted.
+        # So one that is an outlier both from its mean and from what the others predict has no say.
+        limit = OUTLYING * beyond_chance(misfit, n * (1 - missing) - k)
+        for i in range(n if is_whole and step else 0):
+            weights[i] /= 1 + min(min(sizes[i], abs(strays[i])) / limit, HUGE) ** 8
         for a in range(k):
             scores[a] = _weighted_dot(weights, cells[BASIS + a], deviations)
-            for b in range(a + 1):
-                normal[a, b] = _weighted_dot(weights, cells[BASIS + a], cells[BASIS + b])
-                normal[a, b] += strength * ridge[a, b]
-            normal[a, a] += _LEAST_RIDGE
-        cholesky(normal, k, _LEAST_RIDGE)
+        _factor_normal(cells, weights, ridge, normal)
         cholesky_solve(normal, scores, k)
         for i in range(n):
             residuals[i] = deviations[i]
@@ -166,7 +185,7 @@ def regress(cells: Floats, prior: Floats, is_whole: bool, scores: Floats) -> flo
             cholesky_invert(normal, k)
             _quadratic_forms(cells, normal, sizes)
             for i in range(n):
-                cells[SLACK, i] = max(1 - weights[i] * sizes[i], _LEAST_RIDGE)
+                cells[SLACK, i] = max(1 - weights[i] * sizes[i], _LEAST_RIDGE) * allowances[i]
         for i in range(n):
             sizes[i] = abs(residuals[i]) * observed[i] / cells[SLACK, i]
         misfit = median_size(sizes, observed) / MEDIAN_OF_NORMAL
@@ -176,7 +195,78 @@ def regress(cells: Floats, prior: Floats, is_whole: bool, scores: Floats) -> flo
             last[j] = scores[j]
         if moved < 0.01 * n:  # the fit moved by a tenth of the noise
             break
+    if is_read and is_whole:
+        for a in range(k):
+            pull = _PRIOR_STRENGTH / strength * dot(ridge[a], last)
+            for b in range(k):
+                scores[b] += normal[a, b] * pull
     return misfit
+
+
+@kernel
+def beyond_chance(misfit: float, n_spare: float) -> float:
+    """The misfit over the most that chance gives a good row with this many cells to spare, or 1."""
+    return max(misfit / (1 + _CHANCE / np.sqrt(max(n_spare, 1.0))), 1.0)
+
+
+@kernel
+def _factor_normal(cells: Floats, weights: Floats, ridge: Floats, normal: Floats) -> None:
+    """normal = the Cholesky factor of ridge + sum w u u'."""
+    for a in range(len(normal)):
+        for b in range(a + 1):
+            normal[a, b] = ridge[a, b] + _weighted_dot(weights, cells[BASIS + a], cells[BASIS + b])
+    cholesky(normal, len(normal), _LEAST_RIDGE)
+
+
+@kernel
+def _favour_loud_features(
+    precisions: Floats, inverse_prior: Floats, least: float, weights: Floats
+) -> None:
+    """For each spare component, weigh one of the features with the largest scales most.
+
+    In its own scale, a feature that varies by itself is like any other's noise. This sends a
+    component that the features have no shared use for to the largest such variance, as in PCA.
+    """
+    k, trace = len(inverse_prior), 0.0
+    for a in range(k):
+        trace += inverse_prior[a, a]  # a half for a component like the noise, 0 for a strong one
+    n_spare, loud = min(int(2 * trace + 0.5), k), 0.0
+    if n_spare < 1:
+        return
+    for _ in range(n_spare):
+        following = HUGE
+        for precision in precisions:
+            following = min(following, precision if precision > loud else HUGE)
+        loud = following
+    for i in range(len(weights)):
+        weights[i] *= least + (1 - least) * min(loud / precisions[i], 1.0) ** 2
+
+
+@kernel
+def _allow_for_gaps(cells: Floats, weights: Floats, ridge: Floats, allowances: Floats) -> None:
+    """How many times less exactly each cell is predicted than it would be in a complete row.
+
+    Otherwise the scales grow to the size of the signal that rows with few cells leave open.
+    """
+    normal, forms = np.empty_like(ridge), np.empty(len(weights))
+    for is_complete in (True, False):
+        used = weights.copy()
+        for i in range(len(used)):
+            used[i] *= 1.0 if is_complete else cells[OBSERVED, i]
+        _factor_normal(cells, used, ridge, normal)
+        cholesky_invert(normal, len(normal))
+        _quadratic_forms(cells, normal, forms)
+        for i in range(len(used)):
+            slack = max(1 - used[i] * forms[i], _LEAST_RIDGE)
+            allowances[i] = slack if is_complete else np.sqrt(allowances[i] / slack)
+
+
+@kernel
+def dot(left: Floats, right: Floats) -> float:
+    total = 0.0
+    for i in range(len(left)):
+        total += left[i] * right[i]
+    return total
 
 
 @kernel
@@ -232,7 +322,7 @@ def project(
     scores[:], widenings[:] = 0.0, 1.0
     for t in range(len(rows) if unit else 0):
         gather(rows[t], features, basis, sample, unit, cells)
-        misfit = regress(cells, prior, len(sample) == rows.shape[1], scores[t])
+        misfit = regress(cells, prior, len(sample) == rows.shape[1], True, scores[t])
         for j in range(len(basis)):
             scores[t, j] *= unit
         if is_relit(rows[t], sample, cells, unit, misfit):

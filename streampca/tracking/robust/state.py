@@ -8,10 +8,13 @@ from streampca.core.subspace import NEGLIGIBLE
 from streampca.tracking.robust.learning import COVERAGE, IDLE_ROW, LAST_ROW, learn_rows
 from streampca.tracking.robust.noise import TAIL_BINS
 from streampca.tracking.robust.passes import GREATEST_SCALE, LEAST_SCALE, flag, gram, split
+from streampca.tracking.robust.resolution import LEAD, MOST_LEAD, RISE, START
+from streampca.tracking.robust.review import AXES, RIVAL_ROWS, poll_size
 from streampca.tracking.robust.scores import (
     AGE,
     FIRST_SCALE,
     MEAN,
+    N_POLLED,
     RESIDUAL_ENERGY,
     ROW_LEAD,
     SCALE,
@@ -45,6 +48,8 @@ class TrackerState:
         votes: (d,), by how many rows each feature's good cells outnumber its outliers.
         history: Each sampled feature's latest reading, the share of rows that had one, and its
             reading in the row that last repeated.
+        steps: The vote on the step in which each sensor reads. A frame's pixels share one step.
+        reference, poll: The review's fixed axes, and the rows polled so far. Frames have none.
     """
 
     def __init__(self, n_components: int, width: int, dtype: str) -> None:
@@ -60,12 +65,18 @@ class TrackerState:
         self.scatter: Floats = np.zeros((len(self.basis), len(self.basis)))
         self.history = np.zeros((3, len(self.sample)))
         self.history[[LAST_ROW, IDLE_ROW]] = np.nan
+        n_sensors, k = width if width < SMALLEST_FRAME else 0, len(self.basis)
+        self.steps: Floats = np.zeros((3, n_sensors))
+        self.reference: Floats = np.zeros((AXES + k + 1, n_sensors))
+        self.reference[SCALE] = 1.0
+        self.poll: Floats = np.zeros((poll_size(k) if n_sensors > k else 0, k + 2))
         self.tail_counts: Floats = np.zeros(TAIL_BINS + 1)
         self.summary = np.zeros(AGE + 1)
-        self.summary[[TAIL, STEP]] = 1.0, GREATEST_SCALE
+        self.summary[[TAIL, STEP, N_POLLED]] = 1.0, GREATEST_SCALE, -RIVAL_ROWS
 
     def learn(self, rows: Floats, decay: float) -> None:
-        learn_rows(rows, *self._fit, self.votes, self.history, self.tail_counts, decay)
+        sensors = self.steps, self.reference, self.poll
+        learn_rows(rows, *self._fit, self.votes, self.history, *sensors, self.tail_counts, decay)
 
     def widened(self, n_components: int, width: int, past: float) -> "TrackerState":
         wider = TrackerState(n_components, width, self.dtype)
@@ -76,7 +87,10 @@ class TrackerState:
         wider.scatter = padded(self.scatter, wider.scatter.shape)
         if width <= SAMPLE_SIZE:
             wider.history[:, :old] = self.history
-        wider.tail_counts, wider.summary = self.tail_counts, self.summary
+        if width < SMALLEST_FRAME:
+            wider.steps[:, :old] = self.steps
+        wider.tail_counts, wider.summary = self.tail_counts, self.summary.copy()
+        wider.summary[N_POLLED] = -RIVAL_ROWS
         return wider
 
     def scores(self, rows: Floats) -> Floats:
@@ -148,6 +162,14 @@ class TrackerState:
             "last_row": self.history[LAST_ROW],
             "idle_row": self.history[IDLE_ROW],
             "coverage": self.history[COVERAGE],
+            "step_sizes": self.steps[RISE],
+            "step_votes": self.steps[LEAD],
+            "step_starts": self.steps[START],
+            "poll_mean": self.reference[MEAN],
+            "poll_scales": self.reference[SCALE],
+            "poll_axes": self.reference[AXES:],
+            "poll": self.poll,
+            "n_polled": int(self.summary[N_POLLED]),
             "tail_counts": self.tail_counts,
         } | {name: float(self.summary[place]) for name, place in _SUMMARY.items()}
 
@@ -161,6 +183,15 @@ class TrackerState:
         self.history[LAST_ROW] = saved.floats("last_row", self.sample.shape, missing=True)
         self.history[IDLE_ROW] = saved.floats("idle_row", self.sample.shape, missing=True)
         self.history[COVERAGE] = saved.floats("coverage", self.sample.shape, 0, 2)
+        sensors = self.steps.shape[1:]
+        self.steps[RISE] = saved.floats("step_sizes", sensors, 0, GREATEST_SCALE)
+        self.steps[LEAD] = saved.floats("step_votes", sensors, 0, MOST_LEAD)
+        self.steps[START] = saved.floats("step_starts", sensors)
+        self.reference[MEAN] = saved.floats("poll_mean", sensors, missing=True)
+        self.reference[SCALE] = saved.floats("poll_scales", sensors, LEAST_SCALE, GREATEST_SCALE)
+        self.reference[AXES:] = saved.floats("poll_axes", self.reference[AXES:].shape, -2, 2)
+        self.poll = saved.floats("poll", self.poll.shape)
+        self.summary[N_POLLED] = saved.integer("n_polled", -RIVAL_ROWS, len(self.poll) - 1)
         self.tail_counts = saved.floats("tail_counts", self.tail_counts.shape, 0)
         for name, place in _SUMMARY.items():
             self.summary[place] = saved.number(name, {TAIL: 1, ROW_LEAD: -np.inf}.get(place, 0))
