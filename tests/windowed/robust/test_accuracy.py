@@ -255,7 +255,7 @@ def test_people_are_lifted_from_a_real_video(reference):
     assert is_found[np.abs(frames - empty) < 10].mean() < 0.005
 
 
-@pytest.mark.parametrize("start", [0, 100, 350])
+@pytest.mark.parametrize("start", [0, 190, 350])
 def test_the_mask_of_new_frames_holds_the_people_and_little_else(reference, start):
     frames = np.load(reference("vtest_120x160.npz"))["frames"][:, ::2, 1::2].reshape(512, -1)
     new = frames[start + 100 : start + 110]
