@@ -10,7 +10,7 @@ RATE, SIZE = 12_000, 64  # samples a second, and in a window
 t = np.arange(2 * RATE) / RATE
 hum = 2 * np.sin(2 * np.pi * 290 * t) + np.sin(2 * np.pi * 870 * t)
 signal = hum + np.random.default_rng(0).normal(0, 0.3, len(t))
-# In the last half second each impact rings at 3 kHz, lower than the hum.
+# In the last half second each impact rings at 3 kHz, more quietly than the hum.
 impacts = np.arange(3 * RATE // 2, len(t) - 400, 400)
 for start in impacts:
     signal[start : start + 60] += 1.5 * np.exp(-600 * t[:60]) * np.cos(2 * np.pi * 3000 * t[:60])
