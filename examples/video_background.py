@@ -32,16 +32,19 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("path", nargs="?")
 parser.add_argument("-k", type=int, default=3, help="ways in which the background varies")
 arguments = parser.parse_args()
-frames = (frame.pixels for frame in open_video(arguments.path)) if arguments.path else simulate()
 
-model, shown = sp.RobustTracker(arguments.k), {}
-for number, pixels in enumerate(frames, 1):
-    model.learn_one(pixels.ravel())
-    if number.bit_count() == 1:  # frames 1, 2, 4, 8 and so on
-        background = model.decompose_one(pixels.ravel())[0].reshape(pixels.shape)
-        mask = model.outlier_mask_one(pixels.ravel()).reshape(pixels.shape).any(axis=2)
-        white = 255 if pixels.dtype == np.uint8 else pixels.max()
-        shown[number] = (pixels / white, background / white, mask)
+try:
+    frames = (pixels for _, pixels in open_video(arguments.path)) if arguments.path else simulate()
+    model, shown = sp.RobustTracker(arguments.k), {}
+    for number, pixels in enumerate(frames, 1):
+        model.learn_one(pixels.ravel())
+        if number.bit_count() == 1:  # frames 1, 2, 4, 8 and so on
+            background = model.decompose_one(pixels.ravel())[0].reshape(pixels.shape)
+            mask = model.outlier_mask_one(pixels.ravel()).reshape(pixels.shape).any(axis=2)
+            white = 255 if pixels.dtype == np.uint8 else pixels.max()
+            shown[number] = (pixels / white, background / white, mask)
+except (ImportError, OSError, ValueError) as error:
+    parser.error(str(error))
 
 height = 6 * pixels.shape[0] / pixels.shape[1] + 0.4
 figure, grid = plt.subplots(3, 4, figsize=(8.3, height), layout="constrained")
