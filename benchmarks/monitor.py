@@ -29,7 +29,7 @@ CONSTANTS = {
     "mode.ERROR_MARGIN": (1.4, 2.4),
     "mode.LEAST_SHIFT": (2.0, 3.5),
     "mode.LEAST_JUMP": (3.0, 6.0),
-    "wander.SPEED": (10.0, 60.0),
+    "wander.SPEED": (6.0, 25.0),
     "history.DELAY": (1.0, 4.0),
 }
 Run = tuple[np.ndarray, np.ndarray, int]  # rows, which are faulty, and how many lead as healthy

@@ -72,6 +72,7 @@ def _mode(old: Old, detector: Old) -> mode.Mode:
     known["smoothing"], known["shift_limit"] = _SMOOTHING, detector["chart"]["_lean_limits"]
     known["drift_limit"] = baseline["_table"][4]
     known["jump_limit"] = np.maximum(2 * detector["jumps"]["_table"][0], mode.LEAST_JUMP)
+    known["residual_limit"] = 2 * np.maximum(known["shift_limit"], known["drift_limit"])
     known["step_limit"] = known["jump_limit"]
     sensors = mode.unwatched(d)
     sensors[columns] = known

@@ -18,14 +18,14 @@ from streampca.monitor.tables import Entry, Table, fields
 SENSOR_CHART = fields(
     floats="shift level last residual drift usual_drift", integers="rows_jumped", flags="has_level"
 )
+HEIGHTS = ("shift", "residual", "jump", "step")
 ERROR_SMOOTHING = 0.15
 SHIFT_SMOOTHING = 0.05
 RELEASE = 0.6  # a drift ends at this share of its limit
 _JUMP_RELEASE = 0.55  # likewise
 _LEVEL_SMOOTHING = 0.07
-_JUMP_FADE = 0.02  # how much of itself a slow sensor's jump limit grows by with each row
+_JUMP_FADE = 0.03  # how much of itself a slow sensor's jump limit grows by with each row
 _LEAST_JUMP = 3.2  # times the noise, which a coarser resolution can raise after the warm-up
-_WILD = 10.0  # standard deviations
 _FAR_LEVEL = 4.0  # standard deviations at which a level is adrift
 _CAP = 2.0  # an EWMA keeps at most this many limits, so that an alarm soon follows its fault's end
 _CLIP = 3.0  # limits that one error counts for, so that it takes three rows to alarm
@@ -92,17 +92,23 @@ def center(v: Floats, mean: Floats, spread: Floats, offset: Floats) -> None:
 def signal(v: Floats, mode: Any, errors: Floats, residuals: Floats) -> float:
     """The log of a centred window's error per sensor. Fills v, and the errors and residuals.
 
+    The (2, d) residuals are each sensor's, standardised: given the whole window, as evidence of a
+    lasting bias; and given the rest of its row.
+
     ln(chi² / k) has about the mean -1 / k and the variance 2 / k, so it is centred, and a row with
     only k of the K varying sensors is rescaled to the variance of a full one.
     """
     d, n_seen, n_varying = len(errors), 0, 0
-    sensors, newest = mode.sensors, v[len(v) - d :]
+    sensors, newest, units = mode.sensors, v[len(v) - d :], mode.residual_spread
     for j in range(d):
         n_varying += not sensors[j]["constant"]
         n_seen += not (sensors[j]["constant"] or np.isnan(newest[j]))
     k, K = max(n_seen, 1), max(n_varying, 1)
     distance = prediction_error(mode.whitener, mode.precision, v, errors)
-    multiply(mode.shift_gain, errors, residuals)
+    multiply(mode.shift_gain, errors, residuals[0])
+    multiply(mode.row_precision, newest, residuals[1])
+    for j in range(d):
+        residuals[1, j] *= units[j]
     return (np.log(distance / k + 1e-3) + 1 / k) * np.sqrt(k / K)
 
 
@@ -110,7 +116,7 @@ def signal(v: Floats, mode: Any, errors: Floats, residuals: Floats) -> float:
 def signals(cells: Floats, mode: Any) -> tuple[Floats, Floats]:
     """`signal` of each standardised window."""
     n, d = len(cells), len(mode.sensors)
-    log_errors, residuals, errors = np.empty(n), np.empty((n, d)), np.empty(d)
+    log_errors, residuals, errors = np.empty(n), np.empty((n, 2, d)), np.empty(d)
     for t in range(n):
         v = cells[t].copy()
         center(v, mode.mean, mode.spread, mode.offset)
@@ -121,25 +127,26 @@ def signals(cells: Floats, mode: Any) -> tuple[Floats, Floats]:
 @kernel
 def trace(
     log_errors: Floats, residuals: Floats, cells: Floats, sensors: Table, level: float
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """The errors, shifts, jumps and steps that healthy windows reach, when no limit holds them."""
-    n, d = residuals.shape
-    levels, shifts, jumps = np.empty(n), np.zeros((n, d)), np.zeros((n, d))
-    steps = np.zeros((n, d))
+) -> tuple[Floats, Floats]:
+    """The error chart's levels on healthy windows, and the sensors' HEIGHTS, with no limits."""
+    n, _, d = residuals.shape
+    levels, heights = np.empty(n), np.zeros((len(HEIGHTS), n, d))
     for t in range(n):
         level = levels[t] = level + ERROR_SMOOTHING * (log_errors[t] - level)
     for j in range(d):
-        shift, level, last = 0.0, np.nan, np.nan
+        sensor, shift, residual, level, last = sensors[j], 0.0, 0.0, np.nan, np.nan
         for t in range(n):
             z = cells[t, cells.shape[1] - d + j]
             if not np.isnan(z):
-                shift += sensors[j]["smoothing"] * (residuals[t, j] - shift)
+                shift += sensor["smoothing"] * (residuals[t, 0, j] - shift)
+                residual += sensor["smoothing"] * (residuals[t, 1, j] - residual)
                 if np.isnan(level):
                     level = last = z
-                jumps[t, j], steps[t, j], last = _jump(z, level), abs(z - last), z
+                level, last = _beside(z, level, sensor), _beside(z, last, sensor)
+                heights[2, t, j], heights[3, t, j], last = _jump(z, level), abs(z - last), z
                 level += _LEVEL_SMOOTHING * (z - level)
-            shifts[t, j] = abs(shift)
-    return levels, shifts, jumps, steps
+            heights[0, t, j], heights[1, t, j] = abs(shift), abs(residual)
+    return levels, heights
 
 
 @inlined_kernel
@@ -156,12 +163,19 @@ def error_chart(
 
 
 @inlined_kernel
-def shift_chart(chart: Entry, sensor: Entry, residual: float, sensitivity: float) -> float:
-    """Update the EWMA of a sensor's residual, and return its ratio."""
-    shift, limit = chart["shift"], sensor["shift_limit"] * (1 / sensitivity)
-    step = sensor["smoothing"] * (clip(residual, 2 * _CAP * limit) - shift)
-    chart["shift"] = clip(shift + step, _CAP * limit)
-    return abs(shift + sensor["smoothing"] * (residual - shift)) / limit
+def ewma_chart(ewma: float, residual: float, smoothing: float, limit: float) -> tuple[float, float]:
+    """The next EWMA of a sensor's residual, and its ratio."""
+    step = smoothing * (clip(residual, 2 * _CAP * limit) - ewma)
+    return clip(ewma + step, _CAP * limit), abs(ewma + smoothing * (residual - ewma)) / limit
+
+
+@inlined_kernel
+def _beside(z: float, earlier: float, sensor: Entry) -> float:
+    """An earlier value of a sensor, which for an angle is turned to within half a turn of z."""
+    if not sensor["angle"]:
+        return earlier
+    turn = 360 / sensor["scale"]
+    return earlier + turn * np.rint((z - earlier) / turn)
 
 
 @inlined_kernel
@@ -180,10 +194,11 @@ def jump_chart(chart: Entry, sensor: Entry, z: float, noise: float, sensitivity:
     """
     if not chart["has_level"]:
         chart["level"], chart["last"], chart["has_level"] = z, z, True
+    chart["level"], last = _beside(z, chart["level"], sensor), _beside(z, chart["last"], sensor)
     least, margin = _LEAST_JUMP * noise, 1 / np.sqrt(sensitivity)
     limit = max(sensor["jump_limit"], least) * margin
-    is_step = abs(z - chart["last"]) > max(sensor["step_limit"], least) * margin
-    is_undone = is_step and 3 * abs(z - chart["level"]) < abs(chart["last"] - chart["level"])
+    is_step = abs(z - last) > max(sensor["step_limit"], least) * margin
+    is_undone = is_step and 3 * abs(z - chart["level"]) < abs(last - chart["level"])
     chart["last"] = z
     if not (chart["rows_jumped"] or is_step or _jump(z, chart["level"]) > limit):
         chart["level"] += _LEVEL_SMOOTHING * (z - chart["level"])
@@ -200,8 +215,8 @@ def jump_chart(chart: Entry, sensor: Entry, z: float, noise: float, sensitivity:
 @inlined_kernel
 def drift_chart(
     chart: Entry, sensor: Entry, spread: float, offset: float, sensitivity: float
-) -> float:
-    """The ratio of a sensor's shift or its level to their warning limits.
+) -> None:
+    """Update the ratio of a sensor's shift or its level to their warning limits.
 
     The limits grow to twice a slow sensor's usual drift, or one that wanders would stay adrift.
     """
@@ -215,23 +230,15 @@ def drift_chart(
         chart["usual_drift"] += (
             sensor["slowness"] * (1 / _DRIFT_MEMORY) * (ratio - chart["usual_drift"])
         )
-    return chart["drift"]
 
 
 @inlined_kernel
-def departure_chart(charts: Table, mode: Any, z: Floats, residuals: Floats) -> float:
-    """The mean square of the sensors' smoothed residuals, with their offsets put back.
-
-    `residuals` comes as P z, with P the precision of a row, and leaves standardised.
-    """
-    sensors, units, total, n_varying = mode.sensors, mode.residual_spread, 0.0, 0
-    offsets = mode.offset
-    for j in range(len(z)):
-        chart = charts[j]
-        residuals[j] *= units[j]
-        if not np.isnan(z[j]):
-            chart["residual"] += SHIFT_SMOOTHING * (clip(residuals[j], _WILD) - chart["residual"])
-        total += (chart["residual"] + offsets[j] / units[j]) ** 2
+def departure(charts: Table, mode: Any) -> float:
+    """The mean square of the sensors' smoothed residuals, with their offsets put back."""
+    sensors, units, offsets = mode.sensors, mode.residual_spread, mode.offset
+    total, n_varying = 0.0, 0
+    for j in range(len(charts)):
+        total += (charts[j]["residual"] + offsets[j] / units[j]) ** 2
         n_varying += not sensors[j]["constant"]
     return total / max(n_varying, 1)
 

@@ -25,7 +25,6 @@ _CHANGE_SMOOTHING = 0.3
 _CHANGE_LIMIT = 4.5  # standard deviations of the changes during the event so far
 _CHANGE_MEMORY = 50  # rows
 _ONSET = 25  # rows in which changes are still the start of one upset
-_SAME_UPSET = 100  # likewise, for a sensor that it already blames
 _SETTLING_ROWS = 12  # after a change, before the next can be told from it
 
 
@@ -143,6 +142,8 @@ def assign_blame(
         verdict[0, j] = _softened(max(result[2, j] - _BAND**2, 0.01 * result[2, j]))
         verdict[1, j] = row[j] - _in_units(mode, j, result[0, j] + origin[j], row[j])
         height = max(height, abs(z[j] - origin[j] - result[0, j]) / mode.spread[j])
+        shifted = j if charts[j]["drift"] > drift else shifted
+        drift = max(drift, charts[j]["drift"])
         if status["stacked"]:
             continue
         if charts[j]["rows_jumped"]:
@@ -150,25 +151,26 @@ def assign_blame(
             verdict[0, j] += _softened(((z[j] - charts[j]["level"]) / mode.spread[j]) ** 2)
         square = gradient[j] ** 2 / mode.precision[first + j, first + j]
         abrupt = j if square > surprise else abrupt
-        shifted = j if charts[j]["drift"] > drift else shifted
-        surprise, drift = max(surprise, square), max(drift, charts[j]["drift"])
-    if not has_jumped:  # a jump throws the other sensors' charts out too
+        surprise = max(surprise, square)
+    if not (has_jumped or status["stacked"]):  # a jump throws the other sensors' charts out too
         verdict[0, abrupt] += _softened(max(surprise - _BAND**2, 0.0))
         verdict[0, shifted] += _softened((_AWAY * drift) ** 2) if drift > RELEASE else 0.0
     total = verdict[0].sum()
     for j in range(d):
         if not np.isnan(z[j]):
-            changes[j]["blamed"] = verdict[0, j] > max(total / 3, 9.0)
+            is_out = charts[j]["rows_jumped"] > 0 or (j == shifted and drift > 1)
+            changes[j]["blamed"] = is_out or verdict[0, j] > max(total / 3, _BAND**2)
     return height
 
 
 @kernel
 def further_fault(
-    status: Entry, changes: Table, tallies: Table, mode: Predictor, z: Floats, n_rows: int
+    status: Entry, changes: Table, mode: Predictor, z: Floats, n_rows: int, may_move: bool
 ) -> bool:
     """Whether a sensor has changed abruptly during an alarm event, other than back to normal.
 
     A change is measured against the event's own changes so far, so a restless fault stays one.
+    On a plant that `may_move` between modes, a change of most sensors is such a move.
     """
     d = len(z)
     age = status["rows_steady"] = status["rows_steady"] + 1 if n_rows else 1
@@ -176,7 +178,7 @@ def further_fault(
     for j in range(d):
         step[j] = 0.0 if np.isnan(z[j]) or age == 1 else z[j] - changes[j]["mean"]
     multiply(mode.row_precision, step, gradient)
-    leader, largest, is_changed = 0, 0.0, False
+    leader, largest, is_changed, n_changed = 0, 0.0, False, 0
     for j in range(d):
         change = changes[j]
         if age == 1:
@@ -193,6 +195,7 @@ def further_fault(
             )
             height = max(abs(change["own"]), abs(change["residual"]))
             is_changed |= height > _CHANGE_LIMIT
+            n_changed += abs(step[j]) > _AWAY * mode.spread[j]
             if height > _CHANGE_LIMIT / 2 and abs(residual) > largest:
                 leader, largest = j, abs(residual)
     if not (is_changed and age > _SETTLING_ROWS):
@@ -201,9 +204,12 @@ def further_fault(
         return False
     status["rows_steady"] = 0
     before, after = changes[leader]["mean"] / mode.spread[leader], z[leader] / mode.spread[leader]
-    is_recovery = abs(after) < abs(before) and (after * before > 0 or abs(after) < _AWAY)
-    is_known = tallies[leader]["weight"] > n_rows / 3
-    if is_recovery or not status["alarm"] or n_rows < (_SAME_UPSET if is_known else _ONSET):
+    growth = 0.0  # of the row's squared distance
+    for j in range(d):
+        growth += gradient[j] * (2 * changes[j]["mean"] + step[j])
+    is_inward = abs(after) < abs(before) and (after * before > 0 or abs(after) < _AWAY)
+    is_move = may_move and 2 * n_changed > d
+    if (is_inward and growth < 0) or is_move or not status["alarm"] or n_rows < _ONSET:
         return False
     status["stacked"] = True
     for change in changes:
@@ -216,6 +222,7 @@ def _follow_change(ewma: float, variance: float, step: float, age: int) -> tuple
     """Once settled, a step is clipped: it must last a few rows, and cannot inflate its scale."""
     if age <= _SETTLING_ROWS:
         return 0.0, max(variance + (step * step - variance) * 2 / (age + 1), 1.0)
+    variance = max(variance, 1.0)  # a sensor added during the event starts at 0
     ratio = step / np.sqrt(variance)
     variance *= 1 + (clip(ratio, _AWAY) ** 2 - 1) / min(age, _CHANGE_MEMORY)
     return ewma + _CHANGE_SMOOTHING * (clip(ratio, 2 * _CHANGE_LIMIT) - ewma), max(variance, 1.0)

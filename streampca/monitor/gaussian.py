@@ -179,6 +179,8 @@ def diagnose(precision: Floats, z: Floats, most_suspects: int) -> tuple[Floats, 
     for j in range(d):
         result[1, j] = abs(diagonal[j]) if is_out[j] else 1 / max(diagonal[j], _LEAST_PIVOT)
         result[0, j] = seen[j] - gradient[j] * (1.0 if is_out[j] else result[1, j])
+    for j in swept[n_out:k]:  # one that was suspected early may since have been explained
+        result[2, j] = gradient[j] ** 2 / max(result[1, j], _LEAST_PIVOT)
     for j in range(d):
         distance += 0.0 if is_out[j] else seen[j] * gradient[j]
     return result, distance, log_determinant

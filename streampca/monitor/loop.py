@@ -14,11 +14,11 @@ from streampca.monitor.chart import (
     center,
     classic,
     clip,
-    departure_chart,
+    departure,
     drift_chart,
     error_chart,
+    ewma_chart,
     jump_chart,
-    shift_chart,
     signal,
     standardise,
 )
@@ -31,7 +31,6 @@ from streampca.monitor.diagnosis import (
     is_moving,
 )
 from streampca.monitor.events import ALARM, DRIFT, LOST, STUCK, follow, tally
-from streampca.monitor.gaussian import multiply
 from streampca.monitor.mode import Predictor, select
 from streampca.monitor.sensors import MOST_DECIMALS, check, count_decimals
 from streampca.monitor.tables import Table, fields
@@ -45,7 +44,7 @@ STATUS = fields(
     "decimals rounded_to n_rounded",
     flags="alarm drift stacked is_rounded_anew",
 )
-SCRATCH_ROWS = 5
+SCRATCH_ROWS = 6
 QUIET_ROWS = 25  # an alarm event ends after this many rows without an alarm
 _ROUNDED_VALUES = 6  # at most two a row; each lacks its last decimal by a chance of one in ten
 _LASTING_ROWS = 10  # after which the end of a jump is the end of a fault, not a lull in a burst
@@ -77,7 +76,7 @@ class Policy(NamedTuple):
     most_decimals: int
     always_blame: bool
     may_wander: bool
-    delay: int
+    warmup: int
 
 
 @kernel
@@ -132,7 +131,8 @@ def _observe(
     policy, scratch = Policy(*policy_parts), stream.scratch
     status, window, d = stream.status[0], stream.window, rows.shape[1]
     mode = select(modes, status["mode"])
-    z, errors, residuals, v = scratch[2], scratch[3], scratch[4], scratch[SCRATCH_ROWS:].reshape(-1)
+    z, errors, residuals = scratch[2], scratch[3], scratch[4:SCRATCH_ROWS]
+    v = scratch[SCRATCH_ROWS:].reshape(-1)
     for t in range(len(rows)):
         row, slot = rows[t], (now + t) % len(history)
         decimals = min(status["decimals"], policy.most_decimals)
@@ -170,14 +170,20 @@ def _observe(
                 has_arrived = status["rows_in_mode"] >= policy.move_rows
                 if status["rows_moving"] > FIRST_MOVING_ROWS or not has_arrived:
                     restart_charts(stream, summary["baseline"])
-                ratio, is_settled = np.exp(summary["baseline"] - limit), False
-            multiply(mode.row_precision, newest, residuals)
-            departure = departure_chart(stream.charts, mode, z, residuals)
+                ratio = np.exp(summary["baseline"] - limit)
+            if policy.move_rows and ratio <= 1:  # a move is no part of either mode
+                is_settled = (
+                    not status["rows_moving"] and status["rows_in_mode"] >= policy.move_rows
+                )
             # Within the limit, a plant that has been followed far from its warm-up scores higher.
-            status["ratio"] = ratio if ratio > 1 else 1 - (1 - ratio) / (1 + departure)
+            status["ratio"] = (
+                ratio if ratio > 1 else 1 - (1 - ratio) / (1 + departure(stream.charts, mode))
+            )
             is_news |= _follow_alarm(stream, mode, z, row, errors, now + t, limit, policy)
             if policy.may_wander and is_settled:
-                follow_levels(stream.charts, mode, z, residuals, status["rows_over"], policy.delay)
+                follow_levels(
+                    stream.charts, mode, z, residuals[1], status["rows_over"], policy.warmup
+                )
         is_news |= _follow_sensors(stream, mode, row, now + t)
 
         mark["mode"], mark["n_past"] = status["mode"], max(status["n_in_window"] - 1, 0)
@@ -255,6 +261,7 @@ def _update_charts(
     status, baseline = stream.status[0], mode.summary[0]["baseline"]
     charts, changes, sensors, spreads = stream.charts, stream.changes, mode.sensors, mode.spread
     noises, offsets, jump, drift, has_cleared = mode.noise, mode.offset, 0.0, 0.0, False
+    margin = 1 / sensitivity
     for j in range(len(z)):
         if not np.isnan(z[j]):
             chart = charts[j]
@@ -264,21 +271,29 @@ def _update_charts(
     if has_cleared:  # the EWMAs would echo; a fault that goes on takes them out again at once
         status["level"] = min(status["level"], limit)
         for j in range(len(z)):
-            bound = mode.sensors[j]["shift_limit"] / sensitivity
-            stream.charts[j]["shift"] = clip(stream.charts[j]["shift"], bound)
+            chart, sensor = charts[j], sensors[j]
+            chart["shift"] = clip(chart["shift"], sensor["shift_limit"] * margin)
+            chart["residual"] = clip(chart["residual"], sensor["residual_limit"] * margin)
     status["level"], ratio = error_chart(status["level"], log_error, baseline, limit)
     gross = np.exp(log_error - mode.summary[0]["gross"]) * sensitivity
     ratio = max(ratio, jump, gross if gross > 1 else 0.0)
     for j in range(len(z)):
         chart, sensor, spread = charts[j], sensors[j], spreads[j]
         if not np.isnan(z[j]):
-            ratio = max(ratio, shift_chart(chart, sensor, residuals[j], sensitivity))
+            chart["shift"], shifted = ewma_chart(
+                chart["shift"], residuals[0, j], sensor["smoothing"], sensor["shift_limit"] * margin
+            )
+            chart["residual"], apart = ewma_chart(
+                chart["residual"],
+                residuals[1, j],
+                sensor["smoothing"],
+                sensor["residual_limit"] * margin,
+            )
+            ratio = max(ratio, shifted, apart)
             drift_chart(chart, sensor, spread, offsets[j], sensitivity)
             changes[j]["blamed"] = False
         elif status["alarm"] and changes[j]["blamed"]:
-            ratio = max(
-                ratio, status["ratio"]
-            )  # a faulty sensor that falls silent has not recovered
+            ratio = max(ratio, status["ratio"])  # a faulty sensor's silence is no recovery
         drift = max(drift, chart["drift"])
     is_free = not stream.episodes[ALARM]["open"]  # an alarm event says it all
     status["drift"] = drift > RELEASE if status["drift"] else is_free and drift > 1 >= ratio
@@ -307,10 +322,10 @@ def _follow_alarm(
         alarm["renewed"] = further_fault(
             status,
             stream.changes,
-            stream.tallies[ALARM, 0],
             mode,
             z,
             alarm["open"] * alarm["n_rows"],
+            policy.move_rows > 0,
         )
         alarm["renewed"] |= (
             alarm["open"] and alarm["n_rows"] > 2 and score > _ESCALATION * alarm["peak"]

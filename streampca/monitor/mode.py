@@ -19,7 +19,7 @@ from streampca.monitor.tables import Table, fields, restored_table, table_record
 # sensor's variance that was slow, and `speed` how far it may wander in a row.
 SENSOR = fields(
     floats="center scale resolution slowness speed smoothing shift_limit drift_limit "
-    "jump_limit step_limit",
+    "residual_limit jump_limit step_limit",
     integers="decimals anchor",
     flags="watched constant angle",
 )
@@ -35,7 +35,9 @@ LEAST_JUMP = 4.0  # standard deviations
 
 _WANDER_ROWS = 500  # fewer, in a taught mode, say little of how its sensors wander
 _SHIFT_MARGIN = 2.1  # times the shift chart's 99th percentile
+_RESIDUAL_MARGIN = 3.0  # likewise; a sensor's residual within its row is slower and less sure
 _JUMP_MARGIN = 1.8  # times the largest jump
+_LEAST_RESIDUAL = 1.15  # times the least limit of the shift
 _GROSS_MARGIN = 1.0  # above the largest log error
 _LEAST_GROSS = 3.9  # the log of an error 50 times the usual; a seam between recordings gives less
 _ERROR_SIGMAS = 4.5  # the least limits, in standard deviations of a chart of independent rows
@@ -185,20 +187,16 @@ class Mode:
     def tolerate(self, windows: Floats, steps: Floats) -> None:
         """Raise the limits until these windows are within them."""
         cells, predictor = self.standardised(windows), self.predictor(steps)
-        signals = chart.signals(cells, predictor)
-        levels, shifts, jumps, changes = chart.trace(
-            *signals, cells, self.sensors, self.summary["baseline"][0]
+        errors, residuals = chart.signals(cells, predictor)
+        levels, heights = chart.trace(
+            errors, residuals, cells, self.sensors, self.summary["baseline"][0]
         )
         self.summary["limit"] = max(self.summary["limit"][0], levels.max() + 0.1)
-        self.summary["gross"] = max(self.summary["gross"][0], signals[0].max() + _GROSS_MARGIN)
-        for name, heights in {
-            "shift": shifts,
-            "drift": shifts,
-            "jump": jumps,
-            "step": changes,
-        }.items():
+        self.summary["gross"] = max(self.summary["gross"][0], errors.max() + _GROSS_MARGIN)
+        highest = heights.max(axis=1)
+        for name, height in zip(("drift", *chart.HEIGHTS), (highest[0], *highest), strict=True):
             limits = self.sensors[f"{name}_limit"]
-            np.maximum(limits, 1.2 * heights.max(axis=0), out=limits)
+            np.maximum(limits, 1.2 * height, out=limits)
 
     def widen(self, n_features: int) -> None:
         d, moments = len(self.sensors), self.moments
@@ -262,14 +260,12 @@ class Mode:
         """From charts of the mode's own windows, each scored by a model that has not learned it."""
         n, sensors = len(cells), self.sensors
         folds = np.arange(n) // max(1, min(_FOLD_ROWS, n // (2 * _N_FOLDS))) % _N_FOLDS
-        errors, residuals = np.empty(n), np.empty((n, len(sensors)))
+        errors, residuals = np.empty(n), np.empty((n, 2, len(sensors)))
         for fold in range(min(n, _N_FOLDS)):
             held_out = folds == fold
             others = self.predictor(moments=self._estimate(cells[~held_out], prior))
             errors[held_out], residuals[held_out] = chart.signals(cells[held_out], others)
-        levels, shifts, jumps, steps = chart.trace(
-            errors, residuals, cells, sensors, np.median(errors)
-        )
+        levels, heights = chart.trace(errors, residuals, cells, sensors, np.median(errors))
         # A lucky warm-up must not set limits below those of ideal, independent rows.
         k = max(1, (~sensors["constant"]).sum())
         ideal = _ERROR_SIGMAS * math.sqrt(2 / k) * _ewma_spread(chart.ERROR_SMOOTHING)
@@ -280,17 +276,20 @@ class Mode:
             median + max(ERROR_MARGIN * (high - median), 0.7 * ideal), ideal
         )
         self.summary["gross"] = max(errors.max() + _GROSS_MARGIN, _LEAST_GROSS)
-        usual, spread = np.quantile(shifts, 0.99, axis=0), _ewma_spread(sensors["smoothing"])
+        usuals, spread = np.quantile(heights[:2], 0.99, axis=1), _ewma_spread(sensors["smoothing"])
         # The scale of a sensor with few values is uncertain.
         inflation = 1 + 3 / np.isfinite(cells[:, -len(sensors) :]).sum(axis=0).clip(1)
         least = _SHIFT_SIGMAS * spread * inflation
-        usual *= _ewma_spread(chart.SHIFT_SMOOTHING) / spread  # a few values have no percentiles
+        # A few values have no percentiles.
+        usual, usual_residual = usuals * _ewma_spread(chart.SHIFT_SMOOTHING) / spread
         sensors["shift_limit"] = np.maximum(_SHIFT_MARGIN * usual, np.maximum(least, LEAST_SHIFT))
+        sensors["residual_limit"] = np.maximum(
+            _RESIDUAL_MARGIN * usual_residual, _LEAST_RESIDUAL * np.maximum(least, LEAST_SHIFT)
+        )
         sensors["drift_limit"] = least + 3 * np.maximum(usual - 2.8 * spread, 0.0)
-        for name, heights in {"jump_limit": jumps, "step_limit": steps}.items():
-            sensors[name] = np.maximum(
-                _JUMP_MARGIN * heights.max(axis=0), LEAST_JUMP * inflation**3
-            )
+        sensors["jump_limit"], sensors["step_limit"] = np.maximum(
+            _JUMP_MARGIN * heights[2:].max(axis=1), LEAST_JUMP * inflation**3
+        )
 
     def _inherit(self, earlier: "Mode") -> None:
         """Give the known sensors their distribution back. The rest stay regressed on them."""
@@ -328,7 +327,15 @@ def unwatched(n_sensors: int) -> Table:
     """Sensors that count as constants which never move."""
     sensors = np.zeros(n_sensors, SENSOR)
     sensors["constant"] = True
-    for name in ("scale", "smoothing", "shift_limit", "drift_limit", "jump_limit", "step_limit"):
+    for name in (
+        "scale",
+        "smoothing",
+        "shift_limit",
+        "drift_limit",
+        "residual_limit",
+        "jump_limit",
+        "step_limit",
+    ):
         sensors[name] = 1.0
     return sensors
 

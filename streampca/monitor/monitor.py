@@ -278,7 +278,7 @@ class Monitor(Learner):
     @property
     def warmup_(self) -> int:
         """The number of rows that a warm-up takes at this width. Empty rows do not count."""
-        return self._warmup_rows(self.n_features_in_)
+        return self._warmup_rows(self.lags_, self.n_features_in_)
 
     @property
     def lags_(self) -> int:
@@ -294,8 +294,8 @@ class Monitor(Learner):
             2 if (self.warmup or _WARMUP) >= max(9 * n_features, least_rows(3 * n_features)) else 1
         )
 
-    def _warmup_rows(self, n_features: int) -> int:
-        p = (self._lags(n_features) + 1) * n_features
+    def _warmup_rows(self, lags: int, n_features: int) -> int:
+        p = (lags + 1) * n_features
         return max(self.warmup or max(_WARMUP, 3 * p), least_rows(p))
 
     def _names(self) -> Names:
@@ -310,8 +310,8 @@ class Monitor(Learner):
         return Settings(self.warmup_, self.adapt, self.half_life, self.n_components, angles)
 
     def _reserve(self, n_features: int, n_rows: int = 0) -> None:
-        lags, n = self._lags(n_features), max(n_rows, self._warmup_rows(n_features))
-        p = (lags + 1) * n_features
+        lags = self._lags(n_features)
+        n, p = max(n_rows, self._warmup_rows(lags, n_features)), (lags + 1) * n_features
         reserve(
             5 * n * p + 12 * p * p,
             f"monitoring {n_features:,} sensors with lags={lags} and a warm-up of {n:,} rows",
@@ -348,6 +348,7 @@ class Monitor(Learner):
     def _set_stream(self, window: Floats, tables: dict[str, Table]) -> None:
         log, verdict = self._log, np.zeros((2, window.shape[1]))
         scratch = np.zeros((loop.SCRATCH_ROWS + len(window), window.shape[1]))
+        self._warmup_length = self._warmup_rows(len(window) - 1, window.shape[1])
         self._stream = loop.Stream(
             window=window,
             episodes=log.episodes,
@@ -443,7 +444,7 @@ class Monitor(Learner):
             normal.most_decimals,
             always_blame,
             self.adapt and stream is self._stream,  # a trial must leave the offsets as they are
-            normal.history.delay,
+            self._warmup_length,
         )
         return loop.observe(
             (rows, self._n_rows, stream, normal.predictors, normal.move_range, policy, *outputs)

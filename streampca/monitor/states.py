@@ -11,6 +11,7 @@ _LEAST_STAY = 20  # rows on average; a plant that switches faster is better pred
 _VALLEY = 6.0  # how much sparser than its flanks: two bell curves about 7 sd apart
 _SETTLED = 4.0  # standard deviations
 _APART = 2.0  # times the sum of two states' standard deviations
+_WIDER = 1.7  # the spread of a random walk, over that within a third of it
 _MOST_BAD = 0.3  # share of a sensor's values, on either side
 _GAP = 4.0  # times the span of the values between those shares, which is about one sd
 _ABSURD = 100.0  # likewise
@@ -66,7 +67,10 @@ def _split(rows: Floats, least: int) -> np.ndarray | None:
         smaller, n_switches = min(is_high.sum(), (~is_high).sum()), np.diff(is_high).sum()
         if smaller < max(least, _LEAST_STAY * n_switches / 2):
             continue
-        (high, above), (low, below) = map(_center_and_spread, (rows[is_high], rows[~is_high]))
+        n_stays = (n_switches + 1) // 2
+        (high, above), (low, below) = (
+            _one_state(rows[side], n_stays) for side in (is_high, ~is_high)
+        )
         # One sensor elsewhere has dropped out, and a few that go there once follow a set point.
         n_varying = ((above + below > 0) | (np.abs(high - low) > 0)).sum()
         recurs = n_switches > 2  # or else sensors that wander may only have hurried once
@@ -74,6 +78,14 @@ def _split(rows: Floats, least: int) -> np.ndarray | None:
         if n_apart >= min(2, n_varying) and (recurs or n_apart > n_varying / 3):
             return is_high
     return None
+
+
+def _one_state(rows: Floats, n_stays: int) -> tuple[Floats, Floats]:
+    """The centre of one side of a split, and its spread as if it held no further states."""
+    center, spread = _center_and_spread(rows)
+    parts = np.array_split(rows, max(1, min(3 * n_stays, len(rows) // 10)))
+    within = _center_and_spread(np.array([_center_and_spread(part)[1] for part in parts]))[0]
+    return center, np.fmin(spread, _WIDER * within)
 
 
 def _valley(column: Floats, least: int) -> tuple[float, float]:

@@ -13,16 +13,16 @@ from streampca.core.jit import inlined_kernel
 from streampca.monitor.tables import Table
 
 # benchmarks/monitor.py varies this on real plants, leaving one plant out.
-SPEED = 25.0  # standard deviations in a warm-up, for a sensor whose variance was all slow
+SPEED = 12.0  # standard deviations in a warm-up, for a sensor whose variance was all slow
 
 _STRETCHES = 5
 _SLOW_ROWS = 100  # what changes over more rows than this is slow
 _SLOW_RESIDUAL = 2.5  # times what chance gives; a residual counts fully as slow at twice this
 _LEAST_SLOWNESS = 0.035  # less is chance
-_MANY = 0.75  # a quantile of the speeds, each in its residual's standard deviations
-_AT_A_TURN = 1.7  # times that speed is allowed to every sensor
+_GROWTH = 8.0  # of its offset in a warm-up is added to a speed, since wander gathers pace slowly
 _RETURN = 3.0  # times faster than it left, or a fault that was partly followed would echo
 _MOST_GAIN = 0.15  # of the residual in one row; with more, tied sensors would chase each other
+_PATIENCE = 2.5  # warm-ups
 _HOME = 3.0  # standard deviations from the mean, within which a jump is taken for a return
 
 
@@ -34,10 +34,10 @@ def measure(rows: Floats, precision: Floats) -> tuple[Floats, Floats]:
     unit, varies = precision.diagonal() ** -0.5, rows.any(axis=0)
     own = speed(_slowness(rows, residuals, _STRETCHES), n)
     speeds = np.maximum(own, speed(_slow_variance(residuals, _STRETCHES), n) * unit)
-    if varies.any():  # where many sensors wander, one that looked steady may have been at a turn
-        speeds = np.maximum(speeds, _AT_A_TURN * np.quantile((speeds / unit)[varies], _MANY) * unit)
+    if varies.any():  # where most sensors wander, one that looked steady may have been at a turn
+        speeds = np.maximum(speeds, np.median((speeds / unit)[varies]) * unit)
     slowness = _slowness(rows, residuals, max(n // _SLOW_ROWS, _STRETCHES))
-    return slowness, np.minimum(speeds, SPEED / n) * varies
+    return slowness, speeds * varies
 
 
 def speed(slowness: Floats, n_rows: float) -> Floats:
@@ -62,23 +62,24 @@ def _slow_variance(rows: Floats, n_stretches: int) -> Floats:
 
 @inlined_kernel
 def follow_levels(
-    charts: Table, mode: Any, z: Floats, residuals: Floats, rows_over: int, patience: int
+    charts: Table, mode: Any, z: Floats, residuals: Floats, rows_over: int, warmup: int
 ) -> None:
     """Move each sensor's offset the way of its standardised residual.
 
     Beyond the limit they stop, so that a fault is not followed. But an alarm that only wander keeps
-    up must end, so they regain their speed over `patience` rows. The way back is always open.
+    up must end, so they regain their speed over a few warm-ups. The way back is always open.
     """
     sensors, spreads, offsets = mode.sensors, mode.spread, mode.offset
     units = mode.residual_spread
-    outward = min(rows_over / patience, 1.0) if rows_over else 1.0
+    outward = min(rows_over / (_PATIENCE * warmup), 1.0) if rows_over else 1.0
     for j in range(len(z)):
         sensor = sensors[j]
         if not sensor["speed"] or np.isnan(z[j]):
             continue
         if charts[j]["rows_jumped"] and abs(z[j] + offsets[j]) > _HOME * spreads[j]:
             continue
-        step = min(max(residuals[j], -1.0), 1.0) * min(sensor["speed"], _MOST_GAIN * units[j])
+        speed = min(sensor["speed"] + _GROWTH / warmup * abs(offsets[j]), _MOST_GAIN * units[j])
+        step = min(max(residuals[j], -1.0), 1.0) * speed
         if step * offsets[j] < 0:
             offsets[j] += np.copysign(min(_RETURN * abs(step), abs(step) + abs(offsets[j])), step)
         else:

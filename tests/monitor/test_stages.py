@@ -71,7 +71,9 @@ def test_moments_add_up_and_em_finds_the_covariance():
 def test_the_charts_are_ewmas():
     X, table = plant(200), unwatched(8)
     table["smoothing"] = 0.05
-    levels, shifts, _, steps = chart.trace(X[:, 0].copy(), X, X, table, 0.0)
+    residuals = np.stack([X, -2 * X], axis=1)
+    levels, (shifts, apart, _, steps) = chart.trace(X[:, 0].copy(), residuals, X, table, 0.0)
+    assert_allclose(apart, 2 * shifts)
     assert_allclose(levels, lfilter([0.15], [1, -0.85], X[:, 0]))
     assert_allclose(shifts, np.abs(lfilter([0.05], [1, -0.95], X, axis=0)))
     assert_allclose(steps[1:], np.abs(np.diff(X, axis=0)))
