@@ -203,13 +203,20 @@ def further_fault(
             changes[j]["mean"] += step[j] * max(2 / (age + 1), 1 / _CHANGE_MEMORY)
         return False
     status["rows_steady"] = 0
-    before, after = changes[leader]["mean"] / mode.spread[leader], z[leader] / mode.spread[leader]
+    origin = changes[leader]["origin"] if status["stacked"] else 0.0
+    before, after = changes[leader]["mean"] - origin, z[leader] - origin
     growth = 0.0  # of the row's squared distance
     for j in range(d):
         growth += gradient[j] * (2 * changes[j]["mean"] + step[j])
-    is_inward = abs(after) < abs(before) and (after * before > 0 or abs(after) < _AWAY)
-    is_move = may_move and 2 * n_changed > d
-    if (is_inward and growth < 0) or is_move or not status["alarm"] or n_rows < _ONSET:
+    is_inward = abs(after) < abs(before) and (
+        after * before > 0 or abs(after) < _AWAY * mode.spread[leader]
+    )
+    if (may_move and 2 * n_changed > d) or not status["alarm"]:
+        return False
+    if is_inward and status["stacked"] and abs(after) < _AWAY * mode.spread[leader] < abs(before):
+        status["stacked"] = False  # the further fault has cleared, and the first is news again
+        return True
+    if (is_inward and growth < 0) or n_rows < _ONSET:
         return False
     status["stacked"] = True
     for change in changes:

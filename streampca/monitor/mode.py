@@ -35,12 +35,12 @@ LEAST_JUMP = 4.0  # standard deviations
 
 _WANDER_ROWS = 500  # fewer, in a taught mode, say little of how its sensors wander
 _SHIFT_MARGIN = 2.1  # times the shift chart's 99th percentile
-_RESIDUAL_MARGIN = 3.0  # likewise; a sensor's residual within its row is slower and less sure
+_RESIDUAL_MARGIN = 3.5  # likewise; a sensor's residual within its row is slower and less sure
 _JUMP_MARGIN = 1.8  # times the largest jump
 _LEAST_RESIDUAL = 1.15  # times the least limit of the shift
 _GROSS_MARGIN = 1.0  # above the largest log error
 _LEAST_GROSS = 3.9  # the log of an error 50 times the usual; a seam between recordings gives less
-_ERROR_SIGMAS = 4.5  # the least limits, in standard deviations of a chart of independent rows
+_ERROR_SIGMAS = 4.8  # the least limits, in standard deviations of a chart of independent rows
 _SHIFT_SIGMAS = 5.0
 _STEP_SHARE = 0.55  # of a sensor's resolution counts as noise, so that one step never alarms
 _N_FOLDS = 5
@@ -287,8 +287,10 @@ class Mode:
             _RESIDUAL_MARGIN * usual_residual, _LEAST_RESIDUAL * np.maximum(least, LEAST_SHIFT)
         )
         sensors["drift_limit"] = least + 3 * np.maximum(usual - 2.8 * spread, 0.0)
+        # A sparse sensor's other charts answer to each value, and know more than its last one.
+        sparseness = np.sqrt(sensors["smoothing"] / chart.SHIFT_SMOOTHING)
         sensors["jump_limit"], sensors["step_limit"] = np.maximum(
-            _JUMP_MARGIN * heights[2:].max(axis=1), LEAST_JUMP * inflation**3
+            _JUMP_MARGIN * heights[2:].max(axis=1), LEAST_JUMP * inflation * sparseness
         )
 
     def _inherit(self, earlier: "Mode") -> None:

@@ -126,11 +126,10 @@ def remove_bad_cells(windows: Floats) -> None:
             continue
         n_outer = int(_MOST_BAD * len(x))
         center, span = x[len(x) // 2], x[-1 - n_outer] - x[n_outer]
+        gap = _GAP * span * (1 + _LEAST_ROWS / len(x))  # a few values leave gaps by chance
         for side, outward in ((1, x[-1 - n_outer :]), (-1, x[n_outer::-1])):
             distances = side * (outward - center)
-            for edge in np.flatnonzero(
-                np.diff(distances) > np.maximum(_GAP * span, distances[:-1])
-            ):
+            for edge in np.flatnonzero(np.diff(distances) > np.maximum(gap, distances[:-1])):
                 is_far = side * (windows[:, :, j] - center) >= distances[edge + 1]
                 if _is_bad(rows, j, is_far[:, -1], distances[edge + 1], span, center):
                     windows[is_far, j] = np.nan
