@@ -28,7 +28,7 @@ CONSTANTS = {
     "mode.RIDGE": (0.001, 0.01),
     "mode.ERROR_MARGIN": (1.4, 2.4),
     "mode.LEAST_SHIFT": (2.0, 3.5),
-    "mode.LEAST_JUMP": (3.0, 6.0),
+    "mode.LEAST_JUMP": (4.0, 6.5),
     "wander.SPEED": (6.0, 25.0),
     "history.DELAY": (1.0, 4.0),
 }

@@ -178,6 +178,7 @@ def further_fault(
     for j in range(d):
         step[j] = 0.0 if np.isnan(z[j]) or age == 1 else z[j] - changes[j]["mean"]
     multiply(mode.row_precision, step, gradient)
+    limit = _CHANGE_LIMIT * np.sqrt(max(np.log(d) / 2.3, 1.0))  # more sensors give more chances
     leader, largest, is_changed, n_changed = 0, 0.0, False, 0
     for j in range(d):
         change = changes[j]
@@ -194,7 +195,7 @@ def further_fault(
                 change["residual"], change["residual_variance"], residual, age
             )
             height = max(abs(change["own"]), abs(change["residual"]))
-            is_changed |= height > _CHANGE_LIMIT
+            is_changed |= height > limit
             n_changed += abs(step[j]) > _AWAY * mode.spread[j]
             if height > _CHANGE_LIMIT / 2 and abs(residual) > largest:
                 leader, largest = j, abs(residual)

@@ -328,7 +328,7 @@ def _follow_alarm(
             policy.move_rows > 0,
         )
         alarm["renewed"] |= (
-            alarm["open"] and alarm["n_rows"] > 2 and score > _ESCALATION * alarm["peak"]
+            alarm["open"] and alarm["n_rows"] > 5 and score > _ESCALATION * alarm["peak"]
         )
     elif alarm["open"]:  # what the fault left in the charts starts no drift
         status["stacked"] = False

@@ -31,7 +31,7 @@ SUMMARY = fields(floats="baseline limit gross ridge t2_limit spe_limit", flags="
 RIDGE = 0.003  # share of each variance that is added to it, so that derived tags do no harm
 ERROR_MARGIN = 1.8  # times the way from the error chart's median to its 95th percentile
 LEAST_SHIFT = 2.7  # standard deviations of the residual
-LEAST_JUMP = 4.0  # standard deviations
+LEAST_JUMP = 5.0  # standard deviations
 
 _WANDER_ROWS = 500  # fewer, in a taught mode, say little of how its sensors wander
 _SHIFT_MARGIN = 2.1  # times the shift chart's 99th percentile

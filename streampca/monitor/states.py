@@ -3,6 +3,7 @@
 import numpy as np
 
 from streampca.core.arrays import Floats, Ints
+from streampca.monitor.sensors import resolutions
 
 MOVING = -1
 MOST_STATES = 4  # more are set points of one process, which will also run between and beyond them
@@ -11,7 +12,7 @@ _LEAST_STAY = 20  # rows on average; a plant that switches faster is better pred
 _VALLEY = 6.0  # how much sparser than its flanks: two bell curves about 7 sd apart
 _SETTLED = 4.0  # standard deviations
 _APART = 2.0  # times the sum of two states' standard deviations
-_WIDER = 1.7  # the spread of a random walk, over that within a third of it
+_WIDER = 2.5  # a slow sensor spreads this much wider over a stay than within a third of it
 _MOST_BAD = 0.3  # share of a sensor's values, on either side
 _GAP = 4.0  # times the span of the values between those shares, which is about one sd
 _ABSURD = 100.0  # likewise
@@ -85,7 +86,8 @@ def _one_state(rows: Floats, n_stays: int) -> tuple[Floats, Floats]:
     center, spread = _center_and_spread(rows)
     parts = np.array_split(rows, max(1, min(3 * n_stays, len(rows) // 10)))
     within = _center_and_spread(np.array([_center_and_spread(part)[1] for part in parts]))[0]
-    return center, np.fmin(spread, _WIDER * within)
+    # A coarse sensor that mostly rests has no spread between its quartiles.
+    return center, np.maximum(np.fmin(spread, _WIDER * within), resolutions(rows) / 2)
 
 
 def _valley(column: Floats, least: int) -> tuple[float, float]:

@@ -23,6 +23,7 @@ _GROWTH = 8.0  # of its offset in a warm-up is added to a speed, since wander ga
 _RETURN = 3.0  # times faster than it left, or a fault that was partly followed would echo
 _MOST_GAIN = 0.15  # of the residual in one row; with more, tied sensors would chase each other
 _PATIENCE = 2.5  # warm-ups
+_BESIDE_A_JUMP = 0.4  # of their speed, for the others while one sensor's jump explains the alarm
 _HOME = 3.0  # standard deviations from the mean, within which a jump is taken for a return
 
 
@@ -73,6 +74,12 @@ def follow_levels(
     units = mode.residual_spread
     outward = min(rows_over / (_PATIENCE * warmup), 1.0) if rows_over else 1.0
     for j in range(len(z)):
+        if charts[j]["rows_jumped"] and not np.isnan(z[j]):
+            for i in range(len(z)):
+                pull = mode.row_precision[j, i] * units[i] * (z[j] - charts[j]["level"])
+                residuals[i] -= pull * (i != j)
+            outward = max(outward, _BESIDE_A_JUMP)
+    for j in range(len(z)):
         sensor = sensors[j]
         if not sensor["speed"] or np.isnan(z[j]):
             continue
@@ -82,5 +89,5 @@ def follow_levels(
         step = min(max(residuals[j], -1.0), 1.0) * speed
         if step * offsets[j] < 0:
             offsets[j] += np.copysign(min(_RETURN * abs(step), abs(step) + abs(offsets[j])), step)
-        else:
+        elif not charts[j]["rows_jumped"]:
             offsets[j] += outward * step

@@ -65,10 +65,16 @@ def test_a_further_fault_starts_its_own_event(seed):
     X[1000:1200, 4] -= 6
     monitor = Monitor()
     assert monitor.observe_many(X).alarm[701:].all()
-    first, second = monitor.events_
+    first, second, again = monitor.events_
     assert (first.sensors, first.directions, first.outcome) == ((1,), ("high",), "superseded")
     assert first.end + 1 == second.start < 1010
-    assert (second.sensors[0], second.onset_directions[0], second.end) == (4, "low", None)
+    assert (second.sensors[0], second.onset_directions[0], second.end) == (
+        4,
+        "low",
+        again.start - 1,
+    )
+    assert 1200 <= again.start < 1210
+    assert (again.sensors, again.end) == ((1,), None)
     assert_allclose([first.deviations[0], second.onset_deviations[0]], [8, -6], atol=0.4)
     assert first.id != second.id
 
