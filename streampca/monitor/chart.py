@@ -1,4 +1,4 @@
-"""Three control charts: of the prediction error, of each sensor's shift, and of its jumps.
+"""Control charts: of the prediction error, and of each sensor's shift, residual and jumps.
 
 A chart's ratio is its height over its limit, so that above 1 is out of control.
 """
@@ -12,17 +12,20 @@ from streampca.core.jit import inlined_kernel, kernel
 from streampca.monitor.gaussian import multiply, prediction_error
 from streampca.monitor.tables import Entry, Table, fields
 
-# `shift` is the EWMA of a sensor's evidence of a bias, and `level` that of its value, which waits
-# while the sensor has jumped. `drift` is the worse of the two over their warning limits. `residual`
-# is the EWMA of its distance from what the rest of its row implies, and `last` its latest value.
+# `shift` and `residual` are the EWMAs of a sensor's two residuals; see `signal`. `level` is that of
+# its value, and waits while the sensor has jumped. `bias` is the size of its latest jump, until a
+# step undoes that, and `home` its offset then.
+# `drift` is the worse of its shift and its level, over their warning limits.
 SENSOR_CHART = fields(
-    floats="shift level last residual drift usual_drift", integers="rows_jumped", flags="has_level"
+    floats="shift residual level last bias home drift usual_drift",
+    integers="rows_jumped",
+    flags="has_level is_undone",
 )
 HEIGHTS = ("shift", "residual", "jump", "step")
 ERROR_SMOOTHING = 0.15
 SHIFT_SMOOTHING = 0.05
 RELEASE = 0.6  # a drift ends at this share of its limit
-_JUMP_RELEASE = 0.55  # likewise
+_JUMP_RELEASE = 0.5  # likewise
 _LEVEL_SMOOTHING = 0.07
 _JUMP_FADE = 0.03  # how much of itself a slow sensor's jump limit grows by with each row
 _LEAST_JUMP = 3.2  # times the noise, which a coarser resolution can raise after the warm-up
@@ -189,25 +192,28 @@ def jump_chart(chart: Entry, sensor: Entry, z: float, noise: float, sensitivity:
     """Update a sensor's level, and return the ratio of its jump, or 0 if it has not jumped.
 
     A jump starts with a long way from the level, or a long step from the last value. The other
-    charts soon take a smooth sensor's step for its new level. This one holds while the
-    sensor is far from both its level before and its mean, and until it could have wandered there.
+    charts soon take a smooth sensor's step for its new level. This one holds while the sensor is
+    far from both its level before and its mean, until it steps back or could have wandered there.
     """
     if not chart["has_level"]:
-        chart["level"], chart["last"], chart["has_level"] = z, z, True
-    chart["level"], last = _beside(z, chart["level"], sensor), _beside(z, chart["last"], sensor)
+        chart["level"], chart["last"], chart["bias"], chart["has_level"] = z, z, 0.0, True
+    level, step = _beside(z, chart["level"], sensor), z - _beside(z, chart["last"], sensor)
     least, margin = _LEAST_JUMP * noise, 1 / np.sqrt(sensitivity)
     limit = max(sensor["jump_limit"], least) * margin
-    is_step = abs(z - last) > max(sensor["step_limit"], least) * margin
-    is_undone = is_step and 3 * abs(z - chart["level"]) < abs(last - chart["level"])
+    is_step = abs(step) > max(sensor["step_limit"], least) * margin
     chart["last"] = z
-    if not (chart["rows_jumped"] or is_step or _jump(z, chart["level"]) > limit):
-        chart["level"] += _LEVEL_SMOOTHING * (z - chart["level"])
+    chart["is_undone"] = is_step and 3 * abs(step + chart["bias"]) < abs(chart["bias"])
+    if not (chart["rows_jumped"] or is_step or _jump(z, level) > limit):
+        chart["level"] = level + _LEVEL_SMOOTHING * (z - level)
         return 0.0
     limit *= _JUMP_RELEASE * (1 + _JUMP_FADE * sensor["slowness"] * chart["rows_jumped"])
-    ratio = _jump(z, chart["level"]) / limit
-    if ratio > 1 and not is_undone:
+    ratio = _jump(z, level) / limit
+    if ratio > 1 and not chart["is_undone"]:
+        chart["bias"] = chart["bias"] if chart["rows_jumped"] else z - level
         chart["rows_jumped"] += 1
         return ratio
+    if chart["is_undone"] or 2 * abs(z - level) < abs(chart["bias"]):
+        chart["bias"] = 0.0
     chart["level"], chart["rows_jumped"] = z, 0
     return 0.0
 

@@ -167,7 +167,7 @@ def assign_blame(
 def further_fault(
     status: Entry, changes: Table, mode: Predictor, z: Floats, n_rows: int, may_move: bool
 ) -> bool:
-    """Whether a sensor has changed abruptly during an alarm event, other than back to normal.
+    """Whether an abrupt change during an alarm event starts a new one. Healing does not.
 
     A change is measured against the event's own changes so far, so a restless fault stays one.
     On a plant that `may_move` between modes, a change of most sensors is such a move.
@@ -178,7 +178,7 @@ def further_fault(
     for j in range(d):
         step[j] = 0.0 if np.isnan(z[j]) or age == 1 else z[j] - changes[j]["mean"]
     multiply(mode.row_precision, step, gradient)
-    limit = _CHANGE_LIMIT * np.sqrt(max(np.log(d) / 2.3, 1.0))  # more sensors give more chances
+    limit = _CHANGE_LIMIT * np.sqrt(max(np.log10(d), 1.0))  # more sensors give more chances
     leader, largest, is_changed, n_changed = 0, 0.0, False, 0
     for j in range(d):
         change = changes[j]
@@ -204,19 +204,18 @@ def further_fault(
             changes[j]["mean"] += step[j] * max(2 / (age + 1), 1 / _CHANGE_MEMORY)
         return False
     status["rows_steady"] = 0
+    if (may_move and 2 * n_changed > d) or not status["alarm"]:
+        return False
     origin = changes[leader]["origin"] if status["stacked"] else 0.0
-    before, after = changes[leader]["mean"] - origin, z[leader] - origin
+    before = (changes[leader]["mean"] - origin) / mode.spread[leader]
+    after = (z[leader] - origin) / mode.spread[leader]
+    if status["stacked"] and abs(after) < _AWAY < abs(before):
+        status["stacked"] = False  # the further fault has cleared, and the first is news again
+        return True
     growth = 0.0  # of the row's squared distance
     for j in range(d):
         growth += gradient[j] * (2 * changes[j]["mean"] + step[j])
-    is_inward = abs(after) < abs(before) and (
-        after * before > 0 or abs(after) < _AWAY * mode.spread[leader]
-    )
-    if (may_move and 2 * n_changed > d) or not status["alarm"]:
-        return False
-    if is_inward and status["stacked"] and abs(after) < _AWAY * mode.spread[leader] < abs(before):
-        status["stacked"] = False  # the further fault has cleared, and the first is news again
-        return True
+    is_inward = abs(after) < abs(before) and (after * before > 0 or abs(after) < _AWAY)
     if (is_inward and growth < 0) or n_rows < _ONSET:
         return False
     status["stacked"] = True

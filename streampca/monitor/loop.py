@@ -50,6 +50,7 @@ _ROUNDED_VALUES = 6  # at most two a row; each lacks its last decimal by a chanc
 _LASTING_ROWS = 10  # after which the end of a jump is the end of a fault, not a lull in a burst
 _DEADBAND = 0.25  # the limits narrow by this share during an alarm, so that it does not chatter
 _ESCALATION = 10.0  # times its peak so far, at which an event gives way to a new one
+_RISING_ROWS = 5  # in which any rise is still the start of one fault
 _HIGHEST_RATIO = 1e6
 _compiled: list[Any] = []
 
@@ -319,16 +320,10 @@ def _follow_alarm(
     score = status["ratio"] * np.exp(limit)
     is_due = status["alarm"] or (alarm["open"] and status["quiet_rows"] < QUIET_ROWS)
     if is_due:
-        alarm["renewed"] = further_fault(
-            status,
-            stream.changes,
-            mode,
-            z,
-            alarm["open"] * alarm["n_rows"],
-            policy.move_rows > 0,
-        )
-        alarm["renewed"] |= (
-            alarm["open"] and alarm["n_rows"] > 5 and score > _ESCALATION * alarm["peak"]
+        age = alarm["open"] * alarm["n_rows"]
+        is_further = further_fault(status, stream.changes, mode, z, age, policy.move_rows > 0)
+        alarm["renewed"] = is_further or (
+            age > _RISING_ROWS and score > _ESCALATION * alarm["peak"]
         )
     elif alarm["open"]:  # what the fault left in the charts starts no drift
         status["stacked"] = False

@@ -36,7 +36,8 @@ LEAST_JUMP = 5.0  # standard deviations
 _WANDER_ROWS = 500  # fewer, in a taught mode, say little of how its sensors wander
 _SHIFT_MARGIN = 2.1  # times the shift chart's 99th percentile
 _RESIDUAL_MARGIN = 3.5  # likewise; a sensor's residual within its row is slower and less sure
-_JUMP_MARGIN = 1.8  # times the largest jump
+_JUMP_MARGIN = 1.8  # times the largest jump, or step from one value to the next
+_LEAST_STEP = 3.5  # standard deviations
 _LEAST_RESIDUAL = 1.15  # times the least limit of the shift
 _GROSS_MARGIN = 1.0  # above the largest log error
 _LEAST_GROSS = 3.9  # the log of an error 50 times the usual; a seam between recordings gives less
@@ -288,10 +289,10 @@ class Mode:
         )
         sensors["drift_limit"] = least + 3 * np.maximum(usual - 2.8 * spread, 0.0)
         # A sparse sensor's other charts answer to each value, and know more than its last one.
-        sparseness = np.sqrt(sensors["smoothing"] / chart.SHIFT_SMOOTHING)
-        sensors["jump_limit"], sensors["step_limit"] = np.maximum(
-            _JUMP_MARGIN * heights[2:].max(axis=1), LEAST_JUMP * inflation * sparseness
-        )
+        least = inflation * np.sqrt(sensors["smoothing"] / chart.SHIFT_SMOOTHING)
+        jump, step = _JUMP_MARGIN * heights[2:].max(axis=1)
+        sensors["jump_limit"] = np.maximum(jump, LEAST_JUMP * least)
+        sensors["step_limit"] = np.maximum(step, _LEAST_STEP * least)
 
     def _inherit(self, earlier: "Mode") -> None:
         """Give the known sensors their distribution back. The rest stay regressed on them."""

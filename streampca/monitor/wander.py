@@ -70,24 +70,28 @@ def follow_levels(
     Beyond the limit they stop, so that a fault is not followed. But an alarm that only wander keeps
     up must end, so they regain their speed over a few warm-ups. The way back is always open.
     """
-    sensors, spreads, offsets = mode.sensors, mode.spread, mode.offset
-    units = mode.residual_spread
+    sensors, spreads, offsets, units = mode.sensors, mode.spread, mode.offset, mode.residual_spread
     outward = min(rows_over / (_PATIENCE * warmup), 1.0) if rows_over else 1.0
     for j in range(len(z)):
-        if charts[j]["rows_jumped"] and not np.isnan(z[j]):
+        if charts[j]["rows_jumped"] and not np.isnan(z[j]):  # take it out of the others' residuals
+            outward, jump = max(outward, _BESIDE_A_JUMP), z[j] - charts[j]["level"]
             for i in range(len(z)):
-                pull = mode.row_precision[j, i] * units[i] * (z[j] - charts[j]["level"])
-                residuals[i] -= pull * (i != j)
-            outward = max(outward, _BESIDE_A_JUMP)
+                residuals[i] -= mode.row_precision[j, i] * units[i] * jump * (i != j)
     for j in range(len(z)):
-        sensor = sensors[j]
-        if not sensor["speed"] or np.isnan(z[j]):
+        chart, speed, offset = charts[j], sensors[j]["speed"], offsets[j]
+        if not speed or np.isnan(z[j]):
             continue
-        if charts[j]["rows_jumped"] and abs(z[j] + offsets[j]) > _HOME * spreads[j]:
-            continue
-        speed = min(sensor["speed"] + _GROWTH / warmup * abs(offsets[j]), _MOST_GAIN * units[j])
+        speed = min(speed + _GROWTH / warmup * abs(offset), _MOST_GAIN * units[j])
         step = min(max(residuals[j], -1.0), 1.0) * speed
-        if step * offsets[j] < 0:
-            offsets[j] += np.copysign(min(_RETURN * abs(step), abs(step) + abs(offsets[j])), step)
-        elif not charts[j]["rows_jumped"]:
-            offsets[j] += outward * step
+        if chart["is_undone"]:  # what was followed since the jump was the fault
+            step = chart["home"] - offset
+            chart["level"] = chart["last"] = z[j] - step
+        elif chart["rows_jumped"] and abs(z[j] + offset) > _HOME * spreads[j]:
+            step = 0.0
+        elif step * offset < 0:
+            step = np.copysign(min(_RETURN * abs(step), abs(step) + abs(offset)), step)
+        else:
+            step *= 0.0 if chart["rows_jumped"] else outward
+        offsets[j] += step
+        if chart["rows_jumped"]:
+            chart["home"] = offsets[j]
