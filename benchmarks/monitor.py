@@ -288,11 +288,11 @@ def _print_rigs(n_seeds: int = 8) -> None:
 def rows() -> Iterator[Row]:
     if reference_path("tep.npz").exists():
         train, runs = _tennessee_eastman()
-        healthy = runs[0]
+        healthy, faulty = runs[0], runs[1, ONSET:]
         accuracy = "detects {:.1f}% at {:.1f}% false alarms".format(*rates(alarms(train, runs)))
     else:
         train, healthy = np.split(np.random.default_rng(0).standard_normal((1460, 52)), [500])
-        accuracy = ""
+        faulty, accuracy = healthy + 8 * np.eye(52)[0], ""
     monitor, trees = fresh_run(warmed(train)), anomaly.HalfSpaceTrees(seed=0)
     healthy = np.tile(healthy, (5, 1))  # long enough to pay for learning, which comes in blocks
     vectors, dicts = list(healthy), _unit_dicts(healthy, train)
@@ -306,10 +306,14 @@ def rows() -> Iterator[Row]:
             trees.score_one(x)
             trees.learn_one(x)
 
-    *ours, peer = best_times(singly, lambda: monitor.observe_many(healthy), theirs, repeats=9)
+    alarmed = fresh_run(monitor)
+    many, in_alarm = partial(monitor.observe_many, healthy), partial(alarmed.observe_many, faulty)
+    *ours, alarmed_seconds, peer = best_times(singly, many, in_alarm, theirs, repeats=9)
+    n, peer_name = len(healthy), "`HalfSpaceTrees`, score and learn"
     for verb, seconds in zip(("observe_one", "observe_many"), ours, strict=True):
-        work, n = f"`Monitor.{verb}`, learning, d = 52, a row", len(healthy)
-        yield Row(work, seconds / n, "`HalfSpaceTrees`, score and learn", peer / n, accuracy)
+        work = f"`Monitor.{verb}`, learning, d = 52, a row"
+        yield Row(work, seconds / n, peer_name, peer / n, accuracy)
+    yield Row("The same, in alarm", alarmed_seconds / len(faulty), peer_name, peer / n, "")
 
 
 if __name__ == "__main__":

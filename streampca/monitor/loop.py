@@ -321,10 +321,10 @@ def _follow_alarm(
     is_due = status["alarm"] or (alarm["open"] and status["quiet_rows"] < QUIET_ROWS)
     if is_due:
         age = alarm["open"] * alarm["n_rows"]
-        is_further = further_fault(status, stream.changes, mode, z, age, policy.move_rows > 0)
-        alarm["renewed"] = is_further or (
-            age > _RISING_ROWS and score > _ESCALATION * alarm["peak"]
-        )
+        may_move = policy.move_rows > 0  # and a move would dwarf any fault
+        is_far_worse = age > _RISING_ROWS and score > _ESCALATION * alarm["peak"] and not may_move
+        is_further = further_fault(status, stream.changes, mode, z, age, may_move)
+        alarm["renewed"] = is_further or is_far_worse
     elif alarm["open"]:  # what the fault left in the charts starts no drift
         status["stacked"] = False
         for chart in stream.charts:

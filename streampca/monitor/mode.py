@@ -106,7 +106,7 @@ class Mode:
 
     def __init__(self, summary: Table, sensors: Table, moments: Moments, axes: Floats) -> None:
         self.summary, self.sensors, self.moments, self.components = summary, sensors, moments, axes
-        self.offset = np.zeros(len(sensors))
+        self.offset: Floats = np.zeros(len(sensors))
 
     @classmethod
     def fit(

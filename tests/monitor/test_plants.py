@@ -207,3 +207,51 @@ def test_angles_wrap(spread):
     assert monitor.observe_many(X[1300:]).alarm.mean() > 0.9
     with pytest.raises(ValueError, match="angles has 'north'"):
         Monitor(angles=["north"]).learn_one(X[0])
+
+
+def test_an_angle_that_goes_all_round_raises_no_alarm():
+    X = plant(3000)
+    X[:, 0] = np.cumsum(np.random.default_rng(1).normal(0.5, 4, 3000)) % 360
+    assert len(set(X[500:, 0] // 30)) == 12
+    assert Monitor(angles=[0]).observe_many(X).alarm.mean() < 0.01
+
+
+def test_three_products_that_were_each_seen_once_are_three_modes():
+    product = np.arange(1500) // 167 % 3
+    monitor = Monitor()
+    readings = monitor.observe_many(plant(1500) + 20 * product[:, None])
+    assert (monitor.n_modes_, monitor.events_) == (3, [])
+    assert len(set(zip(product[500:], readings.mode[500:], strict=True))) == 3
+
+
+def test_slow_moves_are_not_learned_into_a_mode():
+    X, runs = stopping(8000, ramp=20)
+    monitor = warmed(X[:7950])
+    assert runs[7950] and monitor.events_ == []
+    _, low, high = monitor.expected(np.full(8, np.nan))
+    assert_allclose(high - low, 6, rtol=0.2)
+
+
+def test_usual_moves_start_no_event_during_a_standing_fault():
+    X, _ = stopping(2000, ramp=10)
+    X[660:, 2] += 8
+    (event,) = warmed(X).events_
+    assert event.start < 665 and event.end is None
+
+
+@pytest.mark.parametrize("faulty", [[2], [0, 2, 4, 6]])
+def test_faulty_sensors_that_are_lost_outlast_a_further_fault(faulty):
+    X = plant(1300)
+    X[700:, faulty] += 12
+    X[850:1000, 5] += 8
+    X[900:, faulty] = np.nan
+    assert Monitor().observe_many(X).alarm[700:].all()
+
+
+def test_a_sensor_added_during_an_alarm_is_saved():
+    X = plant(800)
+    X[700:, 2] += 8
+    monitor = warmed(X[:750, :7])
+    monitor.widen(8)
+    monitor.learn_many(X[750:780])
+    assert_array_equal(copy.deepcopy(monitor).observe_many(X[780:]), monitor.observe_many(X[780:]))
