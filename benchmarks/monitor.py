@@ -26,9 +26,9 @@ MEASURES = ("Found", "False", "Margin", "AUC", "Announced", "Nuisance")
 RIGS = ("settling", "walking", "smooth", "cycling", "coarse", "common", "heavy-tailed")
 CONSTANTS = {
     "mode.RIDGE": (0.001, 0.01),
-    "mode.ERROR_MARGIN": (1.4, 2.4),
-    "mode.LEAST_SHIFT": (2.0, 3.5),
-    "mode.LEAST_JUMP": (4.0, 6.5),
+    "limits.ERROR_MARGIN": (1.4, 2.4),
+    "limits.LEAST_SHIFT": (2.0, 3.5),
+    "limits.LEAST_JUMP": (4.0, 6.5),
     "wander.SPEED": (6.0, 25.0),
     "history.DELAY": (1.0, 4.0),
 }

@@ -10,7 +10,7 @@ from streampca.core.arrays import padded
 from streampca.core.record import Record
 from streampca.migration import common, journal
 from streampca.migration.common import Old
-from streampca.monitor import events, loop, mode, wander
+from streampca.monitor import events, limits, loop, mode, wander
 from streampca.monitor.chart import SENSOR_CHART
 from streampca.monitor.diagnosis import CHANGE
 from streampca.monitor.gaussian import Moments
@@ -71,7 +71,7 @@ def _mode(old: Old, detector: Old) -> mode.Mode:
         known["speed"] = wander.speed(known["slowness"], detector["_least_weight"])
     known["smoothing"], known["shift_limit"] = _SMOOTHING, detector["chart"]["_lean_limits"]
     known["drift_limit"] = baseline["_table"][4]
-    known["jump_limit"] = np.maximum(2 * detector["jumps"]["_table"][0], mode.LEAST_JUMP)
+    known["jump_limit"] = np.maximum(2 * detector["jumps"]["_table"][0], limits.LEAST_JUMP)
     known["residual_limit"] = 2 * np.maximum(known["shift_limit"], known["drift_limit"])
     known["step_limit"] = known["jump_limit"]
     sensors = mode.unwatched(d)
@@ -104,7 +104,7 @@ def _resume_charts(old: Old, only: mode.Mode, status: Table, charts: Table) -> N
     # For a sensor that had jumped, the window held its value from before.
     level = only.standardised(old["_window"][None])[0, -d:] - only.moments.mean[-d:]
     charts["level"], charts["has_level"] = np.nan_to_num(level), ~np.isnan(level)
-    charts["last"] = charts["level"]
+    charts["last"], charts["settled"] = charts["level"], charts["shift"]
     charts["rows_jumped"][columns] = detector["jumps"]["_table"][3]
 
 

@@ -14,10 +14,10 @@ from streampca.monitor.tables import Entry, Table, fields
 
 # `shift` and `residual` are the EWMAs of a sensor's two residuals; see `signal`. `level` is that of
 # its value, and waits while the sensor has jumped. `bias` is the size of its latest jump, until a
-# step undoes that, and `home` its offset then.
-# `drift` is the worse of its shift and its level, over their warning limits.
+# step undoes that, and `home` its offset then. `settled` is the EWMA of the shift, and `drift` the
+# worse of that and the level, over their warning limits.
 SENSOR_CHART = fields(
-    floats="shift residual level last bias home drift usual_drift",
+    floats="shift settled residual level last bias home drift usual_drift",
     integers="rows_jumped",
     flags="has_level is_undone",
 )
@@ -166,10 +166,15 @@ def error_chart(
 
 
 @inlined_kernel
-def ewma_chart(ewma: float, residual: float, smoothing: float, limit: float) -> tuple[float, float]:
-    """The next EWMA of a sensor's residual, and its ratio."""
+def ewma_chart(
+    ewma: float, residual: float, smoothing: float, limit: float, worst: float
+) -> tuple[float, float]:
+    """The next EWMA of a sensor's residual, and the worst ratio so far. It seldom has to divide."""
+    height = abs(ewma + smoothing * (residual - ewma))
+    if height > worst * limit:
+        worst = max(worst, height / limit)
     step = smoothing * (clip(residual, 2 * _CAP * limit) - ewma)
-    return clip(ewma + step, _CAP * limit), abs(ewma + smoothing * (residual - ewma)) / limit
+    return clip(ewma + step, _CAP * limit), worst
 
 
 @inlined_kernel
@@ -224,11 +229,14 @@ def drift_chart(
 ) -> None:
     """Update the ratio of a sensor's shift or its level to their warning limits.
 
+    The shift is smoothed again, which finds a small bias sooner and lets a large one alarm first.
     The limits grow to twice a slow sensor's usual drift, or one that wanders would stay adrift.
     """
-    ratio = abs(chart["shift"]) / sensor["drift_limit"]
+    chart["settled"] += (1 - (1 - sensor["smoothing"]) ** 2) * (chart["shift"] - chart["settled"])
+    ratio = abs(chart["settled"]) / sensor["drift_limit"]
     far = _FAR_LEVEL * spread * (1 + 2 * sensor["slowness"])
-    ratio = max(ratio, abs(chart["level"] + offset) / far)
+    if 2 * abs(chart["level"] + offset) > far:
+        ratio = max(ratio, abs(chart["level"] + offset) / far)
     chart["drift"] = ratio * np.sqrt(sensitivity)
     if chart["usual_drift"] > 0.5:
         chart["drift"] /= 2 * chart["usual_drift"]
@@ -244,7 +252,7 @@ def departure(charts: Table, mode: Any) -> float:
     sensors, units, offsets = mode.sensors, mode.residual_spread, mode.offset
     total, n_varying = 0.0, 0
     for j in range(len(charts)):
-        total += (charts[j]["residual"] + offsets[j] / units[j]) ** 2
+        total += (charts[j]["residual"] + (offsets[j] and offsets[j] / units[j])) ** 2
         n_varying += not sensors[j]["constant"]
     return total / max(n_varying, 1)
 

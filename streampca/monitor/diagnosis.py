@@ -154,7 +154,8 @@ def assign_blame(
         surprise = max(surprise, square)
     if not (has_jumped or status["stacked"]):  # a jump throws the other sensors' charts out too
         verdict[0, abrupt] += _softened(max(surprise - _BAND**2, 0.0))
-        verdict[0, shifted] += _softened((_AWAY * drift) ** 2) if drift > RELEASE else 0.0
+        if drift > RELEASE and result[2].max() < (2 * _BAND) ** 2:  # else the row itself tells
+            verdict[0, shifted] += _softened((_AWAY * drift) ** 2)
     total = verdict[0].sum()
     for j in range(d):
         if not np.isnan(z[j]):

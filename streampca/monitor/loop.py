@@ -40,8 +40,8 @@ from streampca.monitor.wander import follow_levels
 # come with, and the latest `n_rounded` values have needed only `rounded_to`.
 STATUS = fields(
     floats="level ratio evidence",
-    integers="mode n_in_window rows_over quiet_rows rows_moving rows_in_mode rows_steady "
-    "decimals rounded_to n_rounded",
+    integers="mode n_in_window rows_over quiet_rows rows_moving rows_in_mode "
+    "rows_steady decimals rounded_to n_rounded",
     flags="alarm drift stacked is_rounded_anew",
 )
 SCRATCH_ROWS = 6
@@ -50,7 +50,7 @@ _ROUNDED_VALUES = 6  # at most two a row; each lacks its last decimal by a chanc
 _LASTING_ROWS = 10  # after which the end of a jump is the end of a fault, not a lull in a burst
 _DEADBAND = 0.25  # the limits narrow by this share during an alarm, so that it does not chatter
 _ESCALATION = 10.0  # times its peak so far, at which an event gives way to a new one
-_RISING_ROWS = 5  # in which any rise is still the start of one fault
+_RISING_ROWS = 5  # in which a rise is still the start of one fault
 _HIGHEST_RATIO = 1e6
 _compiled: list[Any] = []
 
@@ -214,7 +214,8 @@ def enter(stream: Stream, mode: int, baseline: float, n_forgotten: int) -> None:
 def restart_charts(stream: Stream, baseline: float) -> None:
     stream.status[0]["level"] = baseline
     for chart in stream.charts:
-        chart["shift"] = chart["level"] = chart["residual"] = chart["drift"] = 0.0
+        chart["shift"] = chart["settled"] = chart["residual"] = 0.0
+        chart["level"] = chart["drift"] = 0.0
         chart["rows_jumped"], chart["has_level"] = 0, False
 
 
@@ -262,7 +263,7 @@ def _update_charts(
     status, baseline = stream.status[0], mode.summary[0]["baseline"]
     charts, changes, sensors, spreads = stream.charts, stream.changes, mode.sensors, mode.spread
     noises, offsets, jump, drift, has_cleared = mode.noise, mode.offset, 0.0, 0.0, False
-    margin = 1 / sensitivity
+    margin, biases, apart = 1 / sensitivity, residuals[0], residuals[1]
     for j in range(len(z)):
         if not np.isnan(z[j]):
             chart = charts[j]
@@ -281,16 +282,10 @@ def _update_charts(
     for j in range(len(z)):
         chart, sensor, spread = charts[j], sensors[j], spreads[j]
         if not np.isnan(z[j]):
-            chart["shift"], shifted = ewma_chart(
-                chart["shift"], residuals[0, j], sensor["smoothing"], sensor["shift_limit"] * margin
-            )
-            chart["residual"], apart = ewma_chart(
-                chart["residual"],
-                residuals[1, j],
-                sensor["smoothing"],
-                sensor["residual_limit"] * margin,
-            )
-            ratio = max(ratio, shifted, apart)
+            weight, bound = sensor["smoothing"], sensor["shift_limit"] * margin
+            chart["shift"], ratio = ewma_chart(chart["shift"], biases[j], weight, bound, ratio)
+            bound = sensor["residual_limit"] * margin
+            chart["residual"], ratio = ewma_chart(chart["residual"], apart[j], weight, bound, ratio)
             drift_chart(chart, sensor, spread, offsets[j], sensitivity)
             changes[j]["blamed"] = False
         elif status["alarm"] and changes[j]["blamed"]:
@@ -329,6 +324,7 @@ def _follow_alarm(
         status["stacked"] = False
         for chart in stream.charts:
             chart["shift"] *= status["drift"]
+            chart["settled"] *= status["drift"]
     height = 0.0
     if status["alarm"] or status["drift"] or policy.always_blame:
         height = assign_blame(

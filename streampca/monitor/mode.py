@@ -10,7 +10,7 @@ from scipy.special import chdtri, fdtri
 from streampca.core.arrays import Floats, padded
 from streampca.core.jit import kernel
 from streampca.core.record import Fields, Record
-from streampca.monitor import chart, wander
+from streampca.monitor import chart, limits, wander
 from streampca.monitor.gaussian import Moments, whitening
 from streampca.monitor.sensors import MOST_DECIMALS, count_decimals, mean_angles, resolutions
 from streampca.monitor.tables import Table, fields, restored_table, table_record
@@ -27,22 +27,10 @@ SENSOR = fields(
 # `gross` the limit for one row alone.
 SUMMARY = fields(floats="baseline limit gross ridge t2_limit spe_limit", flags="taught")
 
-# benchmarks/monitor.py varies these on real plants, leaving one plant out.
+# benchmarks/monitor.py varies this on real plants, leaving one plant out.
 RIDGE = 0.003  # share of each variance that is added to it, so that derived tags do no harm
-ERROR_MARGIN = 1.8  # times the way from the error chart's median to its 95th percentile
-LEAST_SHIFT = 2.7  # standard deviations of the residual
-LEAST_JUMP = 5.0  # standard deviations
 
 _WANDER_ROWS = 500  # fewer, in a taught mode, say little of how its sensors wander
-_SHIFT_MARGIN = 2.1  # times the shift chart's 99th percentile
-_RESIDUAL_MARGIN = 3.5  # likewise; a sensor's residual within its row is slower and less sure
-_JUMP_MARGIN = 1.8  # times the largest jump, or step from one value to the next
-_LEAST_STEP = 3.5  # standard deviations
-_LEAST_RESIDUAL = 1.15  # times the least limit of the shift
-_GROSS_MARGIN = 1.0  # above the largest log error
-_LEAST_GROSS = 3.9  # the log of an error 50 times the usual; a seam between recordings gives less
-_ERROR_SIGMAS = 4.8  # the least limits, in standard deviations of a chart of independent rows
-_SHIFT_SIGMAS = 5.0
 _STEP_SHARE = 0.55  # of a sensor's resolution counts as noise, so that one step never alarms
 _N_FOLDS = 5
 _FOLD_ROWS = 50  # folds interleave, since one stretch could be a set point that the rest never saw
@@ -187,17 +175,10 @@ class Mode:
 
     def tolerate(self, windows: Floats, steps: Floats) -> None:
         """Raise the limits until these windows are within them."""
-        cells, predictor = self.standardised(windows), self.predictor(steps)
-        errors, residuals = chart.signals(cells, predictor)
-        levels, heights = chart.trace(
-            errors, residuals, cells, self.sensors, self.summary["baseline"][0]
+        cells = self.standardised(windows)
+        limits.tolerate(
+            self.summary, self.sensors, cells, *chart.signals(cells, self.predictor(steps))
         )
-        self.summary["limit"] = max(self.summary["limit"][0], levels.max() + 0.1)
-        self.summary["gross"] = max(self.summary["gross"][0], errors.max() + _GROSS_MARGIN)
-        highest = heights.max(axis=1)
-        for name, height in zip(("drift", *chart.HEIGHTS), (highest[0], *highest), strict=True):
-            limits = self.sensors[f"{name}_limit"]
-            np.maximum(limits, 1.2 * height, out=limits)
 
     def widen(self, n_features: int) -> None:
         d, moments = len(self.sensors), self.moments
@@ -266,33 +247,7 @@ class Mode:
             held_out = folds == fold
             others = self.predictor(moments=self._estimate(cells[~held_out], prior))
             errors[held_out], residuals[held_out] = chart.signals(cells[held_out], others)
-        levels, heights = chart.trace(errors, residuals, cells, sensors, np.median(errors))
-        # A lucky warm-up must not set limits below those of ideal, independent rows.
-        k = max(1, (~sensors["constant"]).sum())
-        ideal = _ERROR_SIGMAS * math.sqrt(2 / k) * _ewma_spread(chart.ERROR_SMOOTHING)
-        ideal *= math.sqrt(1 + 2 * cells.shape[1] / self.moments.weight)  # the model errs too
-        median, high = np.quantile(levels, [0.5, 0.95])
-        self.summary["baseline"] = max(median, 0.0)
-        self.summary["limit"] = max(
-            median + max(ERROR_MARGIN * (high - median), 0.7 * ideal), ideal
-        )
-        self.summary["gross"] = max(errors.max() + _GROSS_MARGIN, _LEAST_GROSS)
-        usuals, spread = np.quantile(heights[:2], 0.99, axis=1), _ewma_spread(sensors["smoothing"])
-        # The scale of a sensor with few values is uncertain.
-        inflation = 1 + 3 / np.isfinite(cells[:, -len(sensors) :]).sum(axis=0).clip(1)
-        least = _SHIFT_SIGMAS * spread * inflation
-        # A few values have no percentiles.
-        usual, usual_residual = usuals * _ewma_spread(chart.SHIFT_SMOOTHING) / spread
-        sensors["shift_limit"] = np.maximum(_SHIFT_MARGIN * usual, np.maximum(least, LEAST_SHIFT))
-        sensors["residual_limit"] = np.maximum(
-            _RESIDUAL_MARGIN * usual_residual, _LEAST_RESIDUAL * np.maximum(least, LEAST_SHIFT)
-        )
-        sensors["drift_limit"] = least + 3 * np.maximum(usual - 2.8 * spread, 0.0)
-        # A sparse sensor's other charts answer to each value, and know more than its last one.
-        least = inflation * np.sqrt(sensors["smoothing"] / chart.SHIFT_SMOOTHING)
-        jump, step = _JUMP_MARGIN * heights[2:].max(axis=1)
-        sensors["jump_limit"] = np.maximum(jump, LEAST_JUMP * least)
-        sensors["step_limit"] = np.maximum(step, _LEAST_STEP * least)
+        limits.calibrate(self.summary, sensors, cells, errors, residuals, self.moments.weight)
 
     def _inherit(self, earlier: "Mode") -> None:
         """Give the known sensors their distribution back. The rest stay regressed on them."""
@@ -409,7 +364,3 @@ def _regress_sparse(moments: Moments, cells: Floats, d: int) -> None:
             noise[j] = min((errors @ errors + 2) / (len(y) + 4), 1.0)
     mixing = np.kron(np.eye(depth), mixing)
     moments.covariance = mixing @ moments.covariance @ mixing.T + np.diag(np.tile(noise, depth))
-
-
-def _ewma_spread(smoothing: Floats | float) -> Floats:
-    return np.sqrt(smoothing / (2 - np.asarray(smoothing)))
