@@ -34,7 +34,7 @@ def calibrate(
     n_learned: float,
 ) -> None:
     """Set a mode's limits, from its standardised windows and their signals out of sample."""
-    levels, heights = chart.trace(errors, residuals, cells, sensors, np.median(errors))
+    levels, heights = chart.trace(errors, residuals, cells, sensors, float(np.median(errors)))
     # A lucky warm-up must not set limits below those of ideal, independent rows.
     k = max(1, (~sensors["constant"]).sum())
     ideal = _ERROR_SIGMAS * math.sqrt(2 / k) * _ewma_spread(chart.ERROR_SMOOTHING)
