@@ -12,7 +12,9 @@ from scipy.linalg import lapack
 from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
 from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve, forward_substitute
+from streampca.core.vectors import VECTOR_BYTES, lanes_of, load, total
 
+_LAST_LANES = np.tri(VECTOR_BYTES // 8, k=-1)[:, ::-1].copy()  # row r ends in r ones
 _LEAST_PIVOT = 1e-200
 _SUSPECT = 16.0  # a squared residual beyond this, 4 sd, no longer helps to predict other sensors
 
@@ -58,16 +60,30 @@ def whitening(covariance: Floats) -> Floats:
 @kernel
 def multiply(matrix: Floats, x: Floats, out: Floats) -> float:
     """out = matrix x, by four rows at a time to share loads. Returns its squared length."""
-    last, length = len(matrix) - 1, 0.0
-    for a in range(0, len(matrix), 4):
-        b, c, e = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-        first = second = third = fourth = 0.0
-        for i in range(len(x)):
-            first += matrix[a, i] * x[i]
-            second += matrix[b, i] * x[i]
-            third += matrix[c, i] * x[i]
-            fourth += matrix[e, i] * x[i]
-        out[a], out[b], out[c], out[e] = first, second, third, fourth
+    n, last, lanes, rows, length = len(x), len(matrix) - 1, lanes_of(matrix), x[None], 0.0
+    if n < lanes:
+        for a in range(len(matrix)):
+            out[a] = 0.0
+            for i in range(n):
+                out[a] += matrix[a, i] * x[i]
+    else:  # the last vector overlaps the one before, and has zeros where it does
+        end = load(rows, 0, n - lanes) * load(_LAST_LANES, n % lanes, 0)
+        for a in range(0, len(matrix), 4):
+            b, c, e = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            first, second = load(matrix, a, n - lanes) * end, load(matrix, b, n - lanes) * end
+            third, fourth = load(matrix, c, n - lanes) * end, load(matrix, e, n - lanes) * end
+            for i in range(0, n - lanes + 1, lanes):
+                part = load(rows, 0, i)
+                first += load(matrix, a, i) * part
+                second += load(matrix, b, i) * part
+                third += load(matrix, c, i) * part
+                fourth += load(matrix, e, i) * part
+            out[a], out[b], out[c], out[e] = (
+                total(first),
+                total(second),
+                total(third),
+                total(fourth),
+            )
     for a in range(len(matrix)):
         length += out[a] * out[a]
     return length
@@ -83,10 +99,10 @@ def _fill(precision: Floats, v: Floats) -> tuple[Ints, Floats]:
             m += 1
     factor, x = np.empty((m, m)), np.zeros(m)
     for a in range(m):
-        row, total = precision[missing[a]], 0.0
+        row, pull = precision[missing[a]], 0.0
         for i in range(len(v)):
-            total -= row[i] * v[i]
-        x[a] = total
+            pull -= row[i] * v[i]
+        x[a] = pull
         for b in range(a + 1):
             factor[a, b] = row[missing[b]]
     cholesky(factor, m, _LEAST_PIVOT)
