@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
-from streampca.monitor import chart, gaussian, sensors, states, wander
+from streampca.monitor import chart, gaussian, limits, sensors, states, wander
 from streampca.monitor.history import History
-from streampca.monitor.mode import unwatched
+from streampca.monitor.mode import SUMMARY, unwatched
 from tests.monitor.plants import plant, stopping
 
 
@@ -120,3 +120,33 @@ def test_rows_near_an_alarm_are_not_learned():
     history.marks["settled"] = True
     history.marks["exceeded"][700 % len(history.marks)] = True
     assert history.quiet(600, 750, 850)[0].tolist() == [*range(600, 650), *range(711, 750)]
+
+
+@given(st.integers(0, 9), st.integers(1, 27))
+def test_a_product_of_any_shape_is_numpys(n_rows, width):
+    rng = np.random.default_rng(width)
+    matrix, x, out = rng.normal(size=(n_rows, width + 1)), rng.normal(size=width), np.empty(n_rows)
+    length = gaussian.multiply(matrix, x, out)
+    assert_allclose(out, matrix[:, :width] @ x, atol=1e-12)
+    assert length == pytest.approx(out @ out)
+
+
+@pytest.mark.parametrize(("slowness", "n_held"), [(0.0, 200), (1.0, 100)])
+def test_a_jump_holds_until_it_fades_and_its_undoing_is_no_jump(slowness, n_held):
+    (state,), (sensor,) = np.zeros(1, chart.SENSOR_CHART), unwatched(1)
+    sensor["jump_limit"], sensor["step_limit"], sensor["slowness"] = 5, 4, slowness
+    values = np.repeat([3.0, 13.0, 3.0], [50, 200, 50])
+    ratios = [chart.jump_chart(state, sensor, z, 1.0, 1.0) for z in values]
+    assert np.flatnonzero(ratios).tolist() == [*range(50, 50 + n_held)]
+
+
+def test_limits_on_independent_rows_are_their_floors_and_tolerate_raises_them():
+    rng, table, summary = np.random.default_rng(0), unwatched(4), np.zeros(1, SUMMARY)
+    table["constant"], table["smoothing"], Z = False, 0.05, rng.standard_normal((2000, 4))
+    errors, residuals = np.log((Z**2).mean(axis=1)) + 1 / 4, np.stack([Z, Z], axis=1)
+    limits.calibrate(summary, table, Z, errors, residuals, 2000)
+    assert_allclose(table["shift_limit"], limits.LEAST_SHIFT)
+    settled = lfilter([0.0975], [1, -0.9025], lfilter([0.05], [1, -0.95], np.eye(400)[0]))
+    assert_allclose(table["drift_limit"], 5 * np.linalg.norm(settled), rtol=0.01)
+    limits.tolerate(summary, table, Z, errors, residuals + 4)
+    assert (table["shift_limit"] > 4).all() and (table["residual_limit"] > 4).all()
