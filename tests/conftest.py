@@ -31,3 +31,10 @@ def reference():
         return path
 
     return find
+
+
+@pytest.fixture(autouse=True)
+def _reseed(request):
+    """A module's generator starts afresh, or a test's data would depend on the tests before it."""
+    if rng := getattr(request.module, "RNG", None):
+        rng.bit_generator.state = type(rng.bit_generator)(0).state

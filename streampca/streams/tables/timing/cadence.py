@@ -18,6 +18,7 @@ _ENOUGH_SERIES = 50
 _JITTER = 0.25  # of a step
 _MOSTLY_EVEN = 0.75  # leaves room for weekends and lost rows
 _MOSTLY_FILLED = 0.6  # below this, empty cells mean "unchanged" rather than "lost"
+_MOST_ROUNDS = 100  # that are awaited to tell
 _NEARLY_FULL = 0.95  # and below this, if the readings show a deadband
 _PATIENCE = 5  # a value is held this many times its sensor's long intervals
 _LEAST_HOLD, _UNKNOWN_HOLD, _MOST_HOLD = 5, 120, 720  # steps
@@ -96,6 +97,12 @@ class Cadence:
     @property
     def is_filled(self) -> bool:
         return self.fill >= (_NEARLY_FULL if self.has_deadband else _MOSTLY_FILLED)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether chance could have put the fill on the wrong side of its limit."""
+        error = np.sqrt(_MOSTLY_FILLED * (1 - _MOSTLY_FILLED) / max(len(self.steps), 1))
+        return abs(self.fill - _MOSTLY_FILLED) < 2 * error and self.n_rounds < _MOST_ROUNDS
 
     @property
     def needs_grid(self) -> bool:

@@ -255,7 +255,8 @@ class Timeline:
             # A running watch must not wait long, and times that have all sensors need no study.
             enough = _FEW_ROUNDS if knows_step and not is_wide else ENOUGH_STEPS
             enough = 2 if cadence.is_complete and not (is_wide or self._every) else enough
-            if self._is_whole or cadence.n_rounds >= enough or n_rows > _MOST_AWAITED:
+            is_sure = cadence.n_rounds >= enough and (knows_step or not cadence.is_in_doubt)
+            if self._is_whole or is_sure or n_rows > _MOST_AWAITED:
                 break
             if cadence.is_dense and not self._every and n_passed + len(rows) == n_rows:
                 n_passed = n_rows
