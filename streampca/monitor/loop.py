@@ -165,17 +165,15 @@ def _observe(
             log_error = signal(v, mode, errors, residuals)
             reading["t2"], reading["spe"] = classic(mode, v, scratch)
             ratio = _update_charts(stream, mode, z, log_error, residuals, limit, sensitivity)
-            if policy.move_rows and is_moving(
-                status, mode, z, row, ratio, move_range, policy.move_rows
-            ):
+            if policy.move_rows:
+                is_move = is_moving(status, mode, z, row, ratio, move_range, policy.move_rows)
                 has_arrived = status["rows_in_mode"] >= policy.move_rows
-                if status["rows_moving"] > FIRST_MOVING_ROWS or not has_arrived:
-                    restart_charts(stream, summary["baseline"])
-                ratio = np.exp(summary["baseline"] - limit)
-            if policy.move_rows and ratio <= 1:  # a move is no part of either mode
-                is_settled = (
-                    not status["rows_moving"] and status["rows_in_mode"] >= policy.move_rows
-                )
+                if is_move:
+                    if status["rows_moving"] > FIRST_MOVING_ROWS or not has_arrived:
+                        restart_charts(stream, summary["baseline"])
+                    ratio = np.exp(summary["baseline"] - limit)
+                if ratio <= 1:  # a move is no part of either mode
+                    is_settled = has_arrived and not status["rows_moving"]
             # Within the limit, a plant that has been followed far from its warm-up scores higher.
             status["ratio"] = (
                 ratio if ratio > 1 else 1 - (1 - ratio) / (1 + departure(stream.charts, mode))

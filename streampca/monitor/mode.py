@@ -48,7 +48,7 @@ class Predictor(NamedTuple):
     mean: Floats
     spread: Floats  # (d,) each sensor's standard deviation
     residual_spread: Floats  # (d,) the same, given the other sensors
-    noise: Floats  # (d,) the same, without the wander that was learned after the warm-up
+    noise: Floats  # (d,) its spread within a window, which learned wander does not widen
     whitener: Floats  # (d, p) W
     precision: Floats  # (p, p)
     shift_gain: Floats  # (d, d) turns W v into each sensor's standardised evidence of a bias

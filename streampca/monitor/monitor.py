@@ -278,7 +278,8 @@ class Monitor(Learner):
     @property
     def warmup_(self) -> int:
         """The number of rows that a warm-up takes at this width. Empty rows do not count."""
-        return self._warmup_rows(self.lags_, self.n_features_in_)
+        self._require_fitted()
+        return self._warmup_length
 
     @property
     def lags_(self) -> int:

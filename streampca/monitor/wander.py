@@ -1,4 +1,4 @@
-"""Follow the level of a sensor that wanders, no faster than the warm-up saw it move.
+"""Follow the level of a sensor that wanders, at a speed that its warm-up sets.
 
 Each sensor's `offset` is taken off its values before they are scored. A steady sensor has no speed,
 so a bias on it alarms for as long as it lasts.
