@@ -75,15 +75,15 @@ class Event:
     @property
     def directions(self) -> tuple[str, ...]:
         """For each of `sensors`, "high" or "low"; or "" if it has no deviation."""
-        return tuple(map(_direction, self.deviations))
+        return tuple(map(direction, self.deviations))
 
     @property
     def onset_directions(self) -> tuple[str, ...]:
         """The same for `onset_sensors`."""
-        return tuple(map(_direction, self.onset_deviations))
+        return tuple(map(direction, self.onset_deviations))
 
 
-def _direction(deviation: float) -> str:
+def direction(deviation: float) -> str:
     return "high" if deviation > 0 else "low" if deviation < 0 else ""
 
 

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from streampca.core.record import Record
-
-KINDS = ("alarm", "drift", "stuck", "lost")
+from streampca.monitor.events import direction
 
 
 @dataclass
@@ -51,10 +50,6 @@ class Entry:
         self.start_instant += seconds
         if self.end_instant is not None:
             self.end_instant += seconds
-
-
-def direction(deviation: float) -> str:
-    return "high" if deviation > 0 else "low" if deviation < 0 else ""
 
 
 def event_id(asset: str | None, kind: str, start_row: int, sensors: list[str]) -> str:

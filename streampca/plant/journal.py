@@ -9,7 +9,8 @@ import numpy as np
 from streampca.core.arrays import Floats
 from streampca.core.record import Fields, Record
 from streampca.monitor import Event, Expected, Readings
-from streampca.plant.entries import KINDS, Entry, event_id
+from streampca.monitor.events import KINDS
+from streampca.plant.entries import Entry, event_id
 from streampca.plant.evidence import ROWS_AFTER, Evidence, RecentRows
 from streampca.plant.overview import Overview
 from streampca.streams.tables.timing.stamps import spelt_time

@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from streampca.monitor.events import direction
 from streampca.plant.asset import LEFT_OUT, Asset
 from streampca.plant.backtest import Backtest, Verdict
-from streampca.plant.entries import Entry, direction
+from streampca.plant.entries import Entry
 from streampca.plant.fleet import Fleet
 from streampca.streams.tables.cells import counted, listed, tidy
 from streampca.streams.tables.timing.durations import spelt_duration

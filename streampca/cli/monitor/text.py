@@ -13,9 +13,10 @@ from itertools import groupby
 from typing import Any
 
 from streampca.cli.table_options import warn
+from streampca.monitor.events import KINDS
 from streampca.plant import Backtest, Entry, Fleet, Mark, wording
 from streampca.plant.asset import LEFT_OUT
-from streampca.plant.entries import KINDS, Notice
+from streampca.plant.entries import Notice
 from streampca.plant.wording import when
 from streampca.streams.tables import Table
 from streampca.streams.tables.cells import counted, listed, tidy

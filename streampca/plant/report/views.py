@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from streampca.monitor.events import KINDS, direction
 from streampca.plant import overview, wording
 from streampca.plant.asset import Asset
 from streampca.plant.backtest import Verdict, span
-from streampca.plant.entries import KINDS, Entry, direction
+from streampca.plant.entries import Entry
 from streampca.plant.evidence import Evidence
 from streampca.plant.fleet import Fleet
 from streampca.plant.report import charts

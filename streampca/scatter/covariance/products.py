@@ -7,18 +7,17 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from llvmlite.binding import get_host_cpu_features
 from numba.extending import get_cython_function_address
 
 from streampca.core.arrays import Floats
 from streampca.core.blas import blas_threads, one_blas_thread
-from streampca.core.jit import IS_COMPILED, inlined_kernel, kernel
-from streampca.core.vectors import VECTOR_BYTES, lanes_of, load, spread, store
+from streampca.core.jit import inlined_kernel, kernel
+from streampca.core.vectors import IS_ONE_REGISTER, aligned_rows, lanes_of, load, spread, store
 
 # Up to this width, a kernel takes a batch a few rows at a time, which then stay in the cache.
 NARROW_WIDTH = 128
 # Where a vector is one register, tiles are a third quicker than OpenBLAS's symmetric product.
-HAS_TILES = IS_COMPILED and bool(get_host_cpu_features().get("avx512f"))
+HAS_TILES = IS_ONE_REGISTER
 _TILE_ROWS = 8  # by two vectors
 # A panel's rows fit in the first-level cache. With an even number, panels would share its lines.
 _PANEL_ROWS = 257
@@ -77,9 +76,7 @@ def add_by_tiles(rows: Floats, keep: float, lower: Floats, part: int, n_parts: i
     n, d = rows.shape
     side = 2 * lanes_of(rows)
     n_panels, height = -(-d // side), min(n, _PANEL_ROWS) | 1
-    memory = np.empty((n_panels * height + _TILE_ROWS + 1) * side, rows.dtype)
-    skipped = (VECTOR_BYTES - np.int64(memory.ctypes.data) % VECTOR_BYTES) // rows.itemsize
-    panels = memory[skipped : skipped + len(memory) - side].reshape(-1, side)
+    panels = aligned_rows(n_panels * height + _TILE_ROWS, side, rows)
     tile = panels[n_panels * height :]
     for first in range(0, n, height):
         count = min(height, n - first)
