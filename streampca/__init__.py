@@ -111,8 +111,7 @@ def load(path: storage.FilePath) -> Any:
             return import_module(f"{__name__}.plant").Fleet.from_record(record)
         if saved.model not in _MODULES:
             raise ValueError(f"there is no model called {saved.model!r}")
-        is_current = saved.version == storage.FORMAT_VERSION
-        read = encoding.decode if is_current else migration.upgraded
+        read = migration.upgraded if saved.version == 1 else encoding.decode
         return __getattr__(saved.model).from_record(read(saved.state, saved.arrays))
 
 

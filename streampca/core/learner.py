@@ -2,6 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
+from importlib import import_module
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -120,6 +121,7 @@ class Learner(ABC):
         """The model as plain values and arrays, some of them its own. `save` writes these."""
         state = self._record() if self._n_features else None
         return {
+            "format_version": storage.FORMAT_VERSION,
             "options": self.get_options(),
             "metadata": self.metadata,
             "n_features": self._n_features,
@@ -150,7 +152,10 @@ class Learner(ABC):
         vars(self).update(pickled["added"])
 
     def _take_record(self, record: Record) -> None:
-        saved = Fields(record)
+        # A user's subclass is upgraded as the model that it extends.
+        ours = next(c for c in type(self).__mro__ if c.__module__.startswith("streampca."))
+        saved = Fields(import_module("streampca.migration").current(ours.__name__, record))
+        saved.choice("format_version", [storage.FORMAT_VERSION])
         type(self).__init__(self, **saved.value("options", dict))
         self.metadata = saved.value("metadata")
         n_features, self._n_rows = saved.integer("n_features"), saved.integer("n_rows")

@@ -18,7 +18,7 @@ from streampca.core.encoding import encode
 from streampca.core.errors import ModelFileError, TooLargeError
 from streampca.core.record import Record
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FilePath = str | os.PathLike[str]
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from streampca.core.encoding import decode
 from streampca.core.record import Record
+from streampca.migration import version2
 
 _FAMILIES = {
     "scatter": "PCA LDA DCA RidgeDCA FactorAnalysis",
@@ -26,6 +27,11 @@ _FAMILIES = {
     "monitor": "Monitor",
 }
 _FAMILY_OF = {model: family for family, models in _FAMILIES.items() for model in models.split()}
+
+
+def current(model: str, record: Record) -> Record:
+    """A record of version 2 or later, in today's version. One that names no version has 2."""
+    return record if "format_version" in record else version2.upgrade(model, record)
 
 
 def upgraded(state: Any, arrays: Mapping[str, np.ndarray]) -> Record:
