@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from streampca.core.extras import needs
 from streampca.streams.frames import Frame, Frames, Video
 
-try:
+with needs("av", "reading a video file"):
     import av
-except ImportError as error:
-    raise ImportError("reading a video file needs PyAV: pip install 'streampca[video]'") from error
 
 # By (is grey, is deeper than 8 bits).
 _FORMATS = {

@@ -170,7 +170,7 @@ def test_a_missing_extra_is_one_line_with_the_command(run, monkeypatch):
     Path("a.mp4").touch()
     hide_pyav(monkeypatch)
     status, (line,) = run("a.mp4")
-    assert status == 1 and "pip install 'streampca[video]'" in line
+    assert status == 1 and line.endswith("pip install av")
 
 
 def test_only_earlier_results_are_replaced(run):
