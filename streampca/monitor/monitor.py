@@ -11,6 +11,7 @@ from streampca.core.arrays import Floats, Ints, padded, reserve
 from streampca.core.blas import one_blas_thread
 from streampca.core.checks import read_only
 from streampca.core.columns import names_of
+from streampca.core.interrupts import allow_interrupt, uninterrupted
 from streampca.core.learner import Learner
 from streampca.core.record import Fields, Record
 from streampca.monitor import loop
@@ -114,6 +115,7 @@ class Monitor(Learner):
         self._log = EventLog(0)
         self._reading = np.zeros(1, READING)
 
+    @uninterrupted
     def observe_one(self, x: Any) -> Reading:
         """Score a row, then learn from it as the policy allows."""
         row = self._checked_row(x)
@@ -135,6 +137,7 @@ class Monitor(Learner):
         """Observe a row, and drop the reading. Rows in alarm are not learned; `y` is ignored."""
         self.observe_one(x)
 
+    @uninterrupted
     def learn_many(self, X: Any, y: Any = None) -> None:
         """Observe each row in turn, and drop the readings."""
         batch = self._checked_batch(X)
@@ -142,7 +145,9 @@ class Monitor(Learner):
             self._begin(batch.width, X)
             self._run(rows, np.zeros(len(rows), READING))
             self._log.trim(self._n_rows - 2)
+            allow_interrupt()
 
+    @uninterrupted
     def learn_normal(self, X: Any) -> None:
         """Take consecutive rows that you vouch for as normal. An empty row parts two stretches.
 
@@ -181,6 +186,7 @@ class Monitor(Learner):
         """Each sensor's expected value and band for a row about to be observed. Changes nothing."""
         return Expected(*self._try(x, is_explained=True)[2][:, 0])
 
+    @uninterrupted
     def mark_gap(self) -> None:
         """Say that the next row does not follow the last, so it is scored without a past."""
         if self._n_features:
@@ -188,6 +194,7 @@ class Monitor(Learner):
             stream.window[:], stream.status["n_in_window"] = np.nan, 0
             stream.charts["has_level"] &= stream.charts["rows_jumped"] > 0
 
+    @uninterrupted
     def accept(self) -> None:
         """Add the present state to the normal ones, from the rows of the open alarm or drift event.
 
@@ -196,6 +203,7 @@ class Monitor(Learner):
         if self._normal:
             self._accept(self._normal, self._n_rows)
 
+    @uninterrupted
     def rebaseline(self) -> None:
         """Forget what is normal: end the open events and start a new warm-up.
 
@@ -388,7 +396,7 @@ class Monitor(Learner):
             for name, kind in _TABLES.items()
         }
         self._set_stream(saved.floats("window", (depth, d), *bounds, missing=True), tables)
-        held = (range(self.warmup_), self.lags_ + 1, d)
+        held = (None, self.lags_ + 1, d)
         self._collected = saved.floats("warmup_windows", held, *bounds, missing=True)
         self._n_collected = len(self._collected)
         saved.require(self._decimals() <= MOST_DECIMALS, "status.decimals", "is too large")
@@ -402,6 +410,7 @@ class Monitor(Learner):
     def _decimals(self) -> Ints:
         return self._stream.status["decimals"]
 
+    @uninterrupted
     def _observe_many(self, X: Any, is_explained: bool) -> tuple[Readings, Expected]:
         batch, first = self._checked_batch(X), self._n_rows
         readings = np.zeros(batch.n_rows, READING)
@@ -409,6 +418,7 @@ class Monitor(Learner):
         for start, rows in batch.blocks():
             self._begin(batch.width, X)
             self._run(rows, readings[start:], expected[start:])
+            allow_interrupt()
         self._log.trim(first - 1)
         columns = (readings[name].copy() for name in Reading._fields)
         return Readings(*columns), Expected(*expected.transpose(1, 0, 2))
@@ -451,6 +461,7 @@ class Monitor(Learner):
             (rows, self._n_rows, stream, normal.predictors, normal.move_range, policy, *outputs)
         )
 
+    @uninterrupted
     def _try(self, x: Any, is_explained: bool = False) -> tuple[Table, Floats, Floats]:
         """The reading, verdict and expectation of a row, from a copy of the stream."""
         self._require_fitted()
@@ -466,6 +477,9 @@ class Monitor(Learner):
         return readings, verdict, expected.transpose(1, 0, 2)
 
     def _collect(self, rows: Floats) -> int:
+        if self._n_collected >= self.warmup_:  # an exception stopped the fit
+            self._end_warmup_if_due()
+            return 0
         shape = (self.warmup_, *self._stream.window.shape)
         if len(self._collected) != shape[0]:
             self._collected = padded(self._collected, shape)
