@@ -39,8 +39,10 @@ _MOST_NOTICES = 2000
 class Event:
     """A stretch of rows in alarm or adrift, or with one sensor stuck or lost. Rows count from 0.
 
+    A `Monitor` reports these, and a `Fleet` passes them on with their asset and times.
+
     Attributes:
-        kind: "alarm", "drift", "stuck" or "lost".
+        kind: "alarm", "drift", "stuck" or "lost". A fleet adds "silence" and "skipping".
         start: The first row at which it was reported.
         end: Its last row, or None while it is open.
         peak: The highest score of an alarm, the largest drift in standard deviations, or the
@@ -49,31 +51,64 @@ class Event:
         sensors: Up to five leading sensors, most to blame first: names, or else column numbers.
         shares: Their shares of the blame over the whole event.
         reported: The row at which this notice was issued.
-        id: The same in every notice of one event, counting from 0.
+        id: The same in every notice of one event. A monitor counts from 0. A fleet gives text that
+            also holds after a restart, such as "south/alarm/901".
         deviations: How far each of `sensors` read above its expected value, in its own units.
         onset_sensors: As `sensors`, over the first ten rows.
         onset_shares: Their shares then.
         onset_deviations: Their deviations then.
         outcome: None while open; then "recovered", "superseded" by a further fault, or "accepted".
+        expected: The expected values of `sensors`, averaged like `deviations`; or NaN.
+        asset: Its asset, in a fleet with a `group`.
+        start_time: The time of its first row as the table gave it, or "" if there is none.
+        end_time: The same for its last row, or None while it is open.
+        start_instant: As in `Block.instants`, or the row's number if the table has no times.
+        end_instant: The same for its last row, or None while it is open.
     """
 
     kind: str
     start: int
-    end: int | None
-    peak: float
-    peak_row: int
-    sensors: tuple[str | int, ...]
-    shares: tuple[float, ...]
-    reported: int
-    id: int = 0
+    end: int | None = None
+    peak: float = 0.0
+    peak_row: int = 0
+    sensors: tuple[Any, ...] = ()
+    shares: tuple[float, ...] = ()
+    reported: int = 0
+    id: Any = 0
     deviations: tuple[float, ...] = ()
-    onset_sensors: tuple[str | int, ...] = ()
+    onset_sensors: tuple[Any, ...] = ()
     onset_shares: tuple[float, ...] = ()
     onset_deviations: tuple[float, ...] = ()
     outcome: str | None = None
+    expected: tuple[float, ...] = ()
+    asset: str | None = None
+    start_time: str = ""
+    end_time: str | None = None
+    start_instant: float = 0.0
+    end_instant: float | None = None
+
+    @property
+    def start_row(self) -> int:
+        """`start`, counted from 1 as the command does."""
+        return self.start + 1
+
+    @property
+    def end_row(self) -> int | None:
+        """`end`, counted from 1."""
+        return None if self.end is None else self.end + 1
 
     @property
     def directions(self) -> tuple[str, ...]:
+        """For each of `sensors`, "high" or "low"; or "" if it has no deviation."""
+        return tuple(map(direction, self.deviations))
+
+    @property
+    def onset_directions(self) -> tuple[str, ...]:
+        """The same for `onset_sensors`."""
+        return tuple(map(direction, self.onset_deviations))
+
+
+def directions(self) -> tuple[str, ...]:
         """For each of `sensors`, "high" or "low"; or "" if it has no deviation."""
         return tuple(map(direction, self.deviations))
 
