@@ -8,6 +8,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import inlined_kernel
+from streampca.core.linalg import dot, iterate_subspace
 
 # A pivot below this share of its diagonal entry is mostly rounding error.
 _LEAST_PIVOT_SHARE = 1e-14
@@ -71,21 +72,13 @@ def cholesky_invert(factor: Floats, size: int) -> None:
         factor[a, a] = 1 / factor[a, a]
     for b in range(size):
         for a in range(b):
-            factor[a, b] = -factor[b, b] * _dot_rows(factor, a, b, a, b)
+            factor[a, b] = -factor[b, b] * dot(factor[a, a:b], factor[b, a:b])
     for a in range(size):
         for b in range(a + 1):
-            factor[a, b] = _dot_rows(factor, a, b, a, size)
+            factor[a, b] = dot(factor[a, a:size], factor[b, a:size])
     for a in range(size):
         for b in range(a):
             factor[b, a] = factor[a, b]
-
-
-@inlined_kernel
-def _dot_rows(matrix: Floats, a: int, b: int, start: int, stop: int) -> float:
-    total = 0.0
-    for c in range(np.uint64(start), np.uint64(stop)):  # unsigned indices vectorise
-        total += matrix[a, c] * matrix[b, c]
-    return total
 
 
 def randomized_svd(
@@ -97,7 +90,6 @@ def randomized_svd(
     accurate, so ask for more than are needed.
     """
     left = np.random.default_rng(seed).standard_normal((len(matrix), min(rank, *matrix.shape)))
-    for _ in range(n_iterations):
-        left = np.linalg.qr(matrix @ (left.T @ matrix).T)[0]
-    columns, values, _ = np.linalg.svd((left.T @ matrix).T, full_matrices=False)
+    mixtures = iterate_subspace(lambda rows: (matrix @ (rows @ matrix).T).T, left.T, n_iterations)
+    columns, values, _ = np.linalg.svd((mixtures @ matrix).T, full_matrices=False)
     return values, columns.T
