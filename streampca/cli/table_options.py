@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from streampca.cli.wildcards import expanded
+
 if TYPE_CHECKING:
     from streampca.streams.tables import Table
 
@@ -17,6 +19,7 @@ Data = Annotated[
     list[str],
     typer.Argument(
         metavar="DATA...",
+        callback=expanded,
         help="CSV, JSON Lines, Parquet, Excel or .npy files, packed or not. - is standard input.",
     ),
 ]

@@ -128,3 +128,12 @@ def test_a_live_pipe_is_answered_row_by_row_until_the_reader_leaves(run):
         process.stdout.close()
         process.stdin.write("10:02,1,2\n")
         assert (process.wait(60), process.stderr.read()) == (0, "")
+
+
+def test_wildcards_are_expanded_among_the_files_only(run, tmp_path):
+    for name, rows in (("a1", "1,2,3\n2,1,5\n"), ("a2", "4,4,1\n"), ("a[1]", "7,1,2\n9,3,3\n")):
+        (tmp_path / f"{name}.csv").write_text("ash,alcohol,hue\n" + rows)
+    run("fit a?.csv --columns a* -k 1 --save m.npz")
+    assert streampca.load("m.npz").mean_.tolist() == pytest.approx([7 / 3, 7 / 3])
+    assert len(run("transform m.npz a[1].csv a2.*").splitlines()) == 4
+    assert "*.tsv: No such file" in run("transform m.npz *.tsv", 1)

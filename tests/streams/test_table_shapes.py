@@ -320,12 +320,21 @@ def test_sheets(read):
     assert "mean" in read(data, sheet="limits").names
 
 
-def test_a_missing_extra_is_named(read):
+def test_a_missing_library_is_named(read):
+    data = workbook(Data=TYPED)
     with (
-        mock.patch.object(tables.formats, "find_spec", return_value=None),
-        pytest.raises(TableError, match=r"pip install 'streampca\[tables\]'"),
+        mock.patch.dict("sys.modules", python_calamine=None),
+        pytest.raises(ImportError, match="pip install python-calamine"),
     ):
-        read(TYPED.to_parquet())
+        read(data)
+
+
+def test_zoned_parquet_times_need_no_zone_rules_of_the_system(read):
+    zoned = TYPED.tz_localize("Europe/Berlin")
+    with mock.patch.dict("os.environ", TZDIR="/nowhere"):
+        table = read(zoned.to_parquet(), timed=True)
+    assert table.times[0] == "2024-01-31 10:00:00+0100"
+    assert_array_equal(table.instants, zoned.index.as_unit("s").astype(int))
 
 
 def test_several_files_are_one_history(tmp_path):

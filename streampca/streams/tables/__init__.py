@@ -21,12 +21,22 @@ from streampca.streams.tables import cells, formats
 from streampca.streams.tables.blocks import Block
 from streampca.streams.tables.formats.source import Source
 from streampca.streams.tables.guesses import Bookmark, Guesses
+from streampca.streams.tables.ledger import Skipping
 from streampca.streams.tables.options import Options
 from streampca.streams.tables.spool import Spool
 from streampca.streams.tables.table import Table
 from streampca.streams.tables.text import READ_BYTES, TableError
 
-__all__ = ["Block", "Bookmark", "Guesses", "Options", "Table", "TableError", "open_table"]
+__all__ = [
+    "Block",
+    "Bookmark",
+    "Guesses",
+    "Options",
+    "Skipping",
+    "Table",
+    "TableError",
+    "open_table",
+]
 
 FilePath = str | os.PathLike[str]
 

@@ -23,6 +23,7 @@ class Block:
         instants: With `timed`, each row's time in seconds: for dates, since 1970. Otherwise None.
         offsets: Seconds to add to `instants` for the plant's own clock.
         gaps: Whether each row comes after a gap.
+        jumps: Negative where the clock was set back by that many seconds, and is followed.
         running: With a condition, 1 where it holds, 0 where not, and NaN where a cell is missing.
         is_provisional: Whether `instants` rest on a date that may yet prove to be month-first.
     """
@@ -36,6 +37,7 @@ class Block:
     gaps: NDArray[np.bool_] | None = None
     running: Floats | None = None
     is_provisional: bool = False
+    jumps: Floats | None = None
 
 
 def joined_blocks(blocks: Sequence[Block]) -> list[Block]:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from streampca.core.arrays import Floats
+from streampca.core.record import Fields
 from streampca.streams.tables.cells import listed
 from streampca.streams.tables.timing.durations import spelt_duration
 
@@ -87,7 +88,10 @@ class Timing:
         return asdict(self)
 
     @classmethod
-    def restored(cls, record: dict[str, Any]) -> Self:
+    def restored(cls, saved: Fields | dict[str, Any]) -> Self:
+        record = saved
+        if not isinstance(record, dict):
+            record = {name: record.value(name) for name in cls().record()}
         return replace(cls(**record), grid=record["grid"] and Grid(**record["grid"]))
 
 
@@ -108,6 +112,7 @@ class Bookmark:
     timing: Timing = field(default_factory=Timing)
     codes: dict[str, list[float]] = field(default_factory=dict)
     last_rows: dict[str, LastRow] = field(default_factory=dict)
+    gaps: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
 
 
 @dataclass

@@ -2,10 +2,19 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from streampca.streams.tables.formats.source import COMMENT, EMPTY
 
 _MOST_REPORTS = 10
+
+
+class Skipping(NamedTuple):
+    """The start or the end of a spell in which most rows are skipped."""
+
+    is_open: bool
+    reason: str
+    line: int
 
 
 class Ledger:

@@ -46,6 +46,7 @@ class Options:
     group: str | None = None
     long: str | None = None
     expected: Sequence[str] | None = None
+    takes_new: bool = False
     header: int | None = None
     decimal: str | None = None
     encoding: str | None = None

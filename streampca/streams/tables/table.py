@@ -1,6 +1,7 @@
 """A table as blocks of floats. This is where the stages are joined."""
 
 import copy
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,7 +21,7 @@ from streampca.streams.tables.formats.npy import Array
 from streampca.streams.tables.formats.source import Source
 from streampca.streams.tables.guesses import Bookmark, Guesses, Timing
 from streampca.streams.tables.intake import Intake
-from streampca.streams.tables.ledger import Ledger
+from streampca.streams.tables.ledger import Ledger, Skipping
 from streampca.streams.tables.lookahead import Lookahead
 from streampca.streams.tables.options import Options
 from streampca.streams.tables.rows import Rows, gathered, widened
@@ -57,6 +58,7 @@ class Table:
         self._ledger, self._schema = Ledger(options.warn), Schema()
         self._survey = Survey(self._schema)
         self._reading = name
+        self.skipping: deque[Skipping] = deque()
         self._places: list[int] = []  # in the spool
         with self._naming_the_file():
             self._open(sources)
@@ -77,6 +79,11 @@ class Table:
     def n_skipped(self) -> int:
         """The broken lines."""
         return self._ledger.n_skipped
+
+    @property
+    def n_unused(self) -> int:
+        """The broken lines, and the rows that were skipped for their times."""
+        return self.n_skipped
 
     @property
     def tallies(self) -> dict[str, int]:

@@ -12,7 +12,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -58,21 +57,14 @@ def sources(
     elif start.startswith((_ZIP, _OLD_WORKBOOK, _PARQUET)):
         with _on_disk(stream, is_file and not depth) as file:
             if start.startswith(_PARQUET):
-                _require("pyarrow", "Parquet")
                 yield Parquet(name, file)
             elif start.startswith(_ZIP) and not _is_workbook(file):
                 yield from _members(name, file, options, depth)
             else:
-                _require("python_calamine", "a workbook")
                 file.seek(0)
                 yield from workbook.sheets(name, file, options)
     else:
         yield text_source(name, Lines(stream, options.encoding, is_file, options.heard), options)
-
-
-def _require(module: str, what: str) -> None:
-    if not find_spec(module):
-        raise TableError(f"reading {what} needs an extra: pip install 'streampca[tables]'")
 
 
 @contextmanager

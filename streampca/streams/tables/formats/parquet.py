@@ -8,6 +8,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.checks import BLOCK_CELLS
+from streampca.core.extras import needs
 from streampca.streams.tables import cells
 from streampca.streams.tables.formats.source import HEAD_LINES, Chunk, Source
 from streampca.streams.tables.guesses import Dialect
@@ -21,7 +22,8 @@ class Parquet(Source):
     has_types = True
 
     def __init__(self, name: str, stream: IO[bytes]) -> None:
-        import pyarrow.parquet
+        with needs("pyarrow", "reading a Parquet file"):
+            import pyarrow.parquet
 
         self.dialect = Dialect(name, "Parquet")
         with _blaming_the_file():
@@ -67,6 +69,10 @@ def _cells(column: Any) -> list[str] | Floats:
     is_exact = types.is_integer(kind) and (compute.max(column).as_py() or 0) < _EXACT_INTEGERS
     if is_exact or types.is_floating(kind) or types.is_decimal(kind):
         return column.cast("float64", safe=False).to_numpy(zero_copy_only=False)
+    if types.is_timestamp(kind) and kind.tz:  # on Windows, pyarrow has no rules of time zones
+        import polars as pl
+
+        return pl.Series(column).dt.to_string("%Y-%m-%d %H:%M:%S%.f%z").fill_null("").to_list()
     text = column.cast("string")
     if types.is_timestamp(kind) or types.is_time(kind):
         text = compute.replace_substring_regex(text, r"\.0+($|[-+Z])", r"\1")

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import IO, Any
 
+from streampca.core.extras import needs
 from streampca.streams.tables import cells
 from streampca.streams.tables.formats.recognise import text_source
 from streampca.streams.tables.formats.source import Source
@@ -51,7 +52,8 @@ def sheets(name: str, stream: IO[bytes], options: Options) -> Iterator[Source]:
 
 
 def _read(stream: IO[bytes], sheet: str | None) -> Iterator[tuple[str, list[list[Any]]]]:
-    from python_calamine import CalamineError, CalamineWorkbook
+    with needs("python-calamine", "reading a workbook"):
+        from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         book = CalamineWorkbook.from_filelike(stream)
