@@ -108,16 +108,6 @@ class Event:
         return tuple(map(direction, self.onset_deviations))
 
 
-def directions(self) -> tuple[str, ...]:
-        """For each of `sensors`, "high" or "low"; or "" if it has no deviation."""
-        return tuple(map(direction, self.deviations))
-
-    @property
-    def onset_directions(self) -> tuple[str, ...]:
-        """The same for `onset_sensors`."""
-        return tuple(map(direction, self.onset_deviations))
-
-
 def direction(deviation: float) -> str:
     return "high" if deviation > 0 else "low" if deviation < 0 else ""
 
