@@ -78,6 +78,16 @@ class Fields:
         self.require(least <= value <= most, name, f"must be from {least:g} to {most:g}")
         return float(value)
 
+    def numbers(self, name: str, count: Extent = None, *, missing: bool = False) -> list[float]:
+        """A short list of finite numbers, or also of NaN if `missing` is allowed."""
+        values = self._list(name, float, count)
+        is_met = all(math.isfinite(x) or (missing and math.isnan(x)) for x in values)
+        self.require(is_met, name, "must be finite")
+        return values
+
+    def texts(self, name: str, count: Extent = None) -> list[str]:
+        return self._list(name, str, count)
+
     def floats(
         self,
         name: str,
@@ -110,11 +120,15 @@ class Fields:
 
     def parts(self, name: str, count: Extent = None) -> list["Fields"]:
         """A list of records."""
-        records = self.value(name, list)
-        self.require(_fits(len(records), count), name, f"must have a length of {count}")
+        records = self._list(name, dict, count)
         parts = [Fields(each, f"{self._path}{name}[{i}].") for i, each in enumerate(records)]
         self._parts += parts
         return parts
+
+    def names(self) -> list[str]:
+        """The fields not read yet, for a record whose keys are the user's own."""
+        self.require(all(type(name) is str for name in self._unread), "*", "must be named by text")
+        return list(self._unread)
 
     def close(self) -> None:
         """Refuse a field that nobody read, since the model would not be whole without it."""
@@ -122,6 +136,12 @@ class Fields:
             raise ValueError(f"{self._path}{name} is not a known field")
         for part in self._parts:
             part.close()
+
+    def _list(self, name: str, kind: type, count: Extent) -> list[Any]:
+        items = self.value(name, list)
+        self.require(_fits(len(items), count), name, f"must have a length of {count}")
+        self.require(all(isinstance(x, kind) for x in items), name, f"must hold {kind.__name__}s")
+        return list(items)
 
     def _array(self, name: str, shape: tuple[Extent, ...], dtype: Any) -> NDArray[Any]:
         """A copy in C order and this machine's byte order."""

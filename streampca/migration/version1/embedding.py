@@ -3,8 +3,8 @@
 import numpy as np
 
 from streampca.core.record import Record
-from streampca.migration import common
-from streampca.migration.common import Old
+from streampca.migration.version1 import common
+from streampca.migration.version1.common import Old
 
 _OPTIONS = (
     "n_components graph form n_neighbors n_pairs ridge kernel gamma degree coef0 shape "

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streampca.core.record import Record
-from streampca.migration.common import Old
+from streampca.migration.version1.common import Old
 from streampca.streams.tables.guesses import Timing
 from streampca.streams.tables.rows import as_bytes
 from streampca.streams.tables.text import TableError

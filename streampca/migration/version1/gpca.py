@@ -1,8 +1,8 @@
 """GPCA from format version 1."""
 
 from streampca.core.record import Record
-from streampca.migration import common
-from streampca.migration.common import Old
+from streampca.migration.version1 import common
+from streampca.migration.version1.common import Old
 
 _OPTIONS = "n_subspaces dimensions window affine max_subspaces max_stale dtype"
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from streampca.core.record import Record
-from streampca.migration import common
-from streampca.migration.common import Old
+from streampca.migration.version1 import common
+from streampca.migration.version1.common import Old
 
 _OPTIONS = {
     "PCA": "method center standardize whiten",

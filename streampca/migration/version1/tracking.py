@@ -3,8 +3,8 @@
 import numpy as np
 
 from streampca.core.record import Record
-from streampca.migration import common
-from streampca.migration.common import Old
+from streampca.migration.version1 import common
+from streampca.migration.version1.common import Old
 
 _OPTIONS = "n_components half_life center standardize whiten max_stale dtype"
 _RULE_FIELDS = {"_energies": "unit_energies", "_factor": "output_cholesky", "_rotation": "rotation"}

@@ -8,8 +8,8 @@ import numpy as np
 
 from streampca.core.arrays import padded
 from streampca.core.record import Record
-from streampca.migration import common, journal
-from streampca.migration.common import Old
+from streampca.migration.version1 import common, journal
+from streampca.migration.version1.common import Old
 from streampca.monitor import events, limits, loop, mode, wander
 from streampca.monitor.chart import SENSOR_CHART
 from streampca.monitor.diagnosis import CHANGE
