@@ -4,11 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-import dask
-
-from streampca.adapters.dask_fleet import watch_fleet
-from streampca.adapters.partitions import Partition, UnequalLengthsError, pairings, unlabelled
+from streampca.core.extras import needs
 from streampca.core.learner import Learner
+
+with needs("dask[array,dataframe]", "streampca.adapters.dask"):
+    import dask
+
+    from streampca.adapters.dask_fleet import watch_fleet
+    from streampca.adapters.partitions import Partition, UnequalLengthsError, pairings, unlabelled
 
 __all__ = ["learn", "watch_fleet"]
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from inspect import Parameter
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+from streampca.adapters.records import Recorded
+
 
 class Option(NamedTuple):
     """A constructor parameter that an adapter adds, or to which it gives another default.
@@ -19,21 +21,31 @@ class Option(NamedTuple):
     is_added: bool = True
 
 
-class Adapter:
+class Adapter(Recorded):
     """Keeps each constructor argument under its own name, which is how both libraries clone.
 
     Attributes:
         _core: The class that is wrapped. `adapts` sets it.
         _options: This class's additions to the core's options. Those of its bases count too.
-        _option_names: All of them, the core's first. `adapts` sets it.
+        _signature: Has all of them, the core's first. `adapts` sets it, and `_option_names`.
     """
 
     _core: ClassVar[Any]
     _options: ClassVar[dict[str, Option]] = {}
     _option_names: ClassVar[tuple[str, ...]] = ()
+    _signature: ClassVar[inspect.Signature]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError(f"{type(self).__name__} wraps no model: decorate it with `adapts`")
+
+    def _construct(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{type(self).__name__}(): {error}") from None
+        bound.apply_defaults()
+        vars(self).update(bound.arguments)
+        self._prepare()
 
     def _prepare(self) -> None:
         """Finish construction, once the arguments are stored."""
@@ -46,6 +58,16 @@ class Adapter:
         """A core model with this adapter's options, which it checks."""
         names = inspect.signature(self._core).parameters
         return self._core(**{name: getattr(self, name) for name in names} | overrides)
+
+    def _options_for(self, model: Any, usual: Any) -> dict[str, Any]:
+        """The options to change so as to wrap `model`, where `usual` is what they give now."""
+        if type(model) is not type(usual):
+            raise TypeError(
+                f"the model of this {type(self).__name__} must be a streampca."
+                f"{type(usual).__name__}, not {model!r:.40}"
+            )
+        present = usual.get_options()
+        return {k: v for k, v in model.get_options().items() if repr(v) != repr(present[k])}
 
 
 Class = TypeVar("Class", bound=type[Adapter])
@@ -66,7 +88,8 @@ def adapts(core: type) -> Callable[[Class], Class]:
                 default=option.default, annotation=option.annotation
             )
         cls._core, cls._option_names = core, tuple(parameters)
-        cls.__init__ = _constructor(cls.__name__, inspect.Signature(list(parameters.values())))
+        cls._signature = inspect.Signature(list(parameters.values()))
+        cls.__init__ = _constructor(cls.__name__, cls._signature)
         cls.__doc__ = _documentation(cls, own)
         return cls
 
@@ -75,13 +98,7 @@ def adapts(core: type) -> Callable[[Class], Class]:
 
 def _constructor(class_name: str, signature: inspect.Signature) -> Callable[..., None]:
     def __init__(self: Adapter, *args: Any, **kwargs: Any) -> None:
-        try:
-            bound = signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{class_name}(): {error}") from None
-        bound.apply_defaults()
-        vars(self).update(bound.arguments)
-        self._prepare()
+        self._construct(*args, **kwargs)
 
     parameters = [Parameter("self", Parameter.POSITIONAL_ONLY), *signature.parameters.values()]
     vars(__init__)["__signature__"] = signature.replace(parameters=parameters)

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from streampca import migration
-from streampca.core import encoding, storage
+from streampca.core import encoding, storage, trial
 from streampca.core.errors import ModelFileError, NotFittedError, TooLargeError
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ __all__ = [
 
 
 def load(path: storage.FilePath) -> Any:
-    """The model that `save` wrote to `path`, ready to go on learning.
+    """The model or adapter that `save` wrote to `path`, ready to go on learning.
 
     Raises:
         ModelFileError: The file is damaged, is not a model, or comes from a newer release.
@@ -109,10 +109,17 @@ def load(path: storage.FilePath) -> Any:
         if saved.model == "Fleet":
             record = encoding.decode(saved.state, saved.arrays)
             return import_module(f"{__name__}.plant").Fleet.from_record(record)
+        library, _, name = saved.model.partition(".")
+        if library in ("river", "sklearn"):
+            adapter = getattr(import_module(f"{__name__}.adapters.{library}"), name)
+            loaded = adapter.from_record(encoding.decode(saved.state, saved.arrays))
+            if model := vars(loaded).get("model") or vars(loaded).get("model_"):
+                trial.restored(model.from_record, model.to_record())
+            return loaded
         if saved.model not in _MODULES:
             raise ValueError(f"there is no model called {saved.model!r}")
         read = migration.upgraded if saved.version == 1 else encoding.decode
-        return __getattr__(saved.model).from_record(read(saved.state, saved.arrays))
+        return trial.restored(__getattr__(saved.model).from_record, read(saved.state, saved.arrays))
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,9 @@
 """Every model as a river estimator: dicts in and out, with features matched by name."""
 
+from typing import Any
+
+from streampca.adapters import records
+from streampca.adapters.river import unions
 from streampca.adapters.river.classifier import LDAClassifier
 from streampca.adapters.river.detectors import ReconstructionDetector
 from streampca.adapters.river.models import (
@@ -28,6 +32,7 @@ from streampca.adapters.river.models import (
     TensorMFA,
 )
 from streampca.adapters.river.monitor import Monitor
+from streampca.core.storage import FilePath
 
 __all__ = [
     "CRLS",
@@ -57,3 +62,10 @@ __all__ = [
     "RobustTracker",
     "TensorMFA",
 ]
+
+unions.check_every_union()
+
+
+def load(path: FilePath) -> Any:
+    """The river adapter that `save` wrote to `path`, ready to go on learning."""
+    return records.load("river", path)

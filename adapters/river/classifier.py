@@ -2,18 +2,23 @@
 
 from typing import Any
 
+import numpy as np
 from river import base
 from river.utils import dataframe
 
 import streampca
 from streampca.adapters.options import adapts
 from streampca.adapters.river.base import Estimator, Sample
-from streampca.adapters.river.features import Table, TableRows
-from streampca.adapters.river.lessons import checked_label, checked_weight
+from streampca.adapters.river.frames import Table, TableRows
+from streampca.adapters.river.inputs import checked_label, checked_weight
+from streampca.core.arrays import Floats
+
+# river 0.27 tells kinds of step apart by this base. Later releases look at their methods.
+_MiniBatch: Any = getattr(base, "MiniBatchClassifier", base.Classifier)
 
 
 @adapts(streampca.LDA)
-class LDAClassifier(Estimator, base.MiniBatchClassifier):
+class LDAClassifier(Estimator, _MiniBatch):
     """A classifier for any number of classes. Before any learning it predicts None."""
 
     @property
@@ -38,7 +43,7 @@ class LDAClassifier(Estimator, base.MiniBatchClassifier):
         row = self._features.row(x)
         if not len(row):
             return {}
-        probabilities = self.model.predict_proba_one(row).tolist()
+        probabilities = _with_heavy_tails(self.model.predict_proba_one(row)).tolist()
         return dict(zip(self.model.classes_.tolist(), probabilities, strict=True))
 
     def predict_many(self, X: Any) -> Any:
@@ -56,5 +61,15 @@ class LDAClassifier(Estimator, base.MiniBatchClassifier):
             return dataframe.to_native_frame(rows[:], like=frame, columns=[])
         classes = self.model.classes_.tolist()
         return dataframe.to_native_frame(
-            self.model.predict_proba_many(rows), like=frame, columns=classes
+            _with_heavy_tails(self.model.predict_proba_many(rows)), like=frame, columns=classes
         )
+
+
+def _with_heavy_tails(probabilities: Floats) -> Floats:
+    """Odds of exp(-s) against the best class become (1 + s / 3)^-3, which keeps the order.
+
+    Real classes have outliers and drift, so a Gaussian's tails make it far too sure.
+    """
+    logs = np.log(probabilities.astype(float) + 1e-300)
+    odds = (1 + (logs.max(axis=-1, keepdims=True) - logs) / 3) ** -3
+    return odds / odds.sum(axis=-1, keepdims=True)

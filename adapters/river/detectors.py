@@ -48,8 +48,11 @@ class ReconstructionDetector(Detector):
     def _prepare(self) -> None:
         options.integer("warmup", self.warmup, least=0)
         super()._prepare()
-        if self.n_components is None:
-            self.model = self._new_model(n_components=_SHARE)
+
+    def _new_model(self, **overrides: Any) -> Any:
+        return super()._new_model(
+            n_components=_SHARE if self.n_components is None else self.n_components
+        )
 
     def score_one(self, x: Sample) -> float:
         """How unusual the sample is, judged by the features it has; 0.0 during the warm-up."""

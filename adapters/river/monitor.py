@@ -7,12 +7,14 @@ import numpy as np
 
 import streampca
 from streampca.adapters.options import Option, adapts
-from streampca.adapters.river.absence import Absence
+from streampca.adapters.river.absent_keys import Absence
 from streampca.adapters.river.base import Sample
 from streampca.adapters.river.detectors import Detector
-from streampca.adapters.river.features import Table, TableRows, Values
-from streampca.adapters.river.lessons import Lesson
+from streampca.adapters.river.frames import Table, TableRows
+from streampca.adapters.river.inputs import Input
+from streampca.adapters.river.rows import Values
 from streampca.core import options
+from streampca.core.interrupts import uninterrupted
 from streampca.monitor import Expected, Reading
 
 
@@ -102,10 +104,20 @@ class Monitor(Detector):
         angles = None if self.angles is None else [str(key) for key in self.angles]
         return super()._new_model(feature_names=None, angles=angles)  # until it has columns
 
+    def _options_for(self, model: Any, usual: Any) -> dict[str, Any]:
+        changes, keys = super()._options_for(model, usual), self._names_in(model)
+        if angles := changes.get("angles"):  # which may be column numbers
+            changes["angles"] = [keys[a] if keys and isinstance(a, int) else a for a in angles]
+        return changes
+
+    def _names_in(self, model: Any) -> list[str]:
+        return (model.feature_names or model._column_names) if model._n_features else []
+
+    @uninterrupted
     def _admit(self, rows: Values | Table) -> None:
-        lesson = Lesson(rows, (), None)
-        if new := self._new_features(lesson.names, self.absent):
-            self._widen(new, lesson, Absence(self.absent))
+        given = Input(rows, (), None)
+        if new := self._new_features(given.names, self.absent):
+            self._widen(new, given, Absence(self.absent))
 
     def _new_features(self, names: Iterable[Hashable], absent: str) -> list[Hashable]:
         if self._features.columns:

@@ -1,20 +1,26 @@
 """The bases of the transformers: dicts and frames in, and the same out."""
 
+from itertools import islice
 from math import prod
 from typing import Any, ClassVar
 
 import numpy as np
-from river import base, compose
+from river import base
 from river.utils import dataframe
 
 from streampca.adapters.options import Option
-from streampca.adapters.river import unions
 from streampca.adapters.river.base import Estimator, Sample, table
-from streampca.adapters.river.bounds import Bounds
-from streampca.adapters.river.features import Table
-from streampca.adapters.river.lessons import checked_label, checked_weight
+from streampca.adapters.river.clipping import Bounds
+from streampca.adapters.river.frames import Table
+from streampca.adapters.river.inputs import checked_label, checked_weight
 from streampca.core import options
-from streampca.core.checks import Batch, read_only
+from streampca.core.checks import Batch
+from streampca.core.record import Fields, Record
+
+# river 0.27 tells kinds of step apart by these bases. Later releases look at their methods.
+_MiniBatch: Any = getattr(base, "MiniBatchTransformer", base.Transformer)
+_SupervisedMiniBatch: Any = getattr(base, "MiniBatchSupervisedTransformer", base.Transformer)
+_Supervised: Any = getattr(base, "SupervisedTransformer", object)
 
 
 class Transforming(Estimator):
@@ -32,25 +38,26 @@ class Transforming(Estimator):
             True, bool, "Is on here, since the next step learns from the outputs.", is_added=False
         ),
     }
+    _own_attributes: ClassVar = {*Estimator._own_attributes, "_keys"}
+    _keys: tuple[str, ...] = ()  # of the latest outputs
 
     def _prepare(self) -> None:
         if not isinstance(self.prefix, str | None):
             raise TypeError(f"prefix must be a string or None, not {self.prefix!r}")
         super()._prepare()
-        self._keys: tuple[str, ...] = ()  # of the latest outputs
-        self._may_be_in_union = False
 
     def transform_one(self, x: Sample) -> dict[Any, Any]:
         """The outputs for one sample. A feature that was never learned has no weight."""
         features = self._features
-        row: Any = features.sparse_row(x) if features.is_sparse else features.whole_row(x)
+        row: Any = features.whole_row(x)
         if row is None:
-            row = features.filled(features.checked(x))
+            row = features.sparse_row(x) if features.is_sparse else features.row(x)
         if features.columns:
             outputs = self.model.transform_one(self._to_read(row)).tolist()
         else:
             outputs = [0.0] * self._first_width(len(x))
-        keys = self._keys if len(self._keys) == len(outputs) else self._name_outputs(len(outputs))
+        if len(keys := self._keys) != len(outputs):
+            keys = self._keys = self._output_keys(len(outputs))
         return dict(zip(keys, outputs))  # noqa: B905  (passing `strict` costs 3% of a row)
 
     def transform_many(self, X: Any) -> Any:
@@ -60,16 +67,13 @@ class Transforming(Estimator):
             outputs = self.model.transform_many(self._to_read(self._rows_of(given)))
         else:
             outputs = np.zeros((len(given), self._first_width(len(given.names))), self.model.dtype)
-        keys = self._name_outputs(outputs.shape[1])
+        keys = self._output_keys(outputs.shape[1])
         return dataframe.to_native_frame(outputs, like=given.frame, columns=keys)
 
     def debug_one(self, x: Sample) -> str:
         """Tables of the sample as the model sees it, and of its outputs."""
         outputs = {key: f"{value:.6g}" for key, value in self.transform_one(x).items()}
         return f"{super().debug_one(x)}\n\n{table(outputs)}"
-
-    def __add__(self, other: Any) -> compose.TransformerUnion:
-        return unions.check(compose.TransformerUnion(self, other))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "prefix" and value != getattr(self, name, value):
@@ -78,16 +82,6 @@ class Transforming(Estimator):
                 f"clone({{'prefix': {value!r}}}, include_attributes=True) makes a copy that has it"
             )
         super().__setattr__(name, value)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_keys": (), "_may_be_in_union": True}
-
-    def _name_outputs(self, count: int) -> tuple[str, ...]:
-        if self._may_be_in_union:
-            unions.check_those_around(self)
-            self._may_be_in_union = False
-        self._keys = self._output_keys(count)
-        return self._keys
 
     def _output_keys(self, count: int | None = None) -> tuple[str, ...]:
         """The first `count` keys; by default, as many as there are sure to be."""
@@ -122,17 +116,12 @@ class Invertible(Transforming):
         return self._by_name(self.model.inverse_transform_one([outputs.get(k, 0) for k in keys]))
 
 
-class Transformer(Transforming, base.MiniBatchTransformer):
+class Transformer(Transforming, _MiniBatch):
     """A transformer that needs no labels."""
 
     def learn_one(self, x: Sample) -> None:
         """Learn one sample."""
-        features = self._features
-        if self._trial is None and (row := features.whole_row(x)) is not None:
-            self.model.learn_one(row)  # as `_learn_one` would, two calls sooner
-            features.last_learned = row
-        else:
-            self._learn_one(x)
+        self._learn_one(x)
 
     def learn_many(self, X: Any) -> None:
         """Learn the rows of a data frame in order. If one of them is bad, none is learned."""
@@ -144,20 +133,15 @@ class WeightedTransformer(Transformer):
 
     def learn_one(self, x: Sample, w: float = 1.0) -> None:
         """Learn one sample."""
-        self._learn_one(x, (), None if type(w) is float and w == 1 else checked_weight(w))
+        self._learn_one(x, (), checked_weight(w))
 
     def learn_many(self, X: Any, w: Any = 1.0) -> None:
         """Learn the rows of a data frame in order. `w` is one weight for all, or one for each."""
         self._learn_many(X, (), w)
 
 
-class SupervisedTransformer(
-    Transforming, base.MiniBatchSupervisedTransformer, base.SupervisedTransformer
-):
+class SupervisedTransformer(Transforming, _SupervisedMiniBatch, _Supervised):
     """A transformer that learns from labels.
-
-    It needs both of river's bases. With only the first, a union would not pass it `y`. With only
-    the second, a pipeline would train the next step on the raw features, yet predict from ours.
 
     A pipeline transforms a sample before this step has learned it. A feature that has hardly varied
     yet can then put the outputs hundreds of standard deviations out, and one such value spoils the
@@ -173,13 +157,28 @@ class SupervisedTransformer(
             "the n samples learned. None of those is farther, so learning is not affected.",
         )
     }
-    _learned = (*Estimator._learned, "_bounds")
+    _own_attributes: ClassVar = {*Transforming._own_attributes, "_bounds"}
     _fixed_options: ClassVar = {"clip"}
 
-    def _prepare(self) -> None:
-        super()._prepare()
-        is_needed = options.flag("clip", self.clip) and self._supervised
+    @property
+    def _supervised(self) -> bool:
+        return True
+
+    def _begin_with(self, model: Any) -> None:
+        super()._begin_with(model)
+        # The samples behind a model that was assigned are unknown, and so are their bounds.
+        is_needed = options.flag("clip", self.clip) and self._supervised and not model._n_features
         self._bounds = Bounds() if is_needed else None
+
+    def _learned_record(self) -> Record:
+        return super()._learned_record() | {"bounds": self._bounds and self._bounds.record()}
+
+    def _restore_learned(self, saved: Fields) -> None:
+        super()._restore_learned(saved)
+        shape = self.model._n_rows, self.model._n_features
+        self._bounds = (
+            Bounds.restored(saved.part("bounds"), *shape) if saved.has("bounds") else None
+        )
 
     def learn_one(self, x: Sample, y: Any = None) -> None:
         """Learn one sample and its label."""
@@ -190,23 +189,36 @@ class SupervisedTransformer(
         self._learn_many(X, self._given(y))
 
     def _teach_row(self, row: Any, labels: tuple[Any, ...], weight: Any) -> None:
-        super()._teach_row(row, labels, weight)
-        if self._bounds:
-            self._bounds.learn(read_only(row[None]), None if weight is None else [weight])
+        try:
+            Estimator._teach_row(self, row, labels, weight)
+            if self._bounds:
+                self._bounds.learn(row, weight)
+        except BaseException:  # an interrupt may have come between the two
+            if self._bounds and self._bounds.n_rows < self.model.n_samples_seen_:
+                self._bounds.learn(row, weight)
+            raise
 
     def _teach_rows(self, rows: Any, labels: tuple[Any, ...], weights: Any) -> None:
-        super()._teach_rows(rows, labels, weights)
-        if self._bounds:
-            for start, block in Batch(rows).blocks():
-                self._bounds.learn(block, None if weights is None else weights[start:])
+        n_before = self.model.n_samples_seen_
+        try:
+            super()._teach_rows(rows, labels, weights)
+        finally:  # an interrupt may have ended it after some leading rows
+            if self._bounds:
+                each = (row for _, block in Batch(rows).blocks() for row in block.copy())
+                for t, row in enumerate(islice(each, self.model.n_samples_seen_ - n_before)):
+                    self._bounds.learn(row, None if weights is None else weights[t])
 
     def _resize(self, width: int, past: str) -> None:
         super()._resize(width, past)
         if self._bounds:
-            self._bounds.moments.widen(width, 0.0 if past == "zero" else np.nan)
+            self._bounds.widen(width, past)
 
     def _to_read(self, rows: Any) -> Any:
-        return self._bounds.clipped(rows[:]) if self._bounds else rows
+        if not self._bounds:
+            return rows
+        if type(rows) is np.ndarray:
+            return self._bounds.clipped(rows)
+        return np.reshape([self._bounds.clipped(row) for row in rows[:]], rows.shape)
 
     def _given(self, y: Any) -> tuple[Any, ...]:
         """The arguments that pass `y` on to the model."""

@@ -1,6 +1,5 @@
 """The bases of the scikit-learn estimators."""
 
-from copy import copy
 from inspect import signature
 from typing import Any, ClassVar, Self
 
@@ -17,26 +16,32 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from streampca.adapters.options import Adapter, Option
+from streampca.adapters.sklearn.fitted import Fitted
 from streampca.adapters.sklearn.inputs import (
     check_features,
     checked_rows,
     checked_weights,
-    keep_features,
+    keep_model,
 )
 from streampca.core.arrays import Floats
+from streampca.core.interrupts import uninterrupted
 from streampca.core.labels import checked_labels
+from streampca.core.record import Fields, Record
 
 
-class Transformer(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class Transformer(
+    Adapter, Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
+):
     """Makes a core model at `fit`, and shows its fitted attributes as its own.
 
     Attributes:
-        model_: The core model.
+        model_: The core model. One that is assigned brings its options and its columns' names.
     """
 
     model_: Any
     dtype: str
     _takes_matrices = False
+    _fitted_options: dict[str, Any] | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn `X` afresh. If it is refused, the estimator stays as it was."""
@@ -63,6 +68,17 @@ class Transformer(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             return getattr(self.model_, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "model_":
+            self._adopt(value)
+        elif name[-1] == "_" and name in self._fitted_attributes() and name != "n_features_in_":
+            raise AttributeError(
+                f"{name} cannot be set, since it is worked out from model_: assign that, or keep "
+                "the estimator with save and streampca.adapters.sklearn.load"
+            )
+        else:
+            super().__setattr__(name, value)
+
     def __dir__(self) -> list[str]:
         fitted = self._fitted_attributes() if self.__sklearn_is_fitted__() else []
         return sorted({*super().__dir__(), *fitted})
@@ -79,6 +95,27 @@ class Transformer(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             "float32" if np.dtype("float32") == self.dtype else "float64"
         ]
         return tags
+
+    def _is_recorded(self, attribute: str) -> bool:
+        is_own = attribute in ("_fitted_options", "_declared_classes")
+        return is_own or super()._is_recorded(attribute)
+
+    def _record(self) -> Record:
+        return super()._record() | {"fitted_options": self._fitted_options}
+
+    def _restore(self, options: dict[str, Any], saved: Fields) -> None:
+        super()._restore(options, saved)
+        if saved.has("fitted_options"):
+            self._fitted_options = self._present_options() | saved.value("fitted_options", dict)
+
+    def _adopt(self, model: Any) -> None:
+        changes = self._options_for(model, self._first_model(0))
+        fitted = {"model_": model, "n_features_in_": model.n_features_in_}
+        if len(model._column_names) == model.n_features_in_:
+            fitted["feature_names_in_"] = model.feature_names_in_
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(changes | fitted)
+        self._fitted_options = self._present_options()
 
     @classmethod
     def _fitted_attributes(cls) -> list[str]:
@@ -106,9 +143,13 @@ class Transformer(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         if afresh:
             model.refresh()
         if is_first:
-            self.model_, self._fitted_options = model, self._present_options()
-            keep_features(self, X, rows)
+            self._keep(model, X, rows)
         return self
+
+    @uninterrupted
+    def _keep(self, model: Any, X: Any, rows: Any) -> None:
+        keep_model(self, model, X, rows)
+        self._fitted_options = self._present_options()
 
     def _first_model(self, n_rows: int) -> Any:
         """The model that is to hold `n_rows`, which is 0 if more are to come."""
@@ -122,17 +163,14 @@ class Transformer(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         check_features(self, X, rows := self._checked(X))
         return rows
 
-    def _present_options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._option_names}
-
     def _follow_options(self) -> None:
         """Pass on what was set since `fit`, or raise. Setting must not, as `fit` may come next."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         if (present := self._present_options()) == self._fitted_options:
             return
-        as_fitted = copy(self)
-        as_fitted.__dict__.update(self._fitted_options)
+        as_fitted = object.__new__(type(self))
+        as_fitted.__dict__.update(self._fitted_options or present)
         old, new = (estimator._first_model(0).get_options() for estimator in (as_fitted, self))
         try:
             self.model_.set_options(**{k: value for k, value in new.items() if value != old[k]})
@@ -195,12 +233,6 @@ class Classifier(ClassifierMixin, WeightedTransformer):
 
     _declared_classes: Any = None
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn `X` and its labels afresh. If they are refused, the estimator stays as it was."""
-        super().fit(X, y, sample_weight)
-        self._declared_classes = None
-        return self
-
     def partial_fit(  # type: ignore[override]
         self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
     ) -> Self:
@@ -209,6 +241,19 @@ class Classifier(ClassifierMixin, WeightedTransformer):
         super().partial_fit(X, y, sample_weight)
         self._declared_classes = declared
         return self
+
+    def _keep(self, model: Any, X: Any, rows: Any) -> None:
+        super()._keep(model, X, rows)
+        self._declared_classes = None
+
+    def _record(self) -> Record:
+        declared = self._declared_classes
+        return super()._record() | {"classes": None if declared is None else declared.tolist()}
+
+    def _restore(self, options: dict[str, Any], saved: Fields) -> None:
+        super()._restore(options, saved)
+        if "classes" in saved and saved.has("classes"):
+            self._declared_classes = np.array(saved.value("classes", list))
 
     @property
     def classes_(self) -> np.ndarray:

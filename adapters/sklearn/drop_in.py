@@ -1,18 +1,21 @@
 """What the drop-ins for scikit-learn's own classes share: a core PCA, solved when it is read."""
 
+from inspect import signature
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import svd_flip
-from sklearn.utils.validation import assert_all_finite, check_is_fitted
+from sklearn.utils.validation import assert_all_finite
 
-from streampca.adapters.sklearn.inputs import check_features, checked_rows, is_masked, keep_features
+from streampca.adapters.sklearn.fitted import Fitted
+from streampca.adapters.sklearn.inputs import check_features, checked_rows, is_masked, keep_model
 from streampca.core.arrays import Floats
+from streampca.core.interrupts import uninterrupted
 from streampca.scatter.pca import PCA
 
 
-class DropIn:
+class DropIn(Fitted):
     """Stands before a scikit-learn class among the bases, and keeps its attributes.
 
     Attributes:
@@ -21,8 +24,21 @@ class DropIn:
 
     model_: PCA
     n_components: int | None
+    _core = PCA
+    _original: ClassVar[Any]  # scikit-learn's class
     # The attributes that need a solve, which `partial_fit` leaves until one of them is read.
     _SOLVED: ClassVar[tuple[str, ...]]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._option_names = tuple(signature(cls._original).parameters)
+
+    def _construct(self, *args: Any, **kwargs: Any) -> None:
+        self._original.__init__(self, *args, **kwargs)
+
+    def _count(self, X: Any, rows: Any, n_rows: int) -> None:
+        """Bring the attributes that need no solve up to date with the first `n_rows` rows."""
+        raise NotImplementedError
 
     def _solved(self) -> dict[str, Any]:
         """Those attributes' values."""
@@ -38,6 +54,14 @@ class DropIn:
         for solved_name, value in self._solved().items():
             vars(self).setdefault(solved_name, value)
         return vars(self)[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "model_":
+            raise AttributeError(
+                "model_ cannot be set, since other fitted attributes go with it: keep the "
+                "estimator with save and streampca.adapters.sklearn.load"
+            )
+        super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *(self._SOLVED if "model_" in vars(self) else ())})
@@ -61,32 +85,42 @@ class DropIn:
         if not is_finite:
             assert_all_finite(rows, estimator_name=type(self).__name__, input_name="X")
 
-    def _begin(self, model: PCA, X: Any, rows: Any) -> None:
+    def _begin(self, model: PCA, X: Any, rows: Any, **attributes: Any) -> None:
         if rows.dtype == np.float32:
             model.set_options(dtype="float32")
         model.learn_many(rows)
-        self.model_ = model
-        keep_features(self, X, rows)
-        self._forget_solution()
+        self._keep(model, X, rows, attributes)
 
-    def _go_on(self, X: Any, n_components: int) -> Any:
-        """Learn more, for a model of `n_components`, and return the rows."""
+    @uninterrupted
+    def _keep(self, model: PCA, X: Any, rows: Any, attributes: dict[str, Any]) -> None:
+        keep_model(self, model, X, rows)
+        vars(self).update(attributes)
+        self._forget_solution()
+        self._count(X, rows, rows.shape[0])
+
+    @uninterrupted
+    def _go_on(self, X: Any, n_components: int) -> None:
+        """Learn more, for a model of `n_components`."""
         if self.n_components not in (None, n_components):
             raise ValueError(
                 f"n_components has changed from {n_components} to {self.n_components} "
                 "between calls to partial_fit; call fit to start afresh"
             )
-        rows = self._checked(X)
-        self.model_.learn_many(rows)
-        self._forget_solution()
-        return rows
+        rows, n_before = self._checked(X), self.model_.n_samples_seen_
+        try:
+            self.model_.learn_many(rows)
+        finally:  # an interrupt may have ended it after some leading rows
+            if n_rows := self.model_.n_samples_seen_ - n_before:
+                self._forget_solution()
+                self._count(X, rows, n_rows)
 
     def _forget_solution(self) -> None:
         for name in self._SOLVED:
             vars(self).pop(name, None)
 
     def _transformed(self, X: Any) -> Floats:
-        check_is_fitted(self)
+        if "model_" not in vars(self):  # it is unfitted, or was given its fitted attributes
+            return self._original.transform(self, X)
         check_features(self, X, rows := checked_rows(self, X))
         with np.errstate(invalid="ignore"):
             outputs = self._outputs(self._filled(X, rows))

@@ -36,6 +36,8 @@ class IncrementalPCA(DropIn, decomposition.IncrementalPCA):
         noise_variance_: The mean variance of the directions left out, over all rows.
     """
 
+    n_components_: int
+    _original = decomposition.IncrementalPCA
     _SOLVED = (
         "components_",
         "explained_variance_",
@@ -59,7 +61,10 @@ class IncrementalPCA(DropIn, decomposition.IncrementalPCA):
         """Learn more rows. Nothing is solved until a result is read."""
         if "model_" in vars(self):
             self._go_on(X, self.n_components_)
-            self.n_samples_seen_ = self.model_.n_samples_seen_
+        elif "components_" in vars(self):
+            # It was given its fitted attributes. They hold less than a core model would need, but
+            # all that scikit-learn's own method does.
+            super().partial_fit(X, y, check_input)
         else:
             self._validate_params()
             rows = self._checked(X, is_first=True)
@@ -95,9 +100,10 @@ class IncrementalPCA(DropIn, decomposition.IncrementalPCA):
                 f"n_components={k} invalid for n_features={n_features}: choose at most {n_features}"
             )
         model = _exact_model(k, *rows.shape) if is_whole and not sparse.issparse(rows) else PCA(k)
-        self._begin(model, X, rows)
-        self.n_components_, self.n_samples_seen_ = k, model.n_samples_seen_
-        self.batch_size_ = self.batch_size or 5 * n_features
+        self._begin(model, X, rows, n_components_=k, batch_size_=self.batch_size or 5 * n_features)
+
+    def _count(self, X: Any, rows: Any, n_rows: int) -> None:
+        self.n_samples_seen_ = self.model_.n_samples_seen_
 
     def _solved(self) -> dict[str, Any]:
         model, k, n = self.model_, self.n_components_, self.n_samples_seen_

@@ -46,11 +46,12 @@ def is_masked(X: Any) -> bool:
     return any(isinstance(part, np.ma.MaskedArray) for part in parts)
 
 
-def keep_features(estimator: Any, X: Any, rows: Any) -> None:
-    """Set `n_features_in_` and `feature_names_in_`, and tell `model_` the names."""
+def keep_model(estimator: Any, model: Any, X: Any, rows: Any) -> None:
+    """Set `model_`, `n_features_in_` and `feature_names_in_`, and tell the model the names."""
     validate_data(estimator, _flat_like(X, rows), skip_check_array=True)
+    vars(estimator)["model_"] = model
     if "feature_names_in_" in vars(estimator):
-        estimator.model_._take_names(estimator.feature_names_in_.tolist())
+        model._take_names(estimator.feature_names_in_.tolist())
 
 
 def check_features(estimator: Any, X: Any, rows: Any) -> None:

@@ -23,6 +23,7 @@ class TruncatedSVD(DropIn, decomposition.TruncatedSVD):
 
     Attributes:
         model_: The core model, a `PCA` with `center=False`.
+        feature_sums_: The sum of each feature, over the `feature_counts_` rows that had it.
 
     Examples:
         >>> from streampca.adapters.sklearn import TruncatedSVD
@@ -32,6 +33,9 @@ class TruncatedSVD(DropIn, decomposition.TruncatedSVD):
     """
 
     n_components: int
+    feature_sums_: Floats
+    feature_counts_: Floats
+    _original = decomposition.TruncatedSVD
     _SOLVED = (
         "components_",
         "explained_variance_",
@@ -55,7 +59,12 @@ class TruncatedSVD(DropIn, decomposition.TruncatedSVD):
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Learn more rows. Nothing is solved until a result is read."""
         if "model_" in vars(self):
-            self._add_to_sums(X, self._go_on(X, self.model_.get_options()["n_components"]))
+            self._go_on(X, self.model_.get_options()["n_components"])
+        elif "components_" in vars(self):
+            raise ValueError(
+                "this TruncatedSVD was given its fitted attributes, which are too few to go on "
+                "from: call fit, or keep it with save and streampca.adapters.sklearn.load"
+            )
         else:
             self._start(X)
         return self
@@ -70,31 +79,31 @@ class TruncatedSVD(DropIn, decomposition.TruncatedSVD):
     def _start(self, X: Any) -> Any:
         self._validate_params()
         rows = self._checked(X, is_first=True)
-        if self.n_components > rows.shape[1]:
+        if self.n_components > (n_features := rows.shape[1]):
             raise ValueError(
-                f"n_components={self.n_components} invalid for n_features={rows.shape[1]}: "
-                f"choose at most {rows.shape[1]}"
+                f"n_components={self.n_components} invalid for n_features={n_features}: "
+                f"choose at most {n_features}"
             )
-        self._begin(PCA(int(self.n_components), center=False), X, rows)
-        self._sums, self._counts = np.zeros((2, rows.shape[1]))
-        self._add_to_sums(X, rows)
+        model, (sums, counts) = PCA(int(self.n_components), center=False), np.zeros((2, n_features))
+        self._begin(model, X, rows, feature_sums_=sums, feature_counts_=counts)
         return rows
 
-    def _add_to_sums(self, X: Any, rows: Any) -> None:
+    def _count(self, X: Any, rows: Any, n_rows: int) -> None:
         """The variances are about the mean, which a model that does not centre has no use for."""
+        rows = rows if n_rows == rows.shape[0] else rows[:n_rows]
         if is_masked(X):
-            self._sums += np.nansum(rows, axis=0, dtype=np.float64)
-            self._counts += np.isfinite(rows).sum(axis=0)
+            self.feature_sums_ += np.nansum(rows, axis=0, dtype=np.float64)
+            self.feature_counts_ += np.isfinite(rows).sum(axis=0)
         else:
-            self._sums += np.ravel(rows.sum(axis=0, dtype=np.float64))
-            self._counts += rows.shape[0]
+            self.feature_sums_ += np.ravel(rows.sum(axis=0, dtype=np.float64))
+            self.feature_counts_ += rows.shape[0]
 
     def _solved(self) -> dict[str, Any]:
         model = self.model_
         # In this order, scipy multiplies sparse rows by their transpose without copying it.
         components = np.asfortranarray(self._components(self.model_.n_components_))
         mean_squares = model.explained_variance_
-        means = components @ (self._sums / np.maximum(self._counts, 1))
+        means = components @ (self.feature_sums_ / np.maximum(self.feature_counts_, 1))
         return {
             "components_": components,
             "singular_values_": np.sqrt(mean_squares) * model.n_samples_seen_**0.5,

@@ -12,6 +12,7 @@ import numpy as np
 from streampca.core.encoding import decode
 from streampca.core.record import Record
 from streampca.migration import version1, version2
+from streampca.migration.pickles import load_pickle as load_pickle
 
 
 def current(model: str, record: Record) -> Record:

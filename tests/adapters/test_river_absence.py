@@ -66,6 +66,19 @@ STREAMS = {  # keys that begin with "s" are sensors, and all others are zero whe
     ),
     "sensors": lambda rng: sensors(rng, 0.1),
     "poor sensors": lambda rng: sensors(rng, 0.35),
+    "rare sensors": lambda rng: dropped(rng, 50 + rng.normal(size=(N, 10)), 0.7),
+    "rare whole readings": lambda rng: dropped(rng, rng.integers(47, 54, (N, 10)), 0.7),
+    "rare sensors, many units": lambda rng: dropped(
+        rng, [0.2, 3.3, -40, 1e5, 0.9, 230] * rng.normal(1, 0.02, (N, 6)), 0.8
+    ),
+    "rare fractions": lambda rng: dropped(rng, rng.normal(0.5, 0.02, (N, 10)), 0.7),
+    "sensors in turn": lambda rng: [{f"s{t % 30}": rng.normal(50)} for t in range(N)],
+    "rare sensors and categories": lambda rng: joined(
+        sensors(rng, 0.7), categories(rng.integers(20, size=N), drop_zeros=True)
+    ),
+    "rare amounts": lambda rng: [
+        {int(i): rng.exponential(100) for i in rng.choice(40, 4)} for _ in range(N)
+    ],
     "fractions": lambda rng: dropped(rng, rng.random((N, 4)), 0.1),
     "levels": lambda rng: dropped(rng, rng.integers(1, 6, (N, 8)) * 1.0, 0.1),
     "switches": lambda rng: dropped(rng, rng.integers(2, size=(N, 8)) * 1.0, 0.1),
@@ -100,6 +113,11 @@ def test_the_default_gives_an_absent_key_its_true_meaning(name, seed):
     assert_allclose(found[is_zero], means[is_zero], atol=1e-12)
     assert_allclose(found[~is_zero], means[~is_zero], rtol=0.05)
     assert model.model.n_samples_seen_ == N
+
+
+def test_rare_readings_do_not_make_pca_sparse():
+    model = taught(sp.PCA(2), STREAMS["rare sensors"](np.random.default_rng(2)))
+    assert_allclose(model.model.mean_, 50, atol=1)
 
 
 @pytest.mark.parametrize("encoder", [BAG, TFIDF])

@@ -155,16 +155,28 @@ def test_the_classifier_is_the_core_classifier(library):
     assert model.predict_proba_many(frame).shape[1] == 0
     core = streampca.LDA()
     core.learn_many([list(x.values()) for x, _ in SEGMENTS[:60]], [y for _, y in SEGMENTS[:60]])
-    expected = dict(zip(core.classes_, core.predict_proba_one(list(x.values())), strict=True))
-    assert taught(model).predict_proba_one(x) == pytest.approx(expected)
-    assert_allclose(model.predict_proba_many(frame).to_numpy(), [list(expected.values())])
+    gaussian, found = core.predict_proba_one(list(x.values())), taught(model).predict_proba_one(x)
+    odds = (1 + np.log(gaussian.max() / gaussian) / 3) ** -3
+    assert found == pytest.approx(dict(zip(core.classes_, odds / odds.sum(), strict=True)))
+    assert_allclose(model.predict_proba_many(frame).to_numpy(), [list(found.values())])
+
+
+def test_the_classifier_is_not_too_sure():
+    model, ours, gaussian = sp.LDAClassifier(half_life=None), [], []
+    for t, (x, y) in enumerate(SEGMENTS[:600]):
+        if t > 30:
+            ours.append(model.predict_proba_one(x)[y])
+            row = [x[key] for key in model.feature_names_in_]
+            gaussian.append(model.model.predict_proba_one(row)[model.model.classes_ == y].item())
+        model.learn_one(x, y)
+    assert -np.log(ours).mean() < min(0.5, -0.8 * np.log(np.maximum(gaussian, 1e-15)).mean())
 
 
 def test_gpca_clusters_lines():
     rng, lines = np.random.default_rng(0), np.arange(200) % 2
     xs = dicts(rng.normal(size=(200, 1)) * np.array([[1, 2], [3, -1]])[lines])
     pipeline = compose.Select("x0", "x1") | sp.GPCA()
-    assert isinstance(pipeline, base.Clusterer) and pipeline.predict_one(xs[0]) == -1
+    assert isinstance(pipeline[1], base.Clusterer) and pipeline.predict_one(xs[0]) == -1
     for x in xs:
         pipeline.learn_one(x)
     pairs = {(line, pipeline.predict_one(x)) for line, x in zip(lines, xs, strict=True)}

@@ -1,10 +1,10 @@
 """An adapter's keys never change, and no union loses one unnoticed."""
 
 import copy
+import gc
 import pickle
 
 import numpy as np
-import polars as pl
 import pytest
 from river import compose, linear_model, preprocessing
 
@@ -42,7 +42,7 @@ UNIONS = {
 @pytest.mark.parametrize("join", UNIONS.values(), ids=UNIONS)
 def test_equal_keys_are_refused_and_prefixes_keep_them_apart(join):
     with pytest.raises(ValueError, match=r"'pca_0'.*prefix="):
-        taught(join(sp.PCA(1), sp.PCA(1, standardize=True))).transform_one(X)
+        join(sp.PCA(1), sp.PCA(1, standardize=True))
     union = taught(join(sp.PCA(1), sp.PCA(1, prefix="other")))
     outputs = union.transform_one(X)
     assert len(outputs) == 2
@@ -50,15 +50,15 @@ def test_equal_keys_are_refused_and_prefixes_keep_them_apart(join):
     assert pickle.loads(pickle.dumps(union)).transform_one(X) == outputs
 
 
-def test_a_faulty_union_stays_refused_and_troubles_no_other_adapter():
-    union = pipelines(sp.PCA(1), sp.PCA(1))
-    for read in [
-        lambda: union.transform_one(X),
-        lambda: union.transform_many(pl.DataFrame([X])),
-    ] * 2:
+def test_a_refused_member_leaves_the_union_as_it_was():
+    union = sp.PCA(1) + sp.CRLS(1)
+    gc.freeze()  # as servers do before they fork
+    try:
         with pytest.raises(ValueError, match="prefix="):
-            read()
-    assert (sp.PCA(1) + sp.CRLS(1)).transform_one(X) == {"pca_0": 0, "crls_0": 0}
+            union += compose.Select("a") | sp.PCA(1)
+    finally:
+        gc.unfreeze()
+    assert len(union) == 2 and union.transform_one(X) == {"pca_0": 0, "crls_0": 0}
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streampca.adapters.river.features import Table, Values
+from streampca.adapters.river.frames import Table
+from streampca.adapters.river.rows import Features, Values
 from streampca.core import options
 from streampca.core.labels import checked_labels, plain_label
+from streampca.core.record import Fields, Record
 from streampca.scatter.weights import checked_row_weights
 
 
-class Lesson(NamedTuple):
+class Input(NamedTuple):
     """What one call gives to learn.
 
     Attributes:
@@ -25,7 +27,7 @@ class Lesson(NamedTuple):
     weights: Any
 
     @classmethod
-    def of_table(cls, table: Table, labels: tuple[Any, ...], weights: Any) -> "Lesson":
+    def of_table(cls, table: Table, labels: tuple[Any, ...], weights: Any) -> "Input":
         if labels and isinstance(labels[0], list):
             labels = ([checked_label(y, row) for row, y in enumerate(labels[0])],)
         labels = tuple(checked_labels(y, len(table)) for y in labels)
@@ -33,6 +35,19 @@ class Lesson(NamedTuple):
             weight = checked_weight(weights)
             return cls(table, labels, None if weight is None else np.full(len(table), weight))
         return cls(table, labels, checked_row_weights(weights, len(table)))
+
+    def record(self) -> Record:
+        """Of a single sample."""
+        return {"sample": self.rows, "labels": list(self.labels), "weight": self.weights}
+
+    @classmethod
+    def restored(cls, saved: Fields, features: Features) -> "Input":
+        sample, labels = features.checked(saved.value("sample", dict)), saved.value("labels", list)
+        return cls(sample, tuple(labels), checked_weight(saved.value("weight")))
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows) if isinstance(self.rows, Table) else 1
 
     @property
     def names(self) -> Collection[Hashable]:
@@ -59,18 +74,20 @@ class Lesson(NamedTuple):
     def each_label(self) -> Iterable[Any]:
         return self.labels[0] if self.labels and isinstance(self.rows, Table) else self.labels
 
-    def split(self) -> "list[Lesson]":
-        """A lesson for each sample, which holds nothing of the caller's."""
+    def split(self) -> "list[Input]":
+        """An input for each sample, which holds nothing of the caller's."""
         if not isinstance(self.rows, Table):
             return [self._replace(rows={**self.rows})]
         n_rows = len(self.rows)
         labels = zip(*self.labels, strict=True) if self.labels else [()] * n_rows
         weights = [None] * n_rows if self.weights is None else self.weights.tolist()
-        return list(map(Lesson, self.samples(n_rows), labels, weights))
+        return list(map(Input, self.samples(n_rows), labels, weights))
 
 
 def checked_label(y: Any, row: int = 0) -> Any:
     """A sample's label as a plain value."""
+    if type(y) in (int, str, bool):
+        return y
     if isinstance(y, list):
         raise TypeError(f"row {row}: the label {y!r:.40} is a list, but a sample has one class")
     return plain_label(y)
@@ -78,6 +95,6 @@ def checked_label(y: Any, row: int = 0) -> Any:
 
 def checked_weight(w: Any) -> float | None:
     """A sample's weight, or None for the usual one."""
-    if w is None or options.number("w", w, least=0) == 1:
+    if w is None or (type(w) is float and w == 1) or options.number("w", w, least=0) == 1:
         return None
     return float(checked_row_weights([w], 1)[0])

@@ -1,6 +1,7 @@
-"""Turn dicts and data frames into checked rows, matching features by name."""
+"""Turn dicts into checked rows, matching features by name."""
 
 import re
+import struct
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from decimal import Decimal
@@ -8,14 +9,12 @@ from itertools import filterfalse
 from math import hypot, nan
 from numbers import Real
 from operator import itemgetter
-from struct import Struct
 from typing import Any
 
 import numpy as np
-from river.utils import dataframe
-from scipy import sparse
 
 from streampca.core.arrays import Floats
+from streampca.core.record import Fields, Record
 from streampca.core.sparse import SparseRow
 
 Values = Mapping[Hashable, float]
@@ -47,15 +46,28 @@ class Features:
         self.last_learned: Floats | None = None
         self._drop_scratch()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+    def record(self) -> Record:
+        return {
+            "keys": list(self.columns),
+            "is_zero_when_absent": np.array(self.fills) == 0,
+            "is_sparse": self.is_sparse,
+            "last_whole_row": self.last_learned,
+        }
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._drop_scratch()
+    def restore(self, saved: Fields, n_features: int) -> None:
+        keys = saved.value("keys", list)
+        self.columns = {key: column for column, key in enumerate(keys)}
+        saved.require(len(keys) == len(self.columns) == n_features, "keys", "must name each column")
+        is_zero = saved.flags("is_zero_when_absent", (n_features,))
+        self.fills = array("d", np.where(is_zero, 0.0, nan).tobytes())
+        self.is_sparse = saved.flag("is_sparse")
+        if saved.has("last_whole_row"):
+            widths = range(n_features + 1)
+            self.last_learned = saved.floats("last_whole_row", (widths,), missing=True)
 
     def _drop_scratch(self) -> None:
         self._getter: Callable[[Any], tuple[Any, ...]] | None = None
+        self._blank: dict[Hashable, float] = {}
         self._latest: tuple[tuple[Any, ...], Floats | None] = (), None
         self._latest_sparse: tuple[Values, SparseRow | None] = {}, None
 
@@ -79,13 +91,14 @@ class Features:
         meanings = [absent(name) for name in self.columns]
         self.fills = array("d", [_FILLS[meaning] for meaning in meanings])
         self.is_sparse &= "missing" not in meanings
+        self._drop_scratch()
 
     def is_filled_by(self, absent: Callable[[Hashable], str]) -> bool:
         each = zip(self.columns, self.fills, strict=True)
         return all((fill == 0) == (absent(name) == "zero") for name, fill in each)
 
     def whole_row(self, x: Mapping[Any, Any]) -> Floats | None:
-        """The quick way to a row: None unless `x` has a good number for just these features.
+        """The quick way to a row: None unless `x` has a good number or NaN for just these features.
 
         A sample is usually read and then learned, so the latest row is kept. Do not change it.
         """
@@ -93,10 +106,11 @@ class Features:
         if type(x) is not dict or len(x) != len(self.columns):
             return None
         if (getter := self._getter) is None:
-            if len(x) < 2:  # an itemgetter of one name would not return a tuple
+            # An itemgetter of one name would not return a tuple.
+            if len(x) < 2 or self.is_sparse:
                 return None
             getter = self._getter = itemgetter(*self.columns)
-            self._pack_into: Callable[..., None] = Struct(f"{len(x)}d").pack_into
+            self._pack_into: Callable[..., None] = struct.Struct(f"{len(x)}d").pack_into
         latest_values, row = self._latest
         try:
             values = getter(x)
@@ -106,14 +120,21 @@ class Features:
             is_real = type(values[0]) is float and type(sum(values)) is float
             if not (is_real or _PLAIN_NUMBERS.issuperset(map(type, values))):
                 return None
-            if not hypot(*values) < self.largest:
+            row = np.empty(len(values))
+            self._pack_into(row, 0, *values)
+            if not hypot(*values) < self.largest and np.fmax.reduce(abs(row)) > self.largest:
                 return None
-        except (KeyError, TypeError, ValueError, OverflowError):
+        except (KeyError, TypeError, ValueError, OverflowError, struct.error):
             return None
-        row = np.empty(len(values))
-        self._pack_into(row, 0, *values)
         self._latest = values, row
         return row
+
+    def known_row(self, x: Mapping[Any, Any]) -> Floats | None:
+        """As `whole_row`, for a sample that may lack some features."""
+        if type(x) is dict and len(x) < len(self.columns) < 4 * len(x) and not self.is_sparse:
+            self._blank = self._blank or dict(zip(self.columns, self.fills, strict=True))
+            return self.whole_row(self._blank | x)
+        return self.whole_row(x)
 
     def checked(self, x: Any) -> Values:
         """A sample as a dict of plain numbers, with NaN for a blank. It may be `x` itself."""
@@ -128,11 +149,11 @@ class Features:
                     return x
             except OverflowError:
                 pass
-        return {name: _number(value, self.largest, name) for name, value in x.items()}
+        return {name: checked_number(value, self.largest, name) for name, value in x.items()}
 
     def row(self, x: Mapping[Any, Any]) -> Floats:
         """Any sample as a row. A feature without a column is checked, and left out."""
-        row = self.whole_row(x)
+        row = self.known_row(x)
         return self.filled(self.checked(x)) if row is None else row
 
     def filled(self, sample: Values) -> Floats:
@@ -168,74 +189,6 @@ class Features:
         return row
 
 
-class Table:
-    """A data frame's checked cells. Those of a sparse pandas frame stay sparse."""
-
-    def __init__(self, X: Any, largest: float) -> None:
-        self.frame = dataframe.into_frame(X)
-        self.names = self.frame.columns
-        self.cells = _sparse_cells(X)
-        if self.cells is None:
-            self.cells = _dense_cells(self.frame, largest)
-        values = self.cells.data if sparse.issparse(self.cells) else self.cells
-        if (values > largest).any() or (values < -largest).any():
-            row, column = (int(places[0]) for places in (abs(self.cells) > largest).nonzero())
-            _number(self.cells[row, column], largest, self.names[column], row)
-
-    def __len__(self) -> int:
-        return self.cells.shape[0]
-
-    def samples(self, rows: slice) -> list[Values]:
-        return [dict(zip(self.names, row, strict=True)) for row in self.dense(rows).tolist()]
-
-    def dense(self, rows: slice) -> Floats:
-        return self.cells[rows].toarray() if sparse.issparse(self.cells) else self.cells[rows]
-
-    def is_encoded(self) -> bool:
-        """Whether it is what an encoder writes: sparse, or mostly zeros and otherwise positive."""
-        if sparse.issparse(self.cells):
-            return True
-        n_positive = int(np.count_nonzero(self.cells > 0))
-        return (
-            len(self) > 1 and 0 < n_positive <= SPARSE * self.cells.size and self.cells.min() == 0
-        )
-
-    def greatest(self) -> Values:
-        """The largest value in each column. A 1 is an int if the column holds those."""
-        tops = self.cells.max(axis=0)
-        tops = np.ravel(tops.toarray() if sparse.issparse(tops) else tops).tolist()
-        native = self.frame.to_native()
-        if hasattr(native, "iloc"):
-            are_whole = [kind.kind in "biu" for kind in native.dtypes]
-        else:
-            are_whole = [not kind.is_float() for kind in self.frame.schema.values()]
-        each = zip(self.names, tops, are_whole, strict=True)
-        return {name: 1 if is_whole and top == 1 else top for name, top, is_whole in each}
-
-
-class TableRows:
-    """A table with the model's columns, which the core slices into blocks of rows."""
-
-    def __init__(self, table: Table, features: Features) -> None:
-        self.table, columns = table, features.columns
-        self._sources = [i for i, name in enumerate(table.names) if name in columns]
-        self._targets = [columns[table.names[i]] for i in self._sources]
-        self._fills = np.array(features.fills)
-        self.shape = len(table), len(columns)
-
-    def __getitem__(self, rows: slice) -> Floats:
-        cells = self.table.dense(rows)
-        block = np.tile(self._fills, (len(cells), 1))
-        block[:, self._targets] = cells[:, self._sources]
-        return block
-
-    def as_sparse(self) -> Any:
-        """All the rows, with zero for every feature that the table lacks."""
-        cells = sparse.csr_array(self.table.cells)[:, self._sources]
-        indices = np.array(self._targets, np.int64)[cells.indices]
-        return sparse.csr_array((cells.data, indices, cells.indptr), shape=self.shape)
-
-
 def _natural_order(name: Hashable) -> tuple[list[Any], str]:
     """Puts "x2" before "x10", so that numbered pixels keep their places."""
     text = repr(str(name) if isinstance(name, str) else name)
@@ -246,29 +199,7 @@ def _natural_order(name: Hashable) -> tuple[list[Any], str]:
     return pieces, text
 
 
-def _sparse_cells(X: Any) -> Any:
-    """The matrix of a pandas frame whose columns all leave out zeros, as river's encoders' do."""
-    kinds = set(X.dtypes) if hasattr(X, "iloc") else ()
-    if kinds and all(k.kind in "biuf" and getattr(k, "fill_value", 1) == 0 for k in kinds):
-        return sparse.csr_array(X.sparse.to_coo(), dtype=float)
-    return None
-
-
-def _dense_cells(frame: Any, largest: float) -> Floats:
-    if all(kind.is_numeric() for kind in frame.schema.values()):
-        return dataframe.to_numpy(frame).reshape(frame.shape)
-    # Converting it whole would parse text, and make numbers of dates.
-    return np.column_stack([_column(series, largest) for series in frame.iter_columns()])
-
-
-def _column(series: Any, largest: float) -> Floats:
-    values, name = series.to_numpy(), series.name
-    if values.dtype.kind in "biuf":
-        return values.astype(float)
-    return np.array([_number(v, largest, name, row) for row, v in enumerate(series.to_list())])
-
-
-def _number(value: Any, largest: float, name: Hashable, row: int | None = None) -> float:
+def checked_number(value: Any, largest: float, name: Hashable, row: int | None = None) -> float:
     if type(value) in (float, int) and not abs(value) > largest:
         return value
     if value is None or type(value).__name__ in ("MaskedConstant", "NAType"):

@@ -2,17 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Sequence
+from copy import deepcopy
 from math import hypot, inf, isclose
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from streampca.adapters.river.features import SPARSE, Values
-from streampca.adapters.river.lessons import Lesson
+import numpy as np
+
+from streampca.adapters.river.inputs import Input
+from streampca.adapters.river.rows import SPARSE, Features, Values
+from streampca.core.record import Fields, Record
 
 # Keys that this share of the samples carry only drop out. Between it and SPARSE, values decide.
 _MOSTLY = 0.8
 _HALF = 0.45  # with room for chance: river's own checks drop half of the keys
 # The least share of ones and twos among counts, and three at least. Ages and the like have fewer.
 _SMALL_COUNTS = 0.1
+# A key stays away from zero if its mean is this many standard deviations from it.
+_FAR_FROM_ZERO = 3
 # How many samples a verdict takes: enough to know a share to about a tenth, and few enough to keep.
 _FEWEST_SAMPLES, _MOST_SAMPLES = 20, 100
 
@@ -29,6 +35,15 @@ class Absence(NamedTuple):
     usual: str
     counts: frozenset[Hashable] = frozenset()
     largest_count: float = 0
+
+    def record(self) -> Record:
+        counts = sorted(self.counts, key=repr)
+        return {"usual": self.usual, "counts": counts, "largest_count": self.largest_count}
+
+    @classmethod
+    def restored(cls, saved: Fields) -> "Absence":
+        usual, counts = saved.choice("usual", ("zero", "missing")), saved.value("counts", list)
+        return cls(usual, frozenset(counts), saved.choice("largest_count", (0, 1, inf)))
 
     def of_known(self, name: Hashable) -> str:
         return "zero" if name in self.counts else self.usual
@@ -48,36 +63,56 @@ class Trial(NamedTuple):
     A stream's very first samples are kept too, since a model chooses a sparse state by its first.
 
     Attributes:
-        before: What the adapter had learned before `lessons`, to go back to if the meaning changes.
+        before: The adapter's record from before `inputs`, to go back to if the meaning changes.
         n_whole: How many samples came before the gap.
         samples: The last of those, and all since.
-        lessons: The samples that were kept, with their labels and weights.
+        inputs: The samples that were kept, with their labels and weights.
     """
 
-    before: dict[str, Any]
+    before: Record
     n_whole: int
     samples: list[Values]
-    lessons: list[Lesson]
+    inputs: list[Input]
+
+    def record(self) -> Record:
+        return {
+            "before": self.before,
+            "n_whole": self.n_whole,
+            "samples": self.samples,
+            "inputs": [given.record() for given in self.inputs],
+        }
+
+    @classmethod
+    def restored(cls, saved: Fields, features: Features) -> "Trial":
+        return cls(
+            deepcopy(saved.value("before", dict)),
+            saved.integer("n_whole"),
+            [features.checked(x) for x in saved.value("samples", list)],
+            [Input.restored(part, features) for part in saved.parts("inputs")],
+        )
+
+    def without_last(self, n_rows: int) -> "Trial":
+        return self._replace(inputs=self.inputs[: len(self.inputs) - n_rows])
 
     @property
     def has_gap(self) -> bool:
         return len(self.samples) > 1
 
-    def still_without_gap(self, lesson: Lesson) -> "Trial | None":
-        """The trial after a lesson with no gap; None once the stream is past its start."""
-        n_whole = self.n_whole + len(lesson.samples(_FEWEST_SAMPLES))
+    def still_without_gap(self, given: Input) -> "Trial | None":
+        """The trial after an input with no gap; None once the stream is past its start."""
+        n_whole = self.n_whole + len(given.samples(_FEWEST_SAMPLES))
         if n_whole >= _FEWEST_SAMPLES:
             return None
-        lessons = self.lessons + lesson.split()
-        return Trial(self.before, n_whole, lessons[-1].samples(1), lessons)
+        inputs = self.inputs + given.split()
+        return Trial(self.before, n_whole, inputs[-1].samples(1), inputs)
 
-    def including(self, lesson: Lesson) -> "tuple[Absence, Trial | None]":
+    def including(self, given: Input) -> "tuple[Absence, Trial | None]":
         """The likeliest meaning of an absent key; and the longer trial, unless that is final.
 
         Raises:
             ValueError: There is no verdict, and no more samples can be kept.
         """
-        samples = self.samples + lesson.samples(_MOST_SAMPLES)
+        samples = self.samples + given.samples(_MOST_SAMPLES)
         first = min(max(len(self.samples) + 1, _FEWEST_SAMPLES), len(samples))
         for n in range(first, len(samples) + 1):
             absence, doubtful_share = _verdict(samples[:n], self.n_whole)
@@ -89,7 +124,7 @@ class Trial(NamedTuple):
                     'what an absent key means: pass absent="zero" if zeros are left out, as with '
                     'counts, or absent="missing" if values are unknown, as when sensors drop out'
                 )
-        return absence, self._replace(samples=samples, lessons=self.lessons + lesson.split())
+        return absence, self._replace(samples=samples, inputs=self.inputs + given.split())
 
 
 def _verdict(samples: Sequence[Values], n_whole: int) -> tuple[Absence, float | None]:
@@ -100,6 +135,8 @@ def _verdict(samples: Sequence[Values], n_whole: int) -> tuple[Absence, float | 
     counts, largest_count = _counts(keys)
     others = [name for name in keys.n_carried if name not in counts]
     share = keys.share_of_known(others)
+    if _stay_away_from_zero([keys.values[name] for name in others if name in keys.values]):
+        return Absence("missing", counts, largest_count), None
     if not others or share <= SPARSE:
         return Absence("zero"), None
     values = keys.all_values(others)
@@ -108,6 +145,24 @@ def _verdict(samples: Sequence[Values], n_whole: int) -> tuple[Absence, float | 
     is_clear = share >= (_HALF if are_readings else _MOSTLY)
     usual = "missing" if share >= _HALF else "zero"
     return Absence(usual, counts, largest_count), None if is_clear else share
+
+
+def _stay_away_from_zero(series: list[list[float]]) -> bool:
+    """Whether these keys' values are readings about a level, for which a zero would be absurd."""
+    pooled = [value for values in series for value in values]
+    are_fractions = 2 * sum(0 < value < 1 for value in pooled) > len(pooled)
+    if are_fractions and 10 * sum(len(values) == 1 for values in series) > len(pooled):
+        return False  # new keys keep coming, as words do, and a word's weight hardly changes
+    varying = [values for values in series if min(values) < max(values)]
+    if len(varying) < 2 and len(set(pooled)) > 2:  # keys seldom come twice
+        varying = [pooled]
+    n_far = n_all = 0
+    for values in varying:
+        n = len(values)  # the spread of a few values is often too small, so they need more room
+        n_far += n * (abs(np.mean(values)) > _FAR_FROM_ZERO * np.std(values, ddof=1) * n / (n - 1))
+        n_all += n
+    # Some sensors of a plant do read about zero, so a third is enough.
+    return 3 * n_far > n_all
 
 
 def _counts(keys: "_Keys") -> tuple[frozenset[Hashable], float]:

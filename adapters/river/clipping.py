@@ -1,0 +1,82 @@
+"""Hold features within the farthest that any sample learned so far can be from their mean."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from streampca.core.arrays import TINY, Floats, padded
+from streampca.core.jit import kernel
+from streampca.core.record import Fields, Record
+
+_WEIGHT, _MEAN, _VARIANCE = range(3)
+_N_ROWS, _TOTAL_WEIGHT, _LEAST_WEIGHT = range(3)
+
+
+class Bounds:
+    """Samuelson's bound: none of n values is over sqrt(n) standard deviations from the mean.
+
+    With weights, n is their sum over the least of them, since a lighter sample can lie farther out.
+    """
+
+    def __init__(self) -> None:
+        self._moments = np.zeros((3, 0))
+        self._totals = np.array([0.0, 0.0, 1.0])
+
+    @property
+    def n_rows(self) -> int:
+        return int(self._totals[_N_ROWS])
+
+    def learn(self, row: Floats, weight: Any) -> None:
+        _learn(row, 1.0 if weight is None else weight, self._moments, self._totals)
+
+    def clipped(self, row: Floats) -> Floats:
+        return _clipped(row, self._moments, self._totals)
+
+    def widen(self, n_features: int, past: str) -> None:
+        width = self._moments.shape[1]
+        self._moments = padded(self._moments, (3, n_features))
+        self._moments[_WEIGHT, width:] = self._totals[_TOTAL_WEIGHT] * (past == "zero")
+
+    def record(self) -> Record:
+        return {
+            "weight": float(self._totals[_TOTAL_WEIGHT]),
+            "least_weight": float(self._totals[_LEAST_WEIGHT]),
+            "feature_weights": self._moments[_WEIGHT],
+            "mean": self._moments[_MEAN],
+            "variance": self._moments[_VARIANCE],
+        }
+
+    @classmethod
+    def restored(cls, saved: Fields, n_rows: int, n_features: int) -> Self:
+        bounds, shape = cls(), (n_features,)
+        bounds._totals[:] = n_rows, saved.number("weight", 0), saved.number("least_weight", TINY, 1)
+        weights, mean = saved.floats("feature_weights", shape, 0), saved.floats("mean", shape)
+        bounds._moments = np.array([weights, mean, saved.floats("variance", shape, 0)])
+        return bounds
+
+
+@kernel
+def _learn(x: Floats, weight: float, moments: Floats, totals: Floats) -> None:
+    """Welford's update: mean += a z and variance = (1 - a)(variance + a z^2), with z = x - mean."""
+    totals[_N_ROWS] += 1
+    if weight == 0:
+        return
+    totals[_TOTAL_WEIGHT] += weight
+    totals[_LEAST_WEIGHT] = min(totals[_LEAST_WEIGHT], weight)
+    for i in range(len(x)):
+        if x[i] == x[i]:
+            moments[_WEIGHT, i] += weight
+            a, z = weight / moments[_WEIGHT, i], x[i] - moments[_MEAN, i]
+            moments[_MEAN, i] += a * z
+            moments[_VARIANCE, i] = (1 - a) * (moments[_VARIANCE, i] + a * z * z)
+
+
+@kernel
+def _clipped(x: Floats, moments: Floats, totals: Floats) -> Floats:
+    """A copy of x within the bounds. A feature that has never varied has none."""
+    row, n = x.copy(), totals[_TOTAL_WEIGHT] / totals[_LEAST_WEIGHT]
+    for i in range(len(x)):
+        z, squared_reach = x[i] - moments[_MEAN, i], moments[_VARIANCE, i] * n
+        if z * z > squared_reach > 0:
+            row[i] = moments[_MEAN, i] + np.copysign(np.sqrt(squared_reach), z)
+    return row
