@@ -4,9 +4,11 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
+from streampca.core.linalg import multiply, multiply_transposed
 
 # Added to the diagonal of overlaps of size 1, it keeps a new output in its own place and sign.
 _TIE_BREAK = 1e-10
+_MOST_STEPS = 100  # enough to raise a singular value of that size to 1
 
 
 @kernel
@@ -53,6 +55,46 @@ def steady_rotation(patterns: Floats, previous: Floats) -> Floats:
     if n := _prepare(overlaps, patterns):
         rotation[:n, :n] = nearest_orthogonal(overlaps[:n, :n])
     return rotation
+
+
+@kernel
+def rotate_onto(patterns: Floats, previous: Floats, matrix: Floats, rotation: Floats) -> None:
+    """Put `steady_rotation` of a few outputs in `rotation`, and fold it into `matrix`.
+
+    Newton and Schulz's iteration R <- (3 I - R R') R / 2 finds the nearest orthogonal matrix. It
+    takes three steps for a solution that has hardly moved, and a tenth of the time of an SVD.
+    """
+    k = len(patterns)
+    gram, nearer = np.empty((k, k)), np.empty((k, k))
+    multiply_transposed(patterns, previous, nearer)
+    n_used = _prepare(nearer, patterns)
+    for n_steps in range(_MOST_STEPS):
+        for a in range(k):
+            for b in range(k):
+                rotation[a, b] = nearer[a, b] if max(a, b) < n_used else a == b
+        multiply_transposed(rotation, rotation, gram)
+        error = bound = 0.0
+        for a in range(k):
+            row_sum = 0.0
+            for b in range(k):
+                row_sum, error = row_sum + abs(gram[a, b]), max(error, abs(gram[a, b] - (a == b)))
+            bound = max(bound, row_sum)
+        if error < 1e-14:
+            break
+        if n_steps == _MOST_STEPS - 2:  # exactly singular, so any rotation is as good
+            n_used = 0
+        shrink = 1 / np.sqrt(bound) if bound > 2 else 1.0  # it diverges from 3 on
+        for a in range(k):
+            for b in range(k):
+                gram[a, b] = shrink * (1.5 * (a == b) - 0.5 * shrink * shrink * gram[a, b])
+        multiply(gram, rotation, nearer)
+    fold_rotation(rotation, matrix)
+
+
+@kernel
+def fold_rotation(rotation: Floats, matrix: Floats) -> None:
+    """matrix <- rotation' matrix."""
+    multiply(rotation.T.copy(), matrix.copy(), matrix)
 
 
 @kernel

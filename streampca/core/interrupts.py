@@ -15,7 +15,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 # The signals that programs turn into exceptions: Ctrl-C, requests to stop, and timeouts.
-_NAMES = "SIGINT", "SIGTERM", "SIGALRM", "SIGHUP", "SIGBREAK"
+_NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK", "SIGUSR1", "SIGALRM", "SIGVTALRM"
 _SIGNALS = [getattr(_signal, name) for name in _NAMES if hasattr(_signal, name)]
 _handlers: dict[int, Callable[[int, Any], Any]] = {}  # the program's own, while ours stands in
 _noted: list[tuple[int, Any]] = []

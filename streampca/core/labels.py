@@ -1,18 +1,21 @@
 """Class labels, and the verbs of a model that learns from them."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable, Mapping, Set
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
 
-from streampca.core.arrays import Floats, Ints
-from streampca.core.checks import read_only
+from streampca.core.arrays import Floats, Ints, padded
+from streampca.core.checks import Batch, read_only
+from streampca.core.interrupts import uninterrupted
 from streampca.core.model import Model, Solution
 from streampca.core.record import Fields, Record
 
 MAX_CLASSES = 4096
 _PLAIN = {bool, int, float, str, tuple}
+_HASHABLE = {bool, int, float, str, np.bool_, np.int32, np.int64, np.float64, np.str_}
+_LARGEST_FLOAT = np.finfo(float).max
 
 
 def checked_labels(y: Any, n_rows: int) -> list[Any] | np.ndarray:
@@ -113,6 +116,9 @@ class Supervised(Model[Solution]):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._labels = Labels()
+        self._inbox_codes = np.zeros(1, np.int64)
+        # The weight that each class may gain before the solution is stale.
+        self._class_allowances: list[float] = []
 
     @abstractmethod
     def _learn_labelled(self, rows: Floats, codes: Ints) -> None:
@@ -121,29 +127,89 @@ class Supervised(Model[Solution]):
     def _reserve_classes(self, n_classes: int, n_features: int) -> None:
         """Refuse, through `reserve`, classes that would not fit. Change nothing."""
 
+    def _class_weights(self) -> Floats | None:
+        """The remembered weight of each class, by its number. A small class is stale sooner."""
+        return None
+
     def learn_one(self, x: Any, y: Any = None) -> None:
         """Learn one row and its label."""
-        if y is None and not self.needs_labels:
-            return super().learn_one(x)
-        row, y = self._checked_row(x), plain_label(y)
-        self._admit_labels([y], len(row))
-        self._flush()
-        self._learn_labelled(read_only(row[None]), self._labels.encode([y]))
-        self._n_rows += 1
-        self._keep_names(x)
+        code = self._labels.codes.get(y) if type(y) in _HASHABLE else None
+        if code is None:
+            return self._learn_unusual(x, y)
+        self._inbox_codes[self._n_waiting] = code
+        Model.learn_one(self, x)
+        self._count_class(code, 1.0)
 
     def learn_many(self, X: Any, y: Any = None) -> None:
         """Learn the rows of `X` and their labels in order. If one is bad, none is learned."""
         if y is None and not self.needs_labels:
             return super().learn_many(X)
         batch = self._checked_batch(X)
-        y = checked_labels(y, batch.n_rows)
-        if batch.n_rows:
-            self._admit_labels(y, batch.width)
-        codes = self._labels.encode(y)
-        self._learn_batch(
-            batch, lambda start, rows: self._learn_labelled(rows, codes[start : start + len(rows)])
+        self._learn_labelled_batch(
+            batch,
+            checked_labels(y, batch.n_rows),
+            lambda start, rows, codes: self._learn_labelled(rows, codes),
         )
+
+    @uninterrupted
+    def _learn_unusual(self, x: Any, y: Any) -> None:
+        """Learn a row whose label is new, absent, or wrapped in an array."""
+        row, code = self._checked_row(x), -1
+        if y is not None or self.needs_labels:
+            self._admit_labels([y := plain_label(y)], len(row))
+            code = self._labels.codes[y]
+        self._inbox_codes[self._n_waiting] = code
+        self._queue(row, 1.0)
+        self._count_class(code, 1.0)
+        self._keep_names(x)
+
+    def _learn_labelled_batch(
+        self,
+        batch: Batch,
+        y: Iterable[Any],
+        learn: Callable[[int, Floats, Ints], None],
+        fewest_rows: int = 1,
+    ) -> None:
+        """A class is taken in with its first block, so an interrupt leaves none without rows."""
+        labels = self._labels.including(y)
+        if labels is not self._labels:
+            self._reserve_classes(len(labels), batch.width)
+        codes, values = labels.encode(y), list(labels.codes)
+
+        def learn_block(start: int, rows: Floats) -> None:
+            part = codes[start : start + len(rows)]
+            if len(self._labels) < len(values):
+                self._admit_labels(values[: part.max() + 1], batch.width)
+            learn(start, rows, part)
+
+        self._learn_batch(batch, learn_block, fewest_rows)
+
+    def _count_class(self, code: int, weight: float) -> None:
+        allowances = self._class_allowances
+        if 0 <= code < len(allowances):
+            allowances[code] -= weight
+            if allowances[code] < 0:
+                self._make_stale()
+
+    def _allow(self, share: float) -> None:
+        super()._allow(share)
+        if (weights := self._class_weights()) is not None:
+            self._class_allowances = [share * weight for weight in weights.tolist()]
+
+    def _learn_waiting(self) -> None:
+        n_rows = self._n_waiting
+        self._learn_labelled(read_only(self._inbox[:n_rows]), self._inbox_codes[:n_rows].copy())
+        self._n_rows, self._n_waiting = self._n_rows + n_rows, 0
+
+    def _make_inbox(self) -> None:
+        super()._make_inbox()
+        # One more, so that a row's class can be written before the inbox is known to have room.
+        self._inbox_codes = padded(self._inbox_codes, (len(self._inbox) + 1,))
+
+    def _make_room(self) -> None:
+        code = self._inbox_codes[self._n_waiting]
+        super()._make_room()
+        self._inbox_codes[self._n_waiting] = code
 
     @property
     def classes_(self) -> np.ndarray:
@@ -152,13 +218,18 @@ class Supervised(Model[Solution]):
         return self._labels.classes()
 
     def _record(self) -> Record:
-        return super()._record() | {"classes": list(self._labels.codes)}
+        record = super()._record() | {"classes": list(self._labels.codes)}
+        if self._is_fresh() and self._class_allowances:
+            record["class_allowances"] = np.minimum(self._class_allowances, _LARGEST_FLOAT)
+        return record
 
     def _restore(self, saved: Fields) -> None:
         """The classes come first, so that the solution can be checked against them."""
         classes = saved.value("classes", list)
         self._admit_labels(classes, self._n_features)
         saved.require(len(self._labels) == len(classes), "classes", "must all differ")
+        if "class_allowances" in saved:
+            self._class_allowances = saved.floats("class_allowances", (len(classes),)).tolist()
         super()._restore(saved)
 
     def _learn(self, rows: Floats) -> None:
@@ -169,5 +240,6 @@ class Supervised(Model[Solution]):
         if labels is not self._labels:
             self._reserve_classes(len(labels), n_features)
             self._start(n_features)
-            self._labels = labels
+            self._flush()
+            self._labels, self._class_allowances = labels, []
             self._expire()

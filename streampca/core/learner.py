@@ -6,14 +6,14 @@ from importlib import import_module
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numba import float64, intp
 
 from streampca.core import options, storage
 from streampca.core.arrays import Floats, Ints
 from streampca.core.checks import FLOAT64, LARGEST, Batch, as_row, check_rows
 from streampca.core.columns import column_order, names_of
 from streampca.core.errors import NotFittedError
-from streampca.core.jit import ROW, row_kernel
+from streampca.core.interrupts import uninterrupted
+from streampca.core.jit import FLOAT, INTEGER, ROW, row_kernel
 from streampca.core.record import Fields, Record
 
 
@@ -80,6 +80,7 @@ class Learner(ABC):
         """The constructor's arguments, by name."""
         return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
+    @uninterrupted
     def set_options(self, **changes: Any) -> None:
         """Change options from now on. What was learned keeps its present weight.
 
@@ -103,6 +104,7 @@ class Learner(ABC):
     def _before_new_options(self) -> None:
         """Finish whatever waits to be learned under the old options."""
 
+    @uninterrupted
     def widen(self, n_features: int, past: str = "missing") -> None:
         """Append columns, up to `n_features`. Earlier rows count as "missing" or "zero" there."""
         options.integer("n_features", n_features, least=self.n_features_in_)
@@ -246,7 +248,7 @@ class Learner(ABC):
         self._n_features = n_features
 
 
-@row_kernel(ROW, intp, float64)
+@row_kernel(ROW, INTEGER, FLOAT)
 def _is_good(x: Floats, width: int, largest: float) -> bool:
     n_beyond = 0
     for i in range(len(x)):

@@ -5,19 +5,20 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
-from numba import float64
 from numpy import empty, ndarray
 
 from streampca.core import options, sparse
-from streampca.core.alignment import steady_rotation
+from streampca.core.alignment import fold_rotation, steady_rotation
 from streampca.core.arrays import TINY, Floats
 from streampca.core.checks import BLOCK_CELLS, FLOAT64, check_rows, read_only
-from streampca.core.jit import ROW, ROWS, kernel, row_kernel
+from streampca.core.jit import FLOAT, ROW, ROWS, kernel, row_kernel
 from streampca.core.model import Model
 from streampca.core.record import Extent, Fields, Record
 
 # A product repacks the matrix, which pays only over this many rows, if they fit in these cells.
 _PRODUCT_ROWS, _PRODUCT_CELLS = 256, 16 * BLOCK_CELLS
+# Up to so many steady outputs can be stepped in place, by kernels that do without BLAS.
+STEPPED_OUTPUTS = 32
 
 
 @dataclass(eq=False)
@@ -54,7 +55,11 @@ class Projection:
     def rotate(self, rotation: Floats | None) -> None:
         """Fold a rotation of the outputs into the matrix, where it costs a row nothing."""
         if rotation is not None:
-            self.rotation, self.table[1:] = rotation, rotation.T.dot(self.matrix)
+            self.rotation = rotation
+            if len(rotation) <= STEPPED_OUTPUTS:  # to the last bit as a quick step has done it
+                fold_rotation(rotation, self.matrix)
+            else:
+                self.table[1:] = rotation.T.dot(self.matrix)
 
     def steady_outputs(self, outputs: Floats) -> Floats:
         """The published outputs, from those of the components."""
@@ -116,9 +121,12 @@ class LinearModel(Model[Linear]):
             x = self._as_row(x)
         if self._is_one_product:
             is_fresh = self._n_rows + self._n_waiting <= self._fresh_until  # saves a call a row
-            table = (self._solution if is_fresh and self._solution else self._current()).table
-            outputs = empty(len(table) - 1)
-            if _project(x, table, self._largest, outputs):
+            solution = self._solution if is_fresh and self._solution else self._current()
+            outputs = empty(len(solution.table) - 1)
+            n_missing = _project(x, solution.table, self._largest, outputs)
+            if n_missing > 0:
+                _project(self._filled(solution, x), solution.table, np.inf, outputs)
+            if n_missing >= 0:
                 return outputs if self.dtype == "float64" else outputs.astype(self.dtype)
         return super().transform_one(x)
 
@@ -185,6 +193,10 @@ class LinearModel(Model[Linear]):
     def _transform(self, solution: Linear, rows: Floats) -> Floats:
         return self._deviations(solution, rows) @ solution.matrix.T
 
+    def _filled(self, solution: Linear, x: Floats) -> Floats:
+        """A new row: `x` with its missing cells filled as `_deviations` fills them."""
+        return self._deviations(solution, read_only(x[None]))[0] + solution.mean
+
     def _deviations(self, solution: Linear, rows: Floats) -> Floats:
         """rows - mean, with missing cells filled: by the mean, unless a model knows better."""
         deviations = rows - solution.mean
@@ -204,17 +216,18 @@ def _subtract(rows: Floats, mean: Floats, largest: float, deviations: Floats) ->
     return n_good == rows.size
 
 
-@row_kernel(ROW, ROWS, float64, ROW)
-def _project(x: Floats, table: Floats, largest: float, outputs: Floats) -> bool:
-    """outputs = matrix (x - mean). False if `x` is bad or has a missing cell."""
+@row_kernel(ROW, ROWS, FLOAT, ROW)
+def _project(x: Floats, table: Floats, largest: float, outputs: Floats) -> int:
+    """outputs = matrix (x - mean). Returns the number of missing cells, or -1 if `x` is bad."""
     if len(x) != table.shape[1]:
-        return False
-    n_good = 0
+        return -1
+    n_missing = n_beyond = 0
     for i in range(len(x)):
-        n_good += abs(x[i]) <= largest
+        n_missing += x[i] != x[i]
+        n_beyond += abs(x[i]) > largest
     for j in range(len(outputs)):
         total = 0.0
         for i in range(len(x)):
             total += table[1 + j, i] * (x[i] - table[0, i])
         outputs[j] = total
-    return n_good == len(x)
+    return -1 if n_beyond else n_missing

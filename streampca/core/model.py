@@ -6,14 +6,14 @@ from contextlib import AbstractContextManager
 from typing import Any, Generic, TypeVar
 
 import numpy as np
-from numba import float64, intp
 from numpy import ndarray
 
 from streampca.core import options
-from streampca.core.arrays import Floats
+from streampca.core.arrays import Floats, padded
 from streampca.core.blas import one_blas_thread
 from streampca.core.checks import FLOAT64, LARGEST, Batch, read_only
-from streampca.core.jit import ROW, ROWS, row_kernel
+from streampca.core.interrupts import allow_interrupt, interrupt_behind, uninterrupted
+from streampca.core.jit import FLOAT, INTEGER, ROW, ROWS, row_kernel
 from streampca.core.learner import Learner
 from streampca.core.record import Extent, Fields, Record
 
@@ -24,6 +24,12 @@ Reader = Callable[[Solution, Floats], np.ndarray]
 _INBOX_ROWS = 256
 _INBOX_CELLS = 2**14
 _LONGEST_WAIT = 2**60  # rows between solves, so that a huge max_stale still gives a 64-bit count
+# A solution is also stale once the new rows' squared deviations, or one class's new rows, come to
+# this many times the share that `max_stale` allows. Ordinary rows then run out by count first.
+STALE_SLACK = 4.0
+# The rows of the gauge that `_admit` measures rows by. The allowance is its last row's first cell.
+_MEAN, _INVERSE_SPREAD, _ALLOWANCE = range(3)
+_REFUSED, _SPENT = -1, -2
 
 
 class Model(Learner, Generic[Solution]):
@@ -42,6 +48,7 @@ class Model(Learner, Generic[Solution]):
         self._largest = LARGEST[self.dtype]
         self._inbox = np.empty((0, 0))
         self._n_waiting = 0
+        self._gauge = np.zeros((3, 1))
         self._solution: Solution | None = None
         self._solved_at = -1  # the row count at the last solve, unless that was only an update
         self._fresh_until = -1  # the last row count at which that solution may be served
@@ -64,6 +71,16 @@ class Model(Learner, Generic[Solution]):
     @abstractmethod
     def _effective_count(self) -> float:
         """How many rows the state remembers."""
+
+    def _remembered_weight(self) -> float:
+        """The sum of the remembered rows' weights, in a model whose rows can have any."""
+        return self._effective_count()
+
+    def _measure(self, solution: Solution, gauge: Floats) -> None:
+        """Put each feature's mean in `gauge[0]`, and 1 / its standard deviation in `gauge[1]`.
+
+        Rows far from these then make `solution` stale sooner. A robust model leaves them zero.
+        """
 
     def _update(self, previous: Solution) -> Solution | None:
         """A quick step from a solution that has merely gone stale; None to solve in full.
@@ -88,14 +105,11 @@ class Model(Learner, Generic[Solution]):
         """Learn one row. A model that needs no labels ignores `y`."""
         is_plain = type(x) is ndarray and x.dtype is FLOAT64 and x.strides == (8,)
         row = x if is_plain else self._as_row(x)
-        room = _admit(row, self._inbox, self._n_waiting, self._largest)
-        if room < 0:  # a bad row, or the first
-            self._start(len(self._checked_row(row)))
-            self._flush()
-            self._inbox[0] = row
-        self._n_waiting += 1
-        if room <= 0:
-            self._flush()
+        room = _admit(row, 1.0, self._inbox, self._n_waiting, self._largest, self._gauge)
+        if room > 0:
+            self._n_waiting += 1
+        else:
+            self._queue(row, 1.0, room)
         if not is_plain:
             self._keep_names(x)
 
@@ -117,6 +131,7 @@ class Model(Learner, Generic[Solution]):
             self._expire()
             self._current()
 
+    @uninterrupted
     def widen(self, n_features: int, past: str = "missing") -> None:
         self._flush()
         super().widen(n_features, past)
@@ -128,7 +143,7 @@ class Model(Learner, Generic[Solution]):
 
     def to_record(self) -> Record:
         self._flush()
-        return super().to_record()
+        return super().to_record() | {"n_rows": self._n_rows + self._n_waiting}
 
     def _before_new_options(self) -> None:
         self._flush()
@@ -137,10 +152,12 @@ class Model(Learner, Generic[Solution]):
     def _record(self) -> Record:
         if type(self)._solution_record is Model._solution_record:
             raise TypeError(f"{type(self).__name__} does not declare what it saves")
-        solution = self._solution
+        solution, allowance = self._solution, self._gauge.item(_ALLOWANCE, 0)
+        is_limited = self._is_fresh() and allowance < np.inf
         return super()._record() | {
             "solved_at": self._solved_at,
             "fresh_until": self._fresh_until,
+            **({"allowance": allowance} if is_limited else {}),
             "solution": None if solution is None else self._solution_record(solution),
         }
 
@@ -152,41 +169,95 @@ class Model(Learner, Generic[Solution]):
             d = self._n_features
             width = d if self._fresh_until >= 0 else range(1, d + 1)
             self._solution = self._restored_solution(saved.part("solution"), width)
+            if "allowance" in saved and self._fresh_until >= 0:
+                self._set_gauge(self._solution, saved.number("allowance", 0))
+
+    def _is_fresh(self) -> bool:
+        return self._n_rows + self._n_waiting <= self._fresh_until
 
     def _current(self) -> Solution:
         """The published solution, solved again first if it is too stale."""
         if self._solution is None or self._n_rows + self._n_waiting > self._fresh_until:
-            self._renew()
+            try:
+                self._renew()
+            except SystemError as error:
+                raise interrupt_behind(error) from None
         return self._solution  # type: ignore[return-value]  # there is one now
 
     def _renew(self) -> None:
+        """Solving changes no state, so it can be interrupted."""
         self._require_fitted()
         self._flush()
-        max_stale = self._usual_max_stale if self.max_stale is None else self.max_stale
         previous, updated = self._solution, None
         with self._solving:
-            if max_stale and previous is not None and self._fresh_until >= 0:
+            if self._stale_share() and previous is not None and self._fresh_until >= 0:
                 updated = self._update(previous)
             self._solution = self._solve(previous) if updated is None else updated
-        self._solved_at = self._n_rows if updated is None else -1
-        allowed = min((max_stale or 0) * self._effective_count(), _LONGEST_WAIT)
-        self._fresh_until = self._n_rows + int(allowed)
+        self._publish_step()
+        if updated is None:
+            self._solved_at = self._n_rows + self._n_waiting
+
+    def _publish_step(self) -> None:
+        """Serve the solution, which has just taken in every row, until it is stale."""
+        share = self._stale_share()
+        n_allowed = int(min(share * self._effective_count(), _LONGEST_WAIT))
+        if n_allowed:
+            self._allow(STALE_SLACK * share)
+        self._solved_at, self._fresh_until = -1, self._n_rows + self._n_waiting + n_allowed
+
+    def _stale_share(self) -> float:
+        return (self._usual_max_stale if self.max_stale is None else self.max_stale) or 0.0
+
+    def _allow(self, share: float) -> None:
+        """Let new rows, counted by their size, come to this share of those remembered."""
+        self._set_gauge(self._solution, share * self._remembered_weight())  # type: ignore[arg-type]
+
+    def _set_gauge(self, solution: Solution, allowance: float) -> None:
+        self._measure(solution, self._gauge)
+        self._gauge[_ALLOWANCE, 0] = allowance
+
+    def _make_stale(self) -> None:
+        """Make the next read take in the newest row, which a quick step may do."""
+        self._fresh_until = min(self._fresh_until, self._n_rows + self._n_waiting - 1)
 
     def _expire(self) -> None:
-        """Make the next read solve again."""
+        """Make the next read solve in full."""
         self._solved_at = self._fresh_until = -1
 
+    @uninterrupted
+    def _queue(self, row: Floats, weight: float, room: int | None = None) -> None:
+        """Put any row in the inbox, or refuse it. `room` is `_admit`'s answer, if it was asked."""
+        if room is None:
+            room = _admit(row, weight, self._inbox, self._n_waiting, self._largest, self._gauge)
+        if room == _REFUSED:  # a bad row, the first, or no room
+            self._start(len(self._checked_row(row)))
+            self._make_room()
+            room = _admit(row, weight, self._inbox, self._n_waiting, self._largest, self._gauge)
+        self._n_waiting += 1
+        if room == _SPENT:
+            self._make_stale()
+        if self._n_waiting == len(self._inbox):
+            self._flush()
+
+    def _make_room(self) -> None:
+        """Leave a free slot in the inbox."""
+        self._flush()
+
+    @uninterrupted
     def _flush(self) -> None:
         """Learn the rows in the inbox. Call it before touching the state outside the hooks."""
-        if n_rows := self._n_waiting:
-            self._n_waiting = 0
-            self._learn(read_only(self._inbox[:n_rows]))
-            self._n_rows += n_rows
+        if self._n_waiting:
+            self._learn_waiting()
 
+    def _learn_waiting(self) -> None:
+        self._learn(read_only(self._inbox[: self._n_waiting]))
+        self._n_rows, self._n_waiting = self._n_rows + self._n_waiting, 0
+
+    @uninterrupted
     def _learn_batch(
         self, batch: Batch, learn: Callable[[int, Floats], None], fewest_rows: int = 1
     ) -> None:
-        """Hand a checked batch to `learn(first_row, rows)`, block by block."""
+        """Hand a checked batch to `learn(first_row, rows)` in blocks. Ctrl-C acts between them."""
         if batch.n_rows:
             self._start(batch.width)
             self._flush()
@@ -196,12 +267,16 @@ class Model(Learner, Generic[Solution]):
         for start, rows in batch.blocks(keep_float32, fewest_rows):
             learn(start, rows)
             self._n_rows += len(rows)
+            allow_interrupt()
 
     def _read_one(self, reader: Reader[Solution], x: Any) -> Any:
         """Answer for one row with `reader(solution, rows)`."""
         self._require_fitted()
         rows = read_only(self._checked_row(x)[None])
-        return reader(self._current(), rows)[0]
+        try:
+            return reader(self._current(), rows)[0]
+        except SystemError as error:
+            raise interrupt_behind(error) from None
 
     def _read_many(self, reader: Reader[Solution], X: Any, dtype: Any = None) -> np.ndarray:
         """Answer for a batch with `reader(solution, rows)`, block by block."""
@@ -212,10 +287,13 @@ class Model(Learner, Generic[Solution]):
     ) -> np.ndarray:
         batch.check(width, self._largest)
         solution = self._current()
-        nothing = reader(solution, read_only(np.empty((0, width))))
-        answers = np.empty((batch.n_rows, *nothing.shape[1:]), dtype or nothing.dtype)
-        for start, rows in batch.blocks():
-            answers[start : start + len(rows)] = reader(solution, rows)
+        try:
+            nothing = reader(solution, read_only(np.empty((0, width))))
+            answers = np.empty((batch.n_rows, *nothing.shape[1:]), dtype or nothing.dtype)
+            for start, rows in batch.blocks():
+                answers[start : start + len(rows)] = reader(solution, rows)
+        except SystemError as error:
+            raise interrupt_behind(error) from None
         return answers
 
     def _published(self, array: Floats) -> Floats:
@@ -225,21 +303,38 @@ class Model(Learner, Generic[Solution]):
     def _set_width(self, n_features: int) -> None:
         super()._set_width(n_features)
         self._make_inbox()
+        self._gauge = np.zeros((3, n_features))
+        self._gauge[_ALLOWANCE, 0] = np.inf
         self._expire()
 
     def _make_inbox(self) -> None:
-        width = self._n_features
-        n_rows = min(_INBOX_ROWS, max(1, _INBOX_CELLS // width)) if width else 0
-        self._inbox = np.empty((n_rows, width))
+        self._inbox = padded(self._inbox[: self._n_waiting], (self._inbox_rows(), self._n_features))
+
+    def _inbox_rows(self) -> int:
+        return min(_INBOX_ROWS, max(1, _INBOX_CELLS // self._n_features))
 
 
-@row_kernel(ROW, ROWS, intp, float64)
-def _admit(x: Floats, inbox: Floats, slot: int, largest: float) -> int:
-    """Copy `x` into the inbox and return the slots left, or -1 if it is not a good row."""
+@row_kernel(ROW, FLOAT, ROWS, INTEGER, FLOAT, ROWS)
+def _admit(
+    x: Floats, weight: float, inbox: Floats, slot: int, largest: float, gauge: Floats
+) -> int:
+    """Copy `x` into the inbox, and return the slots left, `_REFUSED` or `_SPENT`.
+
+    The row's size, weight (1 + the mean of its squared standard scores) / 2, comes off the
+    allowance. An ordinary row's is 1.
+    """
     if len(x) != inbox.shape[1] or slot >= len(inbox):
-        return -1
-    n_beyond = 0
+        return _REFUSED
+    n_beyond, squares = 0, 0.0
     for i in range(len(x)):
         inbox[slot, i] = x[i]
         n_beyond += abs(x[i]) > largest
-    return -1 if n_beyond else len(inbox) - slot - 1
+        score = (x[i] - gauge[_MEAN, i]) * gauge[_INVERSE_SPREAD, i]
+        squares += score * score if score == score else 0.0
+    if n_beyond:
+        return _REFUSED
+    gauge[_ALLOWANCE, 0] -= weight * (1 + min(squares / len(x), largest)) / 2
+    if gauge[_ALLOWANCE, 0] < 0:
+        gauge[_ALLOWANCE, 0] = np.inf
+        return _SPENT
+    return len(inbox) - slot - 1

@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 
 from streampca.core import options
-from streampca.core.alignment import steady_signs
+from streampca.core.alignment import rotate_onto, steady_signs
 from streampca.core.arrays import TINY, Floats
-from streampca.core.checks import Batch, as_row
+from streampca.core.checks import Batch, as_row, check_rows, read_only
 from streampca.core.jit import kernel
+from streampca.core.linalg import add_scaled, dot
 from streampca.core.linear import LinearModel, Projection, restored_rotation
 from streampca.core.missing import fill_missing
 from streampca.core.record import Extent, Fields, Record
 
 # A variance this far below the most that its features could give is rounding error.
 NEGLIGIBLE = 1e-14
-_NO_AXES = np.empty((0, 0))
+_NO_AXES, _NOT_WANTED = np.empty((0, 0)), np.empty(0)
 
 
 @dataclass(eq=False)
@@ -36,14 +37,14 @@ class Subspace(Projection):
     @property
     def noise(self) -> float:
         """The mean variance of a direction outside the subspace."""
-        n_outside = len(self.scale) - int(np.count_nonzero(self.variances))
-        return max(self.total - float(self.variances.sum()), 0.0) / max(n_outside, 1)
+        return _noise(self.variances, self.total, len(self.scale))
 
 
 class SubspaceModel(LinearModel[Subspace]):
     """Whitening, reconstruction and distances, for any model that can call `_publish`."""
 
     _negligible = NEGLIGIBLE  # a model that learns in float32 has coarser rounding
+    _counts_rows_by_size = False  # whether a wild row moves the solution, and so makes it stale
 
     def __init__(self, *, whiten: bool | str = False, **model_options: Any) -> None:
         super().__init__(**model_options)
@@ -64,17 +65,18 @@ class SubspaceModel(LinearModel[Subspace]):
 
     def inverse_transform_one(self, outputs: Any) -> Floats:
         """The row in the subspace that has these outputs."""
-        return self.inverse_transform_many(as_row(outputs)[None])[0]
+        solution, block = self._current(), read_only(as_row(outputs)[None])
+        check_rows(block, self._n_outputs(solution), self._largest)
+        return self._reconstruct(solution, block)[0].astype(self.dtype, copy=False)
 
     def inverse_transform_many(self, outputs: Any) -> Floats:
         """The rows in the subspace that have these outputs."""
-        k, d = self._current().components.shape
-        width = d if self.whiten == "zca" else k
+        width = self._n_outputs(self._current())
         return self._map_blocks(self._reconstruct, Batch(outputs), width, self.dtype)
 
     def t2_one(self, x: Any) -> float:
         """Hotelling's T²: the squared distance from the mean inside the subspace, in variances."""
-        return float(self._read_one(self._t2, x))
+        return self._distances(x)[0] if self._is_one_product else float(self._read_one(self._t2, x))
 
     def t2_many(self, X: Any) -> Floats:
         """Hotelling's T² for each row."""
@@ -82,11 +84,53 @@ class SubspaceModel(LinearModel[Subspace]):
 
     def spe_one(self, x: Any) -> float:
         """The squared reconstruction error of the observed cells, after dividing by `scale_`."""
+        if self._is_one_product:
+            return self._distances(x)[1]
         return float(self._read_one(self._spe, x))
 
     def spe_many(self, X: Any) -> Floats:
         """The squared reconstruction error for each row."""
         return self._read_many(self._spe, X)
+
+    def _n_outputs(self, solution: Subspace) -> int:
+        return solution.components.shape[self.whiten == "zca"]
+
+    def _distances(self, x: Any) -> tuple[float, float]:
+        solution, x = self._current(), self._checked_row(x)
+        return fit_row(
+            x, solution.table, solution.scale, solution.components, solution.variances,
+            solution.noise, _NOT_WANTED,
+        )  # fmt: skip
+
+    def _filled(self, solution: Subspace, x: Floats) -> Floats:
+        filled = np.empty(len(x))
+        fit_row(
+            x, solution.table, solution.scale, solution.components, solution.variances,
+            solution.noise, filled,
+        )  # fmt: skip
+        return filled
+
+    def _measure(self, solution: Subspace, gauge: Floats) -> None:
+        if self._counts_rows_by_size:
+            _measure(
+                solution.table, solution.scale, solution.components, solution.variances,
+                solution.total, gauge,
+            )  # fmt: skip
+
+    def _republish(
+        self, solution: Subspace, axes: Floats, variances: Floats, features: Floats
+    ) -> None:
+        """As `_publish`, but in place and in one kernel call, for a quick step.
+
+        The rows of `features` are the mean, the scale and the `feature_variances`.
+        """
+        if self.steady and self.whiten != "zca" and solution.rotation is None:
+            solution.rotation = np.eye(len(solution.components))
+        solution.__dict__.pop("by_column", None)
+        solution.total = _republish(
+            axes, variances, features, self._negligible, bool(self.whiten), solution.components,
+            solution.variances, solution.gains, solution.scale, solution.table, solution.rotation,
+        )  # fmt: skip
 
     def _publish(
         self,
@@ -174,7 +218,7 @@ class SubspaceModel(LinearModel[Subspace]):
         )
 
     def _reconstruct(self, solution: Subspace, outputs: Floats) -> Floats:
-        scores = solution.ordered_outputs(np.nan_to_num(outputs))
+        scores = solution.ordered_outputs(np.where(outputs == outputs, outputs, 0.0))
         if self.whiten == "zca":
             scores = scores @ solution.components.T
         if self.whiten:
@@ -251,3 +295,94 @@ def fill_table(
         for i in range(components.shape[1]):
             table[1 + j, i] = gains[j] * components[j, i] / table[1 + j, i]
     return explained
+
+
+@kernel
+def _republish(
+    axes: Floats,
+    variances: Floats,
+    features: Floats,
+    negligible: float,
+    whiten: bool,
+    components: Floats,
+    published_variances: Floats,
+    gains: Floats,
+    scale: Floats,
+    table: Floats,
+    rotation: Floats | None,
+) -> float:
+    """Overwrite the arguments from `components` on, and return the total variance."""
+    k, d = components.shape
+    patterns, kept = leading_axes(axes[:k], variances[:k], features[2], negligible, components, k)
+    previous, total = table[1:].copy(), 0.0
+    for i in range(d):
+        table[0, i], scale[i], total = features[0, i], features[1, i], total + features[2, i]
+    for j in range(k):
+        published_variances[j], gains[j], spread = kept[j], 0.0, np.sqrt(kept[j]) if whiten else 1.0
+        for i in range(d):
+            components[j, i], table[1 + j, i] = patterns[j, i], scale[i]
+            patterns[j, i] *= scale[i] * spread
+    total = max(total, fill_table(components, kept, whiten, gains, table))
+    if rotation is not None:
+        rotate_onto(patterns, previous, table[1:], rotation)
+    return total
+
+
+@kernel
+def _noise(variances: Floats, total: float, n_features: int) -> float:
+    for j in range(len(variances)):
+        total, n_features = total - variances[j], n_features - (variances[j] != 0)
+    return max(total, 0.0) / max(n_features, 1)
+
+
+@kernel
+def _measure(
+    table: Floats, scale: Floats, components: Floats, variances: Floats, total: float, gauge: Floats
+) -> None:
+    """A feature's variance, as the subspace sees it, is what the components explain plus noise."""
+    mean, spread = gauge[0], gauge[1]
+    noise = max(_noise(variances, total, len(scale)), NEGLIGIBLE * total)
+    for i in range(len(scale)):
+        mean[i], spread[i] = table[0, i], noise
+    for j in range(len(components)):
+        for i in range(len(scale)):
+            spread[i] += variances[j] * components[j, i] * components[j, i]
+    for i in range(len(scale)):
+        spread[i] = 1 / (scale[i] * np.sqrt(spread[i]))
+
+
+@kernel
+def fit_row(
+    x: Floats,
+    table: Floats,
+    scale: Floats,
+    basis: Floats,
+    variances: Floats,
+    noise: float,
+    filled: Floats,
+) -> tuple[float, float]:
+    """One row's T² and squared error, for an orthonormal `basis` of (x - table[0]) / scale.
+
+    Missing cells are filled as in `fill_missing`. Unless `filled` is empty, it gets that row.
+    """
+    rows, n_missing = np.empty((2, len(x))), 0
+    standard, residual = rows[0], rows[1]
+    for i in range(len(x)):
+        standard[i] = (x[i] - table[0, i]) / scale[i]
+        n_missing += x[i] != x[i]
+    if n_missing:
+        fill_missing(rows[:1], basis, variances, noise)
+    if len(filled):
+        for i in range(len(x)):
+            filled[i] = x[i] if x[i] == x[i] else table[0, i] + scale[i] * standard[i]
+        return 0.0, 0.0
+    t2 = spe = 0.0
+    for i in range(len(x)):
+        residual[i] = standard[i]
+    for j in range(len(basis)):
+        score = dot(standard, basis[j])
+        add_scaled(residual, -score, basis[j])
+        t2 += score * (score / variances[j]) if variances[j] > 0 else 0.0
+    for i in range(len(x)):
+        spe += residual[i] * residual[i] if x[i] == x[i] else 0.0
+    return t2, spe
