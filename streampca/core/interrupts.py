@@ -20,6 +20,7 @@ _SIGNALS = [getattr(_signal, name) for name in _NAMES if hasattr(_signal, name)]
 _handlers: dict[int, Callable[[int, Any], Any]] = {}  # the program's own, while ours stands in
 _noted: list[tuple[int, Any]] = []
 _is_holding = False
+_n_indivisible = 0  # such functions that the main thread is inside
 
 
 def uninterrupted(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -48,9 +49,27 @@ def uninterrupted(function: Callable[Arguments, Result]) -> Callable[Arguments, 
     return holding
 
 
+def indivisible(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """As `uninterrupted`, for a job that is not yet whole where the models that it calls are."""
+
+    @uninterrupted
+    @wraps(function)
+    def counting(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        global _n_indivisible
+        if get_ident() != main_thread().ident:
+            return function(*arguments, **keywords)
+        _n_indivisible += 1
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            _n_indivisible -= 1
+
+    return counting
+
+
 def allow_interrupt() -> None:
     """Run the handlers of the signals held so far. Call it where a long job is whole."""
-    while _noted and get_ident() == main_thread().ident:
+    while _noted and not _n_indivisible and get_ident() == main_thread().ident:
         number, frame = _noted.pop(0)
         try:
             _handlers[number](number, frame)

@@ -117,7 +117,7 @@ class Learner(ABC):
         """Write the model to an `.npz` file, for `streampca.load`. An old file stays till then."""
         if not type(self).__module__.startswith("streampca."):
             raise TypeError(f"streampca.load would not know a {type(self).__name__}; use pickle")
-        storage.write(path, type(self).__name__, self.to_record())
+        storage.write(path, type(self).__name__, self.to_record(), self.from_record)
 
     def to_record(self) -> Record:
         """The model as plain values and arrays, some of them its own. `save` writes these."""
