@@ -12,7 +12,8 @@ from streampca.adapters.river.inputs import Input
 from streampca.adapters.river.rows import SPARSE, Features, Values
 from streampca.core.record import Fields, Record
 
-# Keys that this share of the samples carry only drop out. Between it and SPARSE, values decide.
+# If this share of the samples carry the keys, an absent one has dropped out. Between this share
+# and SPARSE, the values decide.
 _MOSTLY = 0.8
 _HALF = 0.45  # with room for chance: river's own checks drop half of the keys
 # The least share of ones and twos among counts, and three at least. Ages and the like have fewer.

@@ -1,5 +1,6 @@
 """The bases of the scikit-learn estimators."""
 
+from functools import cache
 from inspect import signature
 from typing import Any, ClassVar, Self
 
@@ -21,6 +22,7 @@ from streampca.adapters.sklearn.inputs import (
     check_features,
     checked_rows,
     checked_weights,
+    is_one_row,
     keep_model,
 )
 from streampca.core.arrays import Floats
@@ -53,8 +55,7 @@ class Transformer(
 
     def transform(self, X: Any) -> Floats:
         """The outputs for each row."""
-        rows = self._rows_to_read(X)
-        return self.model_.transform_many(rows)
+        return self._read("transform", X)
 
     @available_if(lambda self: hasattr(self._core, "inverse_transform_many"))
     def inverse_transform(self, X: Any) -> Floats:
@@ -64,7 +65,10 @@ class Transformer(
 
     def __getattr__(self, name: str) -> Any:
         if name in self._fitted_attributes():
-            check_is_fitted(self)
+            if not self.__sklearn_is_fitted__():
+                check_is_fitted(self)
+            if not name.startswith(("n_samples", "n_features")):
+                self.model_.refresh()  # single rows may have left the solution a little stale
             return getattr(self.model_, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
@@ -118,6 +122,7 @@ class Transformer(
         self._fitted_options = self._present_options()
 
     @classmethod
+    @cache
     def _fitted_attributes(cls) -> list[str]:
         names = [name for name in dir(cls._core) if name.endswith("_") and name[0] != "_"]
         return [name for name in names if name != "feature_names_in_"]  # scikit-learn sets that
@@ -135,7 +140,9 @@ class Transformer(
         rows = self._checked(X) if is_first else self._rows_to_read(X)
         labels = self._checked_labels(y)
         model = self._first_model(rows.shape[0] if afresh else 0) if is_first else self.model_
-        if weights is None:
+        if weights is None and is_one_row(rows) and (labels is None or np.shape(labels) == (1,)):
+            model.learn_one(rows[0], None if labels is None else next(iter(labels)))
+        elif weights is None:
             model.learn_many(rows, labels)
         else:
             each = np.full(rows.shape[0], weights) if np.isscalar(weights) else weights
@@ -163,6 +170,14 @@ class Transformer(
         check_features(self, X, rows := self._checked(X))
         return rows
 
+    def _read(self, verb: str, X: Any) -> np.ndarray:
+        """What the model's `verb` says of each row. A single row takes the quicker form."""
+        rows = self._rows_to_read(X)
+        if is_one_row(rows):
+            return np.asarray(getattr(self.model_, f"{verb}_one")(rows[0]))[None]
+        self.model_.refresh()
+        return getattr(self.model_, f"{verb}_many")(rows)
+
     def _follow_options(self) -> None:
         """Pass on what was set since `fit`, or raise. Setting must not, as `fit` may come next."""
         if not self.__sklearn_is_fitted__():
@@ -186,6 +201,10 @@ class Transformer(
                 f"This {type(self).__name__} estimator requires y to be passed, "
                 "but the target y is None."
             )
+        if type(y) is list and len(y) == 1 and type(y[0]) in (bool, int, str):
+            return y
+        if type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biU":
+            return y  # nothing below could object, and it takes 0.3 ms
         if np.ma.is_masked(y):
             raise ValueError(f"row {np.ma.getmaskarray(y).argmax()}: the label is masked")
         if hasattr(y, "null_count") or (
@@ -263,13 +282,18 @@ class Classifier(ClassifierMixin, WeightedTransformer):
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row."""
-        rows = self._rows_to_read(X)
-        return self.model_.predict_many(rows)
+        labels = self._read("predict", X)
+        return labels.astype(self.model_.classes_.dtype) if len(labels) == 1 else labels
 
     def predict_proba(self, X: Any) -> Floats:
         """Each class's probability for each row, in the order of `classes_`."""
-        rows, classes = self._rows_to_read(X), self.classes_
-        probabilities = np.zeros((rows.shape[0], len(classes)), self.model_.dtype)
-        seen = np.searchsorted(classes, self.model_.classes_)
-        probabilities[:, seen] = self.model_.predict_proba_many(rows)
-        return probabilities
+        return self._for_each_class(self._read("predict_proba", X), 0)
+
+    def _for_each_class(self, columns: Floats, absent: float) -> Floats:
+        """Add a column of `absent` for each class that is declared but has not come."""
+        if self._declared_classes is None:
+            return columns
+        classes = self.classes_
+        widened = np.full((len(columns), len(classes)), absent, columns.dtype)
+        widened[:, np.searchsorted(classes, self.model_.classes_)] = columns
+        return widened

@@ -9,7 +9,13 @@ from sklearn.utils.extmath import svd_flip
 from sklearn.utils.validation import assert_all_finite
 
 from streampca.adapters.sklearn.fitted import Fitted
-from streampca.adapters.sklearn.inputs import check_features, checked_rows, is_masked, keep_model
+from streampca.adapters.sklearn.inputs import (
+    check_features,
+    checked_rows,
+    is_masked,
+    is_one_row,
+    keep_model,
+)
 from streampca.core.arrays import Floats
 from streampca.core.interrupts import uninterrupted
 from streampca.scatter.pca import PCA
@@ -51,6 +57,7 @@ class DropIn(Fitted):
     def __getattr__(self, name: str) -> Any:
         if name not in self._SOLVED or "model_" not in vars(self):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        self.model_.refresh()
         for solved_name, value in self._solved().items():
             vars(self).setdefault(solved_name, value)
         return vars(self)[name]
@@ -99,7 +106,7 @@ class DropIn(Fitted):
         self._count(X, rows, rows.shape[0])
 
     @uninterrupted
-    def _go_on(self, X: Any, n_components: int) -> None:
+    def _go_on(self, X: Any, n_components: Any) -> None:
         """Learn more, for a model of `n_components`."""
         if self.n_components not in (None, n_components):
             raise ValueError(
@@ -108,7 +115,7 @@ class DropIn(Fitted):
             )
         rows, n_before = self._checked(X), self.model_.n_samples_seen_
         try:
-            self.model_.learn_many(rows)
+            self.model_.learn_one(rows[0]) if is_one_row(rows) else self.model_.learn_many(rows)
         finally:  # an interrupt may have ended it after some leading rows
             if n_rows := self.model_.n_samples_seen_ - n_before:
                 self._forget_solution()

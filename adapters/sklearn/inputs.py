@@ -12,6 +12,8 @@ def checked_rows(estimator: Any, X: Any, *, allow_nd: bool = False) -> Any:
     """`X` as an array or a CSR matrix of numbers. Their values are left for the core to check."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind == "f":
         return X
+    if _is_plain_frame(X):
+        return X.to_numpy()
     if is_masked(X):
         X = np.ma.array(X)
         X = X.astype(X.dtype if X.dtype.kind in "fcO" else object).filled(np.nan)
@@ -25,6 +27,10 @@ def checked_rows(estimator: Any, X: Any, *, allow_nd: bool = False) -> Any:
         estimator=estimator,
         input_name="X",
     )
+
+
+def is_one_row(rows: Any) -> bool:
+    return type(rows) is np.ndarray and rows.ndim == 2 and len(rows) == 1
 
 
 def checked_weights(weights: Any, *, is_all: bool = False) -> Any:
@@ -56,9 +62,20 @@ def keep_model(estimator: Any, model: Any, X: Any, rows: Any) -> None:
 
 def check_features(estimator: Any, X: Any, rows: Any) -> None:
     """Refuse other features than those of `fit`, or another order, as scikit-learn does."""
-    is_plain = rows is X and rows.shape[1:] == (estimator.n_features_in_,)
-    if not is_plain or "feature_names_in_" in vars(estimator):
+    names = vars(estimator).get("feature_names_in_")
+    if names is None:
+        is_same = rows is X and rows.shape[1:] == (estimator.n_features_in_,)
+    else:
+        is_same = hasattr(X, "iloc") and X.columns.tolist() == names.tolist()
+    if not is_same:  # scikit-learn takes half a millisecond to find that out
         validate_data(estimator, _flat_like(X, rows), reset=False, skip_check_array=True)
+
+
+def _is_plain_frame(X: Any) -> bool:
+    """Whether it is a pandas frame with only numpy's numbers, and some of them."""
+    if not (hasattr(X, "iloc") and X.ndim == 2 and X.size):
+        return False
+    return all(isinstance(kind, np.dtype) and kind.kind in "fiu" for kind in set(X.dtypes.array))
 
 
 def _flat_like(X: Any, rows: Any) -> Any:

@@ -59,7 +59,7 @@ class TruncatedSVD(DropIn, decomposition.TruncatedSVD):
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Learn more rows. Nothing is solved until a result is read."""
         if "model_" in vars(self):
-            self._go_on(X, self.model_.get_options()["n_components"])
+            self._go_on(X, self.model_.n_components)
         elif "components_" in vars(self):
             raise ValueError(
                 "this TruncatedSVD was given its fitted attributes, which are too few to go on "

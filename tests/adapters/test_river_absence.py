@@ -108,6 +108,8 @@ def test_the_default_gives_an_absent_key_its_true_meaning(name, seed):
     fills = {key: np.nan if str(key)[0] == "s" else 0 for key in model.feature_names_in_}
     rows = np.array([list((fills | x).values()) for x in samples], float)
     is_zero = np.array(list(fills.values())) == 0
+    shown = [line.split()[-1] for line in model.debug_one({}).split("\n\n")[0].splitlines()]
+    assert shown == np.where(is_zero, "0", "missing").tolist()
     # A model may correct a sensor's mean for its gaps. Taking them as zeros would cost a tenth.
     means, found = np.nanmean(rows, axis=0), model.model.mean_
     assert_allclose(found[is_zero], means[is_zero], atol=1e-12)

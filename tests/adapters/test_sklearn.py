@@ -58,6 +58,22 @@ def test_fit_and_partial_fit_give_the_core_model(name):
     assert_allclose(parts.transform(X), expected, atol=1e-8)
 
 
+@pytest.mark.parametrize("kind", [np.asarray, pd.DataFrame])
+@pytest.mark.parametrize("name", ["PCA", "LDA", "IncrementalPCA", "TruncatedSVD"])
+def test_single_rows_give_what_a_batch_does(name, kind):
+    rows = np.random.default_rng(0).normal(size=(300, 4)) * [4, 3, 2, 1]
+    labels = np.array(["a", "bb", "ccc"])[rows.argmax(axis=1) % 3]
+    rows = kind(rows).add_prefix("x") if kind is pd.DataFrame else rows
+    whole, single = (getattr(sp, name)(2).fit(rows[:n], labels[:n]) for n in (300, 290))
+    for t in range(290, 300):
+        single.partial_fit(rows[t : t + 1], labels[t : t + 1]).transform(rows[:1])
+    assert_allclose(abs(single.components_), abs(whole.components_), atol=1e-8)
+    for verb in {"transform", "predict", "predict_proba"} & set(dir(whole)):
+        one, many = getattr(whole, verb)(rows[:1]), getattr(whole, verb)(rows)[:1]
+        assert one.dtype == many.dtype and one.shape == many.shape
+        assert (one == many).all() if verb == "predict" else np.allclose(one, many)
+
+
 def test_attributes_and_the_inverse():
     pca = sp.PCA(whiten=True)
     assert not hasattr(pca, "components_") and not hasattr(sp.LDA(), "inverse_transform")
