@@ -18,7 +18,6 @@ plugins:
 nav:
   - Home: index.md
   - Start:
-      - installing.md
       - which-method.md
       - contract.md
   - Models:

@@ -10,13 +10,13 @@ from typing import Any
 
 import dask
 
-from streampca.plant import Entry, Fleet
+from streampca.plant import Event, Fleet
 from streampca.streams.tables.cells import class_name
 
 _SHARE = "_streampca_share"
 
 
-def watch_fleet(fleet: Fleet, frame: Any, **options: Any) -> list[Entry]:
+def watch_fleet(fleet: Fleet, frame: Any, **options: Any) -> list[Event]:
     """Observe all rows of a Dask frame on the current scheduler, as `fleet.watch` would a file's.
 
     The rows may be in any order, wide or long. Each asset's must fit in one worker's memory. If a
@@ -93,15 +93,15 @@ def _union(lists: list[list[str]]) -> list[str]:
 
 def _watched(
     fleet: Fleet, rows: Any, names: list[str], options: dict[str, Any]
-) -> tuple[Fleet, list[Entry]]:
+) -> tuple[Fleet, list[Event]]:
     """On a copy, since a task that is run again after a worker's death needs its input whole."""
     fleet = copy.deepcopy(fleet)
-    entries: dict[str, Entry] = {}
+    entries: dict[str, Event] = {}
     if not len(rows):
         return fleet.part([]), []
     fleet.names = names
     with _as_file(rows) as path:
-        for news in fleet.watch(path, **options):
-            entries |= {each.id: each for each in news.notices if isinstance(each, Entry)}
+        for results in fleet.watch(path, **options):
+            entries |= {each.id: each for each in results.notices if isinstance(each, Event)}
     entries |= {entry.id: entry for entry in fleet.open_entries() if entry.id in entries}
     return fleet, list(entries.values())

@@ -51,7 +51,7 @@ def _fleet(fleet: Any) -> Iterator[str]:
     for entry in fleet.open_entries():
         since = wording.when(entry.start_row, entry.start_time)
         what = tidy(f"{entry.asset or ''} {entry.kind}")
-        yield f"Open:     {what} since {since}: {wording.blame(entry)}"
+        yield f"Open:     {what} since {since}: {wording.finding(fleet, entry)}"
 
 
 def _monitor(monitor: Any) -> Iterator[str]:

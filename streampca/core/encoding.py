@@ -1,6 +1,7 @@
 """Plain values and arrays, translated to JSON plus named arrays and back."""
 
 import datetime
+import json
 import math
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -10,6 +11,7 @@ from uuid import UUID
 
 import numpy as np
 
+_LARGE_BYTES = 2**14
 _COLLECTIONS: dict[str, type] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 # Values, labels mostly, that are saved as text: the type, then how to write and read it.
 _TEXTS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
@@ -66,3 +68,31 @@ def decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     if tag in ("array", "scalar"):
         return arrays[content] if tag == "array" else arrays[content][()]
     return _TEXTS[tag][2](content)
+
+
+def packed(record: Any) -> dict[str, Any]:
+    """A record with its small arrays in one. A file pays for each, and a monitor has dozens.
+
+    Large ones stay as they are, since a copy of them all would double a fleet's memory.
+    """
+    arrays: dict[str, np.ndarray] = {}
+    state = encode(record, arrays)
+    small = {name: array for name, array in arrays.items() if array.nbytes < _LARGE_BYTES}
+    layout = {name: [array.dtype.str, *array.shape] for name, array in small.items()}
+    return {
+        "fields": np.frombuffer(
+            json.dumps([state, layout], separators=(",", ":")).encode(), np.uint8
+        ),
+        "small": np.frombuffer(b"".join(array.tobytes() for array in small.values()), np.uint8),
+        "large": {name: array for name, array in arrays.items() if name not in small},
+    }
+
+
+def unpacked(pack: Mapping[str, Any]) -> Any:
+    """Undo `packed`."""
+    state, layout = json.loads(pack["fields"].tobytes())
+    start, arrays = 0, dict(pack["large"])
+    for name, (kind, *shape) in layout.items():
+        arrays[name] = np.frombuffer(pack["small"], kind, math.prod(shape), start).reshape(shape)
+        start += arrays[name].nbytes
+    return decode(state, arrays)

@@ -1,24 +1,27 @@
-"""The job round a `Monitor`: a plant's assets through time, their events, a backtest, a report."""
+"""The job around a `Monitor`: a plant's assets through time, their events, a backtest, a report."""
 
+from streampca.monitor import Event
 from streampca.plant.backtest import Backtest, Verdict
-from streampca.plant.entries import Entry, Mark
 from streampca.plant.fleet import Fleet
 from streampca.plant.incidents import Incident, read_incidents
-from streampca.plant.news import News
+from streampca.plant.lock import locked
+from streampca.plant.metrics import metrics_text
+from streampca.plant.notices import Mark
 from streampca.plant.report import report_page
-from streampca.plant.silence import Watchdog
-from streampca.plant.state import locked
+from streampca.plant.results import Results
+from streampca.plant.watchdog import Watchdog
 
 __all__ = [
     "Backtest",
-    "Entry",
+    "Event",
     "Fleet",
     "Incident",
     "Mark",
-    "News",
+    "Results",
     "Verdict",
     "Watchdog",
     "locked",
+    "metrics_text",
     "read_incidents",
     "report_page",
 ]

@@ -1,8 +1,8 @@
-"""The rows round an event's onset: what each leading sensor read, and what was expected of it."""
+"""The rows around an event's onset: what each leading sensor read, and what was expected of it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from streampca.core.record import Fields, Record
 ROWS_BEFORE, ROWS_AFTER = 40, 80
 MOST_SENSORS = 3
 _KEPT_ROWS = 200  # an event's end is nearly always known within this many
+_READINGS: dict[str, Any] = {"least": -1e200, "most": 1e200, "missing": True}
 
 
 @dataclass
@@ -24,13 +25,12 @@ class Evidence:
     values: Floats
 
     def record(self) -> Record:
-        return dict(vars(self))
+        return {name: getattr(self, name) for name in ("sensors", "first_row", "times", "values")}
 
     @classmethod
     def restored(cls, saved: Fields) -> Self:
-        sensors, times = saved.value("sensors", list), saved.value("times", list)
-        saved.require(len(times) == 2, "times", "must be two")
-        values = saved.floats("values", (None, 3, len(sensors)), missing=True, infinite=True)
+        sensors, times = saved.texts("sensors"), saved.texts("times", 2)
+        values = saved.floats("values", (range(1, _KEPT_ROWS), 3, len(sensors)), **_READINGS)
         return cls(sensors, saved.integer("first_row"), times, values)
 
 
@@ -61,6 +61,15 @@ class RecentRows:
         """Negative for a row that is no longer held."""
         return row - 1 - self.last_row + len(self.times)
 
+    def lately(self, column: int, n_rows: int) -> tuple[float, float]:
+        """A sensor's mean deviation and expected value in the latest rows, or NaN."""
+        actual, low, high = self.values[-n_rows:, :, column : column + 1].reshape(-1, 3).T
+        expected = (low + high) / 2
+        is_known = np.isfinite(actual - expected)
+        if not is_known.any():
+            return np.nan, np.nan
+        return float((actual - expected)[is_known].mean()), float(expected[is_known].mean())
+
     def evidence(self, onset: int, sensors: Sequence[str], names: list[str]) -> Evidence | None:
         first = max(self.index(onset - ROWS_BEFORE), 0)
         end = min(self.index(onset + ROWS_AFTER) + 1, len(self.times))
@@ -74,14 +83,14 @@ class RecentRows:
         return Evidence(shown, first_row, [self.times[first], self.times[end - 1]], values)
 
     def record(self) -> Record:
-        return dict(vars(self))
+        return {name: getattr(self, name) for name in ("last_row", "times", "instants", "values")}
 
     @classmethod
     def restored(cls, saved: Fields, n_sensors: int) -> Self:
-        recent = cls(saved.integer("last_row"))
-        recent.times = [str(time) for time in saved.value("times", list)]
+        recent = cls(saved.integer("last_row", 0, 10**14))
+        recent.times = saved.texts("times")
         n_rows = len(recent.times)
         recent.instants = saved.floats("instants", (n_rows,))
         shape = (n_rows, 3, range(n_sensors + 1))
-        recent.values = saved.floats("values", shape, missing=True, infinite=True)
+        recent.values = saved.floats("values", shape, **_READINGS)
         return recent

@@ -8,18 +8,20 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 import streampca
-from streampca.core import storage
+from streampca import migration
+from streampca.core import encoding, storage, trial
+from streampca.core.arrays import Floats
+from streampca.core.interrupts import indivisible
 from streampca.core.record import Fields, Record
-from streampca.monitor import Monitor
-from streampca.plant import state
-from streampca.plant.asset import Asset
-from streampca.plant.entries import Entry, Notice
-from streampca.plant.lessons import Lessons
-from streampca.plant.news import News, news_of
+from streampca.monitor import Event, Monitor
+from streampca.plant.asset import Asset, Places
+from streampca.plant.baseline import warmup_doubts
+from streampca.plant.healthy import HealthyRows
+from streampca.plant.notices import EXCURSIONS, FEED_FAULTS, Notice, event_record, restored_event
 from streampca.plant.periods import Periods
+from streampca.plant.results import Results, in_order
 from streampca.plant.settings import Settings
 from streampca.streams.tables import Block, Bookmark, Table, cells, open_table
 from streampca.streams.tables.columns import column_names
@@ -38,14 +40,14 @@ class Fleet:
     Args:
         group: The column of asset names, or None for one monitor.
         **options: Those of `Monitor`, where `warmup`, `accept_after`, `min_duration` and
-            `half_life` may be durations such as "7d". Also `running`, `every`, `missing` and
-            `timezone` of `open_table`. The state keeps them all.
+            `half_life` may be durations such as "7d". Also `running`, `every`, `missing`,
+            `timezone`, `columns` and `ignore` of `open_table`. The state keeps them all.
 
     Attributes:
         assets: Each one's monitor and journal, by name. Without `group`, the one name is None.
         names: The sensors.
         taught: The healthy periods that have been learned.
-        silences: The latest spells in which the feed or an asset sent nothing.
+        feed_events: The latest spells in which nothing came, or most rows were skipped.
 
     Examples:
         >>> import tempfile
@@ -57,7 +59,7 @@ class Fleet:
         >>> fleet = Fleet(group="pump")
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     np.savetxt(f"{folder}/a.csv", rows, "%g", ",", header="pump,flow,current")
-        ...     for news in fleet.watch(f"{folder}/a.csv"):
+        ...     for results in fleet.watch(f"{folder}/a.csv"):
         ...         pass
         >>> alarm = fleet.open_entries()[0]
         >>> alarm.asset, alarm.start_row, alarm.sensors[0]
@@ -70,7 +72,7 @@ class Fleet:
         self.names: list[str] = []
         self.units: dict[str, str] = {}
         self.timing = Timing()
-        self.silences: list[Entry] = []
+        self.feed_events: list[Event] = []
         self._codes: dict[str, list[float]] = {}
         self.taught: list[str] = []
         self._is_provisional = False
@@ -78,9 +80,9 @@ class Fleet:
         self._excluded = Periods()
         self._last_undated: str | None = None  # rows without dates cannot be skipped as seen
         self._warn: Callable[[str], None] = warnings.warn
-        self._lessons: Lessons | None = None
+        self._healthy: HealthyRows | None = None
         self._held: list[Block] = []
-        self._untold: list[Notice] = []
+        self._unannounced: list[Notice] = []
         self.set_options(group=group, **options)
 
     @property
@@ -92,13 +94,18 @@ class Fleet:
         """The rows observed, of all assets."""
         return sum(asset.journal.n_rows for asset in self.assets.values())
 
+    @property
+    def silences(self) -> list[Event]:
+        """The latest spells in which the feed or an asset sent nothing."""
+        return [event for event in self.feed_events if event.kind == "silence"]
+
     def set_options(self, **options: Any) -> None:
         """Change options, from the next row on. Those that are None stay as they are."""
         if options.get("group") and None in self.assets:
             raise ValueError("this state is one monitor's; --group needs a new state")
         self.settings.update(options)
 
-    def watch(self, path: Any, **options: Any) -> Iterator[News]:
+    def watch(self, path: Any, **options: Any) -> Iterator[Results]:
         """Observe a table to its end. The arguments are those of `open`."""
         with self.open(path, **options) as table:
             for block in table:
@@ -117,40 +124,44 @@ class Fleet:
             exclude: Periods to leave out.
             **options: Any others of `open_table`.
         """
-        self._excluded = Periods(exclude)
-        last = (
-            None
-            if self.timing.kind == "dates" or None not in self.assets
-            else self.assets[None].last
-        )
-        self._last_undated = last.time if last and last.time else None
+        # This may run in a thread of its own, so it leaves the assets alone.
+        self._excluded, self._held = Periods(exclude), []
+        alone = self.assets.get(None) if self.timing.kind != "dates" else None
+        self._last_undated = (alone.last.time or None) if alone and alone.last else None
         untaught = Periods([text for text in healthy if text not in self.taught])
-        self._lessons = Lessons(untaught, self._excluded) if untaught.texts else None
+        self._healthy = rows = HealthyRows(untaught, self._excluded) if untaught.texts else None
+        # A column that is left out now must not be taken for a new sensor in a later run.
+        self.settings.update({name: options.pop(name, None) for name in ("columns", "ignore")})
         options = self.settings.reading | {k: v for k, v in options.items() if v is not None}
-        options |= {"expected": self.names or None, "angles": self.settings.angles}
+        options |= {
+            "expected": self.names or None,
+            "angles": self.settings.angles,
+            "takes_new": True,
+        }
         self._warn = options.get("warn", warnings.warn)
         paths = [path] if isinstance(path, str | os.PathLike) else path
         with open_table(path, after=self._bookmark(), **options) as self._table:
             # A file's healthy rows are fetched first, even those that an earlier run has seen.
-            if (lessons := self._lessons) and all(map(os.path.isfile, paths)):
+            if rows and all(map(os.path.isfile, paths)):
                 start = self._bookmark(from_the_start=True)
                 with open_table(path, after=start, **options | {"warn": lambda _: None}) as again:
                     for block in again:
-                        self._gather(lessons, block, again)
-                    self._teach(lessons, again)
+                        self._gather(rows, block, again)
+                rows.is_complete = True
             yield self._table
 
-    def observe(self, block: Block) -> Iterator[News]:
+    def observe(self, block: Block) -> Iterator[Results]:
         """Take a block of the open table. It may be held back until its options can be met."""
         table = self._table
         assert table is not None, "open a table first"
-        if lessons := self._lessons:
-            self._gather(lessons, block, table)
-            if lessons.is_over:
-                self._teach(lessons, table)
+        if rows := self._healthy:
+            if not rows.is_complete:
+                self._gather(rows, block, table)
+            if rows.is_complete:
+                self._teach(rows, table)
         self._held.append(block)
-        awaits_lessons = self._lessons and not any(m.ready_ for m in self._monitors())
-        if not (awaits_lessons or self._awaits_step(table)):
+        awaits_teaching = self._healthy and not any(m.ready_ for m in self._monitors())
+        if not (awaits_teaching or self._awaits_step(table)):
             yield from self._release(table)
 
     def _awaits_step(self, table: Table) -> bool:
@@ -160,49 +171,78 @@ class Fleet:
         is_early = table.live and not self.assets and table.n_rows < _ROWS_FOR_A_STEP
         return is_early or not table.guesses.timing.step
 
-    def finish(self) -> Iterator[News]:
+    def finish(self) -> Iterator[Results]:
         """Observe what was held back, now that no more rows will come."""
         if table := self._table:
-            if self._lessons and (self._held or self.assets):
-                self._teach(self._lessons, table)
+            if self._healthy and (self._held or self.assets):
+                self._teach(self._healthy, table)
             yield from self._release(table)
 
+    @indivisible
     def accept(self) -> list[Notice]:
-        """Take each asset's present state as one more normal one. Returns the ends of events."""
-        return [notice for asset in self.assets.values() for notice in asset.accept()]
+        """Take the state of the one asset in alarm or adrift as normal. Returns the ends of events.
 
+        Raises:
+            ValueError: Several assets are, so their events must be answered one by one.
+        """
+        events = [event for event in self.open_entries() if event.kind in EXCURSIONS]
+        if len(names := {event.asset for event in events}) > 1:
+            raise ValueError(
+                f"which event is normal? {cells.listed([e.id for e in events], 8)} are open; "
+                "say it with: streampca answer --state FILE ID normal"
+            )
+        for name in names:
+            self.assets[name].monitor.accept()
+        return [notice for name in names for notice in self.assets[name].changes()]
+
+    @indivisible
     def rebaseline(self) -> list[Notice]:
         """Start each asset afresh, with a new warm-up."""
         return [notice for asset in self.assets.values() for notice in asset.rebaseline()]
 
-    def open_entries(self) -> list[Entry]:
-        """The events that are open now."""
-        silences = [entry for entry in self.silences if entry.end_row is None]
-        return [e for asset in self.assets.values() for e in asset.open_entries()] + silences
+    def events(self) -> list[Event]:
+        """All events that are kept: the open ones first, and in each part the latest first."""
+        events = [event for asset in self.assets.values() for event in asset.events()]
+        return sorted(
+            events + self.feed_events, key=lambda e: (e.end is not None, -e.start_instant)
+        )
+
+    def open_entries(self) -> list[Event]:
+        """The events that are open now, asset by asset."""
+        of_feed = [event for event in self.feed_events if event.end is None]
+        return [event for asset in self.assets.values() for event in asset.open_events()] + of_feed
 
     def part(self, names: Iterable[str | None]) -> Self:
         """A fleet of some of these assets, which it shares, with the same options."""
         part = type(self)()
-        part._restore(Fields(copy.deepcopy(self._record())))
         part.names, part.assets = list(self.names), {name: self.assets[name] for name in names}
+        part._restore(Fields(copy.deepcopy(self._record()) | {"feed_events": []}))
         return part
 
+    @indivisible
     def merge(self, other: Self) -> None:
         """Take over the assets of a `part` that has gone on, in place of any of the same names."""
         if other.assets:
             if self.names and self.names != other.names:
                 raise ValueError("the fleets have different sensors")
-            codes, silences = self._codes | other._codes, self.silences
-            self._restore(Fields(other._record()))
-            self.names, self._codes, self.silences = other.names, codes, silences
             self.assets |= other.assets
+            codes, feed_events = self._codes | other._codes, self.feed_events
+            self._restore(Fields(other._record()))
+            self.names, self._codes, self.feed_events = other.names, codes, feed_events
 
     def _bookmark(self, from_the_start: bool = False) -> Bookmark:
-        lasts = {name or "": asset.last for name, asset in self.assets.items() if asset.last}
-        timing = Timing.restored(self.timing.record() | {"is_provisional": self._is_provisional})
-        return Bookmark(timing, self._codes, {} if from_the_start else lasts)
+        timing = copy.deepcopy(self.timing)
+        timing.is_provisional = self._is_provisional
+        bookmark = Bookmark(timing, self._codes)
+        for name, asset in () if from_the_start else self.assets.items():
+            if asset.last:
+                bookmark.last_rows[name or ""] = asset.last
+                bookmark.gaps[name or ""] = [
+                    (a, b) for why, a, b in asset.journal.pauses if why == "gap"
+                ]
+        return bookmark
 
-    def _places(self, block: Block) -> Iterator[tuple[str | None, NDArray[np.intp]]]:
+    def _places(self, block: Block) -> Iterator[tuple[str | None, Places]]:
         everything = np.arange(len(block.values))
         if self.group is None:
             yield None, everything
@@ -228,44 +268,56 @@ class Fleet:
             if len(self.assets) == _MOST_ASSETS:
                 raise ValueError(f"column {self.group} names more than {_MOST_ASSETS:,} assets")
             options = self.settings.monitor | options
-            self.assets[name] = Asset(name, Monitor(feature_names=self.names, **options))
+            monitor = Monitor(feature_names=self.names, **options)
+            self.assets[name] = Asset(name, monitor, self.names)
+        self.assets[name].widen(self.names)
         return self.assets[name]
 
-    def _gather(self, lessons: Lessons, block: Block, table: Table) -> None:
-        for periods in (lessons.healthy, self._excluded):
+    def _gather(self, rows: HealthyRows, block: Block, table: Table) -> None:
+        for periods in (rows.periods, self._excluded):
             periods.read(table.guesses.timing)
         for name, places in self._places(block):
-            lessons.add(name, block, places)
+            rows.add(name, block, places)
 
-    def _teach(self, lessons: Lessons, table: Table) -> None:
-        texts, self._lessons = lessons.healthy.texts, None
-        for text, n_rows in zip(texts, lessons.counts.tolist(), strict=True):
+    @indivisible
+    def _teach(self, healthy: HealthyRows, table: Table) -> None:
+        texts, self._healthy = healthy.periods.texts, None
+        for text, n_rows in zip(texts, healthy.counts.tolist(), strict=True):
             if not n_rows and not table.live:
                 raise ValueError(f"the healthy period {cells.quoted(text)} holds no row to learn")
         self._prepare(table)
-        for name, rows in lessons.taken(len(self.names)):
-            n_rows = int(np.isfinite(rows).any(axis=1).sum())
-            is_short = name not in self.assets and "warmup" not in self.settings.monitor
-            asset = self._asset(
-                name, **{"warmup": min(n_rows, _USUAL_WARMUP)} if is_short and n_rows else {}
-            )
-            self._untold += asset.teach(rows)
-            if not asset.monitor.ready_:
-                self._warn(
-                    f"{name or 'the plant'} has only {n_rows:,} healthy rows, so the first rows "
-                    f"that follow make up its warm-up of {asset.monitor.warmup_:,}"
-                )
+        for name, walls, rows in healthy.taken(len(self.names)):
+            self._teach_asset(name, walls, rows)
         self.taught += texts
 
-    def _release(self, table: Table) -> Iterator[News]:
-        if self._untold:
-            untold, self._untold = self._untold, []
-            yield News(untold)
-        while self._held:
-            self._prepare(table)
-            yield self._observe(self._held.pop(0))
+    def _teach_asset(self, name: str | None, walls: Floats, rows: Floats) -> None:
+        has_values = np.isfinite(rows).any(axis=1)
+        n_rows, walls = int(has_values.sum()), walls[has_values]
+        is_short = n_rows and name not in self.assets and "warmup" not in self.settings.monitor
+        asset = self._asset(name, **{"warmup": min(n_rows, _USUAL_WARMUP)} if is_short else {})
+        if not asset.monitor.ready_:
+            asset.doubts = warmup_doubts(rows[has_values], self.names, walls, self.timing.kind)
+            self._unannounced += [asset.mark("baseline", text) for text in asset.doubts]
+        asset.monitor.learn_normal(rows)
+        self._unannounced += asset.changes()
+        if not asset.monitor.ready_:
+            self._warn(
+                f"{name or 'the plant'} has only {n_rows:,} healthy rows, so the first rows "
+                f"that follow make up its warm-up of {asset.monitor.warmup_:,}"
+            )
 
-    def _observe(self, block: Block) -> News:
+    def _release(self, table: Table) -> Iterator[Results]:
+        if self._unannounced:
+            notices, self._unannounced = self._unannounced, []
+            yield Results(notices)
+        while self._held:
+            yield self._observe(table)
+
+    @indivisible
+    def _observe(self, table: Table) -> Results:
+        """Take the oldest block that is held."""
+        self._prepare(table)
+        block = self._held.pop(0)
         if self._is_provisional and not block.is_provisional:
             for asset in self.assets.values():
                 asset.shift(redating(asset.last.time, self.timing.dates) if asset.last else 0.0)
@@ -273,51 +325,52 @@ class Fleet:
         if self._last_undated in block.times:
             time, self._last_undated = self._last_undated, None
             self._warn(f"the last run ended at {time!r} too; rows up to here may have come twice")
-        scored, notices, is_dated = [], [], self.timing.kind == "dates"
+        scored, notices = [], []
         for name, places in self._places(block):
-            its = self._asset(name).observe(block, places, self.names, self._excluded, is_dated)
+            its = self._asset(name).observe(block, places, self._excluded, self.timing.kind)
             scored += its[0]
             notices += its[1]
-        notices.sort(key=lambda pair: pair[0])
-        return news_of(block, scored, [notice for _, notice in notices])
+        return in_order(block, scored, notices)
 
     def save(self, path: storage.FilePath) -> None:
         """Write the state. That of one monitor also opens as a `Monitor`, with `streampca.load`."""
         if asset := self.assets.get(None):
-            metadata = asset.monitor.metadata
-            asset.monitor.metadata = metadata | {"journal": asset.record(), "plant": self._record()}
-            try:
-                asset.monitor.save(path)
-            finally:
-                asset.monitor.metadata = metadata
+            record = asset.monitor.to_record()
+            ours = {"journal": asset.record(), "plant": self._record()}
+            record["metadata"] = asset.monitor.metadata | ours
+            storage.write(path, "Monitor", record, self._monitor_with_journal)
         else:
-            storage.write(path, "Fleet", self.to_record())
+            storage.write(path, "Fleet", self.to_record(), self.from_record)
+
+    @classmethod
+    def _monitor_with_journal(cls, record: Record) -> Monitor:
+        return cls._around(Monitor.from_record(record)).assets[None].monitor
 
     @classmethod
     def load(cls, path: storage.FilePath) -> Self:
-        """The fleet in a state file, or one round any saved `Monitor`."""
+        """The fleet in a state file, or one around any saved `Monitor`."""
         model = streampca.load(path)
         if isinstance(model, cls):
             return model
         if not isinstance(model, Monitor):
             raise ValueError(f"{path} holds a {type(model).__name__}, not a monitor's state")
-        try:
-            return cls._round(model)
-        except (ValueError, TypeError, KeyError) as error:
-            raise streampca.ModelFileError(f"{path} has a damaged journal: {error}") from error
+        with storage.blaming(path):
+            return cls._around(model)
 
     @classmethod
-    def _round(cls, monitor: Monitor) -> Self:
-        fleet, metadata = cls(), monitor.metadata
-        if "plant" in metadata:
-            fleet._restore(Fields(metadata.pop("plant")))
-            fleet.assets[None] = Asset.restored(None, monitor, Fields(metadata.pop("journal")))
-        else:
-            fleet.assets[None] = Asset(None, monitor)
+    def _around(cls, monitor: Monitor) -> Self:
+        fleet, metadata = cls(), dict(monitor.metadata)
         fleet.names = column_names(monitor)
-        fleet.settings.monitor = {
-            k: v for k, v in monitor.get_options().items() if k != "feature_names"
-        }
+        fleet.assets[None] = Asset(None, monitor, fleet.names)
+        if all(isinstance(metadata.get(key), dict) for key in ("plant", "journal")):
+            saved = Fields({key: metadata.pop(key) for key in ("plant", "journal")})
+            fleet._restore(saved.part("plant"))
+            fleet.assets[None] = Asset.restored(None, monitor, fleet.names, saved.part("journal"))
+            saved.require(not fleet.group, "plant", "must have no group")
+            saved.close()
+        monitor.metadata = metadata
+        fleet.settings.monitor = monitor.get_options()
+        del fleet.settings.monitor["feature_names"]
         return fleet
 
     def _record(self) -> Record:
@@ -327,35 +380,52 @@ class Fleet:
             "timing": self._bookmark(from_the_start=True).timing.record(),
             "codes": {name: list(codes) for name, codes in list(self._codes.items())},
             "taught": self.taught,
-            "silences": [entry.record() for entry in self.silences],
+            "feed_events": list(map(event_record, self.feed_events)),
         }
 
     def _restore(self, saved: Fields) -> None:
-        self.settings = Settings(**saved.value("settings", dict))
-        self.units, self._codes = saved.value("units", dict), saved.value("codes", dict)
-        self.timing = Timing.restored(saved.value("timing", dict))
-        self._is_provisional, self.taught = self.timing.is_provisional, saved.value("taught", list)
-        self.silences = [Entry(**fields) for fields in saved.value("silences", list)]
+        """Undo `_record`, once the assets are known."""
+        self.settings = Settings.restored(saved.part("settings"))
+        units, codes = saved.part("units"), saved.part("codes")
+        self.units = {name: units.value(name, str) for name in units.names()}
+        self._codes = {name: codes.numbers(name) for name in codes.names()}
+        self.timing = Timing.restored(saved.part("timing"))
+        self._is_provisional, self.taught = self.timing.is_provisional, saved.texts("taught")
+        self.feed_events = [
+            restored_event(part, FEED_FAULTS, [None, *self.assets])
+            for part in saved.parts("feed_events")
+        ]
 
     def to_record(self) -> Record:
+        """The fleet as plain values and arrays. `save` writes these."""
         assets = [
-            {
-                "name": name,
-                **state.packed({"monitor": a.monitor.to_record(), "journal": a.record()}),
-            }
-            for name, a in self.assets.items()
+            {"name": name, "monitor": asset.monitor.to_record(), "journal": asset.record()}
+            for name, asset in self.assets.items()
         ]
-        return {"names": self.names, "assets": assets, **self._record()}
+        return {
+            "format_version": storage.FORMAT_VERSION,
+            "names": self.names,
+            "assets": list(map(encoding.packed, assets)),
+            **self._record(),
+        }
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        fleet, saved = cls(), Fields(record)
+        """Undo `to_record`. A wrong type, shape or range raises `ValueError` or `TypeError`."""
+        fleet, saved = cls(), Fields(migration.current("Fleet", record))
+        saved.choice("format_version", [storage.FORMAT_VERSION])
+        fleet.names = saved.texts("names")
+        for pack in saved.value("assets", list):
+            part = Fields(encoding.unpacked(pack), "assets.")
+            name = part.value("name", str) if part.has("name") else None
+            monitor = trial.restored(Monitor.from_record, part.value("monitor", dict))
+            names = column_names(monitor)  # an asset takes in a new sensor with its next row
+            saved.require(names == fleet.names[: len(names)], "names", "must be its monitors'")
+            fleet.assets[name] = Asset.restored(name, monitor, names, part.part("journal"))
+            part.close()
         fleet._restore(saved)
-        fleet.names = saved.value("names", list)
-        for part in saved.parts("assets"):
-            name, whole = part.value("name"), state.unpacked(part)
-            monitor = Monitor.from_record(whole["monitor"])
-            fleet.assets[name] = Asset.restored(name, monitor, Fields(whole["journal"]))
+        is_alone = fleet.group is None
+        saved.require(all((n is None) == is_alone for n in fleet.assets), "assets", "need a group")
         saved.close()
         return fleet
 

@@ -1,10 +1,10 @@
 """The options that a fleet keeps, with durations turned into rows once the step is known."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
-from streampca.core.record import Record
+from streampca.core.record import Fields, Record
 from streampca.monitor import Monitor
 from streampca.streams.tables.columns import Finder
 from streampca.streams.tables.conditions import Condition
@@ -12,9 +12,13 @@ from streampca.streams.tables.guesses import Timing
 from streampca.streams.tables.timing.daylight import time_zone
 from streampca.streams.tables.timing.durations import duration
 
-_READING = ("group", "running", "every", "missing", "timezone")
+_READING = ("group", "running", "every", "missing", "timezone", "columns", "ignore")
 _CHECKS: dict[str, Callable[[Any], Any]] = {
+    "group": str.strip,
     "running": Condition.parse,
+    "missing": lambda codes: list(map(float, codes)),
+    "columns": ",".join,
+    "ignore": ",".join,
     "every": duration,
     "timezone": time_zone,
 }
@@ -56,7 +60,7 @@ class Settings:
         if isinstance(given.get("angles"), str):
             given["angles"] = [given["angles"]]
         Monitor(**_in_rows(given, 1.0))  # a bad option is refused before any row is read
-        self.reading |= reading
+        self.reading = self.reading | reading
         self.pending |= given
 
     def apply(
@@ -88,7 +92,14 @@ class Settings:
         self.pending = {}
 
     def record(self) -> Record:
-        return asdict(self)
+        return {"reading": self.reading, "monitor": self.monitor, "pending": self.pending}
+
+    @classmethod
+    def restored(cls, saved: Fields) -> Self:
+        settings = cls(monitor=dict(saved.value("monitor", dict)))
+        Monitor(**settings.monitor)
+        settings.update(saved.value("reading", dict) | saved.value("pending", dict))
+        return settings
 
 
 def _in_rows(options: dict[str, Any], step: float) -> dict[str, Any]:

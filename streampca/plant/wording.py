@@ -1,32 +1,45 @@
 """A fleet's findings in plain sentences, for the terminal and the report alike."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from streampca.monitor.events import direction
-from streampca.plant.asset import LEFT_OUT, Asset
+from streampca.monitor import Event
+from streampca.plant.asset import Asset
 from streampca.plant.backtest import Backtest, Verdict
-from streampca.plant.entries import Entry
+from streampca.plant.baseline import coverage_doubt
 from streampca.plant.fleet import Fleet
+from streampca.plant.journal import LEFT_OUT
+from streampca.plant.notices import EXCURSIONS, FEED_FAULTS, OUTCOMES, SENSOR_FAULTS, n_leaders
 from streampca.streams.tables.cells import counted, listed, tidy
 from streampca.streams.tables.timing.durations import spelt_duration
 
-_OUTCOMES = {
-    None: "and this is still open",
-    "recovered": "and then it cleared",
-    "superseded": "until a further fault came on top",
-    "accepted": "until it was accepted as normal",
+# What an event of another kind than alarm or drift says, while it is open and afterwards.
+_STATES = {
+    "stuck": ("is stuck at one value", "was stuck at one value"),
+    "lost": ("is sending no value", "sent no value"),
+    "silence": ("Nothing has come", "Nothing came"),
+    "skipping": ("Most rows are being skipped", "Most rows were skipped"),
 }
-_WORTH_NAMING = 0.3  # of the blame
+_MOST_DOUBTS = 5
+_LATELY = 10  # rows
 
 
 def when(row: int, time: str | None) -> str:
     return tidy(time) if time else f"row {row:,}"
 
 
-def amount(value: float, unit: str = "") -> str:
-    number = f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}"
+def amount(value: float, unit: str = "", beside: float = 0.0) -> str:
+    """Three digits, or enough to show a change of the size of `beside`."""
+    more = math.log10(abs(value)) - math.log10(abs(beside)) if value and beside else 0
+    digits = min(max(3, 2 + int(more)), 12)
+    if 1e-6 <= abs(value) < 1e15:  # engineers do not read exponents
+        decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0)
+        number = f"{value:,.{decimals}f}"
+        number = number.rstrip("0").rstrip(".") if decimals else number
+    else:
+        number = f"{value:.{digits}g}"
     return f"{number} {unit}".strip()
 
 
@@ -36,53 +49,76 @@ def unit_of(fleet: Fleet, sensor: str) -> str:
     return fleet.units.get(sensor) or (in_name[1] if in_name else "")
 
 
-def peak(entry: Entry) -> str:
-    return f"{entry.peak:.3g}{' sd' if entry.kind == 'drift' else ''}"
+def deviation(fleet: Fleet, sensor: str, size: float, expected: float = math.nan) -> str:
+    """Such as "12.4 m³/h below its expected 120"."""
+    if not size:
+        return "away from normal"
+    value = amount(expected, beside=size) if math.isfinite(expected) else "value"
+    side = "above" if size > 0 else "below"
+    return f"{amount(abs(size), unit_of(fleet, sensor))} {side} its expected {value}"
 
 
-def blame(entry: Entry, most: int = 3) -> str:
-    if entry.kind in ("stuck", "lost"):
-        return tidy(entry.sensors[0])
-    deviations = entry.deviations or [0.0] * len(entry.sensors)
-    leaders = list(zip(entry.sensors, entry.shares, deviations, strict=True))[:most]
-    return ", ".join(
-        f"{tidy(sensor)} {share:.0%} {direction(deviation)}".strip()
-        for sensor, share, deviation in leaders
+def finding(fleet: Fleet, event: Event) -> str:
+    """What is wrong, or was: such as "FI102 is 12.4 below its expected 120"."""
+    has_ended = event.end is not None
+    if event.kind in _STATES:
+        return " ".join([*map(tidy, event.sensors), _STATES[event.kind][has_ended]])
+    verb = "was" if has_ended else "is"
+    leaders = zip(event.sensors, event.deviations, event.expected, strict=True)
+    parts = [
+        f"{tidy(sensor)} {verb} {deviation(fleet, sensor, size, expected)}"
+        for sensor, size, expected in list(leaders)[: min(n_leaders(event.shares), 2)]
+    ]
+    return ", and ".join(parts) or f"The plant {verb} away from normal"
+
+
+def extent(fleet: Fleet, event: Event) -> str:
+    """How long an event has lasted: in time if that is known, and else in rows."""
+    if event.kind in FEED_FAULTS:
+        return spelt_duration(event.peak) if event.peak else ""
+    asset, timing = fleet.assets[event.asset], fleet.timing
+    end = asset.last.instant if event.end_instant is None and asset.last else event.end_instant
+    if timing.step and timing.kind != "numbers" and end is not None and end >= event.start_instant:
+        return spelt_duration(end - event.start_instant + timing.step)
+    return counted(asset.journal.length(event), "row")
+
+
+def trend(fleet: Fleet, event: Event) -> str:
+    """An event's size is its mean. This adds the present size, if that is clearly another."""
+    if event.end is not None or event.kind not in EXCURSIONS or not event.sensors:
+        return ""
+    sensor, journal = event.sensors[0], fleet.assets[event.asset].journal
+    if sensor not in journal.names or journal.length(event) <= _LATELY:
+        return ""
+    size, expected = journal.recent.lately(journal.names.index(sensor), _LATELY)
+    differs = size and abs(size - event.deviations[0]) > abs(event.deviations[0]) / 4
+    return (
+        f" That is on average; lately it is {deviation(fleet, sensor, size, expected)}."
+        if differs
+        else ""
     )
 
 
-def extent(fleet: Fleet, entry: Entry) -> str:
-    """How long an event has lasted: in time if that is known, and else in rows."""
-    asset, timing = fleet.assets[entry.asset], fleet.timing
-    end = asset.last.instant if entry.end_instant is None and asset.last else entry.end_instant
-    if timing.step and timing.kind != "numbers" and end is not None and end >= entry.start_instant:
-        return spelt_duration(end - entry.start_instant + timing.step)
-    return counted(asset.journal.length(entry), "row")
+def sentence(fleet: Fleet, event: Event) -> str:
+    """What happened, for how long, and how it ended."""
+    length, onset = extent(fleet, event), ""
+    if event.onset_sensors[:1] not in ((), event.sensors[:1]):
+        onset = f" It began with {tidy(event.onset_sensors[0])}."
+    course = f"{' for ' * bool(length)}{length}, {OUTCOMES[event.outcome]}"
+    if event.end is None:
+        course = f", for {length} so far" if length and event.kind not in FEED_FAULTS else ""
+    return f"{finding(fleet, event)}{course}.{trend(fleet, event)}{onset}"
 
 
-def sentence(fleet: Fleet, entry: Entry) -> str:
-    """What happened, in one sentence."""
-    course = f"for {extent(fleet, entry)}, {_OUTCOMES[entry.outcome]}"
-    if not entry.sensors:
-        return f"The plant was away from normal {course}."
-    if entry.kind in ("stuck", "lost"):
-        what = "held one value" if entry.kind == "stuck" else "sent no value"
-        return f"{tidy(entry.sensors[0])} {what} far longer than is usual for it, {course}."
-    deviations = entry.deviations or [0.0] * len(entry.sensors)
-    reference = "than expected" if entry.kind == "alarm" else "than in normal operation"
-    if fleet.assets[entry.asset].journal.beneath(entry):
-        reference = "than under the alarm before it"
-    parts: list[str] = []
-    for sensor, share, deviation in zip(entry.sensors[:2], entry.shares, deviations, strict=False):
-        if not parts or share >= _WORTH_NAMING:
-            size = amount(abs(deviation), unit_of(fleet, sensor))
-            side = f"{size} {direction(deviation)}er" if deviation else "otherwise"
-            parts.append(f"{tidy(sensor)} {'' if parts else 'read '}{side}")
-    opening = ""
-    if entry.onset_sensors and entry.onset_sensors[0] != entry.sensors[0]:
-        first = f"{tidy(entry.onset_sensors[0])} {direction(entry.onset_deviations[0])}".strip()
-        opening = f"It began with {first}; then "
-    return f"{opening}{' and '.join(parts)} {reference} {course}."
+def ranked(fleet: Fleet, events: Sequence[Event]) -> list[Event]:
+    """The open events first, and then by size times length. A feed that fails hides all else."""
+
+    def rank(event: Event) -> tuple[bool, float]:
+        if event.kind in FEED_FAULTS:
+            return event.end is None, math.inf if event.end is None else 0.0
+        return fleet.assets[event.asset].journal.rank(event)
+
+    return sorted(events, key=rank, reverse=True)
 
 
 def findings(fleet: Fleet, assets: Sequence[Asset] | None = None) -> Iterator[str]:
@@ -97,13 +133,13 @@ def findings(fleet: Fleet, assets: Sequence[Asset] | None = None) -> Iterator[st
         + (f" on {counted(len(assets), 'asset')}" if fleet.group and is_whole else "")
         + _period(assets)
     )
-    for kind in ("alarm", "drift") if totals["scored"] else ():
+    for kind in EXCURSIONS if totals["scored"] else ():
         share = f", {totals[kind] / totals['scored']:.1%} of {totals['scored']:,} scored rows"
         found = counted(counts[kind], "event") + share if counts[kind] else "none"
         yield f"{kind.title()}: {found}"
-    for kind in ("stuck", "lost"):
+    for kind in SENSOR_FAULTS:
         if counts[kind]:
-            sensors = Counter(e.sensors[0] for a in assets for e in a.entries() if e.kind == kind)
+            sensors = Counter(e.sensors[0] for a in assets for e in a.events() if e.kind == kind)
             names = listed([tidy(name) for name, _ in sensors.most_common()], 8)
             yield f"{kind.title()}: {counted(counts[kind], 'event')}, in {names}"
     if counts["gap"]:
@@ -112,18 +148,18 @@ def findings(fleet: Fleet, assets: Sequence[Asset] | None = None) -> Iterator[st
         yield f"Gaps: {counts['gap']:,}" + (
             f", the longest {spelt_duration(max(lengths))}" if has_length else ""
         )
-    if fleet.silences and is_whole:
-        yield f"Silence: {counted(len(fleet.silences), 'event')}"
+    for kind, count in Counter(e.kind for e in fleet.feed_events if is_whole).items():
+        yield f"{kind.title()}: {counted(count, 'event')}"
     if len(assets) == 1 and assets[0].monitor.n_modes_ > 1:
         yield f"Operating modes: {assets[0].monitor.n_modes_}"
     yield from omissions(fleet, assets)
 
 
 def _period(assets: Sequence[Asset]) -> str:
-    begun = [a for a in assets if a.last and a.last.time and len(a.journal.overview.table)]
-    if not begun:
+    starts = {a: a.journal.overview.stretches().starts for a in assets if a.last and a.last.time}
+    if not (begun := [asset for asset in starts if len(starts[asset])]):
         return ""
-    first = min(begun, key=lambda asset: asset.journal.overview.instant_of(0)).journal.first_time
+    first = min(begun, key=lambda asset: starts[asset][0]).journal.first_time
     last = max((asset.last.instant, asset.last.time) for asset in begun if asset.last)[1]
     return f", {tidy(first)} to {tidy(last)}" if first else f", to {tidy(last)}"
 
@@ -146,17 +182,22 @@ def omissions(fleet: Fleet, assets: Sequence[Asset] | None = None) -> Iterator[s
         yield f"Not scoring yet: the warm-up{which} is unfinished"
 
 
-def advice(fleet: Fleet) -> str | None:
+def advice(fleet: Fleet) -> list[str]:
+    """Doubts about the baselines, and what to do about an event that stays."""
+    lines, stays = [], False
     for asset in fleet.assets.values():
-        first = next((entry for entry in asset.open_entries() if entry.kind == "alarm"), None)
-        while first and (before := asset.journal.beneath(first)):
-            first = before
-        if first and asset.journal.n_rows - first.start_row >= asset.monitor.warmup_:
-            return (
-                "An alarm has outlasted a whole warm-up. If the plant has moved to a new operating "
-                "point, accept it: resume with --accept, or use --accept-after 12h."
-            )
-    return None
+        doubts = filter(None, [*asset.doubts, coverage_doubt(asset.journal)])
+        lines += [f"{tidy(asset.name)}: {doubt}" if asset.name else doubt for doubt in doubts]
+        lengths = (asset.journal.length(e) for e in asset.open_events() if e.kind in EXCURSIONS)
+        stays |= any(length > asset.monitor.warmup_ for length in lengths)
+    if len(lines) > _MOST_DOUBTS:
+        lines[_MOST_DOUBTS:] = [f"Further doubts about warm-ups: {len(lines) - _MOST_DOUBTS:,}."]
+    if stays:
+        lines.append(
+            "An event has outlasted a whole warm-up. If the plant has moved to a new operating "
+            "point, say so: streampca answer --state FILE ID normal."
+        )
+    return lines
 
 
 def outcome(verdict: Verdict) -> str:
@@ -177,14 +218,17 @@ def score(backtest: Backtest, verdicts: Sequence[Verdict], is_fleet: bool) -> st
     rate = "" if weekly is None else f", or {weekly:.3g} a week{' for each asset' * is_fleet}"
     n_caught = sum(verdict.caught for verdict in verdicts)
     total = counted(len(verdicts), "incident")
-    return f"Caught {n_caught:,} of {total}. Other alarms: {count:,}{rate}"
+    by_chance = sum(verdict.chance for verdict in verdicts)
+    return (
+        f"Caught {n_caught:,} of {total}, where the same events would catch {by_chance:,.1f} by "
+        f"chance. Other alarms: {count:,}{rate}"
+    )
 
 
 def by_urgency(fleet: Fleet) -> list[Asset]:
-    """Those with open events first, then by their rows in alarm."""
+    """In the order of each one's worst event."""
 
-    def urgency(asset: Asset) -> tuple[int, ...]:
-        kinds, journal = {entry.kind for entry in asset.open_entries()}, asset.journal
-        return "alarm" in kinds, bool(kinds), journal.totals["alarm"], journal.counts.total()
+    def worst(asset: Asset) -> tuple[bool, float]:
+        return max(map(asset.journal.rank, asset.events()), default=(False, 0.0))
 
-    return sorted(fleet.assets.values(), key=urgency, reverse=True)
+    return sorted(fleet.assets.values(), key=worst, reverse=True)

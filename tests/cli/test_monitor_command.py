@@ -109,7 +109,10 @@ def test_a_resumed_run_equals_one_that_never_stopped(run, second):
     assert last["seen_rows"] == (620 if second == "plant.csv" else 0)
     assert last | {"seen_rows": 0, "notes": []} == summary
     assert Path("parts.csv").read_text() == Path("whole.csv").read_text()
-    assert Path("whole.html").read_text().partition("</ul>")[2] in Path("parts.html").read_text()
+    assert (
+        Path("whole.html").read_text().partition("What was read")[0]
+        in Path("parts.html").read_text()
+    )
     assert "already seen: 620" in run("early.csv --state s.npz --out parts.csv").out
     assert Path("parts.csv").read_text() == Path("whole.csv").read_text()
 
@@ -318,6 +321,8 @@ def test_a_fleet_keeps_a_monitor_for_each_asset(run, capsys):
         ("late.csv --state pca.npz", 1, "holds a PCA"),
         ("late.csv --out plant.csv", 1, "does not hold scores"),
         ("late.csv --report scores.csv", 1, "is not a report"),
+        ("late.csv --metrics plant.csv", 1, "will not overwrite"),
+        ("late.csv --sensors-out scores.csv", 1, "does not hold sensor values"),
         ("late.csv --state typo.npz --out scores.csv", 1, "holds earlier scores"),
         ("late.csv --state s.npz --group FI1", 1, "needs a new state"),
         ("late.csv --columns nothing --out scores.csv", 1, "no column 'nothing'"),
@@ -351,8 +356,8 @@ def test_the_report_says_why(run):
     Path("log.csv").write_text(INCIDENTS["clean"])
     run("units.csv --report r.html --incidents log.csv")
     page = Page("r.html")
-    size, rest = page.text.partition("TI2 read ")[2].split(" ", 1)
-    assert float(size) == pytest.approx(12, abs=2) and rest.startswith("°C higher than expected")
+    size, rest = page.text.partition("TI2 was ")[2].split(" ", 1)
+    assert float(size) == pytest.approx(12, abs=2) and rest.startswith("°C above its expected")
     assert all(words in page.text for words in ("At the onset", "Leak", "mode 0"))
     assert {"band", "actual", "gap", "caught", "missed"} <= set(page.classes)
     assert {link[1:] for link in page.links} <= set(page.ids)
@@ -403,3 +408,33 @@ def test_a_state_of_the_first_release_resumes_whole(run):
     assert list(scores.time[-290:]) == TIMES[610:] and scores.ready.all()
     assert scores.alarm[10:30].all() and not scores.alarm[80:].any()
     assert f"{TIMES[300]} to " in Page("r.html").text
+
+
+def test_each_sensors_value_and_band_are_written_and_names_stay_text(run):
+    for name, rows in {"early": FRAME[:620], "late": FRAME[620:]}.items():
+        rows.rename(columns={"PI3": '=cmd("a,b")'}).to_csv(f"{name}.csv")
+        run(f"{name}.csv --state s.npz --sensors-out sensors.csv --metrics m.prom")
+    written = pd.read_csv("sensors.csv")
+    assert list(written) == ["time", "asset", "sensor", "value", "expected", "low", "high"]
+    assert list(written.time[::3]) == TIMES
+    assert list(written.sensor[-3:]) == ["FI1", "TI2", '\'=cmd("a,b")']
+    expected = streampca.Monitor().explain_many(ROWS)[1]
+    assert_allclose(written.iloc[:, 3:].T, np.reshape([ROWS, *expected], (4, -1)))
+    assert 'streampca_rows_read_total{asset=""} 900.0' in Path("m.prom").read_text()
+
+
+def test_accepting_is_saved_without_new_rows_and_says_when_nothing_is_open(run):
+    run("early.csv --state s.npz")
+    Path("empty.csv").write_text("time,FI1,TI2,PI3\n")
+    assert "accepted as normal" in run("empty.csv --state s.npz --accept", 1).out
+    assert not streampca.load("s.npz").open_events_
+    assert "nothing was accepted" in run("early.csv --state s.npz --accept").err
+
+
+def test_a_bare_accept_asks_which_asset(run):
+    pd.concat({"a": FRAME[:620], "b": FRAME[:620]}, names=["unit"]).to_csv("fleet.csv")
+    run("fleet.csv --group unit --state s.npz")
+    before = Path("s.npz").read_bytes()
+    message = run("fleet.csv --state s.npz --accept", 1).err
+    assert all(words in message for words in ("which event", "a/alarm/601", "b/alarm/601"))
+    assert Path("s.npz").read_bytes() == before

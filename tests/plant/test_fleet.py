@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca
 from streampca.adapters.dask import watch_fleet
-from streampca.plant import Backtest, Entry, Fleet, Incident, overview, report_page
+from streampca.plant import Backtest, Event, Fleet, Incident, report_page
 from streampca.plant.journal import ALONE
 
 RNG = np.random.default_rng(0)
@@ -30,8 +30,8 @@ def test_the_journal_is_bounded_and_a_backtest_is_not(tmp_path):
     frame, fleet = table(rows), Fleet(warmup=100, adapt=False)
     backtest = Backtest(fleet, [Incident(str(frame.time[198]), str(frame.time[210]), "First")])
     stream = watched(fleet, frame, tmp_path, warn=lambda _: None)
-    for news in stream:
-        backtest.add(news.notices)
+    for results in stream:
+        backtest.add(results.notices)
     journal = fleet.assets[None].journal
     assert journal.counts["alarm"] > ALONE.events == len(journal.ended["alarm"])
     assert len(journal.evidence) <= ALONE.evidence
@@ -39,11 +39,12 @@ def test_the_journal_is_bounded_and_a_backtest_is_not(tmp_path):
     assert backtest.verdicts()[0].delay == 120
     assert len(report_page(fleet, backtest=backtest)) < 2e6
 
-    stretches, length = journal.overview.table, journal.overview.length
-    assert ALONE.stretches / 2 <= len(stretches) <= ALONE.stretches
+    stretches, length = journal.overview.stretches(), journal.overview.length
+    assert ALONE.stretches / 2 <= len(stretches.starts) <= ALONE.stretches
     by_stretch = frame.groupby((frame.index + 1) // length).a
-    assert_array_equal(stretches[:, overview.SENSORS], by_stretch.min())
-    assert_array_equal(-stretches[:, overview.SENSORS + 1], by_stretch.max())
+    assert_array_equal(stretches.least[:, 0], by_stretch.min())
+    assert_array_equal(stretches.greatest[:, 0], by_stretch.max())
+    assert_allclose(stretches.means[:, 0], by_stretch.mean())
 
 
 def test_evidence_is_what_the_monitor_expected(tmp_path):
@@ -81,13 +82,13 @@ def history():
 def test_dask_gives_what_one_process_does(history, tmp_path, is_long):
     frame = history.melt(["time", "unit"]) if is_long else history
     alone, spread = Fleet("unit", warmup="5h"), Fleet("unit", warmup="5h")
-    notices = [n for news in watched(alone, frame, tmp_path) for n in news.notices]
+    notices = [n for results in watched(alone, frame, tmp_path) for n in results.notices]
     entries = []
     for rows in (frame[frame.time < "2025-01-01 10:20"], frame):
         entries += watch_fleet(spread, dd.from_pandas(rows, npartitions=3))
     assert (
         {e.id for e in entries}
-        == {n.id for n in notices if isinstance(n, Entry)}
+        == {n.id for n in notices if isinstance(n, Event)}
         >= {"p3/alarm/601"}
     )
     spread.save(tmp_path / "fleet.npz")

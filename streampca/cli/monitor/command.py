@@ -37,6 +37,12 @@ def monitor(
     report: Annotated[
         Path | None, _option("FILE", "Write a one-page HTML report. A live feed refreshes it.")
     ] = None,
+    sensors_out: Annotated[
+        Path | None, _option("FILE", "Write each sensor's value, expected value and band as CSV.")
+    ] = None,
+    metrics: Annotated[
+        Path | None, _option("FILE", "Keep a .prom file for node_exporter's textfile collector.")
+    ] = None,
     as_json: Annotated[
         bool, _flag("--json", "Print events and the summary as JSON Lines.")
     ] = False,
@@ -62,10 +68,10 @@ def monitor(
         str | None, _option("CONDITION", "Use only rows where, say, 'Current>0.5'.", _TEACHING)
     ] = None,
     incidents: Annotated[
-        Path | None, _option("FILE", "Test against a CSV of start, end and name.", _TEACHING)
+        Path | None, _option("FILE", "Test against a CSV of start, end, name, sensors.", _TEACHING)
     ] = None,
     accept: Annotated[
-        bool, _flag("--accept", "On resuming, add the plant's state to the normal ones.", _TEACHING)
+        bool, _flag("--accept", "On resuming, take the open event as normal.", _TEACHING)
     ] = False,
     accept_after: Annotated[
         str | None, _option("LENGTH", "Do so once an alarm has lasted this long.", _TEACHING)
@@ -106,7 +112,7 @@ def monitor(
     """Say when a plant leaves normal operation, and which sensors to look at."""
     from streampca import plant
     from streampca.cli import table_output
-    from streampca.cli.monitor import outputs, text
+    from streampca.cli.monitor import outputs, printers
     from streampca.cli.monitor.run import Run
     from streampca.plant.periods import ends_of
     from streampca.streams.tables.timing.durations import duration
@@ -121,9 +127,11 @@ def monitor(
             ends_of(period)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
-    inputs = [*data, *([str(incidents)] if incidents else [])]
-    table_output.check_outputs(inputs, {"--state": state, "--out": out, "--report": report})
-    table_output.check_standard_output(inputs)
+    sources = [*data, *([str(incidents)] if incidents else [])]
+    paths = {"--state": state, "--out": out, "--report": report}
+    paths |= {"--sensors-out": sensors_out, "--metrics": metrics}
+    table_output.check_outputs(sources, paths)
+    table_output.check_standard_output(sources)
     table_output.prepare_stdout()
 
     with plant.locked(state) if state else nullcontext():
@@ -136,9 +144,11 @@ def monitor(
         if incidents:
             known = plant.read_incidents(incidents, fleet.group, warn=reading.warn)
             backtest = plant.Backtest(fleet, known)
-        files = outputs.Outputs(fleet, state, out, report)
-        printer = text.JsonPrinter(fleet) if as_json else text.TextPrinter(fleet)
+            backtest.periods()
+        files = outputs.Outputs(fleet, paths)
+        printer = printers.JsonPrinter(fleet) if as_json else printers.TextPrinter(fleet)
         run = Run(fleet, files, printer, backtest, patience, guesses)
         options |= {"healthy": healthy or (), "exclude": exclude or ()}
-        status = run.watch(data, options, accept, rebaseline)
+        change = fleet.rebaseline if rebaseline else fleet.accept if accept else None
+        status = run.watch(data, options, change if fleet.assets else None)
     raise typer.Exit(status)

@@ -1,73 +1,87 @@
 """The files of a run. One that cannot be written must not silence the alarms."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from streampca.cli.monitor.scores import Scores
+from streampca.cli.monitor.csv_files import ScoresFile, SensorsFile
 from streampca.cli.table_options import warn
 from streampca.cli.table_output import refuse_saved_model
+from streampca.core.errors import ModelFileError
 from streampca.core.storage import replacing
-from streampca.plant import Fleet, News
-from streampca.plant.report import TITLE
+from streampca.plant import Fleet, Results, metrics, report
+from streampca.streams.tables import Table
 from streampca.streams.tables.cells import counted
+
+# What the files that are replaced whole are called, and how one of them starts.
+_OUR_FILES = {
+    "--report": ("a report", rf"\s*<!doctype html>.*<title>{report.TITLE}"),
+    "--metrics": ("a file of our metrics", f"# HELP {metrics.PREFIX}"),
+}
 
 
 class Outputs:
-    def __init__(
-        self, fleet: Fleet, state: Path | None, out: Path | None, report: Path | None
-    ) -> None:
-        refuse_saved_model("--out", out)
-        refuse_saved_model("--report", report)
-        if report and not _may_hold_report(report):
-            raise ValueError(f"{report} is not a report, so --report will not overwrite it")
-        self.state, self.out, self.report = state, out, report
+    """Writes the files in `paths`, which are given by option."""
+
+    def __init__(self, fleet: Fleet, paths: Mapping[str, Path | None]) -> None:
         self._fleet = fleet
-        self._scores = out and Scores(out, state, bool(fleet.assets), fleet.group is not None)
+        self.paths = {option: path for option, path in paths.items() if path}
+        for option, path in self.paths.items():
+            if option != "--state":
+                refuse_saved_model(option, path)
+            if option in _OUR_FILES:
+                _refuse_foreign(option, path)
+        self.csv_files = [
+            kind(self.paths[kind.option], paths["--state"], fleet)
+            for kind in (ScoresFile, SensorsFile)
+            if kind.option in self.paths
+        ]
         self._failures: dict[Path, str] = {}  # those whose latest write failed, and why
-        self._n_lost = 0
-        self._why_lost = ""
+        self._n_lost: Counter[tuple[Path, str]] = Counter()  # rows, by file and cause
 
-    def write_scores(self, news: News, time_name: str | None) -> None:
-        if self._scores and self.out and news.rows:
-            with self._trying(self.out):
-                self._scores.write(news, time_name)
-            if self.out in self._failures:
-                self._n_lost, self._why_lost = (
-                    self._n_lost + len(news.rows),
-                    self._failures[self.out],
-                )
+    def write_rows(self, results: Results, table: Table) -> None:
+        for file in self.csv_files if results.rows else ():
+            with self._trying(file.path):
+                file.write(results, table)
+            if why := self._failures.get(file.path):
+                self._n_lost[file.path, why] += len(results.rows)
 
-    def save_state(self) -> None:
-        if self.state and self._fleet.assets:
-            with self._trying(self.state):
-                self._fleet.save(self.state)
+    def save_state(self) -> bool:
+        """Returns whether all that has happened is now in the state file, if there is one."""
+        if (path := self.paths.get("--state")) and self._fleet.assets:
+            with self._trying(path):
+                self._fleet.save(path)
+        return path not in self._failures
 
-    def write_report(self, page: Callable[[], str]) -> None:
-        if self.report and self._fleet.assets:
-            with self._trying(self.report), replacing(self.report) as file:
-                file.write(page().encode(errors="replace"))
+    def replace(self, option: str, text: Callable[[], str]) -> None:
+        if path := self.paths.get(option):
+            with self._trying(path), replacing(path) as file:
+                file.write(text().encode(errors="replace"))
 
     def close(self) -> None:
-        if self._scores:
-            self._scores.close()
+        for file in self.csv_files:
+            file.close()
 
     def failures(self) -> list[str]:
         """What is not on disk as it should be."""
-        failures = [
-            f"{path} could not be written: {why}"
-            for path, why in self._failures.items()
-            if path != self.out
+        streamed = {file.path for file in self.csv_files}
+        return [
+            *(
+                f"{p} could not be written: {why}"
+                for p, why in self._failures.items()
+                if p not in streamed
+            ),
+            *(f"{p} lacks {counted(n, 'row')}: {why}" for (p, why), n in self._n_lost.items()),
         ]
-        lost = f"{self.out} lacks {counted(self._n_lost, 'row')}: {self._why_lost}"
-        return failures + [lost] * bool(self._n_lost)
 
     @contextmanager
     def _trying(self, path: Path) -> Iterator[None]:
         try:
             yield
-        except OSError as error:
-            why = error.strerror or str(error)
+        except (OSError, ModelFileError) as error:
+            why = getattr(error, "strerror", None) or str(error)
             if path not in self._failures:
                 warn(f"{path} cannot be written: {why}; watching goes on")
             self._failures[path] = why
@@ -75,10 +89,9 @@ class Outputs:
             self._failures.pop(path, None)
 
 
-def _may_hold_report(path: Path) -> bool:
-    if not path.exists():
-        return True
-    with path.open("rb") as file:
-        start = file.read(1000).lstrip()
-    is_ours = start.startswith(b"<!doctype html>") and f"<title>{TITLE}".encode() in start
-    return is_ours or not path.stat().st_size
+def _refuse_foreign(option: str, path: Path) -> None:
+    what, start = _OUR_FILES[option]
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file:
+            if not re.match(start.encode(), file.read(1000), re.DOTALL):
+                raise ValueError(f"{path} is not {what}, so {option} will not overwrite it")

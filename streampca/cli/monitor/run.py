@@ -3,17 +3,17 @@
 import os
 import signal
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from streampca.cli.monitor.outputs import Outputs
+from streampca.cli.monitor.printers import Printer
 from streampca.cli.monitor.reader import Reader
-from streampca.cli.monitor.text import Printer
 from streampca.cli.table_options import print_guesses, warn
-from streampca.plant import Backtest, Fleet, News, Watchdog, report_page
-from streampca.plant.entries import Notice
+from streampca.plant import Backtest, Fleet, Results, Watchdog, metrics_text, report_page
+from streampca.plant.notices import Notice
 from streampca.streams.tables import Table
 
 SAVE_SECONDS = 5.0
@@ -36,34 +36,45 @@ class Run:
         self._backtest, self._shows_guesses = backtest, shows_guesses
         self._watchdog = Watchdog(fleet, timeout)
         self._n_earlier_rows = fleet.n_rows
-        self._has_begun = self._has_news = self._is_unsaved = self._may_be_live = False
-        self._save_at, self._heard_at = 0.0, time.monotonic()
-        self._signal = 0
+        self._has_begun = self._may_save = self._is_unsaved = self._may_be_live = False
+        self._heard_at = time.monotonic()
+        self._save_at = self._earliest_save = 0.0
+        self._signal, self._is_skipping = 0, False
 
     def watch(
-        self, data: list[str], options: dict[str, Any], accept: bool, rebaseline: bool
+        self, data: list[str], options: dict[str, Any], change: Callable[[], list[Notice]] | None
     ) -> int:
-        """Observe the table to its end, or to a signal. Returns the exit status."""
+        """Observe the table to its end, or to a signal. Returns the exit status.
+
+        Args:
+            change: What to do to the fleet before the first row.
+        """
         fleet, outputs = self._fleet, self._outputs
         self._printer.still_open(fleet.open_entries())
-        self._announce(fleet.rebaseline() if rebaseline else fleet.accept() if accept else [])
-        self._is_unsaved = False  # a table that cannot be read leaves the state as it was
         self._may_be_live = not all(Path(file).is_file() for file in data)
         with self._catching_signals(), closing(outputs):
+            if change:  # it is saved before it is announced, whatever then becomes of the table
+                notices = change()
+                if not outputs.save_state():
+                    raise OSError("; ".join(outputs.failures()))
+                self._announce(notices)
+                if not notices:
+                    warn("no alarm or drift is open, so nothing was accepted")
             reader = Reader(lambda: fleet.open(data, heard=self._watchdog.hear, **options))
             try:
                 self._follow(reader)
-                self._has_news = True
+                self._may_save = True
             finally:
                 reader.stop()
-                if self._has_news:
+                if self._may_save:  # a table that cannot be read leaves all files as they were
                     self._save(reader.table, is_last=True)
         if reader.table and self._shows_guesses and not self._has_begun:
             print_guesses(reader.table)
         self._printer.summary(reader.table, self._backtest)
         failures = outputs.failures() + self._printer.failures
-        if self._printer.is_closed and outputs.out and not (reader.is_done or self._signal):
-            failures.append(f"standard output was closed, so {outputs.out} ends before the feed")
+        if self._printer.is_closed and not (reader.is_done or self._signal):
+            paths = [file.path for file in outputs.csv_files]
+            failures += [f"standard output was closed, so {p} ends before the feed" for p in paths]
         if failures:
             raise OSError("; ".join(failures))
         # A signal is how a feed ends, but it leaves a file half read.
@@ -79,6 +90,7 @@ class Run:
                 self._announce(self._watchdog.notices(may_start=False))
                 self._take(fleet.observe(block), reader.table)
                 self._heard_at = time.monotonic()
+            self._check_skipping(reader.table, has_rows=bool(blocks))
             may_be_silent = self._is_live(reader.table) and not reader.is_done
             self._announce(self._watchdog.notices(may_start=may_be_silent))
             if is_last or self._has_no_listener(is_idle=may_be_silent and not blocks):
@@ -88,26 +100,33 @@ class Run:
         if reader.is_done or self._is_live(reader.table):
             self._take(fleet.finish(), reader.table)
 
+    def _check_skipping(self, table: Table | None, has_rows: bool) -> None:
+        while table and table.skipping:
+            self._is_skipping, reason, line = table.skipping.popleft()
+            if self._is_skipping:
+                warn(f"most rows up to line {line:,} are being skipped: {reason}")
+            self._announce(self._watchdog.skipping(self._is_skipping))
+        if has_rows and not self._is_skipping:  # this ends the event of an earlier run
+            self._announce(self._watchdog.skipping(False))
+
     def _is_live(self, table: Table | None) -> bool:
         return table.live if table else self._may_be_live
 
     def _has_no_listener(self, is_idle: bool) -> bool:
         """After `| head`, files are still finished. A live feed ends, to be restarted."""
-        outputs = self._outputs
-        has_files = outputs.out or outputs.state or outputs.report
         is_lull = is_idle and time.monotonic() - self._heard_at > _LULL_SECONDS
-        return self._printer.is_closed and (is_lull or not has_files)
+        return self._printer.is_closed and (is_lull or not self._outputs.paths)
 
-    def _take(self, stream: Iterable[News], table: Table | None) -> None:
-        for news in stream:
+    def _take(self, stream: Iterable[Results], table: Table | None) -> None:
+        for results in stream:
             assert table is not None
             if self._backtest:
                 self._backtest.add([])  # a bad incident is refused before anything is written
-            self._has_news = self._is_unsaved = True
-            self._outputs.write_scores(news, table.time_name)
+            self._may_save = self._is_unsaved = True
+            self._outputs.write_rows(results, table)
             if not self._has_begun:
                 self._begin(table)
-            self._announce(news.notices)
+            self._announce(results.notices)
 
     def _begin(self, table: Table) -> None:
         self._has_begun = True
@@ -122,26 +141,31 @@ class Run:
         ):
             warn(f"so many sensors need a warm-up of {monitor.warmup_:,} rows, not {asked:,}")
         if not table.live and self._fleet.group:
-            self._save_at = time.monotonic() + SAVE_SECONDS
+            self._save_at = self._earliest_save = time.monotonic() + SAVE_SECONDS
 
     def _announce(self, notices: Iterable[Notice]) -> None:
         if notices := list(notices):
-            self._is_unsaved = True
+            # `streampca events` and the metrics should show an event as soon as it is printed.
+            self._is_unsaved, self._save_at = True, self._earliest_save
             if self._backtest:
                 self._backtest.add(notices)
             self._printer.notices(notices)
 
     def _save(self, table: Table | None, is_last: bool) -> None:
         """The report of a file is written only at its end."""
-        start = time.monotonic()
-        self._outputs.save_state()
-        if is_last or self._is_live(table):
+        fleet, outputs, start = self._fleet, self._outputs, time.monotonic()
+        outputs.save_state()
+        outputs.replace("--metrics", lambda: metrics_text(fleet, table.n_unused if table else 0))
+        if fleet.assets and (is_last or self._is_live(table)):
             source, notes = (table.name.rpartition(os.sep)[2], table.notes()) if table else ("", [])
-            self._outputs.write_report(
-                lambda: report_page(self._fleet, source, notes, self._backtest, not is_last)
+            # A feed that is stopped by a signal will be restarted, so its page goes on refreshing.
+            is_live = self._is_live(table) and (not is_last or bool(self._signal))
+            outputs.replace(
+                "--report", lambda: report_page(fleet, source, notes, self._backtest, is_live)
             )
         self._is_unsaved = False
-        self._save_at = start + max(SAVE_SECONDS, (time.monotonic() - start) / _SAVING_SHARE)
+        self._earliest_save = start + (time.monotonic() - start) / _SAVING_SHARE
+        self._save_at = max(start + SAVE_SECONDS, self._earliest_save)
 
     @contextmanager
     def _catching_signals(self) -> Iterator[None]:
@@ -149,7 +173,7 @@ class Run:
 
         def stop(number: int, _frame: object) -> None:
             if self._signal:
-                self._has_news = False
+                self._may_save = False
                 raise KeyboardInterrupt
             self._signal = number
 

@@ -23,15 +23,11 @@ def video(
         ),
     ] = None,
     fps: Annotated[
-        float | None,
+        float,
         typer.Option(
-            min=0.001,
-            max=10_000,
-            metavar="N",
-            show_default="25",
-            help="Frames a second, where INPUT holds no times.",
+            min=0.001, max=10_000, metavar="N", help="Frames a second, where INPUT holds no times."
         ),
-    ] = None,
+    ] = 25,
     model: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Start from this saved model, and go on learning."),

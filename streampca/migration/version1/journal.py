@@ -59,7 +59,7 @@ def upgrade(metadata: Any, n_rows: int, n_sensors: int) -> Any:
         },
     }
     plant = {
-        "settings": {},
+        "settings": {"reading": {}, "monitor": {}, "pending": {}},
         "units": {},
         "timing": timing.record(),
         "codes": {},

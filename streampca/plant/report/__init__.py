@@ -15,7 +15,7 @@ TITLE = "Monitor report"
 # These keep the page under 5 MB.
 _MOST_DETAILED, _MOST_LISTED = 20, 5000  # assets
 _MOST_STRIPS, _MOST_CHARTED = 160, 400  # sensors in overviews and events with charts, in all
-_MOST_INCIDENTS = 1000
+_MOST_INCIDENTS, _MOST_OPEN = 1000, 200
 
 
 def report_page(
@@ -48,6 +48,7 @@ def report_page(
     return _template().render(
         title=f"{TITLE}: {tidy(source)}" if source else TITLE,
         is_live=is_live,
+        verdict=views.verdict_of(fleet, links, _MOST_OPEN),
         findings=[*wording.findings(fleet)],
         advice=wording.advice(fleet),
         notes=notes,
@@ -76,23 +77,25 @@ def _section(
     n_sections: int,
     links: dict[str, str],
 ) -> views.View:
-    entries, journal = asset.entries(), asset.journal
-    links.update((entry.id, f"{anchor}-{number}") for number, entry in enumerate(entries))
-    drawable = [entry for entry in entries if journal.evidence_of(entry, fleet.names)]
-    charted = {e.id for e in sorted(drawable, key=journal.weight)[-(_MOST_CHARTED // n_sections) :]}
-    events = [views.event_of(fleet, asset, e, links[e.id], e.id in charted) for e in entries]
+    events, journal = wording.ranked(fleet, asset.events()), asset.journal
+    links.update((event.id, f"{anchor}-{number}") for number, event in enumerate(events))
+    drawable = [event.id for event in events if journal.evidence_of(event)]
+    charted = set(drawable[: _MOST_CHARTED // n_sections])
+    repeats: dict[tuple[Any, ...], list[views.View]] = {}
+    for event in events:
+        card = views.event_of(fleet, event, links[event.id], event.id in charted)
+        repeats.setdefault((event.kind, event.sensors[:1], event.directions[:1]), []).append(card)
     return {
         "name": asset.name and tidy(asset.name),
         "anchor": anchor,
         "findings": [*wording.findings(fleet, [asset])] if fleet.group else [],
         "is_scored": journal.totals["scored"] > 0,
         "overview": views.overview_of(
-            fleet, asset, links, entries, verdicts, _MOST_STRIPS // n_sections
+            fleet, asset, links, events, verdicts, _MOST_STRIPS // n_sections
         ),
-        "events": [event for event in events if event["kind"] in ("alarm", "drift")],
-        "sensor_events": [event for event in events if event["kind"] in ("stuck", "lost")],
-        "n_forgotten": journal.counts.total() - journal.counts["gap"] - len(entries),
-        "n_uncharted": len(entries) - len(charted),
+        "repeats": list(repeats.values()),
+        "n_forgotten": journal.counts.total() - journal.counts["gap"] - len(events),
+        "n_uncharted": len(events) - len(charted),
     }
 
 

@@ -73,8 +73,8 @@ def _path(x: Floats, y: Floats) -> str:
     return f"M{x[0]:.0f} {y[0]:.0f}l{' '.join(map(str, steps))}".replace(" -", "-")
 
 
-def line(x: Floats, y: Floats) -> str:
-    return "".join(_path(x[run], y[run]) for run in _runs(np.isfinite(y)))
+def line(x: Floats, y: Floats, breaks: np.ndarray | None = None) -> str:
+    return "".join(_path(x[run], y[run]) for run in _runs(np.isfinite(y), breaks))
 
 
 def band(x: Floats, low: Floats, high: Floats, breaks: np.ndarray | None = None) -> str:

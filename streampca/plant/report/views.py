@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from streampca.monitor.events import KINDS, direction
-from streampca.plant import overview, wording
+from streampca.core.arrays import Floats
+from streampca.monitor import Event
+from streampca.plant import wording
 from streampca.plant.asset import Asset
 from streampca.plant.backtest import Verdict, span
-from streampca.plant.entries import Entry
 from streampca.plant.evidence import Evidence
 from streampca.plant.fleet import Fleet
+from streampca.plant.notices import ASSET_KINDS, EXCURSIONS, n_leaders
+from streampca.plant.overview import Stretches
 from streampca.plant.report import charts
 from streampca.plant.report.charts import Axis
 from streampca.streams.tables.cells import folded, tidy
@@ -20,24 +22,59 @@ from streampca.streams.tables.cells import folded, tidy
 View = dict[str, Any]
 _LEAST_SCORE = 0.05  # keeps a score of zero on the logarithmic axis
 _WILD_SHARE = 0.02  # of a sensor's stretches may leave its axis, so that a spike flattens nothing
+_MOST_COMPARED = 3  # sensors drawn against their expected values
+_YEAR_9000 = 2.2e11  # seconds. No calendar goes much further.
+
+
+def verdict_of(fleet: Fleet, anchors: dict[str, str], most: int) -> View:
+    """What needs attention now. An alarm and a drift that blame one sensor are one fault."""
+    faults: dict[tuple[Any, ...], list[Event]] = defaultdict(list)
+    for event in wording.ranked(fleet, fleet.open_entries()):
+        faults[event.asset, event.kind in EXCURSIONS or event.kind, event.sensors[:1]].append(event)
+    lines = []
+    for events in list(faults.values())[:most]:
+        first = min(events, key=lambda event: event.start)
+        lines.append(
+            {
+                "asset": tidy(first.asset or ""),
+                "finding": wording.finding(fleet, events[0]),
+                "trend": wording.trend(fleet, events[0]),
+                "since": wording.when(first.start_row, first.start_time),
+                "extent": wording.extent(fleet, first),
+                "events": [
+                    {"kind": event.kind, "id": tidy(event.id), "link": anchors.get(event.id)}
+                    for event in events
+                ],
+            }
+        )
+    assets = fleet.assets.values()
+    lasts = [(asset.last.instant, asset.last.time) for asset in assets if asset.last]
+    return {
+        "faults": lines,
+        "n_faults": len(faults),
+        "n_warming": sum(not asset.monitor.ready_ for asset in assets),
+        "n_ended": sum(len(events) for a in assets for events in a.journal.ended.values()),
+        "latest": wording.when(fleet.n_rows, max(lasts, default=(0, ""))[1]),
+    }
 
 
 def overview_of(
     fleet: Fleet,
     asset: Asset,
     anchors: dict[str, str],
-    entries: Sequence[Entry],
+    events: Sequence[Event],
     verdicts: Sequence[Verdict],
     most_sensors: int,
 ) -> View | None:
-    journal, table = asset.journal, asset.journal.overview.table
-    if not len(table):
+    journal, stretches = asset.journal, asset.journal.overview.stretches()
+    rows, instants = stretches.first_rows, stretches.starts
+    if not len(rows):
         return None
-    is_dated = fleet.timing.kind == "dates"
-    rows, instants = table[:, overview.FIRST_ROW], table[:, overview.START]
-    # Other times may start again with each file, so those tables are drawn by row.
+    # Other times may start again with each file, and a clock may be set back. Those go by row.
+    is_dated = fleet.timing.kind == "dates" and bool((np.diff(instants) >= 0).all())
+    is_dated &= max(instants[0] * -4, stretches.ends.max(), instants[-1]) < _YEAR_9000
     starts = instants if is_dated else rows
-    ends = -table[:, overview.NEGATED_END] if is_dated else np.append(rows[1:] - 1, journal.n_rows)
+    ends = stretches.ends if is_dated else np.append(rows[1:] - 1, journal.n_rows)
     axis = Axis(starts.min(), ends.max())
 
     def bar(start: float, end: float, least: float = 2) -> tuple[float, float]:
@@ -45,32 +82,35 @@ def overview_of(
             start, end = np.interp([start, end], instants, rows)
         return axis.bar(start, end, least)
 
-    def event_bar(entry: Entry) -> View:
-        start, end = (
-            (entry.start_instant, entry.end_instant)
-            if is_dated
-            else (entry.start_row, entry.end_row)
-        )
-        tip = f"{wording.when(entry.start_row, entry.start_time)}: {wording.blame(entry)}"
+    def event_bar(event: Event) -> View:
+        start, end = event.start_instant, event.end_instant
+        if not is_dated:
+            start, end = event.start_row, event.end_row
+        time = wording.when(event.start_row, event.start_time)
         return {
             "at": axis.bar(start, axis.high if end is None else end),
-            "tip": tip,
-            "link": anchors.get(entry.id),
+            "tip": f"{time}: {wording.finding(fleet, event)}",
+            "link": anchors.get(event.id),
         }
 
-    lanes = {kind: [event_bar(entry) for entry in entries if entry.kind == kind] for kind in KINDS}
+    lanes = {kind: [event_bar(e) for e in events if e.kind == kind] for kind in ASSET_KINDS}
     incidents = [
         {"at": bar(*ends_), "tip": f"{v.incident.name}: {wording.outcome(v)}", "caught": v.caught}
         for v in verdicts
         if not (v.incident.asset and asset.name) or folded(v.incident.asset) == folded(asset.name)
         if (ends_ := span(v.period, journal))[1] >= instants.min()
-        and ends_[0] <= -table[:, overview.NEGATED_END].min()
+        and ends_[0] <= stretches.ends.max()
     ]
     x = axis.x((starts + ends) / 2)
     pauses = [(*bar(start, end, 1), why) for why, start, end in journal.pauses]
     breaks = np.diff(x, prepend=x[0]) > 4 * np.median(np.diff(x, prepend=x[0])) + 4
-    scores = np.log10(np.maximum(-table[:, overview.NEGATED_SCORE], _LEAST_SCORE))
+    scores = np.log10(np.maximum(stretches.scores, _LEAST_SCORE))
     heights = Axis.round(scores, np.array([-0.3, 0.5]))
+    blame = _blame_by_sensor(asset, events)
+    columns = sorted(range(stretches.means.shape[1]), key=lambda j: -blame[fleet.names[j]])
+    has_expected = np.logical_or.reduce(np.isfinite(stretches.expected))
+    leaders = [j for j in columns if blame[fleet.names[j]] and has_expected[j]][:_MOST_COMPARED]
+    others = [j for j in columns[:most_sensors] if j not in leaders]
     return {
         "ticks": charts.time_ticks(axis, journal.offset_at(axis.high))
         if is_dated
@@ -78,34 +118,31 @@ def overview_of(
         "lanes": {kind: bars for kind, bars in lanes.items() if bars or kind == "alarm"},
         "incidents": incidents,
         "pauses": list(dict.fromkeys(pauses)),
-        "modes": charts.spells(axis, starts, ends, table[:, overview.MODE]),
-        "score": charts.band(x, heights.y(scores), heights.y(scores), breaks),
+        "modes": charts.spells(axis, starts, ends, stretches.modes),
+        "score": charts.line(x, heights.y(scores), breaks),
         "limit": int(heights.y(0.0)),
-        "top_score": f"{10 ** min(heights.high, 300):.{2 + (heights.high < 3)}g}".replace(
-            "e+0", "e"
-        ),
+        "top_score": wording.amount(10 ** min(heights.high, 300)),
         "length": journal.overview.length,
-        "sensors": [
-            _strip(fleet, table, column, x, breaks)
-            for column in _by_blame(fleet, asset, entries)[:most_sensors]
-            if overview.SENSORS + 2 * column < table.shape[1]
-        ],
-        "n_sensors": len(fleet.names),
+        "leaders": [_comparison(fleet, stretches, j, x, breaks) for j in leaders],
+        "sensors": [_strip(fleet, stretches, j, x, breaks) for j in others],
+        "n_undrawn": len(fleet.names) - len(leaders) - len(others),
     }
 
 
-def _by_blame(fleet: Fleet, asset: Asset, entries: Sequence[Entry]) -> list[int]:
+def _blame_by_sensor(asset: Asset, events: Sequence[Event]) -> dict[str, float]:
+    """Shares of the blame, weighted by each event's rank. What is open now outweighs the rest."""
     blame: dict[str, float] = defaultdict(float)
-    for entry in entries:
-        weight = asset.journal.length(entry) ** 0.5 * (1 if entry.kind == "alarm" else 0.01)
-        for sensor, share in zip(entry.sensors, entry.shares, strict=True):
-            blame[sensor] += weight * share
-    return sorted(range(len(fleet.names)), key=lambda column: -blame[fleet.names[column]])
+    for event in events:
+        is_open, size = asset.journal.rank(event)
+        for sensor, share in zip(
+            event.sensors[: n_leaders(event.shares)], event.shares, strict=False
+        ):
+            blame[sensor] += share * size * (1e6 if is_open else 1)
+    return blame
 
 
-def _strip(fleet: Fleet, table: np.ndarray, column: int, x: np.ndarray, breaks: np.ndarray) -> View:
-    name, first = fleet.names[column], overview.SENSORS + 2 * column
-    low, high = table[:, first], -table[:, first + 1]
+def _strip(fleet: Fleet, stretches: Stretches, column: int, x: Floats, breaks: np.ndarray) -> View:
+    name, low, high = fleet.names[column], stretches.least[:, column], stretches.greatest[:, column]
     axis = Axis.round(low, high, share=_WILD_SHARE)
     return {
         "name": tidy(name),
@@ -115,55 +152,71 @@ def _strip(fleet: Fleet, table: np.ndarray, column: int, x: np.ndarray, breaks: 
     }
 
 
-def event_of(fleet: Fleet, asset: Asset, entry: Entry, anchor: str, has_charts: bool) -> View:
-    evidence = asset.journal.evidence_of(entry, fleet.names) if has_charts else None
+def _comparison(
+    fleet: Fleet, stretches: Stretches, column: int, x: Floats, breaks: np.ndarray
+) -> View:
+    """A sensor against its expected value. The difference shows a slow fault that load hides."""
+    actual, expected = stretches.means[:, column], stretches.expected[:, column]
+    difference, zero = actual - expected, np.zeros(len(x))
+    axis, lower = Axis.round(actual, expected), Axis.round(difference, zero)
+    return {
+        "name": tidy(fleet.names[column]),
+        "unit": fleet.units.get(fleet.names[column], ""),
+        "labels": axis.labels(),
+        "actual": charts.line(x, axis.y(actual), breaks),
+        "expected": charts.line(x, axis.y(expected), breaks),
+        "difference": charts.band(x, lower.y(zero), lower.y(difference), breaks),
+        "difference_labels": lower.labels(),
+    }
+
+
+def event_of(fleet: Fleet, event: Event, anchor: str, has_charts: bool) -> View:
+    evidence = fleet.assets[event.asset].journal.evidence_of(event) if has_charts else None
     blames = {
         "At the onset": _blame(
-            fleet, entry.onset_sensors, entry.onset_shares, entry.onset_deviations
+            fleet, event.onset_sensors, event.onset_shares, event.onset_deviations
         ),
-        "Over the whole event": _blame(fleet, entry.sensors, entry.shares, entry.deviations),
+        "Over the whole event": _blame(fleet, event.sensors, event.shares, event.deviations),
     }
     return {
         "anchor": anchor,
-        "id": tidy(entry.id),
-        "kind": entry.kind,
-        "start": wording.when(entry.start_row, entry.start_time),
-        "end": entry.end_row and wording.when(entry.end_row, entry.end_time),
-        "sentence": wording.sentence(fleet, entry),
-        "blames": {k: v for k, v in blames.items() if v and entry.kind in ("alarm", "drift")},
-        "charts": _charts(fleet, entry, evidence) if evidence else [],
+        "id": tidy(event.id),
+        "kind": event.kind,
+        "sensor": tidy(" ".join([*event.sensors[:1], *event.directions[:1]])),
+        "start": wording.when(event.start_row, event.start_time),
+        "end": event.end_row and wording.when(event.end_row, event.end_time),
+        "sentence": wording.sentence(fleet, event),
+        "blames": {k: v for k, v in blames.items() if v and event.kind in EXCURSIONS},
+        "charts": _charts(fleet, event, evidence) if evidence else [],
     }
 
 
 def _blame(
-    fleet: Fleet, sensors: list[str], shares: list[float], deviations: list[float]
+    fleet: Fleet, sensors: Sequence[str], shares: Sequence[float], deviations: Sequence[float]
 ) -> list[View]:
     return [
         {
             "name": tidy(sensor),
-            "share": round(100 * share),
-            "by": f"{wording.amount(abs(by), wording.unit_of(fleet, sensor))} {direction(by)}"
-            if by
-            else "",
+            "by": wording.amount(abs(by), wording.unit_of(fleet, sensor)),
+            "side": "above" if by > 0 else "below" if by else "",
+            "share": f"{share:.0%}",
         }
-        for sensor, share, by in zip(sensors[:3], shares, deviations or [0.0] * 3, strict=False)
+        for sensor, share, by in zip(sensors[:3], shares, deviations, strict=False)
     ]
 
 
-def _charts(fleet: Fleet, entry: Entry, evidence: Evidence) -> list[View]:
+def _charts(fleet: Fleet, event: Event, evidence: Evidence) -> list[View]:
     rows = evidence.first_row + np.arange(len(evidence.values), dtype=float)
     across = Axis(rows[0], rows[-1])
     x, views = across.x(rows), []
-    deviations = dict(zip(entry.onset_sensors, entry.onset_deviations, strict=False))
     for sensor, (actual, low, high) in zip(evidence.sensors, evidence.values.T, strict=True):
         axis = Axis.round(actual, low, high)
         views.append(
             {
                 "name": tidy(sensor),
                 "unit": fleet.units.get(sensor, ""),
-                "direction": direction(deviations.get(sensor, 0.0)),
                 "labels": axis.labels(),
-                "event": across.bar(entry.start_row - 0.5, (entry.end_row or rows[-1]) + 0.5),
+                "event": across.bar(event.start_row - 0.5, (event.end_row or rows[-1]) + 0.5),
                 "band": charts.band(x, axis.y(low), axis.y(high)),
                 "actual": charts.line(x, axis.y(actual)),
                 "times": [wording.when(int(rows[end]), evidence.times[end]) for end in (0, -1)],
@@ -173,18 +226,16 @@ def _charts(fleet: Fleet, entry: Entry, evidence: Evidence) -> list[View]:
 
 
 def table_row(fleet: Fleet, asset: Asset, anchor: str | None) -> View:
-    journal, entries = asset.journal, asset.entries()
-    kinds = [kind for kind in KINDS if any(e.kind == kind and e.end_row is None for e in entries)]
-    is_silent = any(e.asset == asset.name and e.end_row is None for e in fleet.silences)
-    worst = max(entries, key=journal.weight, default=None)
+    journal, events = asset.journal, wording.ranked(fleet, asset.events())
+    its = [*events, *(event for event in fleet.feed_events if event.asset == asset.name)]
+    kinds = list(dict.fromkeys(event.kind for event in its if event.end is None))
     return {
         "name": tidy(asset.name or ""),
         "anchor": anchor,
-        "state": [*kinds, *["silence"] * is_silent]
-        or ["normal" if asset.monitor.ready_ else "warm-up"],
+        "state": kinds or ["normal" if asset.monitor.ready_ else "warm-up"],
         "alarms": journal.counts["alarm"],
         "share": journal.totals["alarm"] / (journal.totals["scored"] or 1),
         "rows": journal.n_rows,
         "last": wording.when(journal.n_rows, asset.last and asset.last.time),
-        "sensors": wording.blame(worst, 2) if worst else "",
+        "worst": wording.finding(fleet, events[0]) if events else "",
     }

@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import sys
-import textwrap
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,10 +12,16 @@ from itertools import groupby
 from typing import Any
 
 from streampca.cli.table_options import warn
-from streampca.monitor.events import KINDS
-from streampca.plant import Backtest, Entry, Fleet, Mark, wording
-from streampca.plant.asset import LEFT_OUT
-from streampca.plant.entries import Notice
+from streampca.plant import Backtest, Event, Fleet, Mark, wording
+from streampca.plant.journal import TOTALS
+from streampca.plant.notices import (
+    ASSET_KINDS,
+    EXCURSIONS,
+    FEED_FAULTS,
+    SENSOR_FAULTS,
+    Notice,
+    json_fields,
+)
 from streampca.plant.wording import when
 from streampca.streams.tables import Table
 from streampca.streams.tables.cells import counted, listed, tidy
@@ -26,9 +31,17 @@ from streampca.streams.tables.timing.sequence import SEEN
 _MOST_SUMMED_UP = 5
 _MARKS = {
     "ready": "warm-up done: scoring begins",
+    "baseline": "{text}",
     "warmup": "a new warm-up begins",
-    "gap": "gap",
+    "gap": "gap of {length} before this row",
+    "clock": "the clock went back by {length}; the rows are followed",
 }
+
+
+def event_line(fleet: Fleet, event: Event) -> str:
+    """An event in a list of them."""
+    parts = [when(event.start_row, event.start_time), tidy(event.asset or ""), event.kind]
+    return "  ".join(filter(None, [*parts, wording.sentence(fleet, event), f"[{tidy(event.id)}]"]))
 
 
 class Printer(ABC):
@@ -47,7 +60,7 @@ class Printer(ABC):
     def start(self, table: Table, n_earlier_rows: int) -> None: ...
 
     @abstractmethod
-    def still_open(self, entries: Sequence[Entry]) -> None: ...
+    def still_open(self, events: Sequence[Event]) -> None: ...
 
     @abstractmethod
     def notices(self, notices: Sequence[Notice]) -> None: ...
@@ -86,8 +99,8 @@ class TextPrinter(Printer):
             text += f"The first {monitor.warmup_:,} rows are taken as normal."
         self._print([text.strip()])
 
-    def still_open(self, entries: Sequence[Entry]) -> None:
-        self._print(self._lines(entries, "still open"))
+    def still_open(self, events: Sequence[Event]) -> None:
+        self._print(self._lines(events, "still open"))
 
     def notices(self, notices: Sequence[Notice]) -> None:
         self._print(self._lines(notices, "starts"))
@@ -97,55 +110,39 @@ class TextPrinter(Printer):
 
         def occasion(notice: Notice) -> object:
             if isinstance(notice, Mark):
-                return notice.kind, notice.time, notice.seconds
+                return notice.kind, notice.time, notice.seconds, notice.text
             row = notice.end_row or -notice.start_row
-            return (
-                (notice.kind, notice.asset, row) if notice.kind in ("stuck", "lost") else object()
-            )
+            return (notice.kind, notice.asset, row) if notice.kind in SENSOR_FAULTS else object()
 
         for _, group in groupby(notices, occasion):
             first, *others = together = list(group)
-            assets = listed(
-                [tidy(name) for name in dict.fromkeys(n.asset for n in together) if name], 3
-            )
+            names = dict.fromkeys(notice.asset for notice in together)
+            assets = listed([tidy(name) for name in names if name], 3)
             if isinstance(first, Mark):
-                time, what = when(first.row, first.time), _MARKS[first.kind]
-                what += (
-                    f" of {spelt_duration(first.seconds)} before this row" if first.seconds else ""
-                )
+                length = spelt_duration(first.seconds) if first.seconds else "unknown length"
+                time = when(first.row, first.time)
+                what = _MARKS[first.kind].format(text=first.text, length=length)
             else:
-                time, what = self._event(first, [n for n in others if isinstance(n, Entry)], verb)
+                time, what = self._event(first, [n for n in others if isinstance(n, Event)], verb)
             yield "  ".join(filter(None, [time, assets, what]))
 
-    def _event(self, entry: Entry, others: list[Entry], verb: str) -> tuple[str, str]:
-        if entry.kind == "silence":
-            detail = f"nothing has come for {spelt_duration(entry.peak)}"
-        elif entry.kind in ("stuck", "lost"):
-            detail = listed([wording.blame(each) for each in (entry, *others)])
+    def _event(self, event: Event, others: list[Event], verb: str) -> tuple[str, str]:
+        also = f" (also {listed([tidy(e.sensors[0]) for e in others])})" if others else ""
+        if event.end_row is None:
+            time, what = when(event.start_row, event.start_time), f"{event.kind.upper()} {verb}"
+            detail = wording.finding(self.fleet, event)
         else:
-            detail = wording.blame(entry)
-        if entry.end_row is None:
-            what = f"{entry.kind.upper()} {verb}"
-            return when(entry.start_row, entry.start_time), f"{what:<12}  {detail}"
-        if entry.kind == "silence":
-            detail = f"after {spelt_duration(entry.peak)}"
-        elif entry.kind in ("alarm", "drift"):
-            outcome = "" if entry.outcome == "recovered" else f", {entry.outcome}"
-            detail += f" ({wording.extent(self.fleet, entry)}, peak {wording.peak(entry)}{outcome})"
-        return when(entry.end_row, entry.end_time), f"{entry.kind + ' ends':<12}  {detail}"
+            time, what = when(event.end_row, event.end_time), f"{event.kind} ends"
+            detail = wording.sentence(self.fleet, event)
+        return time, f"{what:<12}  {detail}{also}  [{tidy(event.id)}]"
 
     def summary(self, table: Table | None, backtest: Backtest | None) -> None:
         fleet = self.fleet
         findings = [*wording.findings(fleet), *(table.notes() if table else ())]
         lines = ["", "Summary", *(f"  {line}" for line in findings)]
-        entries = [
-            e for a in fleet.assets.values() for e in a.entries() if e.kind in ("alarm", "drift")
-        ]
-        entries.sort(key=lambda entry: -fleet.assets[entry.asset].journal.length(entry))
-        lines += ["Longest events"] * bool(entries)
-        for entry in entries[:_MOST_SUMMED_UP]:
-            parts = [when(entry.start_row, entry.start_time), tidy(entry.asset or ""), entry.kind]
-            lines.append(f"  {'  '.join(filter(None, parts))}  {wording.sentence(fleet, entry)}")
+        events = wording.ranked(fleet, [e for e in fleet.events() if e.kind in EXCURSIONS])
+        lines += ["Largest events"] * bool(events)
+        lines += [f"  {event_line(fleet, event)}" for event in events[:_MOST_SUMMED_UP]]
         if backtest:
             verdicts = backtest.verdicts()
             lines += [
@@ -153,49 +150,46 @@ class TextPrinter(Printer):
                 *(f"  {v.incident.name}: {wording.outcome(v)}" for v in verdicts),
             ]
             lines.append(f"  {wording.score(backtest, verdicts, bool(fleet.group))}")
-        if advice := wording.advice(fleet):
-            lines.append(textwrap.fill(advice, 90, break_on_hyphens=False))
-        self._print(lines)
+        self._print([*lines, *wording.advice(fleet)])
 
 
 class JsonPrinter(Printer):
     def start(self, table: Table, n_earlier_rows: int) -> None:
         """A program needs no greeting."""
 
-    def still_open(self, entries: Sequence[Entry]) -> None:
-        self._dump({"event": "start", **entry.fields(), "resumed": True} for entry in entries)
+    def still_open(self, events: Sequence[Event]) -> None:
+        self._dump(json_fields(event) | {"resumed": True} for event in events)
 
     def notices(self, notices: Sequence[Notice]) -> None:
-        def name(notice: Notice) -> str:
-            if isinstance(notice, Mark):
-                return notice.kind
-            return "start" if notice.end_row is None else "end"
-
-        self._dump({"event": name(notice), **notice.fields()} for notice in notices)
+        self._dump(map(json_fields, notices))
 
     def summary(self, table: Table | None, backtest: Backtest | None) -> None:
         fleet = self.fleet
         journals = [asset.journal for asset in fleet.assets.values()]
         totals: Counter[str] = sum((journal.totals for journal in journals), Counter())
         counts: Counter[str] = sum((journal.counts for journal in journals), Counter())
+        counts.update(event.kind for event in fleet.feed_events)
         missing = dict(zip(table.names, table.missing.tolist(), strict=False)) if table else {}
         fields = {
             "event": "summary",
             "rows": fleet.n_rows,
-            **{f"{kind}_rows": totals[kind] for kind in ("scored", "alarm", "drift", *LEFT_OUT)},
-            "events": {kind: counts[kind] for kind in KINDS} | {"silence": len(fleet.silences)},
+            **{f"{kind}_rows": totals[kind] for kind in TOTALS},
+            "events": {kind: counts[kind] for kind in (*ASSET_KINDS, *FEED_FAULTS)},
             "gaps": counts["gap"],
-            "open": [entry.fields() for entry in fleet.open_entries()],
+            "open": list(map(json_fields, fleet.open_entries())),
             "missing_cells": sum(missing.values()),
             "missing": {name: count for name, count in missing.items() if count},
             "skipped_lines": table.n_skipped if table else 0,
             "seen_rows": table.tallies.get(SEEN, 0) if table else 0,
             "notes": [*wording.omissions(fleet), *(table.notes() if table else ())],
+            "advice": wording.advice(fleet),
         }
         if fleet.group:
             fields["assets"] = len(fleet.assets)
         if backtest:
-            fields["incidents"] = [verdict.fields() for verdict in backtest.verdicts()]
+            verdicts = backtest.verdicts()
+            fields["incidents"] = [verdict.fields() for verdict in verdicts]
+            fields["caught_by_chance"] = sum(verdict.chance for verdict in verdicts)
             fields["other_alarms"], fields["other_alarms_per_week"] = backtest.other_alarms()
         self._dump([fields])
 

@@ -1,0 +1,121 @@
+"""Check that a warm-up showed normal operation, and say which option would give a better one."""
+
+import shlex
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+from streampca.core.arrays import Floats
+from streampca.plant.journal import Journal
+from streampca.streams.tables.cells import listed, tidy
+from streampca.streams.tables.timing.stamps import spelt_time
+
+_PARTS = 10  # of a warm-up, whose medians show a trend
+_LEAST_POINTS = 4 * _PARTS
+_TREND_SPREADS = 4.0  # the rise, in spreads within a part. Stationary noise stays under about 2.
+_UPSET_SPREADS = 6.0
+_UPSET_SHARES = 0.01, 0.3  # of a warm-up. Less is a spike, which the monitor ignores; more, a mode.
+_MARGIN = 0.1  # of a sensor's range, by which it must leave that range
+_OFTEN, _SELDOM = 0.2, 0.02  # shares of the rows
+
+
+def warmup_doubts(
+    values: Floats, names: list[str], walls: Floats, time_kind: str | None, n_rows: int = 0
+) -> list[str]:
+    """A sentence for an upset and one for a trend, if a warm-up has them.
+
+    Args:
+        values: Its rows, or the means of short stretches of them.
+        walls: Their times on the plant's clock, or their numbers.
+        n_rows: The length of the warm-up, or 0 if it was given as periods.
+    """
+
+    def time_of(point: int) -> str:
+        return spelt_time(float(walls[point]), time_kind)
+
+    if len(values) < _LEAST_POINTS:
+        return []
+    with warnings.catch_warnings(action="ignore"):  # numpy warns of each sensor without values
+        doubts, upsets, trending = [], dict(_upsets(values)), _trending(values)
+    if upsets:
+        first, last = next(iter(upsets.values()))
+        sensors = [tidy(names[j]) for j, (a, b) in upsets.items() if a <= last and first <= b]
+        sides = [(0, first - 1), (last + 1, len(values) - 1)]
+        periods = [shlex.quote(f"{time_of(a)}..{time_of(b)}") for a, b in sides if a < b]
+        doubts.append(
+            f"The warm-up holds an upset of {listed(sensors)} from {time_of(first)} to "
+            f"{time_of(last)}, which may hide a fault like it. Start again with "
+            f"--healthy {' --healthy '.join(periods)}."
+        )
+    if sensors := [tidy(names[j]) for j in trending if j not in upsets]:
+        longer = f", such as --warmup {4 * n_rows}" if n_rows else ""
+        doubts.append(
+            f"The warm-up has a trend in {listed(sensors)}, so later rows may be flagged for going "
+            f"further. Start again with a longer one{longer}, or a steady period as --healthy."
+        )
+    return doubts
+
+
+def _upsets(values: Floats) -> Iterator[tuple[int, tuple[int, int]]]:
+    """The sensors that were far off in one spell only, and that spell; the farthest first."""
+    distances = np.abs(values - np.nanmedian(values, axis=0))
+    spreads = np.nanquantile(distances, 1 - _UPSET_SHARES[1], axis=0)  # 1.04 sd of normal noise
+    sizes = np.nan_to_num(distances / np.where(spreads > 0, spreads, np.inf))
+    for j in np.argsort(-sizes.max(axis=0)).tolist():
+        if len(far := np.flatnonzero(sizes[:, j] > _UPSET_SPREADS)) < 3:
+            continue
+        length = far[-1] - far[0] + 1
+        is_one_spell = 2 * len(far) > length
+        if is_one_spell and _UPSET_SHARES[0] <= length / len(values) <= _UPSET_SHARES[1]:
+            yield j, (int(far[0]), int(far[-1]))
+
+
+def _trending(values: Floats) -> list[int]:
+    """The sensors whose level goes one way through the warm-up, the steepest first."""
+    parts = np.array_split(values, _PARTS)
+    levels = np.array([np.nanmedian(part, axis=0) for part in parts])
+    spreads = np.nanmedian([np.nanstd(part, axis=0) for part in parts], axis=0)
+    rises, travel = np.abs(levels[-1] - levels[0]), np.abs(np.diff(levels, axis=0))
+    is_steady = (3 * rises > 2 * travel.sum(axis=0)) & (2 * travel.max(axis=0) < rises)
+    sizes = np.where(is_steady & (spreads > 0), rises / spreads, 0)
+    return [j for j in np.argsort(-sizes).tolist() if sizes[j] > _TREND_SPREADS]
+
+
+def coverage_doubt(journal: Journal) -> str | None:
+    """If many rows are flagged, which sensors come and go beyond the range of the warm-up."""
+    totals, stretches = journal.totals, journal.overview.stretches()
+    is_scored = np.isfinite(stretches.scores)
+    if max(totals["alarm"], totals["drift"]) <= _OFTEN * totals["scored"] or is_scored.all():
+        return None
+    # The latest warm-up is the last run of stretches without scores.
+    end = np.flatnonzero(~is_scored)[-1] + 1
+    start = max(np.flatnonzero(is_scored[:end]), default=-1) + 1
+    least, greatest = stretches.least[start:], stretches.greatest[start:]
+    lows, highs = np.fmin.accumulate(least), np.fmax.accumulate(greatest)
+    margins, means, n_learned = _MARGIN * (highs - lows), stretches.means[start:], end - start
+    if n_learned == len(means):
+        return None
+
+    def outside(n: int) -> np.ndarray:
+        """Where the stretches after the first `n` are beyond the range of those."""
+        return (means[n:] < (lows - margins)[n - 1]) | (means[n:] > (highs + margins)[n - 1])
+
+    is_outside = outside(n_learned)
+    shares, returns = is_outside.mean(axis=0), (is_outside[:-1] & ~is_outside[1:]).any(axis=0)
+    columns = [j for j in np.argsort(-shares).tolist() if shares[j] > _OFTEN and returns[j]]
+    if not columns:
+        return None
+    names = [tidy(journal.names[j]) for j in columns]
+    lengths = range(n_learned, max(3 * len(means) // 4, n_learned + 1))
+    left = np.array([outside(n)[:, columns].mean(axis=0).max() for n in lengths])
+    best = int(np.argmax(left <= left.min() + _SELDOM))  # the shortest that does about as well
+    remedy = "on a history that holds a whole cycle, and give that as --healthy"
+    if not start and left[best] < left[0] / 2:
+        n_rows = stretches.first_rows[lengths[best]]
+        remedy = f"with --warmup {n_rows:.0f}, which makes that {left[best]:.0%}"
+    return (
+        f"The warm-up may have missed a cycle: {listed(names)} left its range and came back, and "
+        f"{names[0]} was outside it in {left[0]:.0%} of the later rows. If that was normal "
+        f"operation, start again {remedy}."
+    )
