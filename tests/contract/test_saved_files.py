@@ -33,7 +33,8 @@ from tests.contract.subjects import (
 SAVED = Path(__file__).parent / "saved"
 FILES = sorted(SAVED.glob("format-*/*.npz"))
 PROBES = stream(30, seed=1)[0]
-# Models that learn by other rules than when their file was written: the error allowed after that.
+# Models that learn by other rules than when their file was written: the error allowed after 50
+# more rows. It measures how far the new rule is from the old one, and not what the file has lost.
 RELEARNED = {
     # The tracking rules make up for missing cells, and for the past of a column that came late.
     ("format-1", "CRLS-gappy"): 0.005,
@@ -62,8 +63,8 @@ def test_a_saved_file_opens_and_goes_on_learning(path):
         assert value is None or model.get_options()[option] == value  # None may be spelled out
     allowed = RELEARNED.get((path.parent.name, path.stem), 1e-6)
     # A widened model solves again at once, and the monitor's scores come from its whole method.
-    is_served = "widened" not in path.stem and name != "Monitor"
-    assert error(read(model, PROBES), model.metadata["outputs"]) < (1e-7 if is_served else allowed)
+    at_first = allowed if name == "Monitor" else 1e-6 if "widened" in path.stem else 1e-9
+    assert error(read(model, PROBES), model.metadata["outputs"]) < at_first
     assert error(go_on(model), model.metadata["later outputs"]) < allowed
 
 
@@ -80,7 +81,7 @@ def renamed_copy(folder):
     assert {"_fresh_until", "Moments"} <= names
     for path in paths:
         # The old names stand in quotes in the migration, as data.
-        word = r'"[\w ]*"|\w+' if path.parent.name == "migration" else r"\w+"
+        word = r'"[\w ]*"|\w+' if "migration" in path.parts[-3:] else r"\w+"
         text = re.sub(word, lambda m: m[0] + "2" * (m[0] in names), path.read_text("utf-8"))
         path.write_text(text, "utf-8")
 
