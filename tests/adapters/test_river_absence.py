@@ -24,7 +24,8 @@ def documents(rng, n_words, length):
 
 
 def encoded(encoder, inputs):
-    return [encoder.learn_one(x) or encoder.transform_one(x) for x in inputs]
+    learn = getattr(encoder, "learn_one", lambda x: None)  # river 0.28 has none without state
+    return [learn(x) or encoder.transform_one(x) for x in inputs]
 
 
 def dropped(rng, rows, share):
