@@ -4,7 +4,7 @@ import numpy as np
 from scipy.signal import find_peaks
 
 import streampca as sp
-from streampca.streams import delay_windows, signal_from_windows
+from streampca.streams import delay_windows, rebuild_signal
 
 RATE, SIZE = 12_000, 64  # samples a second, and in a window
 t = np.arange(2 * RATE) / RATE
@@ -19,10 +19,7 @@ model = sp.PCA(4)  # two components a tone
 for rows in delay_windows(signal[:RATE], SIZE):
     model.learn_many(rows)
 
-fitted = (
-    model.inverse_transform_many(model.transform_many(rows)) for rows in delay_windows(signal, SIZE)
-)
-denoised = signal_from_windows(fitted, SIZE)
+denoised = rebuild_signal(model, signal, SIZE)
 print(f"Distance from the hum: {np.std(signal - hum):.2f}, denoised {np.std(denoised - hum):.2f}")
 
 spe = np.concatenate([model.spe_many(rows) for rows in delay_windows(signal, SIZE)])

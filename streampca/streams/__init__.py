@@ -2,7 +2,13 @@
 
 from streampca.streams.frames import Frame, Video
 from streampca.streams.images import count_windows, image_from_windows, image_windows
-from streampca.streams.signals import chunks_from_windows, delay_windows, signal_from_windows
+from streampca.streams.signals import (
+    chunks_from_windows,
+    delay_windows,
+    rebuild_chunks,
+    rebuild_signal,
+    signal_from_windows,
+)
 from streampca.streams.video import open_video
 
 __all__ = [
@@ -14,5 +20,7 @@ __all__ = [
     "image_from_windows",
     "image_windows",
     "open_video",
+    "rebuild_chunks",
+    "rebuild_signal",
     "signal_from_windows",
 ]

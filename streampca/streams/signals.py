@@ -57,10 +57,50 @@ def signal_from_windows(windows: Iterable[Any], size: int, stride: int = 1) -> F
 
 def chunks_from_windows(windows: Iterable[Any], size: int, stride: int = 1) -> Iterator[Floats]:
     """`signal_from_windows` for an endless stream: yields samples once no later window has them."""
-    size, stride = options.integer("size", size), options.integer("stride", stride)
-    if stride > size:
+    _check_cover(size, stride)
+    return _averaged(_observed([windows] if hasattr(windows, "shape") else windows), size, stride)
+
+
+def rebuild_signal(model: Any, signal: Any, size: int, stride: int = 1) -> Floats:
+    """The part of a signal that a model's components explain, which leaves out most of its noise.
+
+    A gap shorter than the window is filled from the samples around it. One that holds a whole
+    window comes back as NaN, in the channel that has it.
+
+    Args:
+        model: One that has learned the signal's `delay_windows`, and has an inverse transform.
+        signal: As for `delay_windows`, and so are `size` and `stride`.
+    """
+    return np.concatenate(list(rebuild_chunks(model, signal, size, stride)) or [np.empty(0)])
+
+
+def rebuild_chunks(model: Any, signal: Any, size: int, stride: int = 1) -> Iterator[Floats]:
+    """`rebuild_signal` for an endless stream: yields samples once no later window has them."""
+    _check_cover(size, stride)
+    fits = (_fitted(model, rows, size) for rows in delay_windows(signal, size, stride))
+    return _averaged(fits, size, stride)
+
+
+def _check_cover(size: int, stride: int) -> None:
+    if options.integer("size", size) < options.integer("stride", stride):
         raise ValueError(f"windows of size {size} at stride {stride} do not cover the signal")
-    return _averaged([windows] if hasattr(windows, "shape") else windows, size, stride)
+
+
+def _observed(batches: Iterable[Any]) -> Iterator[tuple[Floats, Floats]]:
+    """The rows, and a weight for each cell: 1, or 0 if it is missing."""
+    for given in batches:
+        for _, rows in Batch(given if np.ndim(given) == 2 else [given]).blocks():
+            yield np.where(np.isnan(rows), 0.0, rows), 1.0 - np.isnan(rows)
+
+
+def _fitted(model: Any, rows: Floats, size: int) -> tuple[Floats, Floats]:
+    """The model's fit of each row, weighted by how many samples of each channel it rests on.
+
+    Where there are none the model gives its mean. NaN takes its place, and spreads to the averages.
+    """
+    counts = np.tile(np.isfinite(rows).reshape(len(rows), size, -1).sum(axis=1), size)
+    fits = model.inverse_transform_many(model.transform_many(rows))
+    return np.where(counts > 0, fits, np.nan), counts
 
 
 def _is_whole(signal: Any) -> bool:
@@ -110,23 +150,21 @@ def _windows(blocks: Iterator[Floats], size: int, stride: int) -> Iterator[Float
         warnings.warn(message, stacklevel=2)
 
 
-def _averaged(batches: Iterable[Any], size: int, stride: int) -> Iterator[Floats]:
-    """`held` has the sums and counts of the samples that later windows may add to."""
+def _averaged(batches: Iterable[tuple[Floats, Floats]], size: int, stride: int) -> Iterator[Floats]:
+    """`held` has the weighted sums and the weights of the samples that later windows may add to."""
     held, channels = np.zeros((2, 0)), 0
-    for given in batches:
-        for _, rows in Batch(given if np.ndim(given) == 2 else [given]).blocks():
-            channels = channels or rows.shape[1] // size
-            if not channels or rows.shape[1] != size * channels:
-                raise ValueError(
-                    f"each row must have {size} values a channel, but one has {rows.shape[1]}"
-                )
-            step, is_observed = stride * channels, ~np.isnan(rows)
-            places = (step * np.arange(len(rows))[:, None] + np.arange(rows.shape[1])).ravel()
-            terms = np.where(is_observed, rows, 0.0), is_observed
-            totals = np.array([np.bincount(places, term.ravel()) for term in terms], float)
-            totals[:, : held.shape[1]] += held
-            final, held = np.hsplit(totals, [step * len(rows)])
-            yield _means(final, channels)
+    for rows, weights in batches:
+        channels = channels or rows.shape[1] // size
+        if not channels or rows.shape[1] != size * channels:
+            raise ValueError(
+                f"each row must have {size} values a channel, but one has {rows.shape[1]}"
+            )
+        step = stride * channels
+        places = (step * np.arange(len(rows))[:, None] + np.arange(rows.shape[1])).ravel()
+        totals = np.array([np.bincount(places, term.ravel()) for term in (rows * weights, weights)])
+        totals[:, : held.shape[1]] += held
+        final, held = np.hsplit(totals, [step * len(rows)])
+        yield _means(final, channels)
     if held.size:
         yield _means(held, channels)
 

@@ -9,7 +9,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import hankel
 
 import streampca as sp
-from streampca.streams import chunks_from_windows, delay_windows, signal_from_windows
+from streampca.streams import (
+    chunks_from_windows,
+    delay_windows,
+    rebuild_chunks,
+    rebuild_signal,
+    signal_from_windows,
+)
 
 
 def rows_of(*arguments):
@@ -106,3 +112,18 @@ def test_a_signal_on_its_side_gets_a_warning():
 def test_bad_input_is_named(attempt, message):
     with pytest.raises((ValueError, TypeError), match=message):
         attempt()
+
+
+@pytest.mark.parametrize("center", [False, True])
+@pytest.mark.parametrize("gap", [1, 15, 29, 30, 45, 200])
+def test_a_short_gap_is_filled_and_a_long_one_stays_missing(gap, center):
+    t = np.arange(1500)
+    tones = np.column_stack([np.sin(t / 4), np.cos(t / 2.5)]) + 5 * center
+    signal = tones + np.random.default_rng(0).normal(0, 0.1, tones.shape)
+    model = sp.PCA(4, center=center)
+    model.learn_many(rows_of(signal, 30))
+    signal[700 : 700 + gap, 0] = np.nan
+    rebuilt = rebuild_signal(model, signal, 30)
+    assert_array_equal(np.isnan(rebuilt), np.isnan(signal) & (gap >= 30))
+    assert np.nanmax(abs(rebuilt - tones)) < 0.2
+    assert_allclose(np.vstack(list(rebuild_chunks(model, np.array_split(signal, 77), 30))), rebuilt)
