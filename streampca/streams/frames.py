@@ -10,6 +10,8 @@ from PIL import Image
 
 from streampca.streams.pictures import decode_page, open_image
 
+DEFAULT_RATE = 25.0  # frames a second, where neither the source nor the caller says
+
 
 class Frame(NamedTuple):
     """Seconds since the first frame, and upright pixels of shape (height, width, 1 or 3)."""

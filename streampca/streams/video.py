@@ -13,10 +13,10 @@ from zipfile import BadZipFile
 import numpy as np
 
 from streampca.core import options
-from streampca.streams.frames import Frame, Frames, Video, like_first, with_channels
+from streampca.streams.frames import DEFAULT_RATE, Frame, Frames, Video, like_first, with_channels
+from streampca.streams.imagej import imagej_stack
 from streampca.streams.pictures import count_pages, decode_page, open_image
 
-DEFAULT_RATE = 25.0  # frames a second, where the source does not say
 # The endings of files that Pillow reads. Any other file goes to PyAV.
 _IMAGE_SUFFIXES = re.compile(
     r"\.(a?png|avif|bmp|gif|j2k|jfif|jp2|jpe?g|p[bgnp]m|tga|tiff?|webp)", re.IGNORECASE
@@ -56,34 +56,37 @@ class _Stack(Video):
             yield Frame(number / self.rate, np.atleast_3d(np.array(pixels)))
 
 
-def open_video(path: str | os.PathLike[str], rate: float = DEFAULT_RATE) -> Video:
+def open_video(path: str | os.PathLike[str], rate: float | None = None) -> Video:
     """The frames of a video file, an animated image, or a folder's images in the order of names.
 
     All frames have the first one's shape and type. Numbers in names count by value, so 9.png comes
-    before 10.png. A video file needs PyAV, which the extra `video` installs. An `.npy` file
+    before 10.png. A video file needs PyAV: `pip install av`. An `.npy` file
     of shape (frames, height, width[, 3]) is read too, or the largest array of an `.npz`.
 
     Args:
         path: The file or folder.
-        rate: Frames a second, for a source that holds no times.
+        rate: Frames a second, for a source that holds no times. By default it is the rate that the
+            source suggests, or else 25.
     """
-    path, rate = Path(path), options.positive("rate", rate)
+    path, rate = Path(path), None if rate is None else options.positive("rate", rate)
     path.stat()  # a missing file gets its own error, whether or not PyAV is there
     if path.is_dir():
         files = (file for file in path.iterdir() if _is_image(file) and file.name[0] != ".")
         if not (ordered := tuple(sorted(files, key=_natural_order))):
             raise ValueError(f"{path}: the folder holds no images")
-        return Video(ordered, rate, len(ordered))
+        return Video(ordered, rate or DEFAULT_RATE, len(ordered))
     if _is_image(path):
         n_frames = None
         with open_image(path) as image:
+            if stack := imagej_stack(image, path, rate):
+                return stack
             duration = image.info.get("duration")
             with suppress(Exception):  # damage is reported once the frames before it are read
                 n_frames = count_pages(image)
-        return _Animation((path,), 1000 / duration if duration else rate, n_frames)
+        return _Animation((path,), 1000 / duration if duration else rate or DEFAULT_RATE, n_frames)
     if path.suffix.lower() in (".npy", ".npz"):
         frames = _stacked_frames(path)
-        return _Stack((path,), rate, len(frames), frames)
+        return _Stack((path,), rate or DEFAULT_RATE, len(frames), frames)
     from streampca.streams.video_files import open_video_file
 
     return open_video_file(path, rate)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streampca.core.extras import needs
-from streampca.streams.frames import Frame, Frames, Video
+from streampca.streams.frames import DEFAULT_RATE, Frame, Frames, Video
 
 with needs("av", "reading a video file"):
     import av
@@ -20,36 +20,59 @@ _FORMATS = {
     (True, False): "gray",
     (True, True): "gray16le",
 }
+# Before version 19, PyAV refuses a file whose tags are not UTF-8, unless it is told not to.
+_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
+_WIDEST_PIXEL = 16  # times its height, or the reverse; a file that says more is taken for damaged
 
 
 class _VideoFile(Video):
     def __iter__(self) -> Frames:
         (path,), first, time = self.files, None, -1 / self.rate
         with _opened(path) as stream:
+            is_timed = _is_timed(stream)
             for frame in _decoded(path, stream, self.rate):
                 # AVI keeps only the order of decoding, in which the times shown are out of order.
                 stamp = frame.dts if stream.container.format.name == "avi" else frame.pts
-                clock = None if stamp is None else float(stamp * stream.time_base)
+                clock = float(stamp * stream.time_base) if is_timed and stamp is not None else None
                 if first is None:
                     first, start = frame, clock or 0.0
                     bands = [band for band in frame.format.components if not band.is_alpha]
                     is_grey = len(bands) == 1 and not frame.format.has_palette
                     layout = _FORMATS[is_grey, bands[0].bits > 8]
+                    width = max(round(frame.width * _pixel_aspect(stream)), 1)
                 # Some files have no times, and joined recordings begin theirs again.
                 if clock is None or clock - start <= time:
                     start = (clock or 0.0) - (time + 1 / self.rate)
                 time = (clock or 0.0) - start
-                pixels = frame.to_ndarray(width=first.width, height=first.height, format=layout)
+                pixels = frame.to_ndarray(width=width, height=first.height, format=layout)
                 yield Frame(time, np.rot90(np.atleast_3d(pixels), round(first.rotation / 90)))
         if first is None:
             raise ValueError(f"{path}: it holds no frame that can be decoded")
 
 
-def open_video_file(path: Path, default_rate: float) -> Video:
+def open_video_file(path: Path, rate: float | None) -> Video:
     with _opened(path) as stream:
-        rate = float(stream.average_rate or stream.guessed_rate or default_rate)
+        if not _is_timed(stream):
+            # A rate that is noted in a raw stream is often just the encoder's default.
+            noted = stream.codec_context.framerate
+            return _VideoFile((path,), float(rate or noted or DEFAULT_RATE), None)
+        rate = float(stream.average_rate or stream.guessed_rate or rate or DEFAULT_RATE)
         seconds = (stream.container.duration or 0) / av.time_base
         return _VideoFile((path,), rate, stream.frames or round(seconds * rate) or None)
+
+
+def _is_timed(stream: Any) -> bool:
+    """For a raw stream or a run of JPEG pictures, FFmpeg makes up times at 25 frames a second."""
+    kind = stream.container.format
+    return not (kind.flags & av.format.Flags.no_timestamps.value or kind.name.endswith("_pipe"))
+
+
+def _pixel_aspect(stream: Any) -> float:
+    """A pixel's width over its height. DVDs and many security cameras store oblong pixels."""
+    aspect = float(stream.sample_aspect_ratio or 1)
+    return aspect if 1 / _WIDEST_PIXEL <= aspect <= _WIDEST_PIXEL else 1.0
 
 
 @contextmanager
@@ -59,9 +82,7 @@ def _opened(path: Path) -> Iterator[Any]:
         raise ValueError(f"{path}: not a regular file")
     try:
         # FFmpeg would take a name with a colon for an address, and follow a playlist's links.
-        container = av.open(
-            f"file:{path}", options={"protocol_whitelist": "file"}, metadata_errors="ignore"
-        )
+        container = av.open(f"file:{path}", options={"protocol_whitelist": "file"}, **_TAGS)
     except av.error.InvalidDataError:
         raise ValueError(f"{path}: not a video, or cut short before its index") from None
     except av.FFmpegError as error:

@@ -23,11 +23,15 @@ def video(
         ),
     ] = None,
     fps: Annotated[
-        float,
+        float | None,
         typer.Option(
-            min=0.001, max=10_000, metavar="N", help="Frames a second, where INPUT holds no times."
+            min=0.001,
+            max=10_000,
+            metavar="N",
+            show_default="25",
+            help="Frames a second, where INPUT holds no times.",
         ),
-    ] = 25,
+    ] = None,
     model: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Start from this saved model, and go on learning."),

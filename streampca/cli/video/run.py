@@ -21,7 +21,12 @@ _Result = tuple[Frame, np.ndarray, np.ndarray]  # with its background and its ma
 
 
 def run(
-    source: Path, out: Path, k: int | None, fps: float, model_file: Path | None, save: Path | None
+    source: Path,
+    out: Path,
+    k: int | None,
+    fps: float | None,
+    model_file: Path | None,
+    save: Path | None,
 ) -> None:
     with quiet_decoders():
         video = open_video(source, fps)
