@@ -20,6 +20,7 @@ AREAS = (
     "gpca",
     "embedding",
     "adapters",
+    "scorecard",
 )
 
 if __name__ == "__main__":
@@ -27,6 +28,9 @@ if __name__ == "__main__":
     parser.add_argument("areas", nargs="*", help=f"any of {', '.join(AREAS)}; all by default")
     parser.add_argument("--default-threads", action="store_true", help="do not hold BLAS to one")
     arguments = parser.parse_args()
-    modules = [import_module(f"benchmarks.{area}") for area in arguments.areas or AREAS]
-    rows = (row for module in modules for row in module.rows())
-    print_table(rows, blas_threads=None if arguments.default_threads else 1)
+    areas = arguments.areas or AREAS
+    if modules := [import_module(f"benchmarks.{area}") for area in areas if area != "scorecard"]:
+        rows = (row for module in modules for row in module.rows())
+        print_table(rows, blas_threads=None if arguments.default_threads else 1)
+    if "scorecard" in areas:
+        import_module("benchmarks.scorecard").print_scorecard()
