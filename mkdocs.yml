@@ -18,6 +18,7 @@ plugins:
 nav:
   - Home: index.md
   - Start:
+      - installing.md
       - which-method.md
       - contract.md
   - Models:

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import typer
 
 from streampca.cli import fit, show, transform
+from streampca.cli.compile import compile_kernels
 from streampca.cli.image import command as image_command
 from streampca.cli.monitor import command as monitor_command
 from streampca.cli.video import command as video_command
@@ -26,6 +27,7 @@ for _command in (
     show.show,
 ):
     app.command()(_command)
+app.command("compile")(compile_kernels)
 
 
 @app.callback()

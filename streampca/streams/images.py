@@ -76,7 +76,7 @@ def image_from_windows(
     steps = np.diff(tops, append=len(down))
 
     for row, column, run in _runs(windows, len(tops), len(lefts), size * size * channels):
-        _add_windows(band, run, lefts[column : column + len(run)] * channels)
+        add_windows(band, run, lefts[column : column + len(run)] * channels)
         if column + len(run) == len(lefts):
             # No later window reaches above the next row's top, so those lines are final.
             top, step = tops[row], steps[row]
@@ -150,7 +150,7 @@ def _fit_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 @kernel
-def _add_windows(band: np.ndarray, windows: np.ndarray, offsets: np.ndarray) -> None:
+def add_windows(band: np.ndarray, windows: np.ndarray, offsets: np.ndarray) -> None:
     """band[y, offsets[i] + x] += windows[i, y * span + x], for each line y of each window i."""
     size = band.shape[0]
     span = windows.shape[1] // size

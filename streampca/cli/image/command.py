@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from streampca.cli.saved_models import check_save
+from streampca.cli.wildcards import expanded
 
 DEFAULT_COMPONENTS = 16
 DEFAULT_WINDOW = 8
@@ -23,7 +24,10 @@ class Method(StrEnum):
 
 
 def image(
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE", help="PNG, JPEG or TIFF files.")],
+    images: Annotated[
+        list[Path],
+        typer.Argument(metavar="IMAGE", help="PNG, JPEG or TIFF files.", callback=expanded),
+    ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the pictures.")],
     components: Annotated[
         int | None,
