@@ -3,8 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 DEMO_READY := .venv/demo-installed
+TESTS ?= tests
+SOURCE ?= streampca,adapters
 
-.PHONY: demo test lint bench soak docs
+.PHONY: demo test coverage lint bench soak docs
 
 demo: $(DEMO_READY)
 	$(BIN)/python examples/photographs.py
@@ -12,6 +14,12 @@ demo: $(DEMO_READY)
 
 test: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# Kernels run as plain Python, so that their lines count. That is slow, so choose a part:
+# make coverage TESTS=tests/streams SOURCE=streampca/streams
+coverage: $(READY)
+	NUMBA_DISABLE_JIT=1 $(BIN)/python -m coverage run --source=$(SOURCE) -m pytest -q $(TESTS)
+	$(BIN)/python -m coverage report --show-missing --skip-covered
 
 lint: $(READY)
 	$(BIN)/ruff check .
