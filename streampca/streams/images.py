@@ -81,7 +81,7 @@ def image_from_windows(
             # No later window reaches above the next row's top, so those lines are final.
             top, step = tops[row], steps[row]
             final = band[:step] / np.outer(down[top : top + step], across)
-            lines[top : top + step] = _fit_type(final[:height, : lines.shape[1]], image.dtype)
+            lines[top : top + step] = fit_type(final[:height, : lines.shape[1]], image.dtype)
             band[: size - step] = band[step:]
             band[size - step :] = 0.0
     return image
@@ -141,7 +141,8 @@ def _runs(
         raise ValueError(f"this shape, size and stride take {total} windows, got {seen}")
 
 
-def _fit_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def fit_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The values, rounded and clipped if the type holds whole numbers."""
     if dtype.kind not in "ui":
         return values
     if np.isnan(values).any():

@@ -161,7 +161,8 @@ def _averaged(batches: Iterable[tuple[Floats, Floats]], size: int, stride: int) 
             )
         step = stride * channels
         places = (step * np.arange(len(rows))[:, None] + np.arange(rows.shape[1])).ravel()
-        totals = np.array([np.bincount(places, term.ravel()) for term in (rows * weights, weights)])
+        terms = rows * weights, weights
+        totals = np.array([np.bincount(places, term.ravel()) for term in terms], float)
         totals[:, : held.shape[1]] += held
         final, held = np.hsplit(totals, [step * len(rows)])
         yield _means(final, channels)
