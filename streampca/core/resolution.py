@@ -15,7 +15,9 @@ STEP, VOTES, START, LATEST = range(4)
 MOST_VOTES = 100.0
 # Readings in steps have a noise scale of at least this many steps, so two steps are no outlier.
 NOISE_IN_STEPS = 0.6
-_SAME = 1e-3  # rises this alike are equal, but for the rounding of float32 or of printed digits
+# Two rises are equal, but for the rounding of float32 or of printed digits, if they differ by less
+# than this share of themselves and this share of the readings.
+_OF_RISE, _OF_READING = 1e-3, 1e-5
 # The votes of a rise that matches the candidate, of a larger one, and of a smaller one. A larger
 # rise may be several steps or a spike, but a smaller one should not happen at all.
 _MATCH, _LARGER, _SMALLER = 3.0, -1.0, -10.0
@@ -39,7 +41,7 @@ def note_steps(x: Floats, steps: Floats) -> None:
         rise, step = high - low, steps[STEP, i]
         if not rise > 0:
             continue
-        if abs(rise - step) <= _SAME * rise:
+        if abs(rise - step) <= min(_OF_RISE * rise, _OF_READING * (abs(low) + abs(high))):
             # A fault code recurs as a step does, but always between the same two levels.
             has_moved = abs(low - steps[START, i]) > rise / 2
             if has_moved or not 0 < _CODE_RATIO * min(abs(low), abs(high)) < rise:

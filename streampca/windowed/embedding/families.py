@@ -7,6 +7,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.checks import Batch
+from streampca.core.interrupts import uninterrupted
 from streampca.core.record import Fields, Record
 from streampca.windowed.embedding import fits
 from streampca.windowed.embedding.base import Embedding, Function
@@ -82,17 +83,23 @@ class TensorForm(LinearForm):
 
     def learn_one(self, x: Any, y: Any = None) -> None:
         """Learn one sample: a matrix, or its cells as a flat row."""
-        is_first = not self._n_features
-        super().learn_one(x, y)
-        if is_first:
-            self._shape = self.shape or matrix_shape(x)
+        if self._n_features:
+            return super().learn_one(x, y)
+        self._learn_first(super().learn_one, x, y, matrix_shape(x))
 
     def learn_many(self, X: Any, y: Any = None) -> None:
         """Learn samples in order: matrices, or flat rows. If one is bad, none is learned."""
-        is_first = not self._n_features
-        super().learn_many(X, y)
-        if is_first and self._n_features:
-            self._shape = self.shape or batch_shape(X)
+        if self._n_features:
+            return super().learn_many(X, y)
+        self._learn_first(super().learn_many, X, y, batch_shape(X))
+
+    @uninterrupted
+    def _learn_first(self, learn: Function, samples: Any, y: Any, found: Shape | None) -> None:
+        try:
+            learn(samples, y)
+        finally:  # an interrupt may leave some leading samples learned
+            if self._n_features:
+                self._shape = self.shape or found
 
     @property
     def mode_components_(self) -> tuple[Floats, Floats]:

@@ -4,6 +4,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
+from streampca.core.resolution import NOISE_IN_STEPS, resolutions
 from streampca.windowed.robust.medians import median, medians_and_spreads
 from streampca.windowed.robust.sparsity import departure_spreads, departures
 
@@ -18,6 +19,8 @@ ROUNDING = 1e-13
 _GRADED = 1e-6  # of the largest spread: below it, ten digits are left of a feature
 # Fewer equal rows in a run than this may be chance.
 _LEAST_FROZEN = 10
+# A feature is searched for a step if, of so many pairs of rows, at least so many agree in it.
+_PAIRS, _LEAST_EQUAL = 64, 4
 NO_WEIGHTS: Floats = np.empty((0, 0))
 
 
@@ -78,6 +81,7 @@ class Cells:
         origin, scale: (d,). The scale is 1 unless standardised.
         unit: The spread of a typical feature, or less if some are far smaller.
         spreads: (d,), each feature's spread in these units; 0 if it mostly holds one value.
+        least_noise: (d,), the noise scale that a flag, a count or a coarse sensor has at least.
         is_graded: Whether the spreads differ by many orders of magnitude.
         departs: For sparse rows, which cells differ from their feature's usual value; else None.
         counts: (n,), each row's observed cells in the features that have a spread.
@@ -90,7 +94,7 @@ class Cells:
     ) -> None:
         self.center = center
         self.origin, spreads = medians_and_spreads(rows.T, center)
-        self.departs = None
+        self.departs, least_noise = None, np.zeros(len(spreads))
         if not robust:
             spreads = _plain_spreads(rows - self.origin, center)
         else:
@@ -98,6 +102,8 @@ class Cells:
             self.departs = departures(rows, usual, about)
             if self.departs is not None:
                 spreads = np.maximum(spreads, departure_spreads(rows - usual, self.departs))
+            least_noise = NOISE_IN_STEPS * _steps(rows)
+            spreads = np.maximum(spreads, least_noise)
         self.scale = np.where(spreads > 0, spreads, 1.0) if standardize else np.ones(len(spreads))
         spreads /= self.scale
         if spreads.any():
@@ -107,6 +113,7 @@ class Cells:
             sizes = np.abs(rows - self.origin)
             self.unit = float(sizes.min(initial=1.0, where=sizes > 0))
         self.spreads = np.minimum(spreads, _FARTHEST * self.unit) / self.unit
+        self.least_noise = np.minimum(least_noise / self.scale, _FARTHEST * self.unit) / self.unit
         self.is_graded = bool(((spreads > 0) & (spreads < _GRADED * spreads.max())).any())
         self.rows = in_units(rows, self.origin, self.unit * self.scale)
         self.features = self.rows.T.copy()
@@ -122,6 +129,18 @@ class Cells:
             _divide_by_means(self.feature_weights)
             for array in (self.row_weights, self.feature_weights):
                 array[np.isnan(array)] = 1.0
+
+
+def _steps(rows: Floats) -> Floats:
+    """The resolution of each feature that has few values; 0 for the others.
+
+    The rows are shuffled, so that a flag which changes only once is found too.
+    """
+    order, steps = np.random.default_rng(0).permutation(len(rows)), np.zeros(rows.shape[1])
+    some = rows[order[: _PAIRS + 1]]
+    if (is_coarse := (some[1:] == some[:-1]).sum(axis=0) >= _LEAST_EQUAL).any():
+        steps[is_coarse] = resolutions(rows.compress(is_coarse, axis=1)[order])
+    return steps
 
 
 def _plain_spreads(rows: Floats, center: bool) -> Floats:

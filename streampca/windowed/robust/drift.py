@@ -8,7 +8,7 @@ reaches them by steps no larger than the noise.
 
 import numpy as np
 
-from streampca.core.arrays import Floats
+from streampca.core.resolution import NOISE_IN_STEPS
 from streampca.windowed.robust.cells import NO_WEIGHTS
 from streampca.windowed.robust.fit import Fit
 from streampca.windowed.robust.lines import SCALE
@@ -35,7 +35,7 @@ def drift_factor(fit: Fit) -> float:
         return 1.0
     # Readings in steps often repeat exactly, and a fit can then follow them closer than rounding.
     fitted = median(fit.misfits)
-    typical = max(fitted, _rounding_error(fit.cells.rows))
+    typical = max(fitted, median(fit.cells.least_noise) / NOISE_IN_STEPS / 12**0.5)
     misfits = fit.misfits / typical
     is_far = (misfits > 1 + fit.chance) & (fit.cells.counts > _LEAST_CELLS)
     if not (misfits[is_far] < _FARTHEST).any():
@@ -56,10 +56,3 @@ def drift_factor(fit: Fit) -> float:
         if (is_joined[start] or is_joined[end]) and is_persistent and misfits[peak] < _FARTHEST:
             farthest = max(farthest, misfits[peak])
     return max(1.0, _NEW_ROW_MARGIN * float(np.sqrt(farthest)) * typical / fitted)
-
-
-def _rounding_error(rows: Floats) -> float:
-    """That of readings whose step is the smallest change in a sample of the features."""
-    changes = np.abs(np.diff(rows[:, :: rows.shape[1] // _LEAST_CELLS], axis=0))
-    changes = changes[changes > 0]
-    return float(changes.min()) / 12**0.5 if len(changes) else 0.0

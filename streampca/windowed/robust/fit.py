@@ -214,12 +214,11 @@ class Fit:
     def _update_noise(self) -> None:
         self.noise, self._gains, self._floors = estimate_noise(
             self.scales,
-            self.cells.spreads,
+            self.cells,
             self.axes,
             self.variances,
             n_rows=self.trust.sum(),
             discounts_cells=self.discounts_cells,
-            is_sparse=self.cells.departs is not None,
         )
         if self.cells.departs is not None:  # a feature's median residual is then no guide
             self._floors = _SPARSE_SLACK * self.noise.tolerances

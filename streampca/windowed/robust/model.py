@@ -9,6 +9,7 @@ from streampca.core.arrays import Floats, Ints, reserve
 from streampca.core.checks import LARGEST, Batch
 from streampca.core.columns import column_order, names_of
 from streampca.core.decomposition import DecomposingModel
+from streampca.core.interrupts import uninterrupted
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.subspace import Subspace
 from streampca.core.window import Window
@@ -97,8 +98,7 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
         batch = Batch(self._checked_row(x)[None])
         order = self._weight_order(x, weights, batch.width)
         listed = [weights if np.ndim(weights) else [weights]]
-        self._learn_weighted(batch, checked_weights(listed, batch, order))
-        self._keep_names(x)
+        self._learn_weighted(batch, checked_weights(listed, batch, order), x)
 
     def learn_many(self, X: Any, y: Any = None, *, weights: Any = None) -> None:
         """Learn the rows of `X` in order. If one of them is bad, none is learned.
@@ -110,8 +110,7 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
             return super().learn_many(X)
         batch = self._checked_batch(X)
         order = self._weight_order(X, weights, batch.width, n_axes=2)
-        self._learn_weighted(batch, checked_weights(weights, batch, order))
-        self._expire()
+        self._learn_weighted(batch, checked_weights(weights, batch, order), X, expires=True)
 
     @property
     def row_weights_(self) -> Floats:
@@ -150,7 +149,12 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
             return self._column_order(weights)
         return column_order(given, names if order is None else [names[i] for i in order], width)
 
-    def _learn_weighted(self, batch: Batch, weights: Batch) -> None:
+    @uninterrupted
+    def _learn_weighted(
+        self, batch: Batch, weights: Batch, given: Any, expires: bool = False
+    ) -> None:
+        if expires:
+            self._expire()
         if not batch.n_rows:
             return
         self._reserve(batch.width, is_weighted=True)
@@ -164,7 +168,7 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
         for _, rows in batch.blocks():
             self._window.append(rows)
         self._n_rows += batch.n_rows
-        self._keep_names(batch.source)
+        self._keep_names(given)
 
     def _record(self) -> Record:
         weights = self._weights.record() if self._weights else None

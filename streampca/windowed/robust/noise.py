@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.windowed.robust.cells import NO_WEIGHTS, RESOLUTION, ROUNDING
+from streampca.windowed.robust.cells import NO_WEIGHTS, RESOLUTION, ROUNDING, Cells
 from streampca.windowed.robust.lines import COUNTED, FLOOR, PRECISION, regress
 from streampca.windowed.robust.medians import median
 
@@ -101,23 +101,22 @@ class CellNoise:
 
 def estimate_noise(
     scales: Floats,
-    spreads: Floats,
+    cells: Cells,
     axes: Floats,
     variances: Floats,
     *,
     n_rows: float,
     discounts_cells: bool,
-    is_sparse: bool,
 ) -> tuple[CellNoise, Floats, Floats]:
     """The noise of a fit whose features have residuals of these `scales`.
 
     Also returns gains and floors, by which tolerances = max(gains * scales, floors).
     """
-    k = len(axes)
+    k, spreads, is_sparse = len(axes), cells.spreads, cells.departs is not None
     # Residuals understate the noise by the share of the rows that the fit has used up.
     used = (k + 1) / max(n_rows, k + 2)
     scales = scales / (1 - used)
-    typical = max(median(scales[spreads > 0]), RESOLUTION)
+    typical = max(median(np.maximum(scales, cells.least_noise)[spreads > 0]), RESOLUTION)
     ridge = typical**2 / np.maximum(variances, typical**2)
 
     # A cell with leverage h draws the fit to itself, and lies 1 / (1 - h) times further from what
@@ -128,7 +127,8 @@ def estimate_noise(
     inflations = np.clip(ceilings / np.maximum(scales, RESOLUTION), 1, inflations)
 
     # A scale from few rows, or from a feature that mostly holds one value, may be far too low.
-    least = typical * np.where(spreads > 0, min(1.0, _ROWS_PER_COMPONENT * used), 1.0)
+    share = np.where(spreads > cells.least_noise, min(1.0, _ROWS_PER_COMPONENT * used), 1.0)
+    least = np.maximum(typical * share, cells.least_noise)
     floors = np.maximum(np.maximum(least, from_others), np.maximum(ROUNDING * spreads, RESOLUTION))
     tolerances = np.maximum(scales * inflations, floors)
     noise = CellNoise(typical, tolerances, spreads, ridge, discounts_cells, is_sparse)
