@@ -1,7 +1,5 @@
 """The running mean and variance of each feature, with forgetting and missing cells."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,24 +27,6 @@ def decay_factor(half_life: float | None) -> float:
 def standard_scale(variance: Floats, mean: Floats) -> Floats:
     """Standard deviations, with 1 for a feature that is constant as far as floats can tell."""
     return np.sqrt(np.where(variance > (_RESOLUTION * mean) ** 2 + _LEAST_VARIANCE, variance, 1.0))
-
-
-class Standardisation(NamedTuple):
-    """Rows become (x - mean) / scale.
-
-    Attributes:
-        mean: (d,), zero without centring.
-        scale: (d,), one unless standardised.
-        variances: (d,), the mean squares of such rows.
-        scatter: The weighted sum of all their squares.
-        divisor: What makes a variance of a scatter. It is infinite until there is one.
-    """
-
-    mean: Floats
-    scale: Floats
-    variances: Floats
-    scatter: float
-    divisor: float
 
 
 class Moments:
@@ -93,10 +73,14 @@ class Moments:
         is_uneven = self._totals[_UNEVEN] and self.weight
         return float(self._table[_WEIGHT].min()) / self.weight if is_uneven else 1.0
 
-    def standardisation(self, center: bool, standardize: bool) -> Standardisation:
+    def features(self, center: bool, standardize: bool) -> tuple[Floats, float]:
+        """A (3, d) table of mean, scale and the mean square of (x - mean) / scale; and a divisor.
+
+        The mean is zero without centring, and the scale is one unless standardised. The divisor
+        turns a scatter into a variance, and is infinite until there is one.
+        """
         result = np.empty((3, self._table.shape[1]))
-        scatter, divisor = _standardise(self._table, self._totals, center, standardize, result)
-        return Standardisation(result[0], result[1], result[2], scatter, divisor)
+        return result, _standardise(self._table, self._totals, center, standardize, result)
 
     def update(
         self,
@@ -233,16 +217,15 @@ def _update(
 @kernel
 def _standardise(
     table: Floats, totals: Floats, center: bool, standardize: bool, result: Floats
-) -> tuple[float, float]:
-    weight, energy = totals[_SUM], 0.0
+) -> float:
+    weight = totals[_SUM]
     for i in range(table.shape[1]):
         mean, variance = table[_ORIGIN, i] + table[_OFFSET, i], table[_VARIANCE, i]
         is_scaled = standardize and variance > (_RESOLUTION * mean) ** 2 + _LEAST_VARIANCE
         result[0, i], result[1, i] = mean if center else 0.0, np.sqrt(variance) if is_scaled else 1
         result[2, i] = (variance if center else variance + mean**2) / result[1, i] ** 2
-        energy += result[2, i]
     divisor = weight - totals[_SQUARES] / weight if center and weight else weight
-    return weight * energy, divisor if divisor > 0 else np.inf
+    return divisor if divisor > 0 else np.inf
 
 
 @kernel

@@ -7,14 +7,14 @@ import numpy as np
 
 from streampca.core import options
 from streampca.core.arrays import Floats, padded, reserve
+from streampca.core.interrupts import uninterrupted
+from streampca.core.linear import STEPPED_OUTPUTS
 from streampca.core.moments import Moments
 from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace, SubspaceModel
 from streampca.core.vectors import as_vector_rows
-from streampca.tracking.basis import Basis, add_outer_products
-from streampca.tracking.eigen import LARGEST_FOR_JACOBI, diagonalise
+from streampca.tracking.basis import Basis, add_outer_products, diagonalise
 from streampca.tracking.imputer import NEARLY_COMPLETE, Imputer
-from streampca.tracking.quick import solve_unscaled
 from streampca.tracking.segment import Segment
 
 # A unit with less than this share of one residual's energy is initialised again from that residual.
@@ -27,6 +27,7 @@ _GRADED = 1e-6  # a variance this far below the largest has too few digits left 
 _NEGLIGIBLE_IN_FLOAT32 = 1e-9
 # A feature's constant past stops mattering once the stream is this many times as long.
 _SETTLING = 32
+_LONGEST = 1e6  # for a saved weight: the rules keep their lengths near 1
 
 
 class Tracker(SubspaceModel):
@@ -43,6 +44,7 @@ class Tracker(SubspaceModel):
     _imputer: Imputer | None
     _solving = nullcontext()  # a solve is too small for BLAS to start threads
     _learns_float32 = True
+    _counts_rows_by_size = True
 
     def __init__(
         self,
@@ -80,6 +82,7 @@ class Tracker(SubspaceModel):
         """How many units learn beyond those that are published."""
         return 0
 
+    @uninterrupted
     def restart_rates(self) -> None:
         """Keep the weights, but let all that was learned weigh no more than one row.
 
@@ -120,7 +123,7 @@ class Tracker(SubspaceModel):
         k = len(axes)
         self._basis = Basis(axes, saved.floats("scatter", (k, k)))
         self._segment = Segment.restored(saved.part("segment"), k, d, self.standardize)
-        weights = saved.floats("weights", (k, d), dtype=self._weights_dtype())
+        weights = saved.floats("weights", (k, d), -_LONGEST, _LONGEST, dtype=self._weights_dtype())
         self._weights = as_vector_rows(weights, k, d)
         self._age = saved.integer("rows_since_restart")
         self._n_late = saved.integer("n_late_features", 0, self.n_components + 1)
@@ -216,7 +219,7 @@ class Tracker(SubspaceModel):
         self._segment = Segment.following(
             moments,
             n_units=k,
-            scale=moments.standardisation(self.center, True).scale if self.standardize else None,
+            scale=moments.features(self.center, True)[0][1] if self.standardize else None,
             is_careful=self._needs_care(strongest),
             has_gaps=self._imputer is not None,
             has_room=k < d and self._n_late <= self.n_components and strongest[0] > 0,
@@ -242,7 +245,7 @@ class Tracker(SubspaceModel):
         if imputer and not has_gaps and imputer.coverage.min() > NEARLY_COMPLETE:
             imputer = None
         elif imputer or has_gaps or moments.least_coverage <= NEARLY_COMPLETE:
-            mean, scale, variances, _, _ = moments.standardisation(self.center, self.standardize)
+            mean, scale, variances = moments.features(self.center, self.standardize)[0]
             if not imputer:
                 k, d = self._basis.axes.shape
                 outside = variances.sum() - self._basis.scatter.trace() / (moments.weight or 1.0)
@@ -252,42 +255,37 @@ class Tracker(SubspaceModel):
         self._imputer = imputer
 
     def _end_segment(self) -> None:
-        self._basis, lengths = self._present_basis()
+        self._basis = self._present_basis()
         if self._basis.scatter.trace() < FADED:
             self._basis.scatter[:] = 0.0
         self._weights[:, : self._basis.axes.shape[1]] = self._basis.axes
-        self._scale_energies(lengths**2)
+        self._scale_energies(np.square(self._basis.lengths))
         # The subspaces from before and after a feature starts to vary, and the step between their
         # means, span up to 2k + 1 dimensions. With a unit for each, the scatter loses none of them.
         if n_woken := self._segment.n_woken(self._moments):
             self._n_late = min(self._n_late + n_woken, self.n_components + 1)
             self._unsettled_until = _SETTLING * self._age
 
-    def _present_basis(self) -> tuple[Basis, Floats]:
-        """The basis of the weights, at the present scale, and the weights' lengths in it."""
+    def _present_basis(self) -> Basis:
+        """The basis of the weights, with filled cells corrected, at the present scale."""
         old, segment, imputer = self._basis, self._segment, self._imputer
         fade = self._moments.decay**segment.n_rows
-        recent = segment.scatter
         if imputer:
-            past_gain, gain = imputer.gains()
-            scatter = past_gain * fade * old.scatter + gain * imputer.missing_scatter()
-            old, fade, recent = Basis(old.axes, scatter), 1.0, gain * recent
-        basis, lengths = old.moved_to(self._weights, recent, fade)
-        if segment.scale is None and not imputer:
-            return basis, lengths
-        images = basis.axes
-        if imputer:
-            now = self._moments.standardisation(self.center, False)
-            scale = now.scale if segment.scale is None else segment.scale
-            images = imputer.corrected(basis, old.axes, scale, now.variances)
+            past, gain = imputer.past(old, fade)
+            basis = past.moved_to(self._weights, segment.scatter, 1.0, gain)
+            now = self._moments.features(self.center, False)[0]
+            scale = now[1] if segment.scale is None else segment.scale
+            images = imputer.corrected(basis, old.axes, scale, now[2])
+        else:
+            basis = old.moved_to(self._weights, segment.scatter, fade)
+            images = basis.axes
         if segment.scale is not None:
             images = images * self._rescaling(segment.scale)
-        basis, stretches = basis.mapped(images)
-        return basis, lengths * stretches
+        return basis if images is basis.axes else basis.mapped(images)
 
     def _rescaling(self, old_scale: Floats) -> Floats:
         """What takes each feature from `old_scale` to the present one."""
-        factors = old_scale / self._moments.standardisation(self.center, True).scale
+        factors = old_scale / self._moments.features(self.center, True)[0][1]
         if self.center:  # what a constant feature once did is forgotten
             factors[self._moments.is_constant] = 0.0
         return factors
@@ -296,41 +294,32 @@ class Tracker(SubspaceModel):
         """The scatter along each axis to publish, and those axes as rows, in the basis."""
         return diagonalise(scatter)
 
+    def _eigenpairs(self) -> tuple[Floats, Floats, Floats]:
+        """The axes, their variances, and each feature's mean, scale and variance."""
+        basis = self._present_basis()
+        energies, rotation = self._principal_axes(basis.scatter)
+        features, divisor = self._moments.features(self.center, self.standardize)
+        features[2] *= self._moments.weight / divisor
+        if self._imputer:
+            features[0] = self._imputer.mean
+        return rotation.dot(basis.axes), energies / divisor, features
+
     def _update(self, previous: Subspace) -> Subspace | None:
-        """The same solution as `_solve`'s, sooner, for a stream that needs no extra step."""
-        basis, segment, (k, d) = self._basis, self._segment, previous.components.shape
-        if self.steady or self.standardize or self._imputer or len(basis.axes) > LARGEST_FOR_JACOBI:
+        """The same solution as `_solve`'s, but written in place, which is quicker."""
+        if self.steady and self.n_components > STEPPED_OUTPUTS:
             return None
-        mean, scale, variances, scatter, divisor = self._moments.standardisation(self.center, False)
-        gains, table = np.zeros(k), np.empty((1 + k, d))
-        table[0] = mean
-        components, kept, explained = solve_unscaled(
-            basis.axes,
-            basis.scatter,
-            self._moments.decay**segment.n_rows,
-            self._weights,
-            segment.scatter,
-            divisor,
-            variances,
-            self._negligible,
-            previous.components,
-            bool(self.whiten),
-            gains,
-            table,
-        )
-        return Subspace(components, scale, table, kept, max(scatter / divisor, explained), gains)
+        self._republish(previous, *self._eigenpairs())
+        return previous
 
     def _solve(self, previous: Subspace | None) -> Subspace:
-        basis = self._present_basis()[0]
-        energies, rotation = self._principal_axes(basis.scatter)
-        features = self._moments.standardisation(self.center, self.standardize)
+        axes, variances, (mean, scale, feature_variances) = self._eigenpairs()
         return self._publish(
             previous,
             width=self.n_components,
-            axes=rotation.dot(basis.axes),
-            variances=energies / features.divisor,
-            total=features.scatter / features.divisor,
-            mean=self._imputer.mean if self._imputer else features.mean,
-            scale=features.scale,
-            feature_variances=features.variances,
+            axes=axes,
+            variances=variances,
+            total=feature_variances.sum(),
+            mean=mean,
+            scale=scale,
+            feature_variances=feature_variances,
         )

@@ -5,90 +5,105 @@ from dataclasses import dataclass
 import numpy as np
 
 from streampca.core.arrays import Floats, padded
-from streampca.core.jit import kernel
-from streampca.core.vectors import lanes_of, load, spread, store
+from streampca.core.jit import kernel, lanes_of, load, spread, store
+from streampca.core.linalg import EXACT, jacobi, multiply, multiply_transposed, orthonormalise
 
 # A weight with less than this share of its length outside the earlier ones adds nothing to them.
-_DEPENDENT = 1e-5
+DEPENDENT = 1e-5
 _ROWS_IN_REGISTERS = 8
+_LARGEST_FOR_JACOBI = 16  # beyond this size LAPACK is faster
+_LEAST_FOR_LAPACK = 1e-8  # of the largest variance: a smaller one would lose half of its digits
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Basis:
     """A rule's outputs refer to weights that have since moved, so their scatter is carried along.
 
     Attributes:
         axes: (k, d), orthonormal, but zero for a unit that has no direction yet.
         scatter: (k, k), of the rows' coordinates on the axes.
+        lengths: (k,), of each weight that the axes came from, outside the earlier weights.
     """
 
     axes: Floats
     scatter: Floats
+    lengths: Floats | float = 1.0
 
-    def moved_to(self, weights: Floats, recent: Floats, fade: float) -> tuple["Basis", Floats]:
-        """The basis of `weights`, and the length of each weight outside the earlier ones.
+    def moved_to(self, weights: Floats, recent: Floats, fade: float, gain: float = 1.0) -> "Basis":
+        """The basis of `weights`. `recent` is the scatter of their outputs since this one was made.
 
-        With W = L Q (Gram-Schmidt), T = Q Q_old' and `recent` the scatter of the outputs since
-        this basis was made:  S = fade T S_old T' + L' recent L.
+        With W = L Q (Gram-Schmidt) and T = Q_old Q':  S = fade T' S_old T + gain L' recent L.
         """
         k, d = self.axes.shape
         axes, scatter, lengths = np.empty((k, d)), np.empty((k, k)), np.empty(k)
-        move_basis(self.axes, self.scatter, fade, weights, recent, axes, scatter, lengths)
-        return Basis(axes, scatter), lengths
+        _move(self.axes, self.scatter, fade, weights, recent, gain, axes, scatter, lengths)
+        return Basis(axes, scatter, lengths)
 
-    def mapped(self, images: Floats) -> tuple["Basis", Floats]:
-        """The basis after a linear map that takes its axes to `images`, and their new lengths."""
-        lengths = np.linalg.norm(images, axis=1)
-        axes = images / np.where(lengths > 0, lengths, 1.0)[:, None]
-        basis, outside = self.moved_to(axes, self.scatter * lengths * lengths[:, None], fade=0.0)
-        return basis, lengths * outside
+    def mapped(self, images: Floats) -> "Basis":
+        """The basis after a linear map that takes its axes to `images`."""
+        basis = self.moved_to(images, self.scatter, fade=0.0)
+        basis.lengths *= self.lengths
+        return basis
 
     def padded(self, k: int, d: int) -> "Basis":
         return Basis(padded(self.axes, (k, d)), padded(self.scatter, (k, k)))
 
 
+def diagonalise(scatter: Floats) -> tuple[Floats, Floats]:
+    """The eigenvalues, largest first, and the eigenvectors as rows."""
+    k = len(scatter)
+    if k > _LARGEST_FOR_JACOBI:
+        used = np.flatnonzero(scatter.diagonal() > 0)  # an axis with no direction stays apart
+        sizes, block = scatter.diagonal()[used], np.ix_(used, used)
+        if len(used) > _LARGEST_FOR_JACOBI and sizes.min() > _LEAST_FOR_LAPACK * sizes.max():
+            energies, vectors = np.zeros(k), np.eye(k)
+            energies[used], vectors[block] = np.linalg.eigh(scatter[block])
+            order = np.argsort(-energies, kind="stable")
+            return energies[order], vectors.T[order]
+    matrix, rotation = scatter.copy(), np.empty((k, k))
+    jacobi(matrix, rotation, EXACT)
+    return matrix.diagonal(), rotation
+
+
 @kernel
-def move_basis(
+def _move(
     old_axes: Floats,
     old_scatter: Floats,
     fade: float,
     weights: Floats,
     recent: Floats,
+    gain: float,
     axes: Floats,
     scatter: Floats,
     lengths: Floats,
 ) -> None:
     k, d = axes.shape
-    factor, turn = np.zeros((k, k)), np.zeros((k, k))
+    factor = np.empty((k, k))
     for a in range(k):
         for i in range(d):
             axes[a, i] = weights[a, i]
-    orthonormalise(axes, factor)
+    orthonormalise(axes, factor, DEPENDENT)
     for a in range(k):
         lengths[a] = factor[a, a]
-        for b in range(k if fade else 0):
-            overlap = 0.0
-            for i in range(d):
-                overlap += old_axes[a, i] * axes[b, i]
-            turn[a, b] = overlap
-    scatter[:] = 0.0
-    _add_congruent(scatter, old_scatter, turn, fade)
-    _add_congruent(scatter, recent, factor, 1.0)
+        for b in range(k):
+            scatter[a, b] = 0.0
+    add_congruent(scatter, recent, factor, gain)
+    if fade:
+        multiply_transposed(old_axes, axes, factor)
+        add_congruent(scatter, old_scatter, factor, fade)
 
 
 @kernel
-def _add_congruent(total: Floats, matrix: Floats, factor: Floats, weight: float) -> None:
-    """total += weight factor' matrix factor."""
-    k = len(total)
-    row = np.empty(k)
-    for a in range(k):
-        row[:] = 0.0
-        for b in range(k):
-            for c in range(k):
-                row[c] += matrix[a, b] * factor[b, c]
-        for b in range(k):
-            for c in range(k):
-                total[b, c] += weight * factor[a, b] * row[c]
+def add_congruent(total: Floats, matrix: Floats, factor: Floats, weight: float) -> None:
+    """total += weight factor' matrix factor, for a symmetric matrix, which may be padded."""
+    product = np.empty(total.shape)
+    multiply(matrix, factor, product)
+    for a in range(len(total)):
+        for b in range(a + 1):
+            entry = 0.0
+            for c in range(len(total)):
+                entry += factor[c, a] * product[c, b]
+            total[a, b] = total[b, a] = total[a, b] + weight * entry
 
 
 @kernel
@@ -103,29 +118,3 @@ def add_outer_products(scatter: Floats, outputs: Floats, decay: float) -> None:
                 for t in range(np.uint64(first), np.uint64(last)):
                     sums = decays * sums + spread(outputs[t, a], scatter) * load(outputs, t, b)
                 store(scatter, a, b, sums)
-
-
-@kernel
-def orthonormalise(rows: Floats, factor: Floats) -> None:
-    """rows = factor Q by Gram-Schmidt, leaving Q in `rows`. A dependent row becomes zero."""
-    k, d = rows.shape
-    for j in range(k):
-        length = 0.0
-        for _ in range(2):
-            for earlier in range(j):
-                overlap = 0.0
-                for i in range(d):
-                    overlap += rows[j, i] * rows[earlier, i]
-                for i in range(d):
-                    rows[j, i] -= overlap * rows[earlier, i]
-                factor[j, earlier] += overlap
-            energy = 0.0
-            for i in range(d):
-                energy += rows[j, i] ** 2
-            length = np.sqrt(energy)
-            if length > 0.5:  # weights are about unit length: little cancelled, so once is enough
-                break
-        factor[j, j] = length if length > _DEPENDENT else 0.0
-        shrink = 1 / length if length > _DEPENDENT else 0.0
-        for i in range(d):
-            rows[j, i] *= shrink

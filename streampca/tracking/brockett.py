@@ -4,10 +4,10 @@ import numpy as np
 
 from streampca.core.arrays import Floats, padded
 from streampca.core.jit import kernel
+from streampca.core.linalg import dot, orthonormalise
 from streampca.core.record import Fields, Record
-from streampca.core.subspace import Subspace
 from streampca.tracking.base import FADED
-from streampca.tracking.basis import orthonormalise
+from streampca.tracking.basis import DEPENDENT
 from streampca.tracking.psa import PSA
 
 _LEAST_SEPARATION = 0.1  # of two energies' sum: keeps the rate finite where they are tied
@@ -61,7 +61,7 @@ class Brockett(PSA):
     def _restore(self, saved: Fields) -> None:
         super()._restore(saved)
         k = len(self._weights)
-        self._rotation = saved.floats("rotation", (k, k))
+        self._rotation = saved.floats("rotation", (k, k), -2, 2)
         self._energies = saved.floats("unit_energies", (k,), 0)
 
     def _resize_rates(self, n_units: int) -> None:
@@ -90,17 +90,26 @@ class Brockett(PSA):
         super()._apply_rule(rows, outputs)
         _turn_pairs(outputs, self._rotation, self._energies, self._moments.decay, self._age)
 
-    def _update(self, previous: Subspace) -> None:
-        """The quick solve diagonalises, so it is not for this rule."""
-
     def _principal_axes(self, scatter: Floats) -> tuple[Floats, Floats]:
         if self._imputer or self._segment.is_careful:  # the turns would lag, or be too coarse
             return super()._principal_axes(scatter)
-        rotation = self._rotation
-        if not scatter.diagonal().all():  # a spike can leave a unit without a direction
-            rotation = rotation * (scatter.diagonal() > 0)
-            orthonormalise(rotation, np.zeros(rotation.shape))
-        return ((rotation @ scatter) * rotation).sum(axis=1), rotation
+        energies, rotation = np.empty(len(scatter)), self._rotation.copy()
+        _scatter_along(scatter, rotation, energies)
+        order = (-energies).argsort()
+        return energies[order], rotation[order]
+
+
+@kernel
+def _scatter_along(scatter: Floats, rotation: Floats, energies: Floats) -> None:
+    """energies = the diagonal of G S G'. G loses any unit that a spike left without a direction."""
+    for j in range(len(scatter)):
+        if scatter[j, j] == 0:
+            rotation[:, j] = 0.0
+            orthonormalise(rotation, np.empty((0, 0)), DEPENDENT)
+    for a in range(len(scatter)):
+        energies[a] = 0.0
+        for b in range(len(scatter)):
+            energies[a] += rotation[a, b] * dot(scatter[b], rotation[a])
 
 
 @kernel

@@ -3,8 +3,8 @@
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.core.jit import kernel
-from streampca.core.vectors import aligned_rows, lanes_of, load, spread, store, total
+from streampca.core.jit import kernel, lanes_of, load, spread, store, total
+from streampca.core.vectors import aligned_rows
 from streampca.tracking.base import NEGLIGIBLE_UNIT
 
 # Rows that pass through the cascade together, as many as the first-level cache has room for.

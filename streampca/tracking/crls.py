@@ -7,15 +7,16 @@ import numpy as np
 
 from streampca.core.arrays import Floats, padded
 from streampca.core.checks import Batch
+from streampca.core.interrupts import allow_interrupt, uninterrupted
+from streampca.core.linalg import NO_FACTOR, orthonormalise
 from streampca.core.missing import fill_missing
 from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace
 from streampca.core.vectors import vector_rows
 from streampca.tracking.base import FADED, Tracker
-from streampca.tracking.basis import Basis, add_outer_products
-from streampca.tracking.blocks import cascade_in_blocks, rows_at_once
+from streampca.tracking.basis import DEPENDENT, Basis, add_outer_products, diagonalise
+from streampca.tracking.blocked_cascade import cascade_in_blocks, rows_at_once
 from streampca.tracking.cascade import cascade
-from streampca.tracking.eigen import diagonalise
 from streampca.tracking.psa import follow_subspace
 
 
@@ -56,6 +57,7 @@ class CRLS(Tracker):
     _energies: Floats
     _factor: Floats | None  # PSA's, in a careful segment
 
+    @uninterrupted
     def learn_staged(self, X: Any) -> None:
         """Learn `X` by the authors' schedule: one pass for each component.
 
@@ -69,8 +71,8 @@ class CRLS(Tracker):
             return
         self._start(batch.width)
         self._flush()
-        old_basis = self._present_basis()[0]
-        old_mean, old_scale, *_ = self._moments.standardisation(self.center, self.standardize)
+        old_basis = self._present_basis()
+        old_mean, old_scale, _ = self._moments.features(self.center, self.standardize)[0]
         fade = self._moments.decay**batch.n_rows
         old_weight = fade * self._moments.weight
         self._learn_batch(batch, lambda start, rows: self._learn(rows))
@@ -79,25 +81,23 @@ class CRLS(Tracker):
         if self._imputer or self._age < self._unsettled_until:
             return
         if self.standardize:
-            old_basis = old_basis.mapped(old_basis.axes * self._rescaling(old_scale))[0]
+            old_basis = old_basis.mapped(old_basis.axes * self._rescaling(old_scale))
         first_fit = self._solve(None)
-        self._learn_stages(batch, first_fit)
-
-        no_rows = np.zeros_like(self._segment.scatter)
+        # The stages change copies, so an interrupt leaves the model as the first pass did.
+        weights, energies = self._staged_units(batch, first_fit)
         old_basis = old_basis.padded(*self._basis.axes.shape)
-        basis = old_basis.moved_to(self._weights, no_rows, fade)[0]
-        recent = self._scatter_along(basis, batch, first_fit)
+        basis = old_basis.moved_to(weights, np.zeros_like(self._segment.scatter), fade)
         shift = basis.axes @ ((old_mean - first_fit.mean) / first_fit.scale)
-        self._basis = Basis(
-            basis.axes, basis.scatter + recent + old_weight * np.outer(shift, shift)
-        )
+        basis.scatter += self._scatter_along(basis, batch, first_fit)
+        basis.scatter += old_weight * np.outer(shift, shift)
+        self._weights, self._energies, self._basis = weights, energies, basis
         self._begin_segment()
 
-    def _learn_stages(self, batch: Batch, first_fit: Subspace) -> None:
-        k, d = self._basis.axes.shape
-        finished: Floats = np.zeros((k, d))
+    def _staged_units(self, batch: Batch, first_fit: Subspace) -> tuple[Floats, Floats]:
+        (k, d), energies = self._basis.axes.shape, self._energies.copy()
+        weights, finished = vector_rows(k, d, self._weights.dtype), np.zeros((k, d))
         for j in range(min(k, self.n_components)):
-            unit, energy = self._weights[j : j + 1], self._energies[j : j + 1]
+            unit, energy = weights[j : j + 1], energies[j : j + 1]
             start = first_fit.components[j] - finished @ first_fit.components[j] @ finished
             unit[0, :d] = start
             # The mean residual energy: a rate that is high, but that no one row can overwhelm.
@@ -108,9 +108,10 @@ class CRLS(Tracker):
                 unused = np.zeros((len(rows), 1))
                 cascade(rows, unit, energy, self._moments.decay, age, self._rounding(), unused)
                 age += len(rows)
-            finished = self._present_basis()[0].axes
-            finished[j + 1 :] = 0.0
-        self._weights[:, :d] = finished
+            finished[j] = unit[0, :d]
+            orthonormalise(finished[: j + 1], NO_FACTOR, DEPENDENT)
+        weights[:, :d] = finished
+        return weights, energies
 
     def _scatter_along(self, basis: Basis, batch: Batch, first_fit: Subspace) -> Floats:
         k = len(basis.axes)
@@ -189,4 +190,5 @@ def _standard_rows(batch: Batch, fit: Subspace) -> Iterator[Floats]:
     for _, rows in batch.blocks():
         standard = (rows[~np.isnan(rows).all(axis=1)] - fit.mean) / fit.scale
         fill_missing(standard, fit.components, fit.variances, fit.noise)
+        allow_interrupt()
         yield standard

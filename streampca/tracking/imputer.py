@@ -5,11 +5,11 @@ import numpy as np
 from streampca.core.arrays import TINY, Floats, padded
 from streampca.core.checks import LARGEST
 from streampca.core.jit import kernel
+from streampca.core.linalg import dot, multiply, multiply_transposed
 from streampca.core.moments import Moments
 from streampca.core.record import Fields, Record
 from streampca.core.solvers import cholesky, cholesky_invert
-from streampca.tracking.basis import Basis
-from streampca.tracking.eigen import diagonalise
+from streampca.tracking.basis import Basis, add_congruent, diagonalise
 
 # A feature seen in this share of the rows needs no correction worth its cost.
 NEARLY_COMPLETE = 0.98
@@ -76,30 +76,13 @@ class Imputer:
 
     def begin_segment(self, basis: Basis, scale: Floats, variances: Floats) -> None:
         """Fill from `basis` from now on. It and the features' `variances` are of rows / scale."""
-        table, coverage = self._table, self.coverage
-        mean = self.mean
-        table[_OFFSET] -= mean - table[_ORIGIN]
-        table[_ORIGIN] = mean
-        table[[_SQUARED_ERROR, _FREEDOM]] *= np.where(table[_FREEDOM] > 1, _RESIDUAL_MEMORY, 1.0)
-        with np.errstate(over="ignore"):
-            residual = table[_SQUARED_ERROR] / np.maximum(table[_FREEDOM], 0.1) / scale**2
-        residual = np.minimum(residual, variances)
-        noise = float(residual.dot(coverage / (coverage.sum() or 1.0)))
-
         energies, rotation = diagonalise(basis.scatter)
         along = np.maximum(energies, 0.0) / (self._totals[0] or 1.0)
-        signal = np.sqrt(np.maximum(along - noise, _LEAST_SIGNAL * along))
-        gains = np.divide(signal, along, out=np.zeros(len(along)), where=along > 1e-290)
-        loadings = signal[:, None] * rotation.dot(basis.axes)
-        # A feature whose loadings are still wrong must not distort the scores that it learns from.
-        own_noise = np.maximum((1 - coverage) * residual, _LEAST_NOISE * (loadings**2).sum(axis=0))
-        deviations = np.sqrt(np.maximum(own_noise, noise)) * scale
-        table[_NOISE] = np.clip(deviations, 1 / _LARGEST, _LARGEST) ** 2
-        self._loadings = loadings * scale
-        self._regression = self._loadings.copy()
-        self._whitening = gains[:, None] * rotation
-        self._unwhitening = np.divide(1, gains, out=gains, where=gains > 0)[:, None] * rotation
-        self._covariance = np.zeros(rotation.shape)
+        self._loadings = rotation.dot(basis.axes)
+        self._whitening, self._unwhitening = rotation, rotation.copy()
+        model = self._loadings, self._whitening, self._unwhitening
+        _fit_model(self._table, self._totals, along, scale, variances, *model)
+        self._regression, self._covariance = self._loadings.copy(), np.zeros(rotation.shape)
         self._totals[1:] = 0
 
     def fill(self, rows: Floats) -> Floats:
@@ -115,17 +98,17 @@ class Imputer:
             self._center,
         )
 
-    def missing_scatter(self) -> Floats:
-        """What this segment's filled cells lack of the true ones' scatter, on its basis."""
-        return self._unwhitening.T.dot(self._covariance).dot(self._unwhitening)
+    def past(self, basis: Basis, fade: float) -> tuple[Basis, float]:
+        """The segment's `basis` with the scatter that its outputs lack, and their gain.
 
-    def gains(self) -> tuple[float, float]:
-        """What the scatters before and in this segment count for, with their total weight kept.
-
-        The filled share of the past's came from a worse basis, so it gives way to this segment's.
+        Filled cells lack part of the true cells' scatter. The past's were filled from a worse
+        basis, so their share of the weight goes to this segment's rows.
         """
-        filled, recent = 1 - float(self.coverage.mean()), self._totals[1] / (self._totals[0] or 1.0)
-        return 1 - filled * recent, 1 + filled * (1 - recent)
+        scatter = basis.scatter.copy()
+        gain = _add_missing(
+            self._table, self._totals, self._covariance, self._unwhitening, fade, scatter
+        )
+        return Basis(basis.axes, scatter), gain
 
     def corrected(self, basis: Basis, old_axes: Floats, scale: Floats, variances: Floats) -> Floats:
         """What the axes of `basis` become once the past's filled cells are corrected.
@@ -133,12 +116,10 @@ class Imputer:
         The regression is on `old_axes`, and fails for rows far larger than those that they came
         from. So no correction may add more to a feature than its own variance, in the rows' units.
         """
-        with np.errstate(all="ignore"):
-            change = self._whitening.T.dot(self._regression - self._loadings) / scale
-            change = basis.axes.dot(old_axes.T).dot(change * (1 - self.coverage))
-            added = np.sqrt(np.abs(basis.scatter.diagonal())).dot(np.abs(change))
-            change *= np.minimum(np.sqrt(variances * self._totals[0]) / scale / added, 1.0)
-        return basis.axes + np.where(np.abs(change) < _LARGEST_SCORE, change, 0.0)
+        images, moves = basis.axes.copy(), self._regression - self._loadings
+        features = self._table[_WEIGHT], self._totals[0], scale, variances
+        _correct(images, basis.scatter, old_axes, self._whitening, moves, *features)
+        return images
 
     def fade(self, factor: float) -> None:
         self._table[_WEIGHT] *= factor
@@ -170,15 +151,110 @@ class Imputer:
         table, d = self._table, self._table.shape[1]
         self._totals[:2] = saved.number("weight", 0), saved.number("segment_weight", 0)
         self._totals[2] = saved.integer("n_filled")
-        table[_WEIGHT] = saved.floats("feature_weights", (d,), 0)
+        table[_WEIGHT] = saved.floats("feature_weights", (d,), 0, 2**62)
         table[[_ORIGIN, _OFFSET]] = saved.floats("mean", (2, d))
         table[_NOISE] = saved.floats("noise", (d,), TINY)
         table[[_SQUARED_ERROR, _FREEDOM]] = saved.floats("residual_sums", (2, d), 0)
-        self._loadings = saved.floats("loadings", (k, d))
+        self._loadings = saved.floats("loadings", (k, d), -1e10 * _LARGEST, 1e10 * _LARGEST)
         self._regression = saved.floats("regression", (k, d))
         self._whitening = saved.floats("whitening", (k, k))
         self._unwhitening = saved.floats("unwhitening", (k, k))
         self._covariance = saved.floats("score_covariance", (k, k))
+
+
+@kernel
+def _fit_model(
+    table: Floats,
+    totals: Floats,
+    along: Floats,
+    scale: Floats,
+    variances: Floats,
+    loadings: Floats,
+    whitening: Floats,
+    unwhitening: Floats,
+) -> None:
+    """Set the noise, and scale principal axes with the variances `along` to loadings, in place."""
+    k, d = loadings.shape
+    residuals, signals = np.empty(d), np.zeros(d)
+    noise = n_cells = 0.0
+    for i in range(d):
+        mean = max(table[_ORIGIN, i] + table[_OFFSET, i], -1e305)  # the max fixes the order of sums
+        table[_OFFSET, i] -= max(mean - table[_ORIGIN, i], -1e305)
+        table[_ORIGIN, i] = mean
+        if table[_FREEDOM, i] > 1:
+            table[_SQUARED_ERROR, i] *= _RESIDUAL_MEMORY
+            table[_FREEDOM, i] *= _RESIDUAL_MEMORY
+        residual = table[_SQUARED_ERROR, i] / max(table[_FREEDOM, i], 0.1) / scale[i] ** 2
+        residuals[i] = min(residual, variances[i])
+        n_cells += table[_WEIGHT, i]
+    for i in range(d if n_cells else 0):
+        noise += residuals[i] * min(table[_WEIGHT, i] / n_cells, 1.0)
+    for a in range(k):
+        signal = np.sqrt(max(along[a] - noise, _LEAST_SIGNAL * along[a]))
+        gain = signal / along[a] if along[a] > 1e-290 else 0.0
+        for b in range(k):
+            whitening[a, b] *= gain
+            unwhitening[a, b] *= 1 / gain if gain > 0 else 0.0
+        for i in range(d):
+            signals[i] += (signal * loadings[a, i]) ** 2
+            loadings[a, i] *= signal * scale[i]
+    for i in range(d):
+        # A feature whose loadings are still wrong must not distort the scores that it learns from.
+        unseen = 1 - table[_WEIGHT, i] / totals[0] if totals[0] else 1.0
+        deviation = np.sqrt(max(unseen * residuals[i], _LEAST_NOISE * signals[i], noise)) * scale[i]
+        table[_NOISE, i] = min(max(deviation, 1 / _LARGEST), _LARGEST) ** 2
+
+
+@kernel
+def _add_missing(
+    table: Floats,
+    totals: Floats,
+    covariance: Floats,
+    unwhitening: Floats,
+    fade: float,
+    scatter: Floats,
+) -> float:
+    weight = totals[0] if totals[0] else 1.0
+    filled, recent = 1.0, totals[1] / weight
+    for i in range(table.shape[1]):
+        filled -= table[_WEIGHT, i] / (weight * table.shape[1])
+    for a in range(len(scatter)):
+        for b in range(len(scatter)):
+            scatter[a, b] *= fade * (1 - filled * recent)
+    gain = 1 + filled * (1 - recent)
+    add_congruent(scatter, covariance, unwhitening, gain)
+    return gain
+
+
+@kernel
+def _correct(
+    axes: Floats,
+    scatter: Floats,
+    old_axes: Floats,
+    whitening: Floats,
+    moves: Floats,
+    feature_weights: Floats,
+    weight: float,
+    scale: Floats,
+    variances: Floats,
+) -> None:
+    """axes += (1 - coverage) axes old_axes' whitening' moves / scale, within the limit."""
+    k, d = axes.shape
+    turn, mixing, change, added = np.empty((k, k)), np.empty((k, k)), np.empty((k, d)), np.zeros(d)
+    multiply_transposed(axes, old_axes, turn)
+    multiply_transposed(turn, whitening, mixing)
+    multiply(mixing, moves, change)
+    for a in range(k):
+        size = np.sqrt(abs(scatter[a, a]))
+        for i in range(d):
+            added[i] += size * abs(change[a, i])
+    for i in range(d):  # `added` becomes each feature's factor
+        unseen, most = 1 - feature_weights[i] / weight, np.sqrt(variances[i] * weight) / added[i]
+        added[i] = (unseen if unseen < most else most) / scale[i]
+    for a in range(k):
+        for i in range(d):
+            step = change[a, i] * added[i]
+            axes[a, i] += step if abs(step) < _LARGEST_SCORE else 0.0
 
 
 @kernel
@@ -275,10 +351,7 @@ def _posterior_covariance(loadings: Floats, precision: Floats, result: Floats, r
         for i in range(d):
             row[i] = loadings[a, i] * precision[i]
         for b in range(a + 1):
-            total = 0.0
-            for i in range(d):
-                total += row[i] * loadings[b, i]
-            result[a, b] = total + (a == b)
+            result[a, b] = dot(row, loadings[b]) + (a == b)
     cholesky(result, k, 1.0)
     cholesky_invert(result, k)
 

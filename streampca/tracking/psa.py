@@ -3,9 +3,8 @@
 import numpy as np
 
 from streampca.core.arrays import Floats, padded
-from streampca.core.jit import kernel
+from streampca.core.jit import kernel, lanes_of, load, spread, store, total
 from streampca.core.record import Fields, Record
-from streampca.core.vectors import lanes_of, load, spread, store, total
 from streampca.tracking.base import NEGLIGIBLE_UNIT, Tracker
 
 # A projection's rounding error, times the row, must stay well below the residual's square.

@@ -18,6 +18,7 @@ _FEATURE_GROWTH = 1 / 3
 _LARGEST_DRIFT = 2.0  # of a variance, up or down, before its scale is given up
 # Stands for "any variance at all", and marks a feature that has long been constant.
 _FROZEN = TINY
+_LEAST_SCALE = 1e-150  # `Moments` takes a feature with a smaller spread for a constant
 
 
 @dataclass(eq=False)
@@ -91,7 +92,7 @@ class Segment:
         return cls(
             length,
             saved.integer("n_rows", 0, length - 1),
-            saved.floats("scale", (d,), TINY) if standardize else None,
+            saved.floats("scale", (d,), _LEAST_SCALE) if standardize else None,
             as_vector_rows(saved.floats("scatter", (k, k)), k, k),
             saved.flag("careful"),
             saved.floats("limits", (3, d), 0, infinite=True) if saved.has("limits") else NO_LIMITS,

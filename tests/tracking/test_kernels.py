@@ -9,11 +9,10 @@ from numpy.testing import assert_allclose
 
 from streampca.core.jit import _FLAGS
 from streampca.core.vectors import as_vector_rows, vector_rows
-from streampca.tracking.basis import Basis, add_outer_products
-from streampca.tracking.blocks import cascade_in_blocks
+from streampca.tracking.basis import Basis, add_outer_products, diagonalise
+from streampca.tracking.blocked_cascade import cascade_in_blocks
 from streampca.tracking.brockett import _turn_pairs
 from streampca.tracking.cascade import cascade
-from streampca.tracking.eigen import diagonalise
 from streampca.tracking.imputer import _fill
 from streampca.tracking.psa import follow_subspace
 from tests.tracking import twins
@@ -86,7 +85,7 @@ def test_a_basis_holds_the_scatter_of_the_reconstructions(seed, d, k, n, decay):
     weights = axes + 0.2 * np.random.default_rng(seed).normal(size=(k, d))
     outputs, recent = rows[:, :k], vector_rows(k, k)
     add_outer_products(recent, as_vector_rows(outputs, n, k), decay)
-    basis, _ = Basis(axes, np.eye(k)).moved_to(weights, recent, fade=0.5)
+    basis = Basis(axes, np.eye(k)).moved_to(weights, recent, fade=0.5)
     rebuilt = outputs @ weights * np.sqrt(decay ** np.arange(n)[::-1, None])
     scatter = rebuilt.T @ rebuilt + 0.5 * axes.T @ axes
     assert_allclose(np.abs(basis.axes), np.abs(np.linalg.qr(weights.T)[0].T), atol=1e-10)

@@ -5,12 +5,13 @@ import numpy as np
 from streampca.core.arrays import Floats, Ints
 from streampca.core.decomposition import OUTLYING
 from streampca.core.jit import kernel
+from streampca.core.linalg import dot
+from streampca.core.resolution import NOISE_IN_STEPS, note_steps, resolution
 from streampca.core.solvers import cholesky, cholesky_solve, forward_substitute
 from streampca.tracking.robust.basis import is_skewed, orthonormalise
+from streampca.tracking.robust.features import update
 from streampca.tracking.robust.noise import SCALE_SPEED, follow_typical, note_change, note_residuals
-from streampca.tracking.robust.passes import update
-from streampca.tracking.robust.resolution import note_rises, raise_scales
-from streampca.tracking.robust.review import RIVAL_ROWS, poll_row, review
+from streampca.tracking.robust.poll import RIVAL_ROWS, poll_row, review
 from streampca.tracking.robust.scores import (
     AGE,
     BASIS,
@@ -30,7 +31,6 @@ from streampca.tracking.robust.scores import (
     TYPICAL,
     WEIGHT,
     beyond_chance,
-    dot,
     gather,
     is_relit,
     loaded,
@@ -87,7 +87,7 @@ def learn_rows(
     half_life = -np.log(2) / np.log(decay) if decay < 1 else np.inf
     for t in range(len(rows)):
         x = rows[t]  # iterating would hide that it is contiguous, and the loops would not vectorise
-        note_rises(x, history[LAST_ROW], steps)
+        note_steps(x, steps)
         change, floor = note_change(x, sample, history[LAST_ROW], summary, cells)
         is_misled = summary[AGE] < _TRIAL_ROWS and change * _FALSE_START < summary[FIRST_SCALE]
         if change and (is_misled or summary[TYPICAL] == 0 or summary[ROW_LEAD] < 0):
@@ -137,7 +137,9 @@ def learn_rows(
         )
         rates = (share, leverage, misfit, up, down, floor, unit, most_lead, plausible)
         update(x, features, basis, votes, scores * unit, gains / unit, cells, rates)
-        raise_scales(features[SCALE], steps)
+        # In a drawing, which has no noise, the pixels that an object crosses look like flags.
+        for i in range(steps.shape[1] if len(x) < SMALLEST_FRAME or unit > 2 * floor else 0):
+            features[SCALE, i] = max(features[SCALE, i], NOISE_IN_STEPS * resolution(steps, i))
         follow_typical(cells, floor, scatter, summary)
         if is_due:
             review(reference, poll, features, basis, scatter, summary)

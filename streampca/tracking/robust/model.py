@@ -1,6 +1,7 @@
 """Robust PCA, one row at a time."""
 
 import copy
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +11,12 @@ from streampca.core import options
 from streampca.core.arrays import Floats, padded
 from streampca.core.checks import read_only
 from streampca.core.decomposition import DecomposingModel
+from streampca.core.interrupts import uninterrupted
+from streampca.core.linear import STEPPED_OUTPUTS
 from streampca.core.moments import decay_factor
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.subspace import Subspace
+from streampca.tracking.robust.axes import match_signs, sampled_axes
 from streampca.tracking.robust.scores import MEAN
 from streampca.tracking.robust.state import SAMPLE_SIZE, TrackerState
 
@@ -23,21 +27,22 @@ class TrackedSubspace(Subspace):
     Attributes:
         sampled: The solution over the sampled features, which is all that the next one needs.
         state: The model's own if no later row can be learned while this is served; else a copy.
-        mixing: The components are `mixing @ state.basis`.
-        unmixing: Takes scores on the basis to scores on the components.
+        maps: (2, k, k). The components are `maps[0] @ state.basis`, and `maps[1]` takes scores
+            on the basis to scores on the components.
     """
 
-    def __init__(
-        self, sampled: Subspace, state: TrackerState, mixing: Floats, unmixing: Floats
-    ) -> None:
-        self.sampled, self.state, self.mixing, self.unmixing = sampled, state, mixing, unmixing
+    def __init__(self, sampled: Subspace, state: TrackerState, maps: Floats) -> None:
+        self.sampled, self.state, self.maps = sampled, state, maps
         self.variances, self.total = sampled.variances, sampled.total
         self.gains, self.rotation = sampled.gains, sampled.rotation
-        self.scale = np.broadcast_to(1.0, state.votes.shape)
+
+    @property
+    def scale(self) -> Floats:  # type: ignore[override]
+        return np.broadcast_to(1.0, self.state.votes.shape)
 
     @cached_property
     def components(self) -> Floats:  # type: ignore[override]
-        return np.einsum("jk,ki->ji", self.mixing, self.state.basis)  # converts without a copy
+        return np.einsum("jk,ki->ji", self.maps[0], self.state.basis)  # converts without a copy
 
     @property
     def mean(self) -> Floats:
@@ -82,6 +87,8 @@ class RobustTracker(DecomposingModel):
         Processing 43(1), 1995: recursive least squares with a shared gain.
     """
 
+    _solving = nullcontext()  # a solve makes no call to BLAS
+
     def __init__(
         self,
         n_components: int = 3,
@@ -98,10 +105,17 @@ class RobustTracker(DecomposingModel):
 
     def learn_one(self, x: Any, y: Any = None) -> None:
         """Learn one row. `y` is ignored."""
-        if len(self._inbox) != 1:
+        if 0 < self._n_features <= SAMPLE_SIZE:
             return super().learn_one(x)
-        # A row this wide is learned at once anyway, so it need not be copied to the inbox.
-        self._learn(read_only(self._checked_row(x)[None]))
+        self._learn_at_once(x)
+
+    @uninterrupted
+    def _learn_at_once(self, x: Any) -> None:
+        """A frame is too wide to be worth copying to the inbox."""
+        row = self._checked_row(x)
+        self._start(len(row))
+        self._flush()
+        self._learn(read_only(row[None]))
         self._n_rows += 1
         self._keep_names(x)
 
@@ -135,6 +149,11 @@ class RobustTracker(DecomposingModel):
     def _allocate(self, n_features: int) -> None:
         self._state = TrackerState(self.n_components, n_features, self.dtype)
 
+    def _set_width(self, n_features: int) -> None:
+        super()._set_width(n_features)
+        if n_features > SAMPLE_SIZE:  # frames pass the inbox by, and this would hold three
+            self._gauge = self._gauge[:, :1].copy()
+
     def _widen(self, n_features: int, past: float) -> None:
         wider = self._state.widened(self.n_components, n_features, past)
         if self._solution and n_features > SAMPLE_SIZE:  # the sample changes
@@ -156,27 +175,33 @@ class RobustTracker(DecomposingModel):
 
     def _solve(self, previous: Subspace | None) -> Subspace:
         state = copy.deepcopy(self._state) if self.max_stale else self._state
-        mixing, unmixing, variances, rest = state.principal_axes()
-        axes = mixing @ state.basis.take(state.sample, axis=1)
-        sampled = self._publish(
-            _tracked(previous).sampled if previous else None,
-            width=self.n_components,
-            axes=axes,
-            variances=variances,
-            total=variances.sum() + rest,
-            mean=np.zeros(len(state.sample)),
-            scale=np.ones(len(state.sample)),
-            feature_variances=variances @ axes**2,
-        )
-        signs = np.sign((sampled.components[: len(axes)] * axes).sum(axis=1))[:, None]
-        shape = (self.n_components, len(state.basis))
-        return TrackedSubspace(
-            sampled, state, padded(signs * mixing, shape), padded(signs * unmixing, shape)
-        )
+        variances, maps = state.principal_axes()
+        k, n = len(variances), len(state.sample)
+        axes, features = np.empty((k, n)), np.empty((3, n))
+        sampled_axes(maps[0], state.basis, state.sample, variances, axes, features)
+        sampled = _tracked(previous).sampled if previous else None
+        if sampled and len(sampled.scale) == n and self.n_components <= STEPPED_OUTPUTS:
+            self._republish(sampled, axes, variances, features)
+        else:
+            sampled = self._publish(
+                sampled,
+                width=self.n_components,
+                axes=axes,
+                variances=variances,
+                total=0.0,
+                mean=features[0],
+                scale=features[1],
+                feature_variances=features[2],
+            )
+        sampled.total = sum(variances.tolist()) + state.residual_variance()
+        match_signs(sampled.components, axes, maps)
+        if k < self.n_components:
+            maps = padded(maps, (2, self.n_components, k))
+        return TrackedSubspace(sampled, state, maps)
 
     def _scores(self, solution: Subspace, rows: Floats) -> Floats:
         tracked = _tracked(solution)
-        return tracked.state.scores(rows) @ tracked.unmixing.T
+        return tracked.state.scores(rows) @ tracked.maps[1].T
 
     def _decompose(self, solution: Subspace, rows: Floats) -> Floats:
         return _tracked(solution).state.decompose(rows)
@@ -200,8 +225,8 @@ class RobustTracker(DecomposingModel):
         if self._fresh_until < 0:
             return record
         return record | {
-            "mixing": tracked.mixing,
-            "unmixing": tracked.unmixing,
+            "mixing": tracked.maps[0],
+            "unmixing": tracked.maps[1],
             "tracker": tracked.state.record() if self.max_stale else None,
         }
 
@@ -209,12 +234,12 @@ class RobustTracker(DecomposingModel):
         state, shape = self._state, (self.n_components, len(self._state.basis))
         sampled = super()._restored_solution(saved.part("sampled"), range(1, len(state.sample) + 1))
         if isinstance(width, range):
-            return TrackedSubspace(sampled, state, np.zeros(shape), np.zeros(shape))
+            return TrackedSubspace(sampled, state, np.zeros((2, *shape)))
         if saved.has("tracker"):
             state = TrackerState(self.n_components, self._n_features, self.dtype)
             state.restore(saved.part("tracker"))
-        mixing, unmixing = saved.floats("mixing", shape), saved.floats("unmixing", shape)
-        return TrackedSubspace(sampled, state, mixing, unmixing)
+        maps = np.array([saved.floats("mixing", shape), saved.floats("unmixing", shape)])
+        return TrackedSubspace(sampled, state, maps)
 
 
 def _tracked(solution: Subspace) -> TrackedSubspace:

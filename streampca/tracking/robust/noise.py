@@ -5,8 +5,8 @@ import numpy as np
 from streampca.core.arrays import Floats, Ints
 from streampca.core.decomposition import OUTLYING
 from streampca.core.jit import kernel
-from streampca.tracking.robust.passes import LEAST_SCALE
-from streampca.tracking.robust.resolution import ROUNDING
+from streampca.core.resolution import NOISE_IN_STEPS
+from streampca.tracking.robust.features import LEAST_SCALE
 from streampca.tracking.robust.scores import (
     MEDIAN_OF_NORMAL,
     OBSERVED,
@@ -14,6 +14,7 @@ from streampca.tracking.robust.scores import (
     RESIDUAL,
     RESIDUAL_ENERGY,
     SIZE,
+    SMALLEST_FRAME,
     STEP,
     TAIL,
     TYPICAL,
@@ -47,9 +48,11 @@ def note_change(
             smallest = min(smallest, changes[n] if changes[n] > 0 else np.inf)
             largest, last_row[n] = max(largest, abs(cell), changes[n] if is_known[n] else 0.0), cell
     summary[STEP] = min(summary[STEP], smallest)
-    floor = max(ROUNDING * min(summary[STEP], _COARSEST_STEP * largest), LEAST_SCALE)
+    floor = max(NOISE_IN_STEPS * min(summary[STEP], _COARSEST_STEP * largest), LEAST_SCALE)
     if smallest == np.inf:
         return 0.0, floor
+    for n in range(len(x) if len(x) < SMALLEST_FRAME else 0):
+        is_known[n] = changes[n] > 0  # a flag that holds its value says nothing of its size
     return max(median_size(changes, is_known) / MEDIAN_OF_NORMAL, floor), floor
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.decomposition import OUTLYING
-from streampca.core.jit import kernel
+from streampca.core.jit import inlined_kernel, kernel
+from streampca.core.linalg import add_scaled, dot
 from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve
 
 # The rows of `features`, which has a column for each feature. A mean is NaN until it is observed.
@@ -178,9 +179,7 @@ def regress(cells: Floats, prior: Floats, is_whole: bool, is_read: bool, scores:
         for i in range(n):
             residuals[i] = deviations[i]
         for j in range(k):
-            score, axis = scores[j], cells[BASIS + j]
-            for i in range(n):
-                residuals[i] -= score * axis[i]
+            add_scaled(residuals, -scores[j], cells[BASIS + j])
         if is_whole:
             cholesky_invert(normal, k)
             _quadratic_forms(cells, normal, sizes)
@@ -261,15 +260,7 @@ def _allow_for_gaps(cells: Floats, weights: Floats, ridge: Floats, allowances: F
             allowances[i] = slack if is_complete else np.sqrt(allowances[i] / slack)
 
 
-@kernel
-def dot(left: Floats, right: Floats) -> float:
-    total = 0.0
-    for i in range(len(left)):
-        total += left[i] * right[i]
-    return total
-
-
-@kernel
+@inlined_kernel
 def _weighted_dot(weights: Floats, left: Floats, right: Floats) -> float:
     total = 0.0
     for i in range(len(weights)):

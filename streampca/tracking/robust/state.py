@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from streampca.core import resolution
 from streampca.core.arrays import Floats, Ints, padded, reserve
 from streampca.core.record import Fields, Record
-from streampca.core.subspace import NEGLIGIBLE
+from streampca.tracking.robust.axes import factor_basis, factor_frame_basis, principal_axes
+from streampca.tracking.robust.features import GREATEST_SCALE, LEAST_SCALE, flag, split
 from streampca.tracking.robust.learning import COVERAGE, IDLE_ROW, LAST_ROW, learn_rows
 from streampca.tracking.robust.noise import TAIL_BINS
-from streampca.tracking.robust.passes import GREATEST_SCALE, LEAST_SCALE, flag, gram, split
-from streampca.tracking.robust.resolution import LEAD, MOST_LEAD, RISE, START
-from streampca.tracking.robust.review import AXES, RIVAL_ROWS, poll_size
+from streampca.tracking.robust.poll import AXES, RIVAL_ROWS, poll_size
 from streampca.tracking.robust.scores import (
     AGE,
     FIRST_SCALE,
@@ -28,7 +28,6 @@ from streampca.tracking.robust.scores import (
 
 # Scores from this many features have a sixtieth of one feature's noise.
 SAMPLE_SIZE = 4096
-_LEAST_RESOLVED = 1e-12  # of the largest value that a decomposition gives
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -48,7 +47,7 @@ class TrackerState:
         votes: (d,), by how many rows each feature's good cells outnumber its outliers.
         history: Each sampled feature's latest reading, the share of rows that had one, and its
             reading in the row that last repeated.
-        steps: The vote on the step in which each sensor reads. A frame's pixels share one step.
+        steps: The vote on the step in which each sensor reads. A large frame's pixels share one.
         reference, poll: The review's fixed axes, and the rows polled so far. Frames have none.
     """
 
@@ -66,7 +65,7 @@ class TrackerState:
         self.history = np.zeros((3, len(self.sample)))
         self.history[[LAST_ROW, IDLE_ROW]] = np.nan
         n_sensors, k = width if width < SMALLEST_FRAME else 0, len(self.basis)
-        self.steps: Floats = np.zeros((3, n_sensors))
+        self.steps: Floats = resolution.new_steps(width if width <= SAMPLE_SIZE else 0)
         self.reference: Floats = np.zeros((AXES + k + 1, n_sensors))
         self.reference[SCALE] = 1.0
         self.poll: Floats = np.zeros((poll_size(k) if n_sensors > k else 0, k + 2))
@@ -86,9 +85,7 @@ class TrackerState:
         wider.basis[: len(self.basis), :old] = self.basis
         wider.scatter = padded(self.scatter, wider.scatter.shape)
         if width <= SAMPLE_SIZE:
-            wider.history[:, :old] = self.history
-        if width < SMALLEST_FRAME:
-            wider.steps[:, :old] = self.steps
+            wider.history[:, :old], wider.steps[:, :old] = self.history, self.steps
         wider.tail_counts, wider.summary = self.tail_counts, self.summary.copy()
         wider.summary[N_POLLED] = -RIVAL_ROWS
         return wider
@@ -108,16 +105,8 @@ class TrackerState:
         scores, widenings = np.empty((len(rows), len(self.basis))), np.empty(len(rows))
         project(rows, *self._fit, scores, widenings)
         mask = np.empty(rows.shape, bool)
-        flag(
-            rows,
-            self.features,
-            self.basis,
-            self.summary[TAIL],
-            self._ceiling,
-            scores,
-            widenings,
-            mask,
-        )
+        tail = self.summary[TAIL]
+        flag(rows, self.features, self.basis, tail, self._ceiling, scores, widenings, mask)
         return mask
 
     def noise_scale(self) -> Floats:
@@ -127,30 +116,18 @@ class TrackerState:
         noise *= self.summary[TAIL]
         return np.maximum(scales, noise, out=noise)
 
-    def principal_axes(self) -> tuple[Floats, Floats, Floats, float]:
-        """A `TrackedSubspace`'s mixing and unmixing, the variances in order, and all the rest."""
-        directions, lengths = self._singular_pairs()
-        # Rounding error is judged here, in noise scales. In the data's units a true variance can be
-        # any share of the largest, so from here on nothing is squared until the end.
-        energies, axes = np.linalg.eigh(self.scatter / (self.summary[WEIGHT] or 1.0))
-        is_determined = energies > NEGLIGIBLE * np.abs(energies).sum()
-        root = axes * np.sqrt(energies * is_determined)
-        rotation, spreads, _ = np.linalg.svd((directions * lengths).T @ root, full_matrices=False)
-        spreads[is_determined.sum() :] = 0.0
-        spreads = self.summary[TYPICAL] * np.append(spreads, self.summary[RESIDUAL_ENERGY] ** 0.5)
-        variances = np.minimum(spreads, GREATEST_SCALE) ** 2
-        mixing, unmixing = (directions / lengths @ rotation).T, (directions * lengths @ rotation).T
-        return mixing, unmixing, variances[:-1], float(variances[-1])
+    def principal_axes(self) -> tuple[Floats, Floats]:
+        """The components' variances, largest first, and a `TrackedSubspace`'s maps."""
+        k = len(self.basis)
+        factor, variances, maps = np.empty((k, k)), np.empty(k), np.empty((2, k, k))
+        (factor_basis if len(self.votes) <= SAMPLE_SIZE else factor_frame_basis)(self.basis, factor)
+        principal_axes(factor, self.scatter, self.summary, variances, maps)
+        return variances, maps
 
-    def _singular_pairs(self) -> tuple[Floats, Floats]:
-        """The basis's left singular vectors and values, but for axes that have no features yet."""
-        if len(self.votes) <= SAMPLE_SIZE:
-            directions, sizes, _ = np.linalg.svd(self.basis.astype(float), full_matrices=False)
-            is_used = sizes > _LEAST_RESOLVED * sizes[0]
-            return directions[:, is_used], sizes[is_used]
-        squares, directions = np.linalg.eigh(gram(self.basis))  # a frame is too large to copy
-        is_used = squares > _LEAST_RESOLVED * squares[-1]
-        return directions[:, is_used][:, ::-1], np.sqrt(squares[is_used])[::-1]
+    def residual_variance(self) -> float:
+        """The variance of good cells about the subspace, summed over the features."""
+        spread = self.summary.item(TYPICAL) * self.summary.item(RESIDUAL_ENERGY) ** 0.5
+        return min(spread, GREATEST_SCALE) ** 2
 
     def record(self) -> Record:
         return {
@@ -162,9 +139,9 @@ class TrackerState:
             "last_row": self.history[LAST_ROW],
             "idle_row": self.history[IDLE_ROW],
             "coverage": self.history[COVERAGE],
-            "step_sizes": self.steps[RISE],
-            "step_votes": self.steps[LEAD],
-            "step_starts": self.steps[START],
+            "step_sizes": self.steps[resolution.STEP],
+            "step_votes": self.steps[resolution.VOTES],
+            "step_starts": self.steps[resolution.START],
             "poll_mean": self.reference[MEAN],
             "poll_scales": self.reference[SCALE],
             "poll_axes": self.reference[AXES:],
@@ -183,10 +160,11 @@ class TrackerState:
         self.history[LAST_ROW] = saved.floats("last_row", self.sample.shape, missing=True)
         self.history[IDLE_ROW] = saved.floats("idle_row", self.sample.shape, missing=True)
         self.history[COVERAGE] = saved.floats("coverage", self.sample.shape, 0, 2)
-        sensors = self.steps.shape[1:]
-        self.steps[RISE] = saved.floats("step_sizes", sensors, 0, GREATEST_SCALE)
-        self.steps[LEAD] = saved.floats("step_votes", sensors, 0, MOST_LEAD)
-        self.steps[START] = saved.floats("step_starts", sensors)
+        steps, n, sensors = self.steps, self.steps.shape[1], self.reference.shape[1:]
+        steps[resolution.STEP] = saved.floats("step_sizes", (n,), 0, GREATEST_SCALE)
+        steps[resolution.VOTES] = saved.floats("step_votes", (n,), 0, resolution.MOST_VOTES)
+        steps[resolution.START] = saved.floats("step_starts", (n,))
+        steps[resolution.LATEST] = self.history[LAST_ROW, :n]
         self.reference[MEAN] = saved.floats("poll_mean", sensors, missing=True)
         self.reference[SCALE] = saved.floats("poll_scales", sensors, LEAST_SCALE, GREATEST_SCALE)
         self.reference[AXES:] = saved.floats("poll_axes", self.reference[AXES:].shape, -2, 2)

@@ -4,7 +4,7 @@
 pairs the two under the methods' usual names.
 """
 
-from streampca.windowed.embedding.general import GraphEmbedding
+from streampca.windowed.embedding.graph_embedding import GraphEmbedding
 from streampca.windowed.embedding.models import (
     CSA,
     DATER,

@@ -67,7 +67,7 @@ def rotation(new: Floats, old: Floats, eigenvalues: Floats, width: int, steady: 
     k = len(eigenvalues)
     turn = np.diag(steady_signs(np.ascontiguousarray(new.T), _NOTHING))
     new, old = new[: len(old)] @ turn, padded(old, (len(old), k))
-    if not steady:
+    if not steady or not np.isfinite(old).all():  # a fit of absurd rows may have overflowed
         turn *= np.where(np.sum(new * old, axis=0) < 0, -1, 1)
     elif new.any() and old.any():
         new, old = new / abs(new).max(), old / abs(old).max()

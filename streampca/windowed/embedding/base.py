@@ -15,10 +15,10 @@ from streampca.core.ridge import checked_ridge, ridge_share
 from streampca.windowed.embedding import eigen, forms, graphs
 from streampca.windowed.embedding.alignment import align
 from streampca.windowed.embedding.class_window import ClassWindow, places_in
+from streampca.windowed.embedding.fit_records import fit_record, restored_fit
 from streampca.windowed.embedding.fits import EmbeddingFit
 from streampca.windowed.embedding.pairwise import filled_from_nearest
 from streampca.windowed.embedding.points import Points
-from streampca.windowed.embedding.saved import fit_record, restored_fit
 from streampca.windowed.embedding.similarity import KERNELS, Similarity
 
 Function = Callable[..., Any]
@@ -157,6 +157,12 @@ class Embedding(Model[EmbeddingFit]):
     def _effective_count(self) -> float:
         return len(self._window)
 
+    def _measure(self, solution: EmbeddingFit, gauge: Floats) -> None:
+        gauge[:2] = solution.gauge
+
+    def _class_weights(self) -> Floats:
+        return self._window.counts(len(getattr(self, "_labels", ())))
+
     def _record(self) -> Record:
         return super()._record() | {"window": self._window.record()}
 
@@ -195,9 +201,12 @@ class Embedding(Model[EmbeddingFit]):
             start = None
             if previous is not None:
                 shared = previous.embedding[places_in(numbers, previous.numbers)]
-                start = padded(shared.sum(axis=1), (len(rows),))
+                start = padded(np.nan_to_num(shared).sum(axis=1), (len(rows),))
             fit = self._fit(rows * gain, codes, numbers, start)
-        fit.numbers, fit.gain = numbers, gain
+        fit.numbers, fit.gain, fit.gauge = numbers, gain, np.zeros((2, len(gain)))
+        if len(rows):
+            fit.gauge[0] = mean = rows.mean(axis=0)
+            fit.gauge[1] = 1 / standard_scale(rows.var(axis=0), mean)
         align(fit, previous, rows, self._ranks, self.steady)
         return fit
 

@@ -42,6 +42,10 @@ class ClassWindow:
         order = self._slots[: len(self), _NUMBER].argsort(kind="stable")
         return self._rows[order], self._slots[order, _CODE], self._slots[order, _NUMBER]
 
+    def counts(self, n_classes: int) -> Floats:
+        """How many rows each class holds."""
+        return padded(self._classes[1:, _COUNT], (n_classes,)).astype(float)
+
     def widen(self, n_features: int, past: float) -> None:
         self._rows = padded(self._rows, (len(self._rows), n_features), past)
 

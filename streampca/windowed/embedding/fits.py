@@ -29,6 +29,7 @@ class EmbeddingFit(ABC):
         weights: (features, k).
         numbers: The positions in the stream of the window's rows.
         gain: What each column is multiplied by first; 0 for one that the window never had.
+        gauge: (2, d), each column's mean and 1 / its standard deviation; zeros if not known.
     """
 
     eigenvalues: Floats
@@ -36,6 +37,7 @@ class EmbeddingFit(ABC):
     weights: Floats
     numbers: Ints = field(init=False)
     gain: Floats = field(init=False)
+    gauge: Floats = field(init=False)
 
     @abstractmethod
     def place(self, rows: Floats) -> Floats:

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from streampca.windowed.gpca.gaussians import Rows
-from streampca.windowed.gpca.judging import (
+from streampca.windowed.gpca.mixture import Family, Fit, Subspaces, refine, single_gaussian
+from streampca.windowed.gpca.starts import CHEAP_MONOMIALS, MOST_MONOMIALS, Starts
+from streampca.windowed.gpca.structure_checks import (
     bulk_dimensions,
     is_thin,
     spare_subspace,
     stands_alone,
     too_small,
 )
-from streampca.windowed.gpca.mixture import Family, Fit, Subspaces, refine, single_gaussian
-from streampca.windowed.gpca.starts import CHEAP_MONOMIALS, MOST_MONOMIALS, Starts
 
 # A fit is sharp if its noise variance is under this share of the mean square: a tenth in size.
 _SHARP = 0.01

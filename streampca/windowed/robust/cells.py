@@ -94,7 +94,8 @@ class Cells:
     ) -> None:
         self.center = center
         self.origin, spreads = medians_and_spreads(rows.T, center)
-        self.departs, least_noise = None, np.zeros(len(spreads))
+        self.departs = None
+        least_noise: Floats = np.zeros(len(spreads))
         if not robust:
             spreads = _plain_spreads(rows - self.origin, center)
         else:

@@ -11,9 +11,9 @@ import numpy as np
 from streampca.core.resolution import NOISE_IN_STEPS
 from streampca.windowed.robust.cells import NO_WEIGHTS
 from streampca.windowed.robust.fit import Fit
-from streampca.windowed.robust.lines import SCALE
 from streampca.windowed.robust.medians import median
 from streampca.windowed.robust.noise import WIDE
+from streampca.windowed.robust.regression import SCALE
 
 # A step between rows of white noise is √2 typical misfits. One above this is a jump.
 _JUMP = 2.0

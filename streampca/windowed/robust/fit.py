@@ -5,8 +5,8 @@ from scipy.linalg.lapack import dgejsv
 
 from streampca.core.arrays import Floats
 from streampca.windowed.robust.cells import RESOLUTION, ROUNDING, Cells
-from streampca.windowed.robust.lines import COUNTED, ENERGY, FLOOR, GAIN, SCALE, TRUST, regress
 from streampca.windowed.robust.noise import WIDE, estimate_noise
+from streampca.windowed.robust.regression import COUNTED, ENERGY, FLOOR, GAIN, SCALE, TRUST, regress
 from streampca.windowed.robust.sparsity import departure_spreads
 
 # A row with less trust than this counts as rejected: its excess misfit has used up the slack.

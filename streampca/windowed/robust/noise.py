@@ -6,8 +6,8 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.windowed.robust.cells import NO_WEIGHTS, RESOLUTION, ROUNDING, Cells
-from streampca.windowed.robust.lines import COUNTED, FLOOR, PRECISION, regress
 from streampca.windowed.robust.medians import median
+from streampca.windowed.robust.regression import COUNTED, FLOOR, PRECISION, regress
 
 # A cell's weight is a quarter at this many scales. A narrow loss finds the good cells more
 # surely, and a wide one then wastes less of them.

@@ -9,7 +9,7 @@ from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace
 from streampca.windowed.robust import search
 from streampca.windowed.robust.cells import RESOLUTION, Cells, in_units
-from streampca.windowed.robust.fit import SLOWEST, Fit
+from streampca.windowed.robust.fit import ACCEPTED, SLOWEST, Fit
 from streampca.windowed.robust.noise import CellNoise
 
 # A warm fit clings to an obsolete subspace, so it is checked against a cold one when any part of
@@ -73,6 +73,11 @@ class RobustSubspace(Subspace):
         numbers = saved.integers("row_numbers", (None,), rows.start, rows.stop - 1)
         n, k = len(numbers), min(most, len(numbers), d)
         saved.require(n and (np.diff(numbers) > 0).all(), "row_numbers", "must ascend")
+        products = subspace.components @ subspace.components.T
+        is_basis = np.allclose(products, np.diag(subspace.variances > 0), rtol=0, atol=1e-3)
+        saved.require(is_basis, "components", "must be orthonormal, or zero if undetermined")
+        trust = saved.floats("row_weights", (n,), 0, 1)
+        saved.require(trust.max() >= ACCEPTED, "row_weights", "must accept some row")
         noise = CellNoise(
             saved.number("typical_noise", TINY),
             saved.floats("noise_scales", (d,), TINY),
@@ -89,7 +94,7 @@ class RobustSubspace(Subspace):
             drift=saved.number("drift_factor", 1),
             numbers=numbers,
             scores=saved.floats("scores", (n, k)),
-            trust=saved.floats("row_weights", (n,), 0, 1),
+            trust=trust,
             rate=saved.number("convergence_rate", 0, SLOWEST),
             summary=saved.floats("checked_summary", (k + 3,)),
         )

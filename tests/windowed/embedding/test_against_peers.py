@@ -116,18 +116,19 @@ def test_lpp_solves_its_eigenproblem():
 @pytest.mark.parametrize("kind", [sp.MFA, sp.DATER, sp.TensorMFA])
 def test_the_default_ridge_lets_a_quiet_difference_through(kind):
     rng = np.random.default_rng(0)
-    y = rng.integers(2, size=1500)
-    X = rng.normal(size=(1500, 1)) + 0.02 * rng.normal(size=(1500, 2)) + np.outer(y, [0.15, 0])
-    assert held_out_accuracy(kind(1), X, y) > 0.98
+    y = rng.integers(2, size=6000)
+    X = rng.normal(size=(6000, 1)) + 0.02 * rng.normal(size=(6000, 2)) + np.outer(y, [0.15, 0])
+    assert held_out_accuracy(kind(1), X, y, np.arange(6000) >= 1200) > 0.99  # the best is 0.996
 
 
 def test_the_default_ridge_keeps_lpp_from_overfitting_wide_rows():
     faces = skimage.data.lfw_subset().reshape(200, -1)
-    assert held_out_accuracy(sp.LPP(2), faces, np.arange(200) < 100) >= 0.9
+    folds = np.arange(200) % 5 == np.arange(5)[:, None]
+    is_face = np.arange(200) < 100
+    assert np.mean([held_out_accuracy(sp.LPP(2), faces, is_face, held) for held in folds]) > 0.9
 
 
-def held_out_accuracy(model, X, y):
-    held = np.arange(len(X)) % 5 == 0
+def held_out_accuracy(model, X, y, held):
     outputs = fitted(model, X[~held], y[~held]).transform_many(X)
     return KNeighborsClassifier(5).fit(outputs[~held], y[~held]).score(outputs[held], y[held])
 

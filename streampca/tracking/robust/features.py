@@ -1,4 +1,4 @@
-"""The robust tracker's passes over all features, which take most of a frame's time.
+"""The robust tracker's loops over every feature. They take most of a frame's time.
 
 Each handles the first three axes inside its one loop. That is four times as fast as a loop an axis,
 which is how further axes are handled.
@@ -27,13 +27,13 @@ _RESOLUTION = 1e-14  # of a feature's mean: less than this is rounding error
 _LONGEST_PULL = 2.0
 _SAFE_LEAD = 100.0  # votes: such a fit is right, and one-sided outliers would only bias it
 _RAMP = 0.15  # of the median residual: nearer to it than this, a scale takes a shorter step
-_BLOCK = 4096  # features that are worked on together, in cache
+BLOCK = 4096  # features that are worked on together, in cache
 
 
 @kernel
 def _buffers(basis: Floats) -> tuple[Floats, Floats]:
     """Zeros for `_block`."""
-    size = min(_BLOCK, basis.shape[1])
+    size = min(BLOCK, basis.shape[1])
     return np.zeros((2, size), basis.dtype), np.zeros(size)
 
 
@@ -49,7 +49,7 @@ def _block(
     """The first three axes from `start` on, or blanks. `further` gets the others' part of a fit."""
     k = len(basis)
     for j in range(3, k):
-        score, axis = scores[j], basis[j, start : start + _BLOCK]
+        score, axis = scores[j], basis[j, start : start + BLOCK]
         for i in range(len(axis)):
             further[i] = score * axis[i] + (further[i] if j > 3 else 0.0)
     second = basis[1, start:] if k > 1 else blank[0]
@@ -81,8 +81,8 @@ def update(
     (blank, further), has_more = _buffers(basis), len(basis) > 3
     pulls = np.empty_like(further)
     (p, q, r), (gain_a, gain_b, gain_c) = _first_three(scores), _first_three(gains)
-    for start in range(0, len(x), _BLOCK):
-        row, lead = x[start : start + _BLOCK], votes[start:]
+    for start in range(0, len(x), BLOCK):
+        row, lead = x[start : start + BLOCK], votes[start:]
         mean, scale = features[MEAN, start:], features[SCALE, start:]
         slacks, boosts = cells[SLACK, start:], cells[BOOST, start:]
         a, b, c = _block(basis, scores, start, blank, further)
@@ -128,8 +128,8 @@ def split(rows: Floats, features: Floats, basis: Floats, scores: Floats, parts: 
     (blank, further), has_more = _buffers(basis), len(basis) > 3
     for t in range(len(rows)):
         p, q, r = _first_three(scores[t])
-        for start in range(0, rows.shape[1], _BLOCK):
-            row, mean = rows[t, start : start + _BLOCK], features[MEAN, start:]
+        for start in range(0, rows.shape[1], BLOCK):
+            row, mean = rows[t, start : start + BLOCK], features[MEAN, start:]
             low_rank, rest = parts[t, 0, start:], parts[t, 1, start:]
             a, b, c = _block(basis, scores[t], start, blank, further)
             for i in range(len(row)):
@@ -154,24 +154,10 @@ def flag(
     (blank, further), has_more = _buffers(basis), len(basis) > 3
     for t in range(len(rows)):
         reach, (p, q, r) = OUTLYING * widenings[t], _first_three(scores[t])
-        for start in range(0, rows.shape[1], _BLOCK):
-            row, flags = rows[t, start : start + _BLOCK], mask[t, start:]
+        for start in range(0, rows.shape[1], BLOCK):
+            row, flags = rows[t, start : start + BLOCK], mask[t, start:]
             mean, scale = features[MEAN, start:], features[SCALE, start:]
             a, b, c = _block(basis, scores[t], start, blank, further)
             for i in range(len(row)):
                 fit = p * a[i] + q * b[i] + r * c[i] + (further[i] if has_more else 0.0) + mean[i]
                 flags[i] = abs(row[i] - fit) > reach * max(scale[i], tail * min(scale[i], ceiling))
-
-
-@kernel
-def gram(basis: Floats) -> Floats:
-    """basis basis', in float64 and without a copy."""
-    products = np.zeros((len(basis), len(basis)))
-    for start in range(0, basis.shape[1], _BLOCK):
-        for a in range(len(basis)):
-            for b in range(a + 1):
-                left, right, total = basis[a, start : start + _BLOCK], basis[b, start:], 0.0
-                for i in range(len(left)):
-                    total += np.float64(left[i]) * right[i]
-                products[a, b] = products[b, a] = products[a, b] + total
-    return products

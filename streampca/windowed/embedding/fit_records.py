@@ -19,6 +19,7 @@ def fit_record(fit: fits.EmbeddingFit) -> Record:
         "weights": fit.weights,
         "positions": fit.numbers,
         "inverse_scale": fit.gain,
+        "gauge": fit.gauge,
     }
     match fit:
         case fits.TensorEmbeddingFit():
@@ -82,6 +83,7 @@ def restored_fit(
         else:
             fit = fits.NeighbourFit(*local, n_neighbors, placement)
     fit.numbers, fit.gain = restored_positions(saved, n, 2**62), gain
+    fit.gauge = saved.floats("gauge", (2, d)) if "gauge" in saved else np.zeros((2, d))
     return fit
 
 

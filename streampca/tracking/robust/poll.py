@@ -11,6 +11,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
+from streampca.core.linalg import add_scaled, dot, orthonormalise
 from streampca.core.solvers import cholesky, cholesky_solve
 from streampca.tracking.robust.basis import scrambled
 from streampca.tracking.robust.scores import (
@@ -26,7 +27,6 @@ from streampca.tracking.robust.scores import (
     TYPICAL,
     WEIGHT,
     WIDTH,
-    dot,
     loaded,
     median_size,
 )
@@ -75,7 +75,7 @@ def poll_row(
     if row < 0:
         along = dot(residual, axes[-1]) if row > -RIVAL_ROWS else 0.0
         step = _RIVAL_RATE * along / (1 + dot(residual, residual)) if along else 1.0
-        _add(axes[-1], step, residual)  # Oja's rule
+        add_scaled(axes[-1], step, residual)  # Oja's rule
         _normalise(axes[-1])
         if row == -1:
             _fix_reference(features, cells, reference)
@@ -88,7 +88,7 @@ def poll_row(
         residual[i] *= stretch
     for a in range(len(axes)):
         poll[row, a] = dot(point, axes[a])
-        _add(point, -poll[row, a], axes[a])
+        add_scaled(point, -poll[row, a], axes[a])
     poll[row, -1] = dot(residual, residual) - dot(point, point)
     return row + 1 == len(poll)
 
@@ -101,10 +101,7 @@ def _fix_reference(features: Floats, cells: Floats, reference: Floats) -> None:
         reference[MEAN, i], reference[SCALE, i] = features[MEAN, i], features[SCALE, i]
         for a in range(len(axes) - 1):
             axes[a, i] = cells[BASIS + a, i]
-    for a in range(len(axes)):
-        for b in range(a):
-            _add(axes[a], -dot(axes[a], axes[b]), axes[b])
-        _normalise(axes[a], _LEAST_LENGTH)
+    orthonormalise(axes, np.empty((0, 0)), _LEAST_LENGTH)
 
 
 @kernel
@@ -167,11 +164,11 @@ def _adopt(
         loadings, scale = reference[AXES:, i].copy(), reference[SCALE, i]
         if not np.isnan(reference[MEAN, i]):
             features[MEAN, i] = reference[MEAN, i] + scale * dot(centre, loadings)
-        _add(loadings, -2 * dot(loadings, normal), normal)
+        add_scaled(loadings, -2 * dot(loadings, normal), normal)
         for a in range(k):
             basis[a, i] = loadings[a] * min(scale / summary[TYPICAL], HUGE)
     for row in range(len(points)):
-        _add(points[row], -2 * dot(points[row], normal), normal)
+        add_scaled(points[row], -2 * dot(points[row], normal), normal)
     spread = _moments(points, chosen)[1]
     for a in range(k):
         for b in range(k):
@@ -185,7 +182,7 @@ def _moments(points: Floats, chosen: Floats) -> tuple[Floats, Floats]:
     size = points.shape[1]
     centre, spread, count = np.zeros(size), np.zeros((size, size)), dot(chosen, chosen)
     for row in range(len(points)):
-        _add(centre, chosen[row] / count, points[row])
+        add_scaled(centre, chosen[row] / count, points[row])
     for row in range(len(points)):
         for a in range(size if chosen[row] else 0):
             for b in range(size):
@@ -194,13 +191,7 @@ def _moments(points: Floats, chosen: Floats) -> tuple[Floats, Floats]:
 
 
 @kernel
-def _add(vector: Floats, factor: float, other: Floats) -> None:
-    for i in range(len(vector)):
-        vector[i] += factor * other[i]
-
-
-@kernel
-def _normalise(vector: Floats, least_length: float = 0.0) -> None:
+def _normalise(vector: Floats) -> None:
     length = np.sqrt(dot(vector, vector))
     for i in range(len(vector)):
-        vector[i] = vector[i] / length if length > least_length else 0.0
+        vector[i] = vector[i] / length if length > 0 else 0.0

@@ -9,9 +9,17 @@ from typing import Any
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.core.jit import inlined_kernel, kernel
+from streampca.core.jit import (
+    IS_ONE_REGISTER,
+    inlined_kernel,
+    kernel,
+    lanes_of,
+    load,
+    spread,
+    store,
+    total,
+)
 from streampca.core.solvers import cholesky
-from streampca.core.vectors import IS_ONE_REGISTER, lanes_of, load, spread, store, total
 from streampca.tracking.base import NEGLIGIBLE_UNIT
 from streampca.tracking.cascade import cascade
 
