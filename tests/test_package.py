@@ -13,6 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = {"core": 0, "tracking": 1, "scatter": 1, "windowed": 1, "streams": 1, "monitor": 2}
+LAYERS |= {"vision": 2}
 LAYERS |= {"migration": 2.2, "plant": 2.7, "adapters": 3, "plot": 3, "cli": 3}
 TOP = 3  # what `streampca` itself exports depends on every family
 
@@ -34,7 +35,7 @@ def imported_parts(path):
             yield part
 
 
-@pytest.mark.parametrize("part", LAYERS)
+@pytest.mark.parametrize("part", [part for part in LAYERS if any(ROOT.glob(f"streampca/{part}*"))])
 def test_imports_point_one_way(part):
     home = ROOT / "streampca" / part
     for path in home.rglob("*.py") if home.is_dir() else [home.with_suffix(".py")]:

@@ -152,7 +152,7 @@ class Model(Learner, Generic[Solution]):
     def _record(self) -> Record:
         if type(self)._solution_record is Model._solution_record:
             raise TypeError(f"{type(self).__name__} does not declare what it saves")
-        solution, allowance = self._solution, self._gauge.item(_ALLOWANCE, 0)
+        solution, allowance = self._solution, self._allowance
         is_limited = self._is_fresh() and allowance < np.inf
         return super()._record() | {
             "solved_at": self._solved_at,
@@ -171,6 +171,15 @@ class Model(Learner, Generic[Solution]):
             self._solution = self._restored_solution(saved.part("solution"), width)
             if "allowance" in saved and self._fresh_until >= 0:
                 self._set_gauge(self._solution, saved.number("allowance", 0))
+
+    @property
+    def _allowance(self) -> float:
+        """How large the new rows may be in all, before the solution is stale."""
+        return self._gauge.item(_ALLOWANCE, 0)
+
+    @_allowance.setter
+    def _allowance(self, value: float) -> None:
+        self._gauge[_ALLOWANCE, 0] = value
 
     def _is_fresh(self) -> bool:
         return self._n_rows + self._n_waiting <= self._fresh_until
@@ -218,6 +227,7 @@ class Model(Learner, Generic[Solution]):
 
     def _make_stale(self) -> None:
         """Make the next read take in the newest row, which a quick step may do."""
+        self._allowance = np.inf
         self._fresh_until = min(self._fresh_until, self._n_rows + self._n_waiting - 1)
 
     def _expire(self) -> None:
@@ -303,8 +313,7 @@ class Model(Learner, Generic[Solution]):
     def _set_width(self, n_features: int) -> None:
         super()._set_width(n_features)
         self._make_inbox()
-        self._gauge = np.zeros((3, n_features))
-        self._gauge[_ALLOWANCE, 0] = np.inf
+        self._gauge, self._allowance = np.zeros((3, self._inbox.shape[1] or 1)), np.inf
         self._expire()
 
     def _make_inbox(self) -> None:
@@ -335,6 +344,5 @@ def _admit(
         return _REFUSED
     gauge[_ALLOWANCE, 0] -= weight * (1 + min(squares / len(x), largest)) / 2
     if gauge[_ALLOWANCE, 0] < 0:
-        gauge[_ALLOWANCE, 0] = np.inf
         return _SPENT
     return len(inbox) - slot - 1

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streampca.core.arrays import Floats, Ints
-from streampca.core.jit import kernel
-from streampca.core.vectors import lanes_of, load, spread, store, vector_rows
+from streampca.core.jit import kernel, lanes_of, load, spread, store
+from streampca.core.vectors import vector_rows
 
 
 class SparseRow(NamedTuple):
@@ -159,3 +159,13 @@ def _transpose(mean: Floats, matrix: Floats, table: Floats) -> None:
         for j in range(len(matrix)):
             table[1 + i, j] = matrix[j, i]
             table[0, j] -= matrix[j, i] * mean[i]
+
+
+@kernel
+def standard_squares(indices: Ints, values: Floats, table: Floats, scale: Floats) -> float:
+    """The sum of ((value - mean) / scale)^2 over the cells, where table[0] is the mean."""
+    squares = 0.0
+    for p in range(len(values)):
+        i = indices[p]
+        squares += ((values[p] - table[0, i]) / scale[i] if i < len(scale) else values[p]) ** 2
+    return squares

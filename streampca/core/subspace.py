@@ -313,7 +313,7 @@ def _republish(
 ) -> float:
     """Overwrite the arguments from `components` on, and return the total variance."""
     k, d = components.shape
-    patterns, kept = leading_axes(axes[:k], variances[:k], features[2], negligible, components, k)
+    patterns, kept = leading_axes(axes, variances, features[2], negligible, components, k)
     previous, total = table[1:].copy(), 0.0
     for i in range(d):
         table[0, i], scale[i], total = features[0, i], features[1, i], total + features[2, i]

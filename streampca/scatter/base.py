@@ -1,4 +1,4 @@
-"""The bases of models that read their answer off a `Scatter`."""
+"""The bases of models that read their answer off class means and a covariance."""
 
 import math
 from typing import Any, Self
@@ -6,17 +6,26 @@ from typing import Any, Self
 import numpy as np
 
 from streampca.core import options
-from streampca.core.arrays import Floats, Ints, reserve
-from streampca.core.checks import Batch
+from streampca.core.arrays import Floats, Ints, padded, reserve
+from streampca.core.checks import Batch, read_only
+from streampca.core.interrupts import uninterrupted
 from streampca.core.labels import Supervised, checked_labels
 from streampca.core.model import Model, Solution
 from streampca.core.moments import decay_factor
 from streampca.core.record import Fields, Record
 from streampca.scatter.covariance.products import NARROW_WIDTH
+from streampca.scatter.covariance.running import RunningMoments
 from streampca.scatter.covariance.sketch import n_probes
-from streampca.scatter.covariance.stream import Plan, Scatter, block_rows
-from streampca.scatter.covariance.summary import Block
-from streampca.scatter.covariance.window import WindowScatter
+from streampca.scatter.covariance.stepping import n_stepped
+from streampca.scatter.covariance.summary import Block, Summary
+from streampca.scatter.states.base import Plan, State
+from streampca.scatter.states.summarised import (
+    COMPLETE_ROWS,
+    SummarisedState,
+    block_rows,
+    summarised_state,
+)
+from streampca.scatter.states.window import WindowState
 from streampca.scatter.weights import checked_row_weights
 
 # Every model keeps the whole covariance up to this width.
@@ -31,10 +40,16 @@ _CLASS_FILLING_WIDTH = 1024
 # The rows of a batch that go into one product. A float32 product is then added up in float64,
 # which longer blocks pay for.
 _BATCH_ROWS, _SINGLE_BATCH_CELLS = 512, 2**22
+_NARROW_BATCH_CELLS = 2**17
+# A read that is later than this share of the rows, or so many if that is more, solves in full.
+_LONGEST_PAUSE, _SHORT_PAUSE = 0.02, 256
 
 
 class ScatterModel(Model[Solution]):
-    """Learning, forgetting, widening and merging. A model solves from `_scatter.summary()`."""
+    """Learning, forgetting, widening and merging.
+
+    A model solves in full from `_summary()`. For a few new rows it may `_step` instead.
+    """
 
     # Whether the model works on standardised features, which decides what a sketch keeps.
     standardize = False
@@ -47,12 +62,16 @@ class ScatterModel(Model[Solution]):
         super().__init__(**model_options)
         self.half_life = options.half_life(half_life)
         self.window = None if window is None else options.integer("window", window)
+        self._inbox_codes, self._inbox_weights = np.zeros(1, np.int64), np.ones(1)
+        self._running: RunningMoments | None = None
+        self._loadings: Floats | None = None  # where the next step of the axes starts
+        self._source: Summary | RunningMoments | None = None  # only while a read solves
 
     def learn_one(self, x: Any, y: Any = None, *, weights: Any = None) -> None:
         """Learn one row, `weights` times. A model that needs no labels ignores `y`."""
         if weights is None:
             return Model.learn_one(self, x)
-        self._learn_row(x, y, weights)
+        self._learn_weighted(x, y, weights)
 
     def learn_many(self, X: Any, y: Any = None, *, weights: Any = None) -> None:
         """Learn the rows of `X` in order. If one of them is bad, none is learned.
@@ -62,19 +81,18 @@ class ScatterModel(Model[Solution]):
         batch = self._checked_batch(X)
         if weights is not None:
             weights = checked_row_weights(weights, batch.n_rows)
-        codes = self._admitted_codes(y, batch.n_rows, batch.width, weights)
 
-        def learn(start: int, rows: Floats) -> None:
-            part = slice(start, start + len(rows))
-            block = Block.of(
-                rows,
-                None if codes is None else codes[part],
-                None if weights is None else weights[part],
-            )
-            self._scatter.learn(block, is_batch=True)
+        def learn(start: int, rows: Floats, codes: Ints | None = None) -> None:
+            part = None if weights is None else weights[start : start + len(rows)]
+            self._learn_block(Block.of(rows, codes, part))
 
-        self._learn_batch(batch, learn, self._batch_rows(batch))
+        if isinstance(self, LabelledScatterModel):
+            labels = self._counted_labels(y, batch.n_rows, weights)
+            self._learn_labelled_batch(batch, labels, learn, self._batch_rows(batch))
+        else:
+            self._learn_batch(batch, learn, self._batch_rows(batch))
 
+    @uninterrupted
     def merge(self, other: Self) -> Self:
         """Take in what `other` has learned, as if its rows came next, and return this model.
 
@@ -83,15 +101,95 @@ class ScatterModel(Model[Solution]):
         self._check_mergeable(other)
         if not other._n_features:
             return self
-        codes = self._admit_classes_of(other)
+        codes, n_rows = self._admit_classes_of(other), other.n_samples_seen_
         self._start(other._n_features)
-        self._flush()
+        self._end_block()
         other._flush()
-        self._scatter.merge(other._scatter, codes)  # type: ignore[arg-type]  # of one kind
-        self._n_rows += other._n_rows
+        self._state.merge(other._state, other._waiting(), codes)  # type: ignore[attr-defined]
+        self._n_rows += n_rows
         self._take_names(other._column_names)
+        self._make_inbox()
         self._expire()
         return self
+
+    def widen(self, n_features: int, past: str = "missing") -> None:
+        super(Model, self).widen(n_features, past)  # `_widen` flushes, once it is sure to succeed
+
+    def to_record(self) -> Record:
+        """Rows in the inbox are saved as such, so that saving changes no later read by a bit."""
+        return super(Model, self).to_record() | {"n_rows": self._n_rows + self._n_waiting}
+
+    def _can_step(self, solution: Solution) -> bool:
+        """Whether `_step` suits this solution, and would be quicker than solving."""
+        return False
+
+    def _step(self, solution: Solution, running: RunningMoments) -> bool:
+        """Bring `solution` up to date in place, or leave it and return False to solve in full."""
+        return False
+
+    def _summary(self) -> Summary:
+        """All rows so far, for `_solve`."""
+        summary = self._source = self._state.summary(self._waiting())
+        return summary
+
+    def _renew(self) -> None:
+        solution = self._solution
+        if solution is not None and self._may_step() and self._can_step(solution):
+            running = self._source = self._caught_up()
+            if self._step(solution, running):
+                self._publish_step()
+                return
+        self._running = self._loadings = None
+        super()._renew()
+        self._source = None
+
+    def _may_step(self) -> bool:
+        """Reads must come about as often as the solution goes stale, and a matrix must pay."""
+        n_rows, fresh_until, d = self._n_rows + self._n_waiting, self._fresh_until, self._n_features
+        if fresh_until < 0 or self.max_stale == 0 or not self._state.is_exact:
+            return False
+        if (pause := n_rows - fresh_until) > 2 + _LONGEST_PAUSE * fresh_until:
+            return False
+        if pause > _SHORT_PAUSE and pause > _LONGEST_PAUSE * self._effective_count():
+            return False
+        return d <= NARROW_WIDTH or d <= 4 * min(n_rows, self.window or n_rows)
+
+    def _caught_up(self) -> RunningMoments:
+        """The running moments of all rows: the last ones if they will do, else a fresh copy."""
+        running, rows, codes = self._running, self._inbox, self._inbox_codes
+        if running and running.catch_up(rows, codes, self._inbox_weights, self._n_waiting):
+            return running
+        self._flush()
+        waiting = self._waiting()
+        # An unfinished block is slow to summarise, so first try to follow it row by row.
+        for n_rows in (len(waiting.rows),) if running else (0, len(waiting.rows)):
+            summary = self._state.summary(waiting.part(0, n_rows))
+            running = self._with_departures(RunningMoments(summary, self._state.plan.decay, n_rows))
+            if running.catch_up(
+                self._inbox, self._inbox_codes, self._inbox_weights, self._n_waiting
+            ):
+                break
+        assert running is not None
+        self._running = running
+        return running
+
+    def _with_departures(self, running: RunningMoments) -> RunningMoments:
+        if isinstance(self._state, WindowState):
+            running.departures = self._state.departures(len(self._inbox))
+        return running
+
+    def _start_loadings(self, loadings: Floats) -> Floats:
+        """Step from these axes, each as long as its standard deviation, and from spare ones."""
+        k, d = loadings.shape
+        self._loadings = padded(loadings, (n_stepped(k, d), d))
+        return self._loadings
+
+    def _remembered_weight(self) -> float:
+        return self._source.weight if self._source else self._effective_count()
+
+    def _expire(self) -> None:
+        super()._expire()
+        self._running = self._loadings = None
 
     def _check_mergeable(self, other: Self) -> None:
         if type(other) is not type(self):
@@ -111,65 +209,151 @@ class ScatterModel(Model[Solution]):
         """How to keep rows of this width: exactly, unless a model says otherwise."""
         return Plan(decay_factor(self.half_life), standardize=self.standardize)
 
-    def _admitted_codes(
-        self, y: Any, n_rows: int, n_features: int, weights: Floats | None
-    ) -> Ints | None:
-        """Check the labels, take in new classes, and return each row's class number."""
-        return None
-
     def _admit_classes_of(self, other: Self) -> Ints | None:
         """The numbers that `other`'s classes have here."""
         return None
 
-    def _learn_row(self, x: Any, y: Any, weight: Any) -> None:
-        rows = Batch(self._checked_row(x)[None])
+    def _class_code(self, y: Any, n_features: int, weights: Floats) -> int:
+        """Check one row's label, take in its class if it is new, and return its number."""
+        return 0
+
+    @uninterrupted
+    def _learn_weighted(self, x: Any, y: Any, weight: Any) -> None:
+        row = self._checked_row(x)
         weights = checked_row_weights(weight if np.ndim(weight) else [weight], 1)
-        codes = self._admitted_codes([y], 1, rows.width, weights)
-        self._start(rows.width)
-        self._flush()
-        self._scatter.learn(Block.of(next(rows.blocks())[1], codes, weights))
-        self._n_rows += 1
+        code = self._class_code(y, len(row), weights)
+        self._start(len(row))
+        slot = self._n_waiting
+        self._inbox_codes[slot], self._inbox_weights[slot] = code, weights[0]
+        self._queue(row, weights.item())
+        if isinstance(self, Supervised):
+            self._count_class(code, weights.item())
         self._keep_names(x)
 
+    def _waiting(self) -> Block:
+        n_rows = self._n_waiting
+        rows = read_only(self._inbox[:n_rows])
+        return Block(rows, self._inbox_codes[:n_rows], self._inbox_weights[:n_rows])
+
+    def _learn(self, rows: Floats) -> None:
+        self._learn_block(Block.of(rows))
+
+    def _learn_waiting(self) -> None:
+        self._leave_waiting(self._state.learn(self._waiting()))
+
+    def _learn_block(self, block: Block) -> None:
+        """Learn a batch's rows, which the caller then adds to `_n_rows`."""
+        while self._n_waiting and len(block.rows):  # finish the block that is under way
+            n_rows = min(len(block.rows), self._state.block_rows - self._n_waiting)
+            self._put(block.part(0, n_rows), self._n_waiting)
+            block = block.part(n_rows)
+            self._learn_waiting()
+        if len(block.rows):
+            self._leave_waiting(self._state.learn(block, is_batch=True))
+
+    def _end_block(self) -> None:
+        self._flush()
+        self._state.end_block(waiting := self._waiting())
+        self._leave_waiting(waiting.part(0, 0))
+
+    def _leave_waiting(self, block: Block) -> None:
+        """Make these the only rows in the inbox."""
+        self._running, n_before = None, self._n_waiting
+        self._put(block.part(0, 0), 0)
+        if len(self._inbox) != self._inbox_rows():
+            self._make_inbox()
+        self._put(block, 0)
+        self._inbox_weights[self._n_waiting : n_before] = 1.0
+
+    def _put(self, block: Block, slot: int) -> None:
+        """Write rows from `slot` on, as the inbox's last. The count of all rows stays as it is."""
+        end = slot + len(block.rows)
+        if end > slot:
+            self._inbox[slot:end], self._inbox_codes[slot:end], self._inbox_weights[slot:end] = (
+                block
+            )
+        self._n_rows, self._n_waiting = self._n_rows + self._n_waiting - end, end
+
+    def _inbox_rows(self) -> int:
+        if self.window:  # so that no row leaves the window while it waits
+            return min(super()._inbox_rows(), self.window)
+        return max(super()._inbox_rows() // (n_rows := self._state.block_rows), 1) * n_rows
+
+    def _make_inbox(self) -> None:
+        n_rows, n_waiting = self._inbox_rows(), self._n_waiting
+        self._inbox = padded(self._inbox[:n_waiting], (n_rows, self._n_features if n_rows else 0))
+        self._inbox_codes = padded(self._inbox_codes[: n_waiting + 1], (n_rows + 1,))
+        self._inbox_weights = padded(self._inbox_weights[:n_waiting], (n_rows + 1,), 1.0)
+
     def _batch_rows(self, batch: Batch) -> int:
-        plan = self._plan(max(batch.width, 1))
-        if batch.width <= NARROW_WIDTH or plan.rank or self.window:
+        plan = self._plan(width := max(batch.width, 1))
+        if plan.rank or self.window:
             return 1
+        if width <= NARROW_WIDTH:  # whole blocks, so that none waits
+            return _NARROW_BATCH_CELLS // width // COMPLETE_ROWS * COMPLETE_ROWS
         is_single = plan.n_single and getattr(batch.source, "dtype", None) == np.float32
-        return (
-            min(_SINGLE_BATCH_CELLS // batch.width, 8 * _BATCH_ROWS) if is_single else _BATCH_ROWS
-        )
+        return min(_SINGLE_BATCH_CELLS // width, 8 * _BATCH_ROWS) if is_single else _BATCH_ROWS
 
     def _allocate(self, n_features: int) -> None:
         self._reserve(n_features)
         plan = self._plan(n_features)
-        self._scatter: Scatter | WindowScatter = (
-            WindowScatter(n_features, plan, self.window)
+        self._state: State = (
+            WindowState(n_features, plan, self.window)
             if self.window
-            else Scatter(n_features, plan)
+            else summarised_state(n_features, plan)
         )
 
     def _widen(self, n_features: int, past: float) -> None:
-        self._reserve(n_features, self._scatter.n_classes)
-        self._scatter.widen(n_features, past, self._plan(n_features))
-
-    def _learn(self, rows: Floats) -> None:
-        self._scatter.learn(Block.of(rows))
+        self._reserve(n_features, self._state.n_classes)
+        self._flush()
+        plan, old = self._plan(n_features), self._state.plan
+        # Which wide rows wait depends on how they were split, and must not matter to a filling.
+        is_wide = old.rank is None and self._n_features > NARROW_WIDTH
+        if plan.rank != old.rank or (is_wide and math.isnan(past)):
+            self._end_block()
+        rows, codes, weights = self._waiting()
+        rows = read_only(padded(rows, (len(rows), n_features), past))
+        state = self._state.widened(n_features, past, plan)
+        waiting = state.learn(Block(rows, codes, weights)) if len(rows) else self._waiting()
+        self._state, self._n_features, self._inbox = state, n_features, np.empty((0, 0))
+        self._leave_waiting(waiting)
 
     def _effective_count(self) -> float:
-        return self._scatter.count
+        return self._state.count(self._n_waiting)
 
     def _before_new_options(self) -> None:
         super()._before_new_options()
         if self._n_features:
-            self._scatter.commit()
+            self._end_block()
 
     def _record(self) -> Record:
-        return super()._record() | {"scatter": self._scatter.record()}
+        return super()._record() | {
+            "scatter": self._state.record(),
+            "waiting": self._waiting().record() if self._n_waiting else None,
+            "running": self._running and self._running.record(),
+            "loadings": self._loadings,
+        }
 
     def _restore(self, saved: Fields) -> None:
         super()._restore(saved)
-        self._scatter.restore(saved.part("scatter"))
+        d, part, n_classes = self._n_features, saved.part("scatter"), self._state.n_classes
+        if isinstance(self._state, SummarisedState):  # a saved sketch stays one, whatever the plan
+            rank = part.integer("rank", 1, d) if part.has("rank") else None
+            self._state = summarised_state(d, self._state.plan._replace(rank=rank))
+            self._state.n_classes = n_classes
+        self._state.restore(part)
+        self._make_inbox()
+        if saved.has("waiting"):
+            n_rows = range(1, min(len(self._inbox), self._n_rows + 1))
+            self._put(Block.restored(saved.part("waiting"), n_rows, d, n_classes), 0)
+        if saved.has("running"):
+            sizes = self._state.plan.decay, n_classes, d, self._n_waiting
+            self._running = self._with_departures(
+                RunningMoments.restored(saved.part("running"), *sizes)
+            )
+        if saved.has("loadings"):
+            k = len(getattr(self._solution, "components", ()))
+            self._loadings = saved.floats("loadings", (n_stepped(k, d), d))
 
     def _reserve(self, n_features: int, n_classes: int = 1) -> None:
         what = f"{type(self).__name__} on {n_features:,} features"
@@ -200,7 +384,7 @@ class LabelledScatterModel(ScatterModel[Solution], Supervised[Solution]):
         """Learn one row and its label, `weights` times."""
         if weights is None:
             return Supervised.learn_one(self, x, y)
-        self._learn_row(x, y, weights)
+        self._learn_weighted(x, y, weights)
 
     def _plan(self, n_features: int) -> Plan:
         plan = super()._plan(n_features)
@@ -212,26 +396,33 @@ class LabelledScatterModel(ScatterModel[Solution], Supervised[Solution]):
         return plan._replace(rank=None if is_exact else rank, filling_rank=rank)
 
     def _learn_labelled(self, rows: Floats, codes: Ints) -> None:
-        self._scatter.learn(Block.of(rows, codes))
+        self._learn_block(Block.of(rows, codes))
 
     def _reserve_classes(self, n_classes: int, n_features: int) -> None:
         self._reserve(n_features, n_classes)
 
     def _admit_labels(self, y: Any, n_features: int) -> None:
         super()._admit_labels(y, n_features)
-        self._scatter.n_classes = len(self._labels)
+        self._state.n_classes = len(self._labels)
 
-    def _admitted_codes(self, y: Any, n_rows: int, n_features: int, weights: Floats | None) -> Ints:
+    def _class_weights(self) -> Floats | None:
+        source = self._source
+        return None if source is None else source.shares * source.weight
+
+    def _counted_labels(self, y: Any, n_rows: int, weights: Floats | None) -> Any:
+        """Checked labels. A row without weight brings no class, unless there would be none."""
         labels = checked_labels(y, n_rows)
-        if n_rows and weights is not None and not weights.all():
-            # A row without weight brings no class, unless the model would be left with none.
-            self._labels.including(labels)
-            counted = np.flatnonzero(weights)
-            stand_in = labels[counted[0]] if len(counted) else [*self._labels.codes, labels[0]][0]
-            labels = [label if w else stand_in for label, w in zip(labels, weights, strict=True)]
-        if n_rows:
-            self._admit_labels(labels, n_features)
-        return self._labels.encode(labels)
+        if not n_rows or weights is None or weights.all():
+            return labels
+        self._labels.including(labels)
+        counted = np.flatnonzero(weights)
+        stand_in = labels[counted[0]] if len(counted) else [*self._labels.codes, labels[0]][0]
+        return [label if w else stand_in for label, w in zip(labels, weights, strict=True)]
+
+    def _class_code(self, y: Any, n_features: int, weights: Floats) -> int:
+        labels = self._counted_labels([y], 1, weights)
+        self._admit_labels(labels, n_features)
+        return self._labels.codes[labels[0]]
 
     def _admit_classes_of(self, other: Self) -> Ints:
         self._admit_labels(other._labels.codes, other._n_features)

@@ -1,25 +1,30 @@
 """Principal component analysis from a running covariance: exact, or sketched for wide rows."""
 
 import warnings
-from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, Self
 
 import numpy as np
+from numpy import ndarray
 
-from streampca.core import options
-from streampca.core.arrays import Floats
-from streampca.core.blas import one_blas_thread
+from streampca.core import options, sparse
+from streampca.core.arrays import Floats, padded, reserve
+from streampca.core.interrupts import allow_interrupt, uninterrupted
+from streampca.core.model import Model
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.subspace import Subspace, determined_variances
 from streampca.scatter.base import EXACT_WIDTH
-from streampca.scatter.covariance.following import can_follow, followed
 from streampca.scatter.covariance.matrix import Covariance
-from streampca.scatter.covariance.stream import Plan
+from streampca.scatter.covariance.running import VARIANCE, RunningMoments
+from streampca.scatter.covariance.sparse import SparseCovariance
 from streampca.scatter.covariance.summary import Summary
 from streampca.scatter.noise import count_above_noise
-from streampca.scatter.principal import PrincipalSubspace, next_solution
-from streampca.scatter.sparse.learning import SparseLearning
+from streampca.scatter.states.base import Plan
+from streampca.scatter.states.sparse import SparseState
+from streampca.scatter.states.summarised import SummarisedState
+from streampca.scatter.subspace import ScatterSubspaceModel
+from streampca.scatter.weights import checked_row_weights
 
 # Beyond EXACT_WIDTH and up to this one, method="auto" is exact unless a sketch is quicker: that is,
 # unless the rows are _SKETCH_COST times as wide as it has directions.
@@ -32,20 +37,23 @@ _FEWEST_DIRECTIONS, _FEWEST_CELLS = 64, 2**20
 # The directions that a sketch keeps for a share or all, and the most cells that they may take.
 _OPEN_RANK = 512
 _OPEN_CELLS = 2**25
-_NO_AXES = np.empty((0, 0))
+# Up to this width, or so many columns a component, a dense covariance is as cheap as sparse rows.
+_DENSE_WIDTH, _DENSE_COLUMNS_A_COMPONENT = 256, 4
+# A solve goes over all sparse rows again, so it comes seldom. That loses up to 2% of the variance.
+_MAX_STALE, _SPARSE_MAX_STALE = 0.01, 0.25
+_SPARSE_COPIES = 4  # of the components, while a solution is made
+_SPARSE_BLOCK_ROWS = 2**12
+_UNIT_WEIGHT = np.ones(1)
 
 
-class _Problem(NamedTuple):
-    """The covariance to solve, which `correction` makes unbiased, and what is published with it."""
+@dataclass(eq=False)
+class PrincipalSubspace(Subspace):
+    """A subspace, and each feature's variance over its observed cells, divided by their weight."""
 
-    covariance: Covariance
-    correction: float
-    mean: Floats
-    scale: Floats
     feature_variances: Floats
 
 
-class PCA(SparseLearning):
+class PCA(ScatterSubspaceModel):
     """Streaming principal component analysis that equals batch PCA.
 
     Args:
@@ -87,9 +95,11 @@ class PCA(SparseLearning):
     """
 
     _learns_float32 = True
-    _solving = nullcontext()  # limiting BLAS would take as long as following the last solution
-    _usual_max_stale = 0.01
+    _usual_max_stale = _MAX_STALE
     _way_out = 'use method="sketch" with a small n_components'
+    _is_all_sparse = False  # whether every row so far has come sparse and complete
+    # While the solution lacks the latest columns: the last row count at which it may be served.
+    _narrow_until = -1
 
     def __init__(
         self,
@@ -119,6 +129,71 @@ class PCA(SparseLearning):
             raise ValueError('a window keeps its rows and is exact: leave out method="sketch"')
         self.center = options.flag("center", center)
         self.standardize = options.flag("standardize", standardize)
+
+    def learn_one(self, x: Any, y: Any = None, *, weights: Any = None) -> None:
+        """Learn one row, dense or sparse, `weights` times."""
+        if type(x) is ndarray and weights is None and not self._is_all_sparse:
+            return Model.learn_one(self, x)
+        if self._stays_sparse_with(x):
+            block = sparse.checked_row(x, self._n_features, self._largest)
+            if not block.has_missing:
+                each = (
+                    _UNIT_WEIGHT if weights is None else checked_row_weights(np.ravel(weights), 1)
+                )
+                if not self._learned_sparse(block, each):
+                    super().learn_one(block.dense()[0], weights=weights)
+                return
+        if self._is_all_sparse:
+            self._checked_row(x)
+            self._turn_dense(None if weights is None else np.ravel(weights), 1)
+        super().learn_one(x, weights=weights)
+
+    def learn_many(self, X: Any, y: Any = None, *, weights: Any = None) -> None:
+        """Learn the rows of `X`, dense or sparse, in order. If one is bad, none is learned.
+
+        `weights` has a number for each row. A whole weight is the same as repeating the row.
+        """
+        if self._stays_sparse_with(X) and (batch := self._as_batch(X)).n_rows:
+            X, n_rows = batch.source, batch.n_rows
+            block = sparse.checked_rows(X, self._n_features, self._largest)
+            if not block.has_missing:
+                each = np.ones(n_rows) if weights is None else checked_row_weights(weights, n_rows)
+                self._expire()
+                if not self._learned_sparse(block, each):
+                    super().learn_many(X, weights=weights)
+                return
+        if self._is_all_sparse and (n_rows := self._checked_batch(X).n_rows):
+            self._turn_dense(weights, n_rows)
+        super().learn_many(X, weights=weights)
+
+    @uninterrupted
+    def merge(self, other: Self) -> Self:
+        """Take in what `other` has learned, as if its rows came next, and return this model.
+
+        Both need the same class, options and width. `other` is left as it is.
+        """
+        self._check_mergeable(other)
+        if not other._n_features:
+            return self
+        if isinstance(theirs := other._state, SparseState):
+            can_append = not theirs.has_summary and other is not self
+            if can_append and (self._is_all_sparse or not self._n_features):
+                self._expire()
+                self._start_sparse(other._n_features).learn_sparse(*theirs.held_rows())
+                self._n_rows += other._n_rows
+                return self
+            other = other.from_record(other.to_record())
+            other._turn_dense()
+        if self._holds_sparse_rows() or not other._is_all_sparse:
+            self._turn_dense()
+        return super().merge(other)
+
+    @uninterrupted
+    def widen(self, n_features: int, past: str = "missing") -> None:
+        fresh_until, allowance = max(self._fresh_until, self._narrow_until), self._allowance
+        super().widen(n_features, past)
+        if self._is_all_sparse and self._fresh_until < 0:  # columns of zeros have no weight
+            self._narrow_until, self._allowance = fresh_until, allowance
 
     @property
     def n_components_(self) -> int:
@@ -158,52 +233,149 @@ class PCA(SparseLearning):
         fewest = min(_FEWEST_DIRECTIONS, n_features // 8, _FEWEST_CELLS // n_features)
         return plan._replace(rank=max(rank, fewest))
 
+    def _allocate(self, n_features: int) -> None:
+        if self._is_all_sparse and self._is_wide(n_features):
+            self._reserve_sparse(n_features)
+            self._state = SparseState(n_features, self._plan(n_features))
+        else:
+            super()._allocate(n_features)
+
+    def _widen(self, n_features: int, past: float) -> None:
+        if self._is_all_sparse and past != 0:
+            self._reserve(n_features)
+            self._turn_dense()
+        if not (self._is_all_sparse and self._is_wide(n_features)):
+            return super()._widen(n_features, past)
+        self._reserve_sparse(n_features)
+        if isinstance(self._state, SummarisedState):
+            self._end_block()
+            self._state = SparseState.after(self._state, n_features, self._plan(n_features))
+        self._state = self._state.widened(n_features, past, self._plan(n_features))
+
+    def _stays_sparse_with(self, rows: Any) -> bool:
+        may_stay = self._is_all_sparse if self._n_features else self._may_keep_sparse()
+        return may_stay and sparse.is_sparse(rows)
+
+    def _may_keep_sparse(self) -> bool:
+        return isinstance(self.n_components, int) and self.method != "exact" and not self.window
+
+    def _is_wide(self, n_features: int) -> bool:
+        assert isinstance(self.n_components, int)
+        return n_features > max(_DENSE_WIDTH, _DENSE_COLUMNS_A_COMPONENT * self.n_components)
+
+    def _holds_sparse_rows(self) -> bool:
+        return self._is_all_sparse and isinstance(self._state, SparseState)
+
+    def _reserve_sparse(self, n_features: int) -> None:
+        assert isinstance(self.n_components, int)
+        n_values = _SPARSE_COPIES * self.n_components * n_features
+        reserve(n_values, "the components", "lower n_components")
+
+    def _start_sparse(self, n_features: int) -> Any:
+        """The state, which is sparse unless the rows are narrow."""
+        if not self._n_features:
+            (self._reserve_sparse if self._is_wide(n_features) else self._reserve)(n_features)
+            self._is_all_sparse = True
+            self._start(n_features)
+        return self._state
+
+    @uninterrupted
+    def _learned_sparse(self, block: sparse.SparseBlock, weights: Floats) -> bool:
+        """Learn checked rows, unless they are so narrow that the caller should make them dense."""
+        if not isinstance(state := self._start_sparse(block.width), SparseState):
+            return False
+        for start in range(0, block.n_rows, _SPARSE_BLOCK_ROWS):
+            allow_interrupt()
+            part = weights[start : start + _SPARSE_BLOCK_ROWS]
+            state.learn_sparse(
+                block._replace(starts=block.starts[start : start + len(part) + 1]), part
+            )
+            self._n_rows += len(part)
+        if (solution := self._solution) and max(self._fresh_until, self._narrow_until) >= 0:
+            squares = sparse.standard_squares(*block[1:3], solution.table, solution.scale)
+            self._allowance -= weights[0] * (1 + min(squares / (solution.total or 1.0), 1e150)) / 2
+            if self._allowance < 0:
+                self._pad_solution()
+                self._make_stale()
+        return True
+
+    @uninterrupted
+    def _turn_dense(self, weights: Any = None, n_rows: int = 0) -> None:
+        """For good. `weights` are those of the rows that cause it, and must be sound."""
+        if weights is not None:
+            checked_row_weights(weights, n_rows)
+        if self._n_features and isinstance(self._state, SparseState):
+            self._reserve(self._n_features)
+            self._state = self._state.to_dense()
+            self._set_width(self._n_features)
+        self._pad_solution()
+        self._is_all_sparse = False
+
+    def _inbox_rows(self) -> int:
+        return 0 if isinstance(self._state, SparseState) else super()._inbox_rows()
+
+    def _stale_share(self) -> float:
+        if self.max_stale is None:
+            return _SPARSE_MAX_STALE if self._holds_sparse_rows() else _MAX_STALE
+        return self.max_stale
+
+    def _measure(self, solution: Subspace, gauge: Floats) -> None:
+        if not self._holds_sparse_rows():
+            super()._measure(solution, gauge)
+
+    def _for_sparse_rows(self) -> Subspace:
+        if self._n_rows + self._n_waiting <= self._narrow_until and self._solution:
+            return self._solution
+        return self._current()
+
+    def _renew(self) -> None:
+        if self._narrow_until >= 0:
+            self._pad_solution()
+            if self._is_fresh():
+                return
+        super()._renew()
+
+    def _expire(self) -> None:
+        super()._expire()
+        self._narrow_until = -1
+
+    def _pad_solution(self) -> None:
+        """Give a solution that is still fresh the columns that it lacks."""
+        if self._narrow_until < 0:
+            return
+        narrow: Any = self._solution
+        d = self._n_features
+        self._solution = replace(
+            narrow,
+            components=padded(narrow.components, (len(narrow.components), d)),
+            table=padded(narrow.table, (len(narrow.table), d)),
+            scale=padded(narrow.scale, (d,), 1.0),
+            feature_variances=padded(narrow.feature_variances, (d,)),
+        )
+        self._set_gauge(self._solution, self._allowance)
+        self._fresh_until, self._narrow_until = self._narrow_until, -1
+
     def _solve(self, previous: Subspace | None) -> Subspace:
-        with one_blas_thread:
-            return self._solved_from(self._scatter.summary(), previous)
+        return self._solved_from(self._summary(), previous)
 
     def _update(self, previous: Subspace) -> Subspace | None:
-        """Follow the last solution, if reads come about as often as it expires."""
-        if self._holds_sparse_rows():
-            with one_blas_thread:
-                return super()._update(previous)
-        k, d = previous.components.shape
-        is_overdue = self._n_rows - self._fresh_until > 2 + 0.02 * self._fresh_until
-        if is_overdue or k != (self.n_components or d) or not can_follow(k, d):
+        """For sparse rows, two steps of subspace iteration. They cannot find a new component."""
+        if not self._holds_sparse_rows():
             return None
-        assert isinstance(previous, PrincipalSubspace)
-        if not (self.center and not self.standardize and (state := self._scatter.narrow_state())):
-            return None if self._scatter.plan.rank else self._followed(previous)
-        start = previous.components, previous.spare_axes, bool(self.whiten)
-        is_good, fields = next_solution(*state + start)
-        if not is_good:
+        if not previous.variances.all() or self._n_rows > 1.5 * self._fresh_until:
             return None
-        solution = PrincipalSubspace(*fields)
-        if self.steady and self.whiten != "zca":
-            spreads = np.sqrt(solution.variances)[:, None] if self.whiten else 1.0
-            self._align(solution, previous, solution.components * spreads)
-        return solution
+        summary = self._summary()
+        assert isinstance(summary.within, SparseCovariance)
+        summary.within.guess = previous.components
+        return self._solved_from(summary, previous)
 
-    def _followed(self, previous: PrincipalSubspace) -> Subspace:
-        with one_blas_thread:
-            summary, k = self._scatter.summary(), len(previous.components)
-            problem = self._problem(summary)
-            if problem.covariance.is_tall():
-                matrix, start = (
-                    problem.covariance.gathered(),
-                    (previous.components, previous.spare_axes),
-                )
-                variances, axes, is_good = followed(matrix, *start, summary.concentration)
-                if is_good:
-                    return self._principal(previous, problem, variances[:k], axes[:k], k, axes[k:])
-            return self._solved_from(summary, previous)
+    def _step(self, solution: Subspace, running: RunningMoments) -> bool:
+        features = running.features(self.center, self.standardize, self.center)
+        if is_good := self._step_axes(solution, running, features, None, features):
+            solution.feature_variances = features[VARIANCE]  # type: ignore[attr-defined]
+        return is_good
 
     def _solved_from(self, summary: Summary, previous: Subspace | None) -> Subspace:
-        problem = self._problem(summary)
-        variances, axes, width = self._axes(problem.covariance, 1 / summary.concentration)
-        return self._principal(previous, problem, variances, axes, width, _NO_AXES)
-
-    def _problem(self, summary: Summary) -> _Problem:
         marginals = summary.marginals()
         mean, scale, inverse_scale = marginals.standardization()
         if self.center:
@@ -213,37 +385,23 @@ class PCA(SparseLearning):
             mean, inverse_scale = np.zeros(len(mean)), 1 / scale
         if self.standardize:
             covariance = covariance.scaled(inverse_scale)
-        else:
-            scale = np.ones(len(mean))
-        return _Problem(covariance, correction, mean, scale, marginals.variance)
-
-    def _principal(
-        self,
-        previous: Subspace | None,
-        problem: _Problem,
-        variances: Floats,
-        axes: Floats,
-        width: int,
-        spare_axes: Floats,
-    ) -> PrincipalSubspace:
-        diagonal = problem.covariance.diagonal() * problem.correction
+        variances, axes, width = self._axes(covariance, 1 / summary.concentration)
+        diagonal = covariance.diagonal() * correction
         subspace = self._publish(
             previous,
             width=width,
             axes=axes,
-            variances=variances * problem.correction,
+            variances=variances * correction,
             total=float(diagonal.sum()),
-            mean=problem.mean,
-            scale=problem.scale,
+            mean=mean,
+            scale=scale if self.standardize else np.ones(len(mean)),
             feature_variances=diagonal,
         )
-        return PrincipalSubspace(
-            **vars(subspace), feature_variances=problem.feature_variances, spare_axes=spare_axes
-        )
+        return PrincipalSubspace(**vars(subspace), feature_variances=marginals.variance)
 
     def _axes(self, covariance: Covariance, n_rows: float) -> tuple[Floats, Floats, int]:
         """The leading variances and their axes, and how many components to publish."""
-        wanted, most = self.n_components, self._scatter.plan.rank or self._n_features
+        wanted, most = self.n_components, self._state.plan.rank or self._n_features
         if wanted is None or isinstance(wanted, int):
             count, is_single = wanted or most, self.dtype == "float32"
             solve = covariance.single_precision_axes if is_single else covariance.principal_axes
@@ -261,23 +419,29 @@ class PCA(SparseLearning):
             warnings.warn(
                 f"the {most} directions of the sketch explain less than {wanted} "
                 'of the variance; ask for a number of components, or use method="exact"',
-                stacklevel=7,
+                stacklevel=8,
             )
         return variances, axes, max(1, int(np.count_nonzero(variances)))
 
+    def _record(self) -> Record:
+        self._pad_solution()
+        return super()._record() | ({"is_all_sparse": True} if self._is_all_sparse else {})
+
+    def _restore_layout(self, saved: Fields) -> None:
+        if "is_all_sparse" in saved:
+            self._is_all_sparse = saved.flag("is_all_sparse")
+            saved.require(self._may_keep_sparse(), "is_all_sparse", "does not go with the options")
+
     def _solution_record(self, solution: Subspace) -> Record:
         assert isinstance(solution, PrincipalSubspace)
-        record = super()._solution_record(solution)
-        return record | {
-            "feature_variances": solution.feature_variances,
-            "spare_axes": solution.spare_axes if solution.spare_axes.size else None,
+        return super()._solution_record(solution) | {
+            "feature_variances": solution.feature_variances
         }
 
     def _restored_solution(self, saved: Fields, width: Extent) -> Subspace:
         subspace = super()._restored_solution(saved, width)
         variances = saved.floats("feature_variances", subspace.mean.shape, 0)
-        spare = saved.floats("spare_axes", (None, None)) if saved.has("spare_axes") else _NO_AXES
-        return PrincipalSubspace(**vars(subspace), feature_variances=variances, spare_axes=spare)
+        return PrincipalSubspace(**vars(subspace), feature_variances=variances)
 
 
 def _count_or_share(value: object) -> int | float | str | None:

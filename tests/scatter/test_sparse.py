@@ -12,7 +12,7 @@ from scipy.sparse import csr_array, hstack, random_array
 
 import streampca as sp
 from streampca.core.sparse import SparseRow
-from streampca.scatter.sparse import stream
+from streampca.scatter.states import sparse as sparse_state
 from tests.contract.subjects import assert_same_up_to_sign
 
 
@@ -51,7 +51,7 @@ def assert_same_model(ours, theirs, tolerance=1e-7):
 
 @pytest.fixture
 def small_buffer(monkeypatch):
-    monkeypatch.setattr(stream, "_MOST_CELLS", 4000)
+    monkeypatch.setattr(sparse_state, "_MOST_CELLS", 4000)
 
 
 @pytest.mark.parametrize("n_rows", [30, 90, 200, 500])  # fewer than the columns, or more
@@ -120,7 +120,7 @@ def test_a_sketch_reports_the_variance_of_its_outputs(small_buffer, is_flat):
 def test_splitting_reading_and_saving_change_nothing(cuts):
     X = documents(400, 300)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stream, "_MOST_CELLS", 4000)
+        patch.setattr(sparse_state, "_MOST_CELLS", 4000)
         whole, pieces = fitted(X, method="sketch"), sp.PCA(4, method="sketch")
         for number, part in enumerate(np.split(np.arange(400), sorted(cuts))):
             if number % 2:

@@ -4,7 +4,6 @@ import numpy as np
 from scipy.linalg.lapack import spstrf
 
 from streampca.core.arrays import Floats, Ints
-from streampca.core.checks import read_only
 from streampca.core.jit import kernel
 from streampca.scatter.covariance.matrix import Covariance
 from streampca.scatter.covariance.products import HAS_TILES, add_by_tiles, add_lower, add_products
@@ -23,7 +22,6 @@ Means = tuple[float, float, Floats, Floats]
 _SINGLE_RANGE = 1e-3
 _SINGLE_VARIANCES = 1e-20, 1e30  # well clear of underflow and overflow
 _SPARE_FEATURES = 16
-NO_ROWS = read_only(np.empty((0, 0)))
 
 
 def added_at_once(past: Summary, block: Block, decay: float, n_wanted: int) -> Summary | None:
@@ -114,87 +112,25 @@ def _center(
 
 
 @kernel
-def add_narrow(
-    rows: Floats,
-    codes: Ints,
-    weights: Floats,
-    start: int,
-    waiting: Floats,
-    waiting_codes: Ints,
-    waiting_weights: Floats,
-    n_waiting: int,
-    decay: float,
-    past: Means,
-    lower: Floats,
-    ends_block: bool,
-) -> tuple[int, int, int, float, Means]:
-    """Add rows from `start` on to `lower`, in blocks as long as `waiting`, where the rest waits.
+def add_blocks(
+    rows: Floats, codes: Ints, weights: Floats, step: int, decay: float, past: Means, lower: Floats
+) -> tuple[int, Means]:
+    """Add blocks of `step` narrow rows to `lower`, until one lacks a cell or a weight.
 
-    With `ends_block`, the rows that wait are added first. It stops at a row with a missing cell.
-    Returns that row, the number waiting, how many were taken in, their weight beyond 1 each, and
-    the means.
+    Returns the number of rows added, and the means.
     """
-    step, n_taken, extra_weight, may_skip_queue = len(waiting), 0, 0.0, True
-    while start < len(rows) or (ends_block and n_waiting):
-        is_direct, weight = may_skip_queue and not n_waiting and start + step <= len(rows), 0.0
-        for t in range(start, start + step * is_direct):
-            is_direct, weight = is_direct and weights[t] > 0, weight + weights[t]
-        if is_direct:
-            block, classes = rows[start : start + step], codes[start : start + step]
-            given = weights[start : start + step]
-        else:
-            if not ends_block:
-                queue = waiting, waiting_codes, waiting_weights, n_waiting, False
-                start, count, extra, _ = copy_rows(rows, codes, weights, start, *queue)
-                n_taken, extra_weight = n_taken + count - n_waiting, extra_weight + extra
-                if (n_waiting := count) < step:
-                    break
-            block, classes = waiting[:n_waiting], waiting_codes[:n_waiting]
-            given, n_waiting, ends_block = waiting_weights[:n_waiting], 0, False
-        # Both kinds of block pass here, since each call would be compiled on its own.
-        residuals = np.empty((step + min(step, len(past[2])), len(lower)))
-        n_used, keep, past = _center(block, classes, given, decay, past, residuals)
-        may_skip_queue, residuals = n_used > 0, residuals[:n_used]
+    residuals, start = np.empty((step + min(step, len(past[2])), len(lower))), 0
+    for stop in range(step, len(rows) + 1, step):
+        for t in range(start, stop):
+            if weights[t] == 0:
+                return start, past
+        block = rows[start:stop], codes[start:stop], weights[start:stop]
+        n_used, keep, past = _center(*block, decay, past, residuals)
         if not n_used:
-            continue
+            break
+        used, start = residuals[:n_used], stop
         if HAS_TILES:
-            add_by_tiles(residuals, keep, lower, np.int64(0), np.int64(1))  # type: ignore[arg-type]
+            add_by_tiles(used, keep, lower, np.int64(0), np.int64(1))  # type: ignore[arg-type]
         else:
-            add_lower(residuals.T @ residuals, keep, lower)
-        if is_direct:
-            start, n_taken = start + step, n_taken + step
-            extra_weight += weight - step
-    return start, n_waiting, n_taken, extra_weight, past
-
-
-@kernel
-def copy_rows(
-    rows: Floats,
-    codes: Ints,
-    weights: Floats,
-    start: int,
-    waiting: Floats,
-    waiting_codes: Ints,
-    waiting_weights: Floats,
-    count: int,
-    allows_gaps: bool,
-) -> tuple[int, int, float, bool]:
-    """Copy rows that have a cell and a weight, from `start` on, until `waiting` is full.
-
-    Returns the next row to copy, the number waiting, the copied rows' weight beyond 1 each, and
-    whether it stopped at a row with a missing cell.
-    """
-    d, extra_weight = rows.shape[1], 0.0
-    while start < len(rows) and count < len(waiting):
-        n_seen, source, target = 0, rows[start], waiting[count]
-        for i in range(d):
-            target[i] = source[i]
-            n_seen += source[i] == source[i]
-        if n_seen > 0 and weights[start] > 0:
-            if n_seen < d and not allows_gaps:
-                return start, count, extra_weight, True
-            waiting_codes[count], waiting_weights[count] = codes[start], weights[start]
-            extra_weight += weights[start] - 1
-            count += 1
-        start += 1
-    return start, count, extra_weight, False
+            add_lower(used.T @ used, keep, lower)
+    return start, past

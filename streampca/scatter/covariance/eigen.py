@@ -2,16 +2,18 @@
 
 import numpy as np
 from scipy.linalg import blas, lapack
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
+from streampca.core.linalg import iterate_subspace
 
 # Inverse iteration is the quicker way while it finds at most this share of the vectors.
 _FEW = 0.25
 # From this width on, and for at most this share of the vectors, Lanczos's method is quicker still.
 _LANCZOS_WIDTH, _LANCZOS_SHARE = 768, 1 / 32
 _SINGLE_WIDTH, _SINGLE_RANGE = 256, 1e-2
-_LANCZOS_CHECKS = 16  # steps between tests for convergence
+_MOST_RESTARTS = 20
 # Errors up to this, in a matrix whose largest entry is 1, count as rounding.
 _ROUNDING = 1e-13
 _TINY = 1e-100  # stands for a zero that would be divided by
@@ -63,28 +65,16 @@ def _by_reflections(
 
 def _by_lanczos(matrix: Floats, unit: float, count: int) -> tuple[Floats, Floats] | None:
     """The same, from products with the matrix; None if that would take long, or misses one."""
-    width, rng = len(matrix), np.random.default_rng(0)
-    basis, (diagonal, beside) = np.empty((width // 4, width)), np.zeros((2, width // 4))
-    vector = rng.standard_normal(width)
-    for step in range(len(basis)):
-        basis[step] = vector / np.linalg.norm(vector)
-        vector, known = blas.dsymv(1 / unit, matrix.T, basis[step]), basis[: step + 1]
-        diagonal[step] = vector @ basis[step]
-        for _ in range(2):
-            vector -= known @ vector @ known
-        beside[step] = np.linalg.norm(vector)
-        if beside[step] <= _ROUNDING * diagonal.max():  # all that this start reaches is found
-            beside[step], vector = 0.0, rng.standard_normal(width)
-            vector -= known @ vector @ known
-        if step >= 2 * count and step % _LANCZOS_CHECKS == 0:
-            if (found := _of_tridiagonal(diagonal[: step + 1], beside[:step], count)) is None:
-                return None
-            values, mixtures = found
-            if beside[step] * np.abs(mixtures[-1]).max() <= _ROUNDING * values[-1] + 1e-16:
-                axes = mixtures.T @ known
-                del basis, known
-                return (values, axes) if _are_leading(matrix, unit, values, axes) else None
-    return None
+    start, product = np.random.default_rng(0).standard_normal(len(matrix)), matrix.T
+    operator = LinearOperator(matrix.shape, lambda v: blas.dsymv(1 / unit, product, v), dtype=float)
+    try:
+        values, vectors = eigsh(
+            operator, count, which="LA", v0=start, tol=_ROUNDING, maxiter=_MOST_RESTARTS
+        )
+    except ArpackError:
+        return None
+    values, axes = values[::-1], np.ascontiguousarray(vectors.T[::-1])
+    return (values, axes) if _are_leading(matrix, unit, values, axes) else None
 
 
 def _are_leading(matrix: Floats, unit: float, values: Floats, axes: Floats) -> bool:
@@ -183,6 +173,4 @@ def leading_span(gram: Floats, count: int) -> Floats:
     """
     upper, pivots, rank, _ = lapack.dpstrf(gram.T, tol=0.0)
     basis = np.linalg.qr(np.triu(upper[: min(rank, count)])[:, np.argsort(pivots)].T)[0]
-    for _ in range(2):
-        basis = np.linalg.qr(gram @ basis)[0]
-    return basis.T
+    return iterate_subspace(lambda rows: rows @ gram, basis.T, 2)

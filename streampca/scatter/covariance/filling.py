@@ -1,11 +1,30 @@
 """The expectation step for missing cells: their mean and covariance, given a row's other cells."""
 
 import numpy as np
+from scipy.linalg import lapack
 
-from streampca.core.arrays import TINY, Floats
+from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.jit import kernel
 from streampca.core.solvers import cholesky, cholesky_invert
 from streampca.scatter.covariance.matrix import Covariance
+from streampca.scatter.covariance.products import mirror
+
+# Ridges, as shares of a feature's variance.
+_LEAST_RIDGE, _MOST_RIDGE = 1e-6, 0.1
+
+
+def filling_ridge(n_predictors: int, count: float) -> float:
+    """With few rows for each predictor, a regression without a ridge would fit noise."""
+    return min(_LEAST_RIDGE + _MOST_RIDGE * (n_predictors / count) ** 2, _MOST_RIDGE)
+
+
+def inverted(matrix: Floats) -> Floats:
+    """The inverse of a covariance plus a ridge: by Cholesky, unless rounding forbids that."""
+    factor, failed = lapack.dpotrf(matrix.T, clean=0)
+    if failed:
+        return np.linalg.inv(matrix)
+    mirror(inverse := lapack.dpotri(factor, overwrite_c=1)[0].T)
+    return inverse
 
 
 def fill_exactly(
@@ -27,7 +46,7 @@ def fill_exactly(
     estimates, uncertainty = np.zeros(rows.shape), np.zeros((width, width))
     is_sparse = 2 * missing.sum(axis=1) > width
     if not is_sparse.all():
-        precision, full = np.linalg.inv(covariance), ~is_sparse
+        precision, full = inverted(covariance), ~is_sparse
         products = known[full] @ precision
         estimates[full] = -_solve_each(
             precision, missing[full], products, weights[full], uncertainty
@@ -91,11 +110,7 @@ def _solve_each(
                 if chosen[t, i]:
                     cells[size] = i
                     size += 1
-            for a in range(size):
-                for b in range(a + 1):
-                    inverse[a, b] = matrix[cells[a], cells[b]]
-            cholesky(inverse, size, TINY)
-            cholesky_invert(inverse, size)
+            invert_block(matrix, cells, size, inverse)
         for a in range(size):
             right[a] = rights[t, cells[a]]
         for a in range(size):
@@ -110,6 +125,16 @@ def _solve_each(
                     total[cells[a], cells[b]] += weight * inverse[a, b]
             weight = 0.0
     return solutions
+
+
+@kernel
+def invert_block(matrix: Floats, cells: Ints, size: int, inverse: Floats) -> None:
+    """Put in the corner of `inverse` that of the rows and columns that `cells[:size]` name."""
+    for a in range(size):
+        for b in range(a + 1):
+            inverse[a, b] = matrix[cells[a], cells[b]]
+    cholesky(inverse, size, TINY)
+    cholesky_invert(inverse, size)
 
 
 @kernel

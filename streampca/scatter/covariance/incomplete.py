@@ -7,8 +7,8 @@ import numpy as np
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.checks import LARGEST
-from streampca.scatter.covariance.filling import fill_exactly, fill_from_directions
-from streampca.scatter.covariance.late import Evidence, revised
+from streampca.scatter.covariance.filling import fill_exactly, fill_from_directions, filling_ridge
+from streampca.scatter.covariance.late_features import Evidence, revised
 from streampca.scatter.covariance.matrix import Covariance, reciprocal
 from streampca.scatter.covariance.summary import Block, Observed, Summary
 
@@ -16,8 +16,6 @@ from streampca.scatter.covariance.summary import Block, Observed, Summary
 # less; but no more once a round moves the standardised cells by less than _SETTLED, in mean square.
 _ROUNDS = 30
 _SETTLED = 1e-5
-# Ridges, as shares of a feature's variance.
-_LEAST_RIDGE, _MOST_RIDGE = 1e-6, 0.1
 _ROWS_PER_DIRECTION = 4
 _FEWEST_PREDICTORS = 0.2  # as a share of those in the fullest row
 # Only a row that has no weight left can be so many standard deviations out. It must not overflow.
@@ -101,8 +99,7 @@ def _expected(
     inverse_scale = reciprocal(scale * (scale > 1e-145))
     standard: Floats = np.clip(deviations * inverse_scale, -_FARTHEST, _FARTHEST)
     model = model.scaled(inverse_scale)
-    # With few rows for each unknown, a regression without a ridge would fit noise.
-    ridge = min(_LEAST_RIDGE + _MOST_RIDGE * ((rank or len(scale)) / count) ** 2, _MOST_RIDGE)
+    ridge = filling_ridge(rank or len(scale), count)
     if rank is None:
         standard, uncertainty = fill_exactly(standard, shares, model, ridge)
     else:

@@ -15,7 +15,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 # An eigensolver's error is EPSILON times the largest eigenvalue: nine digits are left down to here.
 _WELL_RESOLVED = 1e-6
 _ROUNDING = 1e-26  # of a column's sum of squares, after a rotation
-_NO_VARIANCE = 1e-300
+_NO_VARIANCE, _MOST_VARIANCE = 1e-300, 1e304
 # How many of a sketch's axes, at least, and how far apart in log variance, share their probes.
 _FEWEST_NEIGHBOURS, _NEIGHBOURHOOD = 48, 0.15
 
@@ -36,6 +36,9 @@ def restored_symmetric(saved: Fields, name: str, width: int) -> Floats:
     matrix = np.empty((width, width))
     matrix[np.tri(width, dtype=bool)] = cells
     mirror(matrix)
+    largest = max(matrix.diagonal().max(), _NO_VARIANCE)
+    is_sound = matrix.diagonal().min() >= -1e-3 * largest and abs(cells).max() <= 1.001 * largest
+    saved.require(is_sound and largest < _MOST_VARIANCE, name, "must be that of a covariance")
     return matrix
 
 

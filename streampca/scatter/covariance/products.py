@@ -3,16 +3,22 @@
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from functools import cache
-from typing import Any
 
 import numpy as np
-from numba.extending import get_cython_function_address
 
 from streampca.core.arrays import Floats
 from streampca.core.blas import blas_threads, one_blas_thread
-from streampca.core.jit import inlined_kernel, kernel
-from streampca.core.vectors import IS_ONE_REGISTER, aligned_rows, lanes_of, load, spread, store
+from streampca.core.jit import (
+    IS_ONE_REGISTER,
+    blas_function,
+    inlined_kernel,
+    kernel,
+    lanes_of,
+    load,
+    spread,
+    store,
+)
+from streampca.core.vectors import aligned_rows
 
 # Up to this width, a kernel takes a batch a few rows at a time, which then stay in the cache.
 NARROW_WIDTH = 128
@@ -55,15 +61,8 @@ def _add_by_blas(rows: Floats, keep: float, lower: Floats) -> None:
     real = ctypes.c_float if is_single else ctypes.c_double
     width, count = ctypes.byref(ctypes.c_int(d)), ctypes.byref(ctypes.c_int(n))
     one, factor = ctypes.byref(real(1)), ctypes.byref(real(keep))
-    syrk = _blas_function("ssyrk" if is_single else "dsyrk", 10)
+    syrk = blas_function("ssyrk" if is_single else "dsyrk", 10)
     syrk(b"U", b"N", width, count, one, rows.ctypes.data, width, factor, lower.ctypes.data, width)
-
-
-@cache
-def _blas_function(name: str, n_arguments: int) -> Any:
-    """scipy's own wrapper would hold the GIL, and numpy's cannot add to a matrix."""
-    address = get_cython_function_address("scipy.linalg.cython_blas", name)
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * n_arguments)(address)
 
 
 @kernel

@@ -3,7 +3,8 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg.lapack import dposv
+from scipy.linalg.blas import dtrsm
+from scipy.linalg.lapack import dposv, dpotrf
 
 from streampca.core.arrays import TINY, Floats
 from streampca.core.record import Fields, Record
@@ -20,12 +21,19 @@ class Ridged:
         matrix: A, or None.
         rows: E = F D^-1/2.
         noise: The diagonal of D.
+
+    Attributes:
+        factor: L with L L' = A in its lower triangle, if A is a matrix that rounding leaves one.
     """
 
     def __init__(self, matrix: Floats | None, rows: Floats = _NONE, noise: Floats = _NONE) -> None:
         self._matrix, self._rows, self._noise = matrix, rows, noise
+        self.factor: Floats | None = None
         if matrix is None:
             self._gram = rows @ rows.T + np.eye(len(rows))
+        else:
+            upper, failed = dpotrf(matrix.T, 0, 0)
+            self.factor = None if failed else upper.T
 
     @classmethod
     def of(cls, covariance: Covariance, ridge: float) -> "Ridged":
@@ -60,6 +68,9 @@ class Ridged:
             vectors = np.where(missing, 0.0, vectors)
         if self._matrix is None:
             answers = self._solve_by_woodbury(vectors, missing)
+        elif missing is None and self.factor is not None:
+            upper = self.factor.T
+            answers = dtrsm(1.0, upper, dtrsm(1.0, upper, vectors.T, 0, 0, 1), 0, 0, 0, 0, 1).T
         elif missing is None:
             answers = _solved(self._matrix, vectors)
         else:
@@ -70,7 +81,8 @@ class Ridged:
     @cached_property
     def _inverse(self) -> Floats:
         assert self._matrix is not None
-        return np.linalg.inv(self._matrix)
+        mirror(matrix := self._matrix.copy())  # a step leaves rounding between the triangles
+        return np.linalg.inv(matrix)
 
     def _solve_by_woodbury(self, vectors: Floats, missing: np.ndarray | None) -> Floats:
         """With E = F D^-1/2:  A^-1 = D^-1/2 (I - E' (I + E E')^-1 E) D^-1/2."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.checks import LARGEST, read_only
-from streampca.core.jit import kernel
+from streampca.core.jit import inlined_kernel, kernel
 from streampca.core.moments import standard_scale
 from streampca.core.record import Extent, Fields, Record
 from streampca.scatter.covariance.matrix import (
@@ -20,6 +20,7 @@ from streampca.scatter.covariance.matrix import (
 
 # Up to this width, it is recorded which features were observed together.
 _PAIRED_WIDTH = 512
+_FARTHEST = 4 * LARGEST["float64"]  # that either part of a mean can be
 # Shared by all short blocks, since making arrays would take longer than learning a few rows.
 _ZEROS, _ONES = np.zeros(256, np.int64), np.ones(256)
 
@@ -51,8 +52,7 @@ class Block(NamedTuple):
             codes = saved.integers("classes", (len(rows),), 0, n_classes - 1)
         if saved.has("weights"):
             weights = saved.floats("weights", (len(rows),), 0, largest)
-        block = cls.of(rows, codes, weights)
-        return cls(rows, block.codes.copy(), block.weights.copy())
+        return cls.of(read_only(rows), codes, weights)
 
     def record(self) -> Record:
         return {
@@ -61,8 +61,25 @@ class Block(NamedTuple):
             "weights": self.weights if (self.weights != 1).any() else None,
         }
 
-    def part(self, start: int, stop: int) -> "Block":
+    def part(self, start: int, stop: int | None = None) -> "Block":
         return Block(self.rows[start:stop], self.codes[start:stop], self.weights[start:stop])
+
+    def counted(self) -> tuple["Block", int]:
+        """The rows that have a cell and a weight, and how many of them come before a gap."""
+        block = self if self.weights.all() else self._where(self.weights > 0)
+        if not (missing := np.isnan(block.rows)).any():
+            return block, len(block.rows)
+        n_missing = missing.sum(axis=1)
+        if not (has_cell := n_missing < missing.shape[1]).all():
+            block, n_missing = block._where(has_cell), n_missing[has_cell]
+        return block, int((n_missing > 0).argmax()) if n_missing.any() else len(n_missing)
+
+    def extra_weight(self) -> float:
+        """The sum of the weights, less the number of rows."""
+        return float(self.weights.sum()) - len(self.weights)
+
+    def _where(self, is_kept: np.ndarray) -> "Block":
+        return Block(read_only(self.rows[is_kept]), self.codes[is_kept], self.weights[is_kept])
 
     def in_float64(self) -> "Block":
         if self.rows.itemsize == 8:
@@ -106,7 +123,7 @@ class Observed:
     def restored(cls, saved: Fields, width: int) -> "Observed":
         return cls(
             saved.floats("coverage", (width,), 0),
-            saved.floats("mean", (2, width)),
+            saved.floats("mean", (2, width), -_FARTHEST, _FARTHEST),
             saved.floats("variance", (width,), 0),
             restored_symmetric(saved, "pairs", width) if "pairs" in saved else None,
         )
@@ -180,8 +197,8 @@ class Summary:
     def restored(cls, saved: Fields, n_classes: int, width: int) -> "Summary":
         """Undo `record`. It may know fewer than `n_classes`."""
         weight, concentration = saved.number("weight", 0), saved.number("concentration", TINY)
-        shares = saved.floats("class_shares", (range(1, n_classes + 1),), 0)
-        means = saved.floats("class_means", (2, len(shares), width))
+        shares = saved.floats("class_shares", (range(1, n_classes + 1),), 0, 1 + 1e-6)
+        means = saved.floats("class_means", (2, len(shares), width), -_FARTHEST, _FARTHEST)
         within = Covariance.restored(saved.part("within"), width)
         has_gaps = saved.has("observed")
         observed = Observed.restored(saved.part("observed"), width) if has_gaps else None
@@ -275,23 +292,29 @@ class Summary:
         return 1 / max(1 - self.concentration, EPSILON)
 
 
-@kernel
-def faded_weights(weights: Floats, decay: float) -> tuple[Floats, float, float]:
-    """Each row's weight once the last has arrived; their concentration; and earlier rows' fade.
+@inlined_kernel
+def row_weight(given: float, decay: float) -> tuple[float, float, float]:
+    """What a row weighs on arrival, how it ages the earlier ones, and how many rows it stands for.
 
     A row of weight w stands for w rows in turn: it weighs (1 - decay^w) / (1 - decay), and ages
     the earlier ones by decay^w. Below 1 it stands for one light row, so that weights which add up
     to 1 still leave degrees of freedom.
     """
+    if given == 1:
+        return 1.0, decay, 1.0
+    own, ageing = given, decay
+    if decay < 1:
+        own, ageing = -np.expm1(given * np.log(decay)) / (1 - decay), decay**given
+    return own, ageing, max(1.0, own * (1 + decay) / (1 + ageing))
+
+
+@kernel
+def faded_weights(weights: Floats, decay: float) -> tuple[Floats, float, float]:
+    """Each row's weight once the last has arrived; their concentration; and earlier rows' fade."""
     faded, repeats = np.empty(len(weights)), np.empty(len(weights))
     fade, total, concentration = 1.0, 0.0, 0.0
     for t in range(len(weights) - 1, -1, -1):
-        own, ageing, repeats[t] = weights[t], decay, 1.0
-        if own != 1:
-            if decay < 1:
-                loss = -np.expm1(own * np.log(decay))
-                own, ageing = loss / (1 - decay), decay**own
-            repeats[t] = max(1.0, own * (1 + decay) / (1 + ageing))
+        own, ageing, repeats[t] = row_weight(weights[t], decay)
         faded[t] = own * fade
         fade, total = fade * ageing, total + faded[t]
     for t in range(len(weights)):

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.core.arrays import Floats, Ints
+from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.jit import kernel
+from streampca.core.linalg import dot
+from streampca.core.solvers import cholesky, cholesky_solve, forward_substitute
 from streampca.scatter.covariance.ridged import Ridged
 
 # Standardised cells are cut off here, so that a score cannot overflow.
 _FARTHEST = 1e200
+_BAD, _INCOMPLETE = -1, -2
+_NOT_WANTED = np.empty(0)
 
 
 @dataclass(eq=False)
@@ -47,8 +51,9 @@ class ClassRule:
         within: Ridged,
     ) -> "ClassRule":
         weights = np.ascontiguousarray(within.solve(offsets))
-        biases = _biases(priors, offsets, weights)
-        return cls(codes, priors, mean, scale, offsets, within, weights, biases)
+        return cls(
+            codes, priors, mean, scale, offsets, within, weights, _biases(priors, offsets, weights)
+        )
 
     def scores(self, rows: Floats) -> Floats:
         """Each row's log probabilities, but for a constant."""
@@ -60,9 +65,20 @@ class ClassRule:
                 scores[members] = self._partial_scores(standard[members], missing)
         return scores
 
-    def best(self, x: Floats, largest: float) -> int:
-        """The place of one row's most probable class; -1 if it is bad or has a missing cell."""
-        return _best(x, self.mean, self.scale, self.weights, self.biases, largest)
+    def judge(self, x: Floats, largest: float, scores: Floats, filled: Floats = _NOT_WANTED) -> int:
+        """Fill in one row's `scores`, and return the best one's place, or -1 to ask `scores`.
+
+        `filled`, if given, gets the expected value of each missing cell.
+        """
+        standard = np.empty(len(x))
+        place = _score(
+            x, self.mean, self.scale, self.weights, self.biases, largest, standard, scores
+        )
+        if place == _INCOMPLETE and (factor := self.within.factor) is not None:
+            return _marginalise(
+                x, standard, self.mean, self.scale, factor, self.weights, scores, filled
+            )
+        return max(place, _BAD)
 
     def probabilities(self, rows: Floats) -> Floats:
         return _softmax(self.scores(rows))
@@ -83,8 +99,23 @@ class ClassRule:
         return standard @ weights.T + _biases(self.priors, self.offsets, weights)
 
 
+@kernel
 def _biases(priors: Floats, offsets: Floats, weights: Floats) -> Floats:
-    return np.log(priors + 1e-300) - np.vecdot(offsets, weights) / 2
+    biases = np.empty(len(priors))
+    for c in range(len(priors)):
+        biases[c] = np.log(priors[c] + 1e-300) - dot(offsets[c], weights[c]) / 2
+    return biases
+
+
+@kernel
+def normalise_scores(scores: Floats, best: int) -> None:
+    """Turn one row's scores into probabilities, in place."""
+    highest, total = scores[best], 0.0
+    for c in range(len(scores)):
+        scores[c] = np.exp(scores[c] - highest)
+        total += scores[c]
+    for c in range(len(scores)):
+        scores[c] /= total
 
 
 def _softmax(scores: Floats) -> Floats:
@@ -114,22 +145,70 @@ def _standardize(rows: Floats, mean: Floats, scale: Floats, standard: Floats) ->
 
 
 @kernel
-def _best(
-    x: Floats, mean: Floats, scale: Floats, weights: Floats, biases: Floats, largest: float
+def _score(
+    x: Floats,
+    mean: Floats,
+    scale: Floats,
+    weights: Floats,
+    biases: Floats,
+    largest: float,
+    z: Floats,
+    scores: Floats,
 ) -> int:
-    """The c with the highest z . weights_c + bias_c."""
+    """scores_c = z . weights_c + bias_c, with 0 for a missing cell. Returns the highest one's c."""
     if len(x) != len(mean):
-        return -1
-    z = np.empty(len(x))
-    n_good = 0
+        return _BAD
+    n_bad = n_missing = 0
     for i in range(len(x)):
-        z[i] = (x[i] - mean[i]) / scale[i]
-        n_good += (abs(x[i]) <= largest) & (abs(z[i]) <= _FARTHEST)
-    best, highest = -1, -np.inf
+        z[i] = (x[i] - mean[i]) / scale[i] if x[i] == x[i] else 0.0
+        n_bad += (abs(x[i]) > largest) | (abs(z[i]) > 1e100)
+        n_missing += x[i] != x[i]
+    best = 0
     for c in range(len(biases)):
-        score = biases[c]
-        for i in range(len(x)):
-            score += z[i] * weights[c, i]
-        if score > highest:
-            best, highest = c, score
-    return best if n_good == len(x) else -1
+        scores[c] = biases[c] + dot(z, weights[c])
+        best = c if scores[c] > scores[best] else best
+    return _BAD if n_bad else _INCOMPLETE if n_missing else best
+
+
+@kernel
+def _marginalise(
+    x: Floats,
+    z: Floats,
+    mean: Floats,
+    scale: Floats,
+    factor: Floats,
+    weights: Floats,
+    scores: Floats,
+    filled: Floats,
+) -> int:
+    """Correct `_score`'s answer for the missing cells m, and return the best class.
+
+    With P = A^-1 and g_c = weights_c - z P, class c expects them to be P_mm^-1 g_cm. Putting them
+    there raises its score by g_cm P_mm^-1 g_cm / 2.
+    """
+    d, cells, size = len(x), np.empty(len(x), np.int64), 0
+    for i in range(d):
+        cells[size], size = i, size + (x[i] != x[i])
+    columns, block = np.zeros((size, d)), np.empty((size + 1, size))  # L^-1's; then P_mm and z P
+    forward_substitute(factor, z, d)
+    for a in range(size):
+        first, column = cells[a], columns[a]
+        for i in range(first, d):
+            column[i] = ((i == first) - dot(factor[i, first:i], column[first:i])) / factor[i, i]
+        for b in range(a + 1):
+            block[a, b] = dot(column, columns[b])
+        block[size, a] = dot(column, z)
+    cholesky(block, size, TINY)
+    expected, best = np.empty((len(scores), size)), 0
+    for c in range(len(scores)):
+        for a in range(size):
+            expected[c, a] = weights[c, cells[a]] - block[size, a]
+        cholesky_solve(block, expected[c], size)
+        for a in range(size):
+            scores[c] += expected[c, a] * (weights[c, cells[a]] - block[size, a]) / 2
+        best = c if scores[c] > scores[best] else best
+    if len(filled):
+        normalise_scores(scores, best)
+        for a in range(size):
+            filled[cells[a]] = mean[cells[a]] + scale[cells[a]] * dot(scores, expected[:, a])
+    return best

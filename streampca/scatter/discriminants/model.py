@@ -1,6 +1,6 @@
 """Fisher's linear discriminants and Kung's discriminant components: one eigenproblem."""
 
-from abc import abstractmethod
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -8,19 +8,26 @@ from typing import Any
 import numpy as np
 
 from streampca.core import options
-from streampca.core.alignment import steady_signs
-from streampca.core.arrays import TINY, Floats, Ints, padded
-from streampca.core.linear import LinearModel, Projection, projection_table, restored_projection
+from streampca.core.alignment import rotate_onto
+from streampca.core.arrays import TINY, Floats, Ints
+from streampca.core.blas import one_blas_thread
+from streampca.core.checks import FLOAT64
+from streampca.core.jit import kernel
+from streampca.core.linear import STEPPED_OUTPUTS, LinearModel, Projection, restored_projection
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.ridge import checked_ridge, ridge_share
 from streampca.scatter.base import LabelledScatterModel
 from streampca.scatter.covariance.ridged import Ridged
-from streampca.scatter.discriminants.class_rule import ClassRule
+from streampca.scatter.covariance.running import FACTOR, MEAN, SCALE, RunningMoments, class_offsets
+from streampca.scatter.discriminants.axes import discriminant_axes
+from streampca.scatter.discriminants.class_rule import ClassRule, normalise_scores
 
 # Without any ridge, a class with no spread or a repeated column would divide by zero.
 _LEAST_RIDGE = 1e-12
 # A class with less has been forgotten, or has had only empty rows: its mean says nothing.
 _LEAST_PRIOR = 1e-100
+_UNTHREADED_WIDTH = 96  # up to here BLAS uses one thread of its own accord
+_NO_AXES, _ANY_THREADS = np.empty((0, 0)), nullcontext()
 
 
 @dataclass(eq=False)
@@ -30,17 +37,20 @@ class Discriminants(Projection):
     Attributes:
         separations: (k,), each axis's variance between classes over that within, ridge included.
         total: The sum of the separations, published or not.
+        is_behind: Whether `rule` has been stepped since the axes were. They follow when read.
     """
 
     separations: Floats
     total: float
     rule: ClassRule
+    is_behind: bool = False
 
 
 class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discriminants]):
-    """Solves C_B w = nu (C_W + R) w, with R = ridge diag(C_T). Subclasses scale the axes."""
+    """Solves C_B w = nu (C_W + R) w, with R = ridge diag(C_T)."""
 
     standardize = True
+    _is_unit_in_total = False  # whether an axis has unit length in C_T + R, and not in C_W + R
 
     def __init__(self, n_components: int | None, ridge: float | str, **model_options: Any) -> None:
         super().__init__(**model_options)
@@ -49,17 +59,21 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
         )
         self.ridge = checked_ridge(ridge)
 
-    @abstractmethod
-    def _lengths(self, separations: Floats) -> Floats:
-        """What each axis is multiplied by, once w'(C_W + R)w = 1."""
+    def transform_one(self, x: Any) -> Floats:
+        """The outputs for one row."""
+        self._current()
+        return LinearModel.transform_one(self, x)
 
     def predict_one(self, x: Any) -> Any:
         """The most probable class of one row."""
-        rule = self._current().rule
-        place = rule.best(self._as_row(x), self._largest)
+        rule = LinearModel._current(self).rule
+        is_plain = type(x) is np.ndarray and x.dtype is FLOAT64 and x.strides == (8,)
+        place = rule.judge(
+            x if is_plain else self._as_row(x), self._largest, np.empty(len(rule.codes))
+        )
         if place < 0:
             place = self._read_one(self._places, x)
-        return next(islice(self._labels.codes, rule.codes[place], None))
+        return next(islice(self._labels.codes, rule.codes.item(place), None))
 
     def predict_many(self, X: Any) -> np.ndarray:
         """The most probable class of each row."""
@@ -67,7 +81,14 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
 
     def predict_proba_one(self, x: Any) -> Floats:
         """Each class's probability for one row, in the order of `classes_`."""
-        return self._read_one(self._probabilities, x).astype(self.dtype, copy=False)
+        rule = LinearModel._current(self).rule
+        is_plain = type(x) is np.ndarray and x.dtype is FLOAT64 and x.strides == (8,)
+        scores = np.empty(len(rule.codes))
+        if (place := rule.judge(x if is_plain else self._as_row(x), self._largest, scores)) < 0:
+            scores = self._read_one(self._probabilities, x)
+        else:
+            normalise_scores(scores, place)
+        return scores if self.dtype == "float64" else scores.astype(self.dtype)
 
     def predict_proba_many(self, X: Any) -> Floats:
         """Each class's probability for each row, in the order of `classes_`."""
@@ -93,33 +114,68 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
     def _deviations(self, solution: Discriminants, rows: Floats) -> Floats:
         return solution.rule.deviations(rows)
 
+    def _filled(self, solution: Discriminants, x: Floats) -> Floats:
+        rule, filled = solution.rule, x.copy()
+        is_done = rule.judge(x, self._largest, np.empty(len(rule.codes)), filled) >= 0
+        return filled if is_done else super()._filled(solution, x)
+
+    def _measure(self, solution: Discriminants, gauge: Floats) -> None:
+        gauge[0] = solution.rule.mean
+        np.reciprocal(solution.rule.scale, gauge[1])
+
+    def _current(self) -> Discriminants:
+        solution = LinearModel._current(self)
+        if solution.is_behind:
+            solution = self._solution = self._with_axes(solution.rule, solution, is_step=True)
+        return solution
+
     def _solve(self, previous: Discriminants | None) -> Discriminants:
-        summary, codes = self._scatter.summary(), self._labels.order()
+        summary, codes = self._summary(), self._labels.order()
         mean, scale, inverse_scale = summary.standardization()
-        n_varying = int(np.count_nonzero(inverse_scale))
-        ridge = ridge_share(self.ridge, n_varying, 1 / summary.concentration)
-        within = Ridged.of(summary.within.scaled(inverse_scale), max(ridge, _LEAST_RIDGE))
+        ridge = self._ridge(int(np.count_nonzero(inverse_scale)), summary.concentration)
+        within = Ridged.of(summary.within.scaled(inverse_scale), ridge)
         priors = summary.shares[codes]
         offsets = ((summary.means[0] - mean) + summary.means[1])[codes] * inverse_scale
         offsets[priors < _LEAST_PRIOR] = 0.0
-        rule = ClassRule.of(codes, priors, mean, scale, offsets, within)
+        return self._with_axes(ClassRule.of(codes, priors, mean, scale, offsets, within), previous)
 
-        width = self.n_components or max(1, min(len(codes) - 1, len(mean)))
-        separations, axes, duals = _discriminant_axes(rule)
-        total = float(separations.sum())
-        separations, lengths = separations[:width], self._lengths(separations[:width])[:, None]
-        # An axis's dual has the product 1 with it and 0 with the others, whatever the units.
-        axes, duals = axes[:width] * lengths * inverse_scale, duals[:width] / lengths * scale
-        signs = steady_signs(duals, previous.components if previous else np.empty((0, 0)))[:, None]
-        axes, duals = axes * signs, duals * signs
+    def _can_step(self, solution: Discriminants) -> bool:
+        return True
 
-        components = padded(axes, (width, len(mean)))
-        table = projection_table(mean, components)
-        solution = Discriminants(
-            components, np.ones(len(mean)), table, padded(separations, (width,)), total, rule
+    def _step(self, solution: Discriminants, running: RunningMoments) -> bool:
+        codes, d, features = (
+            solution.rule.codes,
+            self._n_features,
+            running.features(True, True, False),
         )
-        if self.steady:
-            self._align(solution, previous, padded(duals, components.shape))
+        matrix, offsets, priors = np.empty((d, d)), np.empty((len(codes), d)), running.shares[codes]
+        ridge = self._ridge(running.n_varying, running.concentration)
+        _standardise(running.matrix, running.table, features, codes, priors, ridge, matrix, offsets)
+        with one_blas_thread if d > _UNTHREADED_WIDTH else _ANY_THREADS:
+            if (within := Ridged(matrix)).factor is None:
+                return False
+            rule = ClassRule.of(codes, priors, features[MEAN], features[SCALE], offsets, within)
+        solution.is_behind, solution.rule = True, rule
+        return True
+
+    def _ridge(self, n_varying: int, concentration: float) -> float:
+        return max(ridge_share(self.ridge, n_varying, 1 / concentration), _LEAST_RIDGE)
+
+    def _with_axes(
+        self, rule: ClassRule, previous: Discriminants | None, is_step: bool = False
+    ) -> Discriminants:
+        n_classes, d = rule.offsets.shape
+        width = self.n_components or max(1, min(n_classes - 1, d))
+        table, duals, separations, total = discriminant_axes(
+            rule, width, self._is_unit_in_total, previous.components if previous else _NO_AXES
+        )
+        scale = previous.scale if previous and is_step else np.ones(d)
+        solution = Discriminants(table[1:].copy(), scale, table, separations, total, rule)
+        if self.steady and previous and is_step and width <= STEPPED_OUTPUTS:
+            solution.rotation = np.empty((width, width))
+            rotate_onto(duals, previous.matrix, solution.matrix, solution.rotation)
+        else:
+            self._align(solution, previous, duals)
         return solution
 
     def _solution_record(self, solution: Discriminants) -> Record:
@@ -130,6 +186,7 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
             "deviations": solution.rule.scale,
             "class_offsets": solution.rule.offsets,
             "within": solution.rule.within.record(),
+            "newer_mean": solution.rule.mean if solution.is_behind else None,
         }
 
     def _restored_solution(self, saved: Fields, width: Extent) -> Discriminants:
@@ -137,10 +194,11 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
         (k, d), codes = projection.components.shape, self._labels.order()
         n_classes = range(1, len(codes) + 1) if isinstance(width, range) else len(codes)
         priors = saved.floats("priors", (n_classes,), 0)
+        is_behind = saved.has("newer_mean")
         rule = ClassRule.of(
             codes[: len(priors)],
             priors,
-            projection.mean.copy(),
+            saved.floats("newer_mean", (d,)) if is_behind else projection.mean.copy(),
             saved.floats("deviations", (d,), TINY),
             saved.floats("class_offsets", (len(priors), d)),
             Ridged.restored(saved.part("within"), d),
@@ -150,26 +208,31 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
             separations=saved.floats("separations", (k,), 0),
             total=saved.number("total_separation"),
             rule=rule,
+            is_behind=is_behind,
         )
 
 
-def _discriminant_axes(rule: ClassRule) -> tuple[Floats, Floats, Floats]:
-    """The positive nu in H'H w = nu A w, largest first; the rows w, with w'A w = 1; and A w.
-
-    G = H A^-1;    H G' = U diag(nu) U';    W = diag(nu)^-1/2 U' G
-    """
-    roots = np.sqrt(rule.priors)[:, None]
-    between = roots * (rule.offsets - rule.priors @ rule.offsets)
-    solved = roots * (rule.weights - rule.priors @ rule.weights)
-    n_classes, width = between.shape
-    if n_classes > width:  # fewer rows give the same H'H
-        basis, between = np.linalg.qr(between)
-        solved = basis.T @ solved
-    separations, vectors = np.linalg.eigh(between @ solved.T)
-    count = min(n_classes - 1, np.count_nonzero(separations > 1e-14 * separations[-1] + 1e-24))
-    separations = separations[::-1][:count]
-    mixtures = vectors.T[::-1][:count] / np.sqrt(separations)[:, None]
-    return separations, mixtures @ solved, mixtures @ between
+@kernel
+def _standardise(
+    within: Floats,
+    table: Floats,
+    features: Floats,
+    codes: Ints,
+    priors: Floats,
+    ridge: float,
+    matrix: Floats,
+    offsets: Floats,
+) -> None:
+    """Fill in a class rule's `matrix` and `offsets` from running moments."""
+    factors = features[FACTOR]
+    for a in range(len(matrix)):
+        for i in range(len(matrix)):
+            matrix[a, i] = factors[a] * within[a, i] * factors[i]
+        matrix[a, a] += ridge
+    class_offsets(table, features, codes, offsets)
+    for c in range(len(priors)):
+        for i in range(len(matrix) if priors[c] < _LEAST_PRIOR else 0):
+            offsets[c, i] = 0.0
 
 
 class LDA(DiscriminantModel):
@@ -231,9 +294,6 @@ class LDA(DiscriminantModel):
         """Each component's variance between classes over that within, ridge included."""
         return self._published(self._current().separations)
 
-    def _lengths(self, separations: Floats) -> Floats:
-        return np.ones(len(separations))
-
 
 class DCA(DiscriminantModel):
     """Kung's discriminant component analysis: LDA's directions and predictions, scaled his way.
@@ -290,12 +350,10 @@ class DCA(DiscriminantModel):
             dtype=dtype,
         )
         self.kind = options.choice("kind", kind, ("dim", "fisher"))
+        self._is_unit_in_total = self.kind == "dim"
 
     @property
     def eigenvalues_(self) -> Floats:
         """Largest first: e in [0, 1) for "dim", and 1 / (1 - e) for "fisher"."""
         nu = self._current().separations
         return self._published(nu / (1 + nu) if self.kind == "dim" else 1 + nu)
-
-    def _lengths(self, separations: Floats) -> Floats:
-        return (1 + separations) ** -0.5 if self.kind == "dim" else np.ones(len(separations))

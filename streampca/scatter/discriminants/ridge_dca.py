@@ -5,15 +5,19 @@ from scipy.linalg import qr
 
 from streampca.core import options
 from streampca.core.arrays import Floats
-from streampca.core.subspace import Subspace, SubspaceModel
+from streampca.core.jit import kernel
+from streampca.core.linalg import dot, orthonormalise
+from streampca.core.subspace import Subspace
 from streampca.scatter.base import LabelledScatterModel
 from streampca.scatter.covariance.matrix import Covariance, column_squares, projected_off
+from streampca.scatter.covariance.running import CLASS_MEANS, DIAGONAL, FACTOR, RunningMoments
+from streampca.scatter.subspace import ScatterSubspaceModel
 
 # Class means that differ by less, in variances of the standardised features, are equal.
 _NO_DIFFERENCE = 1e-18
 
 
-class RidgeDCA(LabelledScatterModel[Subspace], SubspaceModel):
+class RidgeDCA(LabelledScatterModel[Subspace], ScatterSubspaceModel):
     """Desensitised components: PCA in the directions where the classes' means do not differ.
 
     `y` is the label to suppress. The outputs are ordered by power, `explained_variance_`. This is
@@ -76,7 +80,7 @@ class RidgeDCA(LabelledScatterModel[Subspace], SubspaceModel):
         self.standardize = options.flag("standardize", standardize)
 
     def _solve(self, previous: Subspace | None) -> Subspace:
-        summary = self._scatter.summary()
+        summary = self._summary()
         mean, scale, inverse_scale = summary.standardization()
         units = inverse_scale if self.standardize else np.ones(len(mean))
         between = np.sqrt(summary.shares)[:, None] * summary.centered_means()[1]
@@ -101,6 +105,34 @@ class RidgeDCA(LabelledScatterModel[Subspace], SubspaceModel):
             scale=scale if self.standardize else units,
             feature_variances=variances * summary.correction(),
         )
+
+    def _step(self, solution: Subspace, running: RunningMoments) -> bool:
+        features = running.features(True, self.standardize, True)
+        published, revealing = features.copy(), np.empty((len(running.shares), self._n_features))
+        _span_of_means(running.table, running.shares, published, revealing)
+        return self._step_axes(solution, running, features, revealing, published)
+
+
+@kernel
+def _span_of_means(table: Floats, shares: Floats, features: Floats, revealing: Floats) -> None:
+    """Span the class means by orthonormal or zero rows, and add their variance to `features`."""
+    means, (n_classes, d) = table[CLASS_MEANS:], revealing.shape
+    overall, largest = np.zeros(d), 0
+    for c in range(n_classes):
+        largest = c if shares[c] > shares[largest] else largest
+        for i in range(d):
+            overall[i] += shares[c] * means[c, i]
+    for c in range(n_classes):
+        row = revealing[c]
+        for i in range(d):
+            row[i] = means[c, i] - means[largest, i]
+            features[DIAGONAL, i] += (
+                shares[c] * ((means[c, i] - overall[i]) * features[FACTOR, i]) ** 2
+            )
+        differs = shares[c] * dot(row, row) > _NO_DIFFERENCE
+        for i in range(d):
+            row[i] *= features[FACTOR, i] * differs
+    orthonormalise(revealing, np.empty((0, 0)), _NO_DIFFERENCE**0.5)
 
 
 def _basis(vectors: Floats, variances: Floats) -> Floats:

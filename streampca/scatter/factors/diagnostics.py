@@ -20,7 +20,7 @@ class FitTest(NamedTuple):
 
 def bartlett_test(discrepancy: float, n: float, d: int, k: int) -> FitTest:
     """For a maximum likelihood fit of k factors to n rows of d variables."""
-    freedom, size = _degrees_of_freedom(d, k), n - 1 - (2 * d + 5) / 6 - 2 * k / 3
+    freedom, size = degrees_of_freedom(d, k), n - 1 - (2 * d + 5) / 6 - 2 * k / 3
     if freedom < 1:
         raise ValueError(f"{k} factors of {d} variables leave no degrees of freedom to test")
     if np.isinf(discrepancy) or size <= 0:
@@ -32,7 +32,7 @@ def bartlett_test(discrepancy: float, n: float, d: int, k: int) -> FitTest:
 def problems_with(uniquenesses: Floats, k: int) -> list[str]:
     """What is wrong with fitted uniquenesses, where zero marks a constant variable."""
     d = int(np.count_nonzero(uniquenesses))
-    if _degrees_of_freedom(d, k) < 0:
+    if degrees_of_freedom(d, k) < 0:
         return [f"Too many factors: {d} variables cannot identify {k}; other loadings fit as well"]
     if len(stuck := np.flatnonzero(np.isclose(uniquenesses, LEAST_UNIQUENESS))):
         return [
@@ -50,10 +50,10 @@ def warn_once(problems: list[str], given: list[str]) -> list[str]:
     """
     for problem in problems:
         if (kind := problem.partition(":")[0]) not in given:
-            warnings.warn(problem, RuntimeWarning, stacklevel=5)
+            warnings.warn(problem, RuntimeWarning, stacklevel=6)
             given = [*given, kind]
     return given
 
 
-def _degrees_of_freedom(d: int, k: int) -> int:
+def degrees_of_freedom(d: int, k: int) -> int:
     return (max(d - k, 0) ** 2 - d - k) // 2

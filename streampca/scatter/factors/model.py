@@ -14,11 +14,20 @@ from streampca.core.linear import LinearModel, Projection, projection_table, res
 from streampca.core.missing import fill_missing
 from streampca.core.record import Extent, Fields, Record
 from streampca.scatter.base import ScatterModel
-from streampca.scatter.covariance.stream import Scatter
+from streampca.scatter.covariance.running import RunningMoments
+from streampca.scatter.covariance.stepping import ROWS_LEFT_OUT, can_step
 from streampca.scatter.factors import extraction
-from streampca.scatter.factors.diagnostics import FitTest, bartlett_test, problems_with, warn_once
-from streampca.scatter.factors.input import checked_moments
-from streampca.scatter.factors.rotation import checked_gamma, rotation_matrix
+from streampca.scatter.factors.diagnostics import (
+    FitTest,
+    bartlett_test,
+    degrees_of_freedom,
+    problems_with,
+    warn_once,
+)
+from streampca.scatter.factors.given_moments import checked_moments
+from streampca.scatter.factors.rotation import checked_gamma, orthomax_gamma, rotation_matrix
+from streampca.scatter.factors.stepping import publish_factors, step_extraction, step_rotation
+from streampca.scatter.states.summarised import SummarisedState
 
 _METHODS = {
     "ml": extraction.maximum_likelihood,
@@ -133,9 +142,9 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         model._reserve(batch.width)
         mean, covariance = checked_moments(mean, batch)
         model._start(batch.width)
-        if not isinstance(model._scatter, Scatter):
+        if not isinstance(model._state, SummarisedState):
             raise ValueError("a window needs the rows themselves, not their covariance")
-        model._scatter.adopt(mean, covariance, n_samples)
+        model._state.hold_moments(mean, covariance, n_samples)
         model._n_rows = n_samples
         return model
 
@@ -176,6 +185,7 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         """Test whether `n_components` factors are enough. It needs method="ml"."""
         if self.method != "ml":
             raise ValueError('the test of fit needs method="ml"')
+        self.refresh()  # a step does not work out the discrepancy
         factors = self._current()
         n_variables = int(np.count_nonzero(factors.deviations))
         return bartlett_test(factors.discrepancy, factors.count, n_variables, self.n_components)
@@ -199,7 +209,7 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         super()._reserve(n_features)
 
     def _solve(self, previous: Factors | None) -> Factors:
-        summary, k = self._scatter.summary(), self.n_components
+        summary, k = self._summary(), self.n_components
         mean, scale, inverse_scale = summary.standardization()
         covariance = summary.within.scaled(inverse_scale).to_array()
         varies = covariance.diagonal() > 1e-12
@@ -238,10 +248,57 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
             count=count,
             discrepancy=discrepancy,
             warned=given,
-            is_settled=self._n_rows >= _ROWS_BEFORE_ORDER,
+            is_settled=self.n_samples_seen_ >= _ROWS_BEFORE_ORDER,
         )
         self._align(solution, previous, pattern.T * deviations)
         return solution
+
+    def _can_step(self, solution: Factors) -> bool:
+        k, d = solution.components.shape
+        return self._loadings is not None or (
+            self.method != "principal-axis"
+            and self.rotation != "oblimin"
+            and solution.is_settled
+            and can_step(k, d, True)
+            and bool(solution.pattern.any(axis=0).all())
+            and (self.method == "principal" or degrees_of_freedom(d, k) >= 0)
+        )
+
+    def _step(self, solution: Factors, running: RunningMoments) -> bool:
+        (k, d), is_likelihood = solution.components.shape, self.method == "ml"
+        if (loadings := self._loadings) is None:
+            noise = np.sqrt(np.maximum(solution.uniquenesses, extraction.LEAST_UNIQUENESS))
+            loadings = self._start_loadings(
+                solution.unrotated.T / (noise if is_likelihood else 1.0)
+            )
+        features, concentration = running.features(True, True, False), running.concentration
+        uniquenesses, factors = solution.uniquenesses.copy(), np.empty((k, 2 * d))
+        problem = running.matrix, features, is_likelihood, concentration
+        if not step_extraction(*problem, loadings, uniquenesses, factors):
+            return False
+        unrotated = factors[:, :d].T.copy()
+        gamma = orthomax_gamma(self.rotation, self.gamma, k) if self.rotation else None
+        step_rotation(factors, solution.pattern, gamma, (ROWS_LEFT_OUT * concentration) ** 0.5)
+        if self.steady and solution.rotation is None:
+            solution.rotation = np.eye(k)
+        solution.__dict__.pop("by_column", None)
+        publish_factors(
+            factors, features, 1 / max(1 - concentration, 1e-15), self.standardize,
+            solution.pattern, solution.deviations, solution.scale, solution.components,
+            solution.table, solution.rotation,
+        )  # fmt: skip
+        solution.unrotated, solution.uniquenesses = unrotated, uniquenesses
+        solution.count, solution.discrepancy = 1 / concentration, np.inf
+        may_warn = (
+            is_likelihood and not solution.warned and solution.count >= _ROWS_BEFORE_WARNING * d
+        )
+        if may_warn and (uniquenesses == extraction.LEAST_UNIQUENESS).any():
+            solution.warned = warn_once(problems_with(uniquenesses, k), solution.warned)
+        return True
+
+    def _measure(self, solution: Factors, gauge: Floats) -> None:
+        gauge[0] = solution.mean
+        np.reciprocal(np.where(solution.deviations > 0, solution.deviations, 1.0), gauge[1])
 
     def _solution_record(self, solution: Factors) -> Record:
         return solution.record() | {

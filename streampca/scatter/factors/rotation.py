@@ -12,7 +12,7 @@ from streampca.core.jit import kernel
 
 _ROTATIONS = ("varimax", "quartimax", "equamax", "orthomax", "oblimin", None)
 _LARGEST_OBLIMIN_GAMMA = 0.8
-_NO_COMMUNALITY = 1e-12
+NO_COMMUNALITY = 1e-12
 _TOLERANCE = 1e-11
 _MOST_STEPS = 2000
 _COLLAPSED = 1e-3  # a singular value of T this small makes two factors one
@@ -40,24 +40,29 @@ def rotation_matrix(
         return np.eye(k), []
     loadings = kaiser_normalised(loadings)
     if rotation != "oblimin":
-        named = {"quartimax": 0.0, "varimax": 1.0, "orthomax": 1.0, "equamax": k / 2}
-        return orthomax(loadings, named[rotation] if gamma is None else gamma), []
+        return orthomax(loadings, orthomax_gamma(rotation, gamma, k)), []
     if (turn := oblimin(loadings, gamma or 0.0)) is not None:
         return turn, []
     problem = f"Collapsed rotation: gamma={gamma} merges two factors, so 0 is used while it does"
     return rotation_matrix(loadings, rotation, 0.0)[0], [problem]
 
 
+def orthomax_gamma(rotation: str, gamma: float | None, k: int) -> float:
+    if gamma is not None:
+        return gamma
+    return 0.0 if rotation == "quartimax" else k / 2 if rotation == "equamax" else 1.0
+
+
 def kaiser_normalised(loadings: Floats) -> Floats:
     """Rows of unit length, so that every variable has an equal say. Empty rows stay empty."""
     communalities = np.square(loadings).sum(axis=1, keepdims=True)
-    return loadings / np.sqrt(np.where(communalities > _NO_COMMUNALITY, communalities, np.inf))
+    return loadings / np.sqrt(np.where(communalities > NO_COMMUNALITY, communalities, np.inf))
 
 
 def orthomax(loadings: Floats, gamma: float) -> Floats:
     """The orthogonal T for which B = A T maximises sum B^4 - gamma/d sum_j (sum_i B_ij^2)^2."""
     turn = np.eye(loadings.shape[1])
-    _sweep_pairs(np.array(loadings.T, order="C"), turn, gamma)
+    sweep_pairs(np.array(loadings.T, order="C"), turn, gamma, _TOLERANCE)
     return turn.T
 
 
@@ -110,7 +115,7 @@ def _oblimin_criterion(loadings: Floats, turn: Floats, gamma: float) -> tuple[fl
 
 
 @kernel
-def _sweep_pairs(factors: Floats, turn: Floats, gamma: float) -> None:
+def sweep_pairs(factors: Floats, turn: Floats, gamma: float, tolerance: float) -> None:
     """Turn each pair of rows p, q by its best angle until none moves; `turn` gets the same turns.
 
     With u = p^2 - q^2, v = 2pq and g = gamma / d:
@@ -145,5 +150,5 @@ def _sweep_pairs(factors: Floats, turn: Floats, gamma: float) -> None:
                         first, second = rows[p, i], rows[q, i]
                         rows[p, i] = cosine * first + sine * second
                         rows[q, i] = cosine * second - sine * first
-        if largest < _TOLERANCE:
+        if largest < tolerance:
             return

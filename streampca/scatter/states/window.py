@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streampca.core.arrays import Ints
+from streampca.core.arrays import Floats, Ints
 from streampca.core.checks import read_only
 from streampca.core.record import Fields, Record
 from streampca.core.window import Window
-from streampca.scatter.covariance.stream import Plan, Scatter
 from streampca.scatter.covariance.summary import Block, Summary, faded_weights
+from streampca.scatter.states.base import Plan, State, faded_count
+from streampca.scatter.states.summarised import DenseState
 
 _FEWEST_ROWS = 128  # in a block; with two for each feature, its summary is smaller than its rows
 
@@ -29,8 +30,8 @@ class _Span(NamedTuple):
         return _Span(whole, self.fade * later.fade)
 
 
-class WindowScatter:
-    """As `Scatter`, for the latest `length` rows, and always exact.
+class WindowState(State):
+    """The latest `length` rows, whose summary is always exact.
 
     Nothing is ever subtracted, so a row that has left leaves no rounding error behind. The stream
     is cut into blocks, and the window at a pivot among them. Each block before the pivot has the
@@ -40,21 +41,19 @@ class WindowScatter:
     """
 
     def __init__(self, n_features: int, plan: Plan, length: int) -> None:
-        self.plan = plan
-        self.n_classes = 1
+        super().__init__(n_features, plan)
         self._rows = Window(length, (n_features,))
         self._codes = Window(length, dtype=np.int64)
         self._weights = Window(length)
         self._last_gap = -1  # the number of the latest row that lacks some cells, but not all
         self._forget_summaries()
 
-    @property
-    def count(self) -> float:
-        """How many rows are remembered."""
-        decay, count = self.plan.decay, len(self._rows)
-        return float(count) if decay == 1 else (1 - decay**count) / (1 - decay)
+    def count(self, n_waiting: int) -> float:
+        return faded_count(
+            min(self._rows.n_added + n_waiting, len(self._rows.slots)), self.plan.decay
+        )
 
-    def learn(self, block: Block, is_batch: bool = False) -> None:
+    def learn(self, block: Block, is_batch: bool = False) -> Block:
         missing = np.isnan(block.rows)
         if missing.any():
             is_gappy = missing.any(axis=1) & ~missing.all(axis=1) & (block.weights > 0)
@@ -62,36 +61,49 @@ class WindowScatter:
                 self._last_gap = self._rows.n_added + int(np.flatnonzero(is_gappy)[-1])
         for ring, items in zip((self._rows, self._codes, self._weights), block, strict=True):
             ring.append(items)
+        return block.part(0, 0)
 
-    def summary(self) -> Summary:
+    def summary(self, waiting: Block) -> Summary:
         end = self._rows.n_added
         start = end - len(self._rows)
         if self._last_gap >= start:  # cells that were filled from a row must not outlive it
-            scatter = Scatter(self._rows.slots.shape[1], self.plan)
-            scatter.n_classes = self.n_classes
-            scatter.learn(self._block(start, end))
-            return scatter.summary()
-        size = max(_FEWEST_ROWS, 2 * self._rows.slots.shape[1])
+            state = DenseState(self.n_features, self.plan)
+            state.n_classes = self.n_classes
+            return state.summary(state.learn(self._block(start, end)))
+        size = max(_FEWEST_ROWS, 2 * self.n_features)
         first, last = -(-start // size), end // size
         if last - first < 2:
             return self._span(start, end).summary
         head, tail = self._span(start, first * size), self._span(last * size, end)
         return head.then(self._whole_blocks(first, last, size)).then(tail).summary
 
-    def narrow_state(self) -> None:
-        """No kernel can add a window's latest rows."""
+    def departures(self, n_rows: int) -> tuple[int, Block, Floats]:
+        """What the next `n_rows` push out, which must be no more than the window's length.
 
-    def commit(self) -> None:
-        """Nothing waits."""
+        Returns how many of them still find room; the rows that leave; and how far each has faded.
+        """
+        n_free, start = (
+            len(self._rows.slots) - len(self._rows),
+            self._rows.n_added - len(self._rows),
+        )
+        block = self._block(start, start + max(n_rows - n_free, 0))
+        block = block._replace(rows=block.rows.copy())  # writable, like the inbox
+        if self.plan.decay == 1:
+            return n_free, block, np.ones(len(block.rows))
+        rows, _, weights = self._held()
+        ages = np.cumsum((weights * ~np.isnan(rows).all(axis=1))[::-1])[::-1]
+        return n_free, block, self.plan.decay ** np.append(ages[1:], 0.0)[: len(block.rows)]
 
-    def merge(self, other: "WindowScatter", codes: Ints | None = None) -> None:
+    def merge(self, other: "WindowState", waiting: Block, codes: Ints | None) -> None:
+        """Take in `other`'s rows, as coming next. Its class c is `codes[c]` here."""
         block = other._held()
         self.learn(block if codes is None else block._replace(codes=codes[block.codes]))
 
-    def widen(self, n_features: int, past: float, plan: Plan) -> None:
-        self.plan = plan
+    def widened(self, n_features: int, past: float, plan: Plan) -> State:
         self._rows.widen(n_features, past)
+        self.n_features, self.plan = n_features, plan
         self._replace(self._held(), self._rows.n_added)
+        return self
 
     def record(self) -> Record:
         return {"n_rows": self._rows.n_added, "window": self._held().record()}

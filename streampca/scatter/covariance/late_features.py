@@ -49,24 +49,24 @@ def revised(
     """
     if not past.observed or past.weight == 0 or new.weight == 0:
         return past
-    news = new.marginals()
-    coverage = _relative_coverage(past.observed, news)
+    latest = new.marginals()
+    coverage = _relative_coverage(past.observed, latest)
     levels = (coverage[:, None] <= _LEVELS).sum(axis=1)
-    has_news = news.coverage > 0
-    is_revised = has_news & (past.observed.coverage == 0 if only_unseen else levels > 0)
+    is_seen_now = latest.coverage > 0
+    is_revised = is_seen_now & (past.observed.coverage == 0 if only_unseen else levels > 0)
     if not is_revised.any():
         return past
     # In these units neither side has a variance above 1, however much the stream has changed.
     variances = [
         past.observed.variance,
         past.within.diagonal(),
-        news.variance,
+        latest.variance,
         new.within.diagonal(),
     ]
     inverse_scale = np.sqrt(reciprocal(np.max(variances, axis=0)))
     for level in np.unique(levels[is_revised]):
         late = is_revised & (levels == level)
-        predictors = inverse_scale * ((has_news | (not only_unseen)) & (levels < level))
+        predictors = inverse_scale * ((is_seen_now | (not only_unseen)) & (levels < level))
         source = evidence(late) if evidence else new
         past = _refilled(past, source, late, predictors, coverage[late].min())
         within = past.within.truncated(2 * rank, inverse_scale) if rank else past.within.dense()
@@ -74,18 +74,18 @@ def revised(
     return past
 
 
-def _relative_coverage(past: Observed, news: Observed) -> Floats:
+def _relative_coverage(past: Observed, latest: Observed) -> Floats:
     """How much of each feature's past is known, as a share of the best known one's.
 
     Two groups of features that were observed in turn know nothing of their covariance. Once they
     are observed together, one group's past counts only as far as it overlapped with the other's.
     """
     coverage = past.coverage / (past.coverage.max() or 1.0)
-    best = int((coverage * (news.coverage > 0)).argmax())
+    best = int((coverage * (latest.coverage > 0)).argmax())
     if past.pairs is None or coverage[best] <= _LEVELS[0]:
         return coverage
     together = past.pairs[best] / past.coverage[best]
-    is_apart = (together < _APART * past.coverage) & (news.pair_coverage()[best] > 0)
+    is_apart = (together < _APART * past.coverage) & (latest.pair_coverage()[best] > 0)
     return np.where(is_apart, np.minimum(together, coverage), coverage)
 
 

@@ -4,17 +4,19 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from streampca.core.arrays import Floats, Ints, padded
-from streampca.core.jit import kernel
+from streampca.core.jit import kernel, lanes_of, load, spread, store
+from streampca.core.linalg import iterate_subspace
 from streampca.core.sparse import SparseBlock, project
-from streampca.core.vectors import lanes_of, load, spread, store, vector_rows
+from streampca.core.vectors import vector_rows
 from streampca.scatter.covariance.matrix import Covariance, column_squares, reciprocal
-from streampca.scatter.sparse.lanczos import leading
 
 # Variances this far below the largest are sought again, once the larger ones are taken out.
 _WELL_RESOLVED = 1e-4
 _ROUNDING = 1e-28  # of the total variance: what taking them out leaves behind
+_CONVERGED = 1e-9  # a residual, as a share of its eigenvalue
 _FEW_ROWS = 64  # so many are quicker to solve as dense rows
 
 
@@ -96,8 +98,10 @@ class SparseCovariance(Covariance):
     def _span_near(self, guess: Floats) -> Floats:
         """Orthonormal mixtures of M's rows, from a step of subspace iteration."""
         start = padded(guess.T, (len(self.centre), len(guess)))
-        basis = np.linalg.qr(self._times(start))[0]
-        return np.linalg.qr(self._times(self._transposed_times(basis)))[0]
+        return iterate_subspace(self._gram_times, self._times(start).T, 1).T
+
+    def _gram_times(self, rows: Floats) -> Floats:
+        return self._times(self._transposed_times(np.linalg.qr(rows.T)[0])).T
 
     def _axes_within(self, mixtures: Floats, count: int) -> tuple[Floats, Floats]:
         return Covariance.of(self._transposed_times(mixtures).T.copy()).principal_axes(count)
@@ -116,14 +120,20 @@ class SparseCovariance(Covariance):
 
         n_rows, width = len(self.roots) + len(self.rows), len(self.centre)
         apply, size = (by_rows, n_rows) if n_rows < width else (by_columns, width)
-        unit = abs(apply(np.random.default_rng(1).normal(size=(size, 1)))).max()
+        start = np.random.default_rng(1).normal(size=size)
+        unit = abs(apply(start[:, None])).max()
         if not unit > max(least, 1e-290):
             return np.zeros(0), known[:0]
-        values, vectors = leading(lambda v: apply(v) / unit, size, count, _WELL_RESOLVED)
-        values = values * unit
+        operator = LinearOperator((size, size), lambda v: apply(v[:, None]) / unit, dtype=float)
+        values, vectors = eigsh(operator, count, which="LA", v0=start, tol=_CONVERGED)
+        vectors = vectors[:, values > _WELL_RESOLVED * values.max()][:, ::-1]
         if apply is by_rows:
-            vectors = outside(self._transposed_times(vectors / np.sqrt(values)))
-        return values, np.ascontiguousarray(outside(vectors).T)
+            vectors = self._transposed_times(vectors)
+        # Near the rounding error of the known axes, these are no longer quite orthogonal to them.
+        # Left so, each round would magnify the last one's error.
+        for _ in range(2):
+            vectors = np.linalg.qr(outside(vectors))[0]
+        return column_squares(self._times(vectors)), np.ascontiguousarray(vectors.T)
 
     def _dropped_along(self, axes: Floats) -> Floats | float:
         """An estimate of the variance that the sketch dropped: none along its own directions."""

@@ -1,1 +1,0 @@
-"""PCA of wide sparse rows, at a cost that follows their non-zero cells."""

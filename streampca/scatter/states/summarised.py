@@ -1,0 +1,274 @@
+"""States that add each block of rows to one summary: a whole matrix, or a sketch of it."""
+
+import copy
+import math
+from abc import abstractmethod
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+
+from streampca.core.arrays import Floats, Ints
+from streampca.core.blas import one_blas_thread
+from streampca.core.record import Fields, Record
+from streampca.scatter.covariance.complete import add_blocks, added_at_once, means_of, stacked
+from streampca.scatter.covariance.incomplete import pooled_with_incomplete
+from streampca.scatter.covariance.late_features import pooled_parts, revised
+from streampca.scatter.covariance.matrix import Covariance
+from streampca.scatter.covariance.products import NARROW_WIDTH, THREADED_WORK, mirror
+from streampca.scatter.covariance.sketch import sketched
+from streampca.scatter.covariance.summary import Block, Summary, faded_weights
+from streampca.scatter.states.base import Plan, State, faded_count
+
+# Rows to a block: complete ones for a matrix, which then stay in the first-level cache; those with
+# missing cells, which need enough to fill them from; and the most for a sketch.
+COMPLETE_ROWS = 64
+_FEWEST_GAPPY_ROWS, _MOST_GAPPY_ROWS = 256, 1024
+_MOST_SKETCH_ROWS, _SKETCH_BLOCK_CELLS = 512, 3 * 2**19
+
+
+def block_rows(n_features: int, rank: int | None, count: float, is_gappy: bool = True) -> int:
+    """How many rows are added at a time to a summary that remembers `count`.
+
+    Long blocks spread the overhead, but a full solve goes over the waiting rows again, and a file
+    must hold them. So they grow as solves become rare.
+    """
+    if rank is not None:
+        grown = 0 if is_gappy else min(count / 2, n_features / 4, _MOST_SKETCH_ROWS)
+        room = max(rank // 2, _SKETCH_BLOCK_CELLS // n_features)
+        return int(min(max(rank, COMPLETE_ROWS, grown), room))
+    if is_gappy:
+        return int(min(max(count / 2, n_features, _FEWEST_GAPPY_ROWS), _MOST_GAPPY_ROWS))
+    return max(COMPLETE_ROWS, n_features // 8)
+
+
+def summarised_state(n_features: int, plan: Plan) -> "SummarisedState":
+    return (SketchedState if plan.rank else DenseState)(n_features, plan)
+
+
+class SummarisedState(State):
+    """Blocks, missing cells and merging. A subclass decides in what form the covariance is kept."""
+
+    def __init__(self, n_features: int, plan: Plan) -> None:
+        super().__init__(n_features, plan)
+        self._summary = Summary.empty(n_features)
+        self.n_rows = 0  # those that count
+        self.extra_weight = 0.0  # the sum of their weights as given, less their number
+        self._is_gappy = False  # whether a cell has been missing
+        self._begin_block()
+
+    @abstractmethod
+    def _with_complete(self, block: Block) -> Summary:
+        """The summary with these rows too, if no cell has ever been missing."""
+
+    @abstractmethod
+    def _compressed(self, summary: Summary, n_rows: int) -> Covariance:
+        """The covariance of `summary`, which stands for `n_rows`, in the form that is kept."""
+
+    def count(self, n_waiting: int) -> float:
+        n_rows, decay = self.n_rows + n_waiting, self.plan.decay
+        if self.extra_weight and n_rows:  # a heavy row ages the others as much as several would
+            decay **= max(1 + self.extra_weight / n_rows, 0.0)
+        # The second bound holds once the half-life has been raised.
+        return min(faded_count(n_rows, decay), 2 / self._summary.concentration + n_waiting)
+
+    def learn(self, block: Block, is_batch: bool = False) -> Block:
+        block, first_gap = block.counted()
+        while True:
+            if not self._is_gappy and first_gap < min(len(block.rows), self.block_rows):
+                # The first block with missing cells begins here, however the rows were split.
+                self.end_block(block.part(0, first_gap))
+                block, self._is_gappy = block.part(first_gap), True
+                self._begin_block()
+            if len(block.rows) < (n_rows := self.block_rows):
+                return block
+            self.end_block(block.part(0, n_rows))
+            block, first_gap = block.part(n_rows), first_gap - n_rows
+
+    def summary(self, waiting: Block) -> Summary:
+        if not len(waiting.rows):
+            return self._held()
+        return self._with_gappy(waiting) if self._is_gappy else self._with_complete(waiting)
+
+    def end_block(self, waiting: Block) -> None:
+        if n_rows := len(waiting.rows):
+            work = n_rows * self.n_features * (self.plan.rank or 0)
+            with nullcontext() if work >= THREADED_WORK and not self._is_gappy else one_blas_thread:
+                whole = (self._with_gappy if self._is_gappy else self._with_complete)(waiting)
+                self.hold(whole, self.n_rows + n_rows, self.extra_weight + waiting.extra_weight())
+
+    def merge(self, other: "SummarisedState", waiting: Block, codes: Ints | None) -> None:
+        """Take in `other` and its waiting rows, as coming next. Its class c is `codes[c]` here."""
+        n_rows, extra = (
+            other.n_rows + len(waiting.rows),
+            other.extra_weight + waiting.extra_weight(),
+        )
+        first = self._held().faded(self.plan.decay ** max(n_rows + extra, 0.0))
+        second = copy.deepcopy(other.summary(waiting)).relabelled(self.n_classes, codes)
+        whole = pooled_parts(first, second, self.plan.rank)
+        self.hold(whole, self.n_rows + n_rows, self.extra_weight + extra)
+
+    def hold(self, summary: Summary, n_rows: int, extra_weight: float) -> None:
+        """Stand for `summary`, whose arrays become ours."""
+        within, means = self._compressed(summary, n_rows), np.ascontiguousarray(summary.means)
+        self._summary = replace(summary, within=within, means=means)
+        self.n_rows, self.extra_weight = n_rows, extra_weight
+        self._is_gappy = summary.observed is not None
+        self._begin_block()
+
+    def hold_moments(self, mean: Floats, covariance: Floats, n_rows: int) -> None:
+        """Stand for `n_rows` rows with this mean and this covariance, which divides by n - 1."""
+        decay, zeros = self.plan.decay, np.zeros(len(mean))
+        weight = float(faded_count(n_rows, decay))
+        concentration = (1 + decay**n_rows) / (1 + decay) / weight
+        within = Covariance(np.empty((0, len(mean))), zeros, covariance * (1 - concentration))
+        means = np.array([[mean], [zeros]])
+        self.hold(Summary(weight, concentration, np.ones(1), means, within), n_rows, 0.0)
+
+    def widened(self, n_features: int, past: float, plan: Plan) -> State:
+        summary, wider = self._held(), summarised_state(n_features, plan)
+        if plan.rank != self.plan.rank:
+            summary = summary.holding(wider._compressed(summary, self.n_rows))
+        wider._summary = summary.widened(n_features - self.n_features, past)
+        wider.n_classes, wider.n_rows = self.n_classes, self.n_rows
+        wider.extra_weight, wider._is_gappy = self.extra_weight, self._is_gappy or math.isnan(past)
+        wider._begin_block()
+        return wider
+
+    def record(self) -> Record:
+        return {
+            "rank": self.plan.rank,
+            "n_rows": self.n_rows,
+            "extra_weight": self.extra_weight,
+            "summary": self._held().record(),
+            "block_rows": self.block_rows,
+            "has_gaps": self._is_gappy,
+        }
+
+    def restore(self, saved: Fields) -> None:
+        """The caller reads "rank", which decides the class."""
+        self.n_rows, self.extra_weight = saved.integer("n_rows"), saved.number("extra_weight")
+        self._summary = Summary.restored(saved.part("summary"), self.n_classes, self.n_features)
+        within = self._summary.within
+        is_whole = within.matrix is None or (self.plan.rank is None and not len(within.rows))
+        saved.require(is_whole, "summary", "must hold a matrix or directions, not both")
+        self.block_rows = saved.integer("block_rows", 1, max(_MOST_GAPPY_ROWS, self.n_features) + 1)
+        self._is_gappy = saved.flag("has_gaps") or self._summary.observed is not None
+
+    def _held(self) -> Summary:
+        summary = self._summary.relabelled(self.n_classes)
+        return summary.holding(summary.within.in_float64())
+
+    def _with_gappy(self, block: Block) -> Summary:
+        weights, concentration, fade = faded_weights(block.weights, self.plan.decay)
+        past, rank = self._held().faded(fade), self.plan.rank
+        block = block.in_float64()._replace(weights=weights)
+        new = Summary.of(block, self.n_classes, concentration)
+        if math.isnan(new.means.sum()):
+            whole = pooled_with_incomplete(past, block, concentration, rank, self.plan.filling_rank)
+        else:
+            if rank is None and len(weights) > _FEWEST_GAPPY_ROWS and new.within.is_tall():
+                new = new.holding(new.within.dense())  # pooling would copy every row
+            whole = revised(past, new, rank).pooled(new)
+        if rank is None and whole.within.is_tall():
+            whole = whole.holding(whole.within.dense())
+        return whole
+
+    def _begin_block(self) -> None:
+        self.block_rows = block_rows(self.n_features, self.plan.rank, self.count(0), self._is_gappy)
+
+
+class DenseState(SummarisedState):
+    """The exact covariance. Until a cell is missing, rows are added to its matrix in place."""
+
+    _is_mirrored = True  # False while only the matrix's lower triangle is up to date
+
+    def learn(self, block: Block, is_batch: bool = False) -> Block:
+        if not self._is_gappy and len(block.rows) >= self.block_rows:
+            if self.n_features <= NARROW_WIDTH:
+                block = self._add_narrow(block.in_float64(), self.block_rows)
+            elif is_batch and block.weights.all() and self._add_wide(block):
+                block = block.part(0, 0)
+        return super().learn(block)
+
+    def end_block(self, waiting: Block) -> None:
+        if self._is_gappy or not len(waiting.rows):
+            return super().end_block(waiting)
+        if self.n_features <= NARROW_WIDTH:
+            self._add_narrow(waiting.in_float64(), len(waiting.rows))
+        else:
+            self._add_wide(waiting.in_float64())
+        self._begin_block()
+
+    def _add_narrow(self, block: Block, step: int) -> Block:
+        """Add `step` rows at a time while all have every cell and a weight. Return the rest."""
+        past = self._summary.relabelled(self.n_classes)
+        within = past.within if past.within.matrix is not None else past.within.dense()
+        assert within.matrix is not None
+        n_rows, means = add_blocks(*block, step, self.plan.decay, means_of(past), within.matrix)
+        self._count_in(Summary(*means, within), block.part(0, n_rows))
+        return block.part(n_rows)
+
+    def _add_wide(self, block: Block) -> bool:
+        """Add all the rows, unless a cell is missing."""
+        past, whole = self._summary.relabelled(self.n_classes), None
+        if past.within.matrix is None:
+            # Rows are quicker to solve from, and at first smaller than the matrix's triangle.
+            if 2 * (len(past.within.rows) + len(block.rows)) < self.n_features:
+                if np.isnan(block.rows).any():
+                    return False
+                whole = stacked(past, block.in_float64(), self.plan.decay, np.float64)
+            else:
+                past = past.holding(past.within.dense())
+        if whole := whole or added_at_once(past, block, self.plan.decay, self.plan.n_single):
+            self._count_in(whole, block)
+        return whole is not None
+
+    def _count_in(self, summary: Summary, block: Block) -> None:
+        self._summary, self._is_mirrored = summary, summary.within.matrix is None
+        self.n_rows += len(block.rows)
+        self.extra_weight += block.extra_weight()
+
+    def _held(self) -> Summary:
+        if not self._is_mirrored and self._summary.within.matrix is not None:
+            mirror(self._summary.within.matrix)
+            self._is_mirrored = True
+        return self._summary.relabelled(self.n_classes)
+
+    def _with_complete(self, block: Block) -> Summary:
+        past = self._summary.relabelled(self.n_classes)
+        if past.within.matrix is None and self.n_features > NARROW_WIDTH:
+            return stacked(past, block, self.plan.decay, np.float64)
+        matrix = past.within.to_array()
+        past = past.holding(Covariance(past.within.rows[:0], np.zeros(len(matrix)), matrix))
+        whole = added_at_once(past, block, self.plan.decay, 0)
+        mirror(matrix)
+        assert whole is not None
+        return whole
+
+    def _compressed(self, summary: Summary, n_rows: int) -> Covariance:
+        within = summary.within.dense()
+        assert within.matrix is not None
+        mirror(within.matrix)  # a file holds one triangle, so rounding must not part the two
+        return within
+
+
+class SketchedState(SummarisedState):
+    """The covariance's leading directions, and a random sample of what they leave out."""
+
+    is_exact = False
+
+    def summary(self, waiting: Block) -> Summary:
+        summary, n_waiting = super().summary(waiting), len(waiting.rows)
+        within = summary.within
+        if n_waiting > max(2 * (self.plan.rank or 0), COMPLETE_ROWS):  # cutting first is quicker
+            within = self._compressed(summary, self.n_rows + n_waiting, is_read=True)
+        return summary.holding(within.in_float64())
+
+    def _with_complete(self, block: Block) -> Summary:
+        dtype = np.float32 if self.plan.n_single else np.float64
+        return stacked(self._summary.relabelled(self.n_classes), block, self.plan.decay, dtype)
+
+    def _compressed(self, summary: Summary, n_rows: int, is_read: bool = False) -> Covariance:
+        factors = summary.standardization()[2] if self.plan.standardize else None
+        return sketched(summary.within, self.plan.rank or 0, factors, n_rows, is_read)
