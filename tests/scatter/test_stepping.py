@@ -23,14 +23,18 @@ STREAMS = {
 }
 MODELS = {
     "PCA": lambda **options: sp.PCA(3, **options),
-    "PCA, scaled": lambda **options: sp.PCA(3, standardize=True, whiten=True, steady=True, **options),
+    "PCA, scaled": lambda **options: sp.PCA(
+        3, standardize=True, whiten=True, steady=True, **options
+    ),
     "PCA, uncentred": lambda **options: sp.PCA(3, center=False, **options),
     "LDA": lambda **options: sp.LDA(steady=True, **options),
     "DCA": lambda **options: sp.DCA(2, **options),
     "RidgeDCA": lambda **options: sp.RidgeDCA(1, **options),
     "factors": lambda **options: sp.FactorAnalysis(3, steady=True, **options),
-    "principal factors": lambda **options: sp.FactorAnalysis(3, method="principal", rotation=None, **options),
-}  # fmt: skip
+    "principal factors": lambda **options: sp.FactorAnalysis(
+        3, method="principal", rotation=None, **options
+    ),
+}
 
 
 def labelled(n_rows, holes=0.0, seed=0, width=20):
