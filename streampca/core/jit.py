@@ -8,7 +8,7 @@ import operator
 import sys
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -37,6 +37,7 @@ FLOAT, INTEGER = types.float64, types.intp
 ROW, ROWS = types.Array(FLOAT, 1, "C"), types.Array(FLOAT, 2, "C")
 # Of every kernel imported so far. A row kernel does not show its own.
 DISPATCHERS: list[Any] = []
+_ENTRY_POINTS: dict[tuple[Any, ...], Operation] = {}
 
 
 def kernel(function: Function) -> Function:
@@ -77,6 +78,21 @@ class LazyRowKernel:
         kinds = [k.copy(readonly=False) if isinstance(k, types.Array) else k for k in kinds]
         self.call = self._dispatcher.compile(tuple(kinds))
         return self.call(*arguments)
+
+
+def bound(compiled: Operation, leading: tuple[Any, ...], later: tuple[Any, ...] = ()) -> Operation:
+    """A kernel with its `leading` arguments fixed. Call it with others of the types of `later`.
+
+    It skips numba's choice of a version, which takes a microsecond with twenty arguments. An
+    array's number of dimensions, and the types inside a tuple, must be the same in every binding.
+    """
+    if IS_COMPILED:
+        arguments = *leading, *later
+        kinds = [(a.dtype, a.flags.num) if type(a) is np.ndarray else type(a) for a in arguments]
+        if (key := (compiled, *kinds)) not in _ENTRY_POINTS:
+            _ENTRY_POINTS[key] = cast(Any, compiled).compile(tuple(map(numba.typeof, arguments)))
+        compiled = _ENTRY_POINTS[key]
+    return partial(compiled, *leading)
 
 
 def _dispatcher(function: Operation, **options: Any) -> Any:

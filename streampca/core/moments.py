@@ -1,7 +1,6 @@
 """The running mean and variance of each feature, with forgetting and missing cells."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streampca.core.arrays import Floats, aligned_zeros, padded
 from streampca.core.jit import kernel
@@ -13,6 +12,9 @@ _WEIGHT, _ORIGIN, _OFFSET, _VARIANCE = range(4)
 # The totals, over rows that had any cell: their count, weights and squared weights. Until a cell
 # is missing, UNEVEN is 0: every feature's weight is then SUM, and the table's are not kept up.
 _COUNT, _SUM, _SQUARES, _UNEVEN = range(4)
+# The rows that `describe` fills. VARIANCE is the sample variance of (x - MEAN) / SCALE, and
+# MEAN_SQUARE is that divided by the weight and not by n - 1.
+MEAN, SCALE, VARIANCE, MEAN_SQUARE, WEIGHT, IS_CONSTANT, N_FEATURE_ROWS = range(7)
 _TIDY_EVERY = 32
 _LEAST_VARIANCE = 1e-290  # below this, arithmetic soon slows down on subnormal numbers
 _RESOLUTION = 1e-16
@@ -34,113 +36,57 @@ class Moments:
 
     def __init__(self, n_features: int, half_life: float | None) -> None:
         self.decay = decay_factor(half_life)
-        self._table = aligned_zeros(4, n_features)
-        self._totals = np.zeros(4)
+        self.table = aligned_zeros(4, n_features)
+        self.totals = np.zeros(4)
 
     @property
     def weight(self) -> float:
         """The sum of the rows' weights, the newest weighing 1."""
-        return self._totals.item(_SUM)
+        return self.totals.item(_SUM)
 
-    @property
-    def degrees_of_freedom(self) -> float:
-        """What a centred scatter is divided by: n - 1, or its like under forgetting."""
-        return self.weight - float(self._totals[_SQUARES]) / (self.weight or 1.0)
-
-    @property
-    def mean(self) -> Floats:
-        return self._table[_ORIGIN] + self._table[_OFFSET]
-
-    @property
-    def variance(self) -> Floats:
-        """Divided by the weight, as in scikit-learn's `StandardScaler`."""
-        return self._table[_VARIANCE].copy()
-
-    @property
-    def is_constant(self) -> NDArray[np.bool_]:
-        """For each feature, whether it is constant as far as floats can tell."""
-        return self._table[_VARIANCE] <= (_RESOLUTION * self.mean) ** 2 + _LEAST_VARIANCE
-
-    @property
-    def feature_weights(self) -> Floats:
-        """The weight of the rows that had each feature."""
-        weights = self._table[_WEIGHT]
-        return weights.copy() if self._totals[_UNEVEN] else np.full(len(weights), self.weight)
-
-    @property
-    def least_coverage(self) -> float:
-        """The least share of the rows that any feature was seen in."""
-        is_uneven = self._totals[_UNEVEN] and self.weight
-        return float(self._table[_WEIGHT].min()) / self.weight if is_uneven else 1.0
-
-    def features(self, center: bool, standardize: bool) -> tuple[Floats, float]:
-        """A (3, d) table of mean, scale and the mean square of (x - mean) / scale; and a divisor.
-
-        The mean is zero without centring, and the scale is one unless standardised. The divisor
-        turns a scatter into a variance, and is infinite until there is one.
-        """
-        result = np.empty((3, self._table.shape[1]))
-        return result, _standardise(self._table, self._totals, center, standardize, result)
-
-    def update(
-        self,
-        rows: Floats,
-        center: bool = True,
-        limits: Floats = NO_LIMITS,
-        gaps: bool = True,
-        width: int = 0,
-    ) -> tuple[Floats, int, bool]:
-        """Learn `rows`. Return those with any cell, prepared; how many were read; and if stopped.
-
-        A centred row is scaled so that the rows' outer products add up to the exact scatter.
-
-        Args:
-            rows: Checked rows.
-            center: Whether prepared rows are centred.
-            limits: (3, d): each feature's least and greatest variance and its greatest weight.
-                Learning is stopped after a row that takes a feature past one.
-            gaps: If False, reading ends before the first row that has only some of its cells.
-            width: Prepared rows are padded with zeros up to this.
-        """
-        return _update(rows, self._table, self._totals, self.decay, center, limits, gaps, width)
+    def features(self, center: bool, standardize: bool) -> Floats:
+        """The table that `describe` fills, with a column for each feature."""
+        result = np.empty((N_FEATURE_ROWS, self.table.shape[1]))
+        describe(self.table, self.totals, center, standardize, result)
+        return result
 
     def fade(self, factor: float) -> None:
         """Multiply the weight of every row so far by `factor`."""
-        self._table[_WEIGHT] *= factor
-        self._totals[_SUM] *= factor
-        self._totals[_SQUARES] *= factor**2
+        self.table[_WEIGHT] *= factor
+        self.totals[_SUM] *= factor
+        self.totals[_SQUARES] *= factor**2
 
     def record(self) -> Record:
         return {
-            "n_rows": int(self._totals[_COUNT]),
+            "n_rows": int(self.totals[_COUNT]),
             "weight": self.weight,
-            "squared_weights": float(self._totals[_SQUARES]),
-            "feature_weights": self._table[_WEIGHT] if self._totals[_UNEVEN] else None,
-            "mean": self._table[[_ORIGIN, _OFFSET]],
-            "variance": self._table[_VARIANCE],
+            "squared_weights": float(self.totals[_SQUARES]),
+            "feature_weights": self.table[_WEIGHT] if self.totals[_UNEVEN] else None,
+            "mean": self.table[[_ORIGIN, _OFFSET]],
+            "variance": self.table[_VARIANCE],
         }
 
     def restore(self, saved: Fields) -> None:
-        d = self._table.shape[1]
-        self._totals[_COUNT] = saved.integer("n_rows")
-        self._totals[_SUM] = saved.number("weight", 0)
-        self._totals[_SQUARES] = saved.number("squared_weights", 0)
+        d = self.table.shape[1]
+        self.totals[_COUNT] = saved.integer("n_rows")
+        self.totals[_SUM] = saved.number("weight", 0)
+        self.totals[_SQUARES] = saved.number("squared_weights", 0)
         if saved.has("feature_weights"):
-            self._table[_WEIGHT] = saved.floats("feature_weights", (d,), 0)
-            self._totals[_UNEVEN] = 1
-        self._table[[_ORIGIN, _OFFSET]] = saved.floats("mean", (2, d))
-        self._table[_VARIANCE] = saved.floats("variance", (d,), 0)
+            self.table[_WEIGHT] = saved.floats("feature_weights", (d,), 0)
+            self.totals[_UNEVEN] = 1
+        self.table[[_ORIGIN, _OFFSET]] = saved.floats("mean", (2, d))
+        self.table[_VARIANCE] = saved.floats("variance", (d,), 0)
 
     def widen(self, n_features: int, past: float) -> None:
-        old_width = self._table.shape[1]
-        if not self._totals[_UNEVEN]:
-            self._table[_WEIGHT], self._totals[_UNEVEN] = self.weight, 1
-        self._table = padded(self._table, (4, n_features))
-        self._table[_WEIGHT, old_width:] = 0.0 if np.isnan(past) else self.weight
+        old_width = self.table.shape[1]
+        if not self.totals[_UNEVEN]:
+            self.table[_WEIGHT], self.totals[_UNEVEN] = self.weight, 1
+        self.table = padded(self.table, (4, n_features))
+        self.table[_WEIGHT, old_width:] = 0.0 if np.isnan(past) else self.weight
 
 
 @kernel
-def _update(
+def update_moments(
     rows: Floats,
     table: Floats,
     totals: Floats,
@@ -150,7 +96,14 @@ def _update(
     gaps: bool,
     width: int,
 ) -> tuple[Floats, int, bool]:
-    """Welford's update, for each observed cell x:
+    """Learn `rows`. Return those with any cell, prepared; how many were read; and if stopped.
+
+    Prepared rows are padded with zeros up to `width`. With `center` they are centred, and scaled so
+    that their outer products add up to the exact scatter. Learning stops after a row that takes a
+    feature past one of its `limits` (3, d): its least and greatest variance and its greatest
+    weight. Without `gaps`, reading ends before the first row that has only some of its cells.
+
+    This is Welford's update, for each observed cell x:
 
     w = decay w + 1;  e = x - mean;  mean += e / w;  variance = (1 - 1/w) (variance + e^2 / w)
 
@@ -215,17 +168,27 @@ def _update(
 
 
 @kernel
-def _standardise(
+def describe(
     table: Floats, totals: Floats, center: bool, standardize: bool, result: Floats
 ) -> float:
-    weight = totals[_SUM]
+    """The mean is zero without centring, and the scale is one unless standardised.
+
+    Returns what divides a scatter into a variance, which is infinite until there is one.
+    """
+    weight, is_uneven = totals[_SUM], totals[_UNEVEN] != 0
+    divisor = weight - totals[_SQUARES] / weight if center and weight else weight
+    divisor = divisor if divisor > 0 else np.inf
     for i in range(table.shape[1]):
         mean, variance = table[_ORIGIN, i] + table[_OFFSET, i], table[_VARIANCE, i]
-        is_scaled = standardize and variance > (_RESOLUTION * mean) ** 2 + _LEAST_VARIANCE
-        result[0, i], result[1, i] = mean if center else 0.0, np.sqrt(variance) if is_scaled else 1
-        result[2, i] = (variance if center else variance + mean**2) / result[1, i] ** 2
-    divisor = weight - totals[_SQUARES] / weight if center and weight else weight
-    return divisor if divisor > 0 else np.inf
+        is_constant = variance <= (_RESOLUTION * mean) ** 2 + _LEAST_VARIANCE
+        square = variance if center else variance + mean**2
+        result[MEAN, i], result[SCALE, i] = mean if center else 0.0, 1.0
+        if standardize and not is_constant:
+            result[SCALE, i], square = np.sqrt(variance), square / variance
+        result[MEAN_SQUARE, i], result[VARIANCE, i] = square, square * (weight / divisor)
+        result[WEIGHT, i] = table[_WEIGHT, i] if is_uneven else weight
+        result[IS_CONSTANT, i] = is_constant
+    return divisor
 
 
 @kernel

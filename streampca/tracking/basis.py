@@ -11,7 +11,7 @@ from streampca.core.linalg import EXACT, jacobi, multiply, multiply_transposed, 
 # A weight with less than this share of its length outside the earlier ones adds nothing to them.
 DEPENDENT = 1e-5
 _ROWS_IN_REGISTERS = 8
-_LARGEST_FOR_JACOBI = 16  # beyond this size LAPACK is faster
+LARGEST_FOR_JACOBI = 16  # beyond this size LAPACK is faster
 _LEAST_FOR_LAPACK = 1e-8  # of the largest variance: a smaller one would lose half of its digits
 
 
@@ -22,27 +22,17 @@ class Basis:
     Attributes:
         axes: (k, d), orthonormal, but zero for a unit that has no direction yet.
         scatter: (k, k), of the rows' coordinates on the axes.
-        lengths: (k,), of each weight that the axes came from, outside the earlier weights.
     """
 
     axes: Floats
     scatter: Floats
-    lengths: Floats | float = 1.0
 
-    def moved_to(self, weights: Floats, recent: Floats, fade: float, gain: float = 1.0) -> "Basis":
-        """The basis of `weights`. `recent` is the scatter of their outputs since this one was made.
-
-        With W = L Q (Gram-Schmidt) and T = Q_old Q':  S = fade T' S_old T + gain L' recent L.
-        """
-        k, d = self.axes.shape
-        axes, scatter, lengths = np.empty((k, d)), np.empty((k, k)), np.empty(k)
-        _move(self.axes, self.scatter, fade, weights, recent, gain, axes, scatter, lengths)
-        return Basis(axes, scatter, lengths)
-
-    def mapped(self, images: Floats) -> "Basis":
-        """The basis after a linear map that takes its axes to `images`."""
-        basis = self.moved_to(images, self.scatter, fade=0.0)
-        basis.lengths *= self.lengths
+    def moved_to(self, weights: Floats, recent: Floats, fade: float) -> "Basis":
+        """The basis of `weights`, as in `move`."""
+        basis, lengths = self.padded(*self.axes.shape), np.empty(len(self.axes))
+        move(
+            self.axes, self.scatter, fade, weights, recent, 1.0, basis.axes, basis.scatter, lengths
+        )
         return basis
 
     def padded(self, k: int, d: int) -> "Basis":
@@ -52,10 +42,10 @@ class Basis:
 def diagonalise(scatter: Floats) -> tuple[Floats, Floats]:
     """The eigenvalues, largest first, and the eigenvectors as rows."""
     k = len(scatter)
-    if k > _LARGEST_FOR_JACOBI:
+    if k > LARGEST_FOR_JACOBI:
         used = np.flatnonzero(scatter.diagonal() > 0)  # an axis with no direction stays apart
         sizes, block = scatter.diagonal()[used], np.ix_(used, used)
-        if len(used) > _LARGEST_FOR_JACOBI and sizes.min() > _LEAST_FOR_LAPACK * sizes.max():
+        if len(used) > LARGEST_FOR_JACOBI and sizes.min() > _LEAST_FOR_LAPACK * sizes.max():
             energies, vectors = np.zeros(k), np.eye(k)
             energies[used], vectors[block] = np.linalg.eigh(scatter[block])
             order = np.argsort(-energies, kind="stable")
@@ -66,7 +56,7 @@ def diagonalise(scatter: Floats) -> tuple[Floats, Floats]:
 
 
 @kernel
-def _move(
+def move(
     old_axes: Floats,
     old_scatter: Floats,
     fade: float,
@@ -77,6 +67,11 @@ def _move(
     scatter: Floats,
     lengths: Floats,
 ) -> None:
+    """Fill in the basis of `weights`, and each weight's length outside the earlier ones.
+
+    `recent` is the scatter of their outputs since the old basis was made. With W = L Q by
+    Gram-Schmidt and T = Q_old Q':  S = fade T' S_old T + gain L' recent L.
+    """
     k, d = axes.shape
     factor = np.empty((k, k))
     for a in range(k):

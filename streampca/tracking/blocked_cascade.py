@@ -20,8 +20,7 @@ from streampca.core.jit import (
     total,
 )
 from streampca.core.solvers import cholesky
-from streampca.tracking.base import NEGLIGIBLE_UNIT
-from streampca.tracking.cascade import cascade
+from streampca.tracking.cascade import NEGLIGIBLE_UNIT, cascade
 
 _BLOCK_ROWS = 16
 # On fewer features, or fewer for each unit, the work in the small space outweighs the gain.

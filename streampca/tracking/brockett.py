@@ -3,15 +3,9 @@
 import numpy as np
 
 from streampca.core.arrays import Floats, padded
-from streampca.core.jit import kernel
-from streampca.core.linalg import dot, orthonormalise
 from streampca.core.record import Fields, Record
-from streampca.tracking.base import FADED
-from streampca.tracking.basis import DEPENDENT
+from streampca.tracking.base import FADED, Rule
 from streampca.tracking.psa import PSA
-
-_LEAST_SEPARATION = 0.1  # of two energies' sum: keeps the rate finite where they are tied
-_LARGEST_TURN = 0.3
 
 
 class Brockett(PSA):
@@ -86,58 +80,9 @@ class Brockett(PSA):
         order = (-self._energies).argsort(kind="stable")
         self._rotation, self._energies = self._rotation[order], self._energies[order]
 
-    def _apply_rule(self, rows: Floats, outputs: Floats) -> None:
-        super()._apply_rule(rows, outputs)
-        _turn_pairs(outputs, self._rotation, self._energies, self._moments.decay, self._age)
+    def _rule(self) -> Rule:
+        return Rule(factor=self._factor, turns=self._rotation, turn_energies=self._energies)
 
-    def _principal_axes(self, scatter: Floats) -> tuple[Floats, Floats]:
-        if self._imputer or self._segment.is_careful:  # the turns would lag, or be too coarse
-            return super()._principal_axes(scatter)
-        energies, rotation = np.empty(len(scatter)), self._rotation.copy()
-        _scatter_along(scatter, rotation, energies)
-        order = (-energies).argsort()
-        return energies[order], rotation[order]
-
-
-@kernel
-def _scatter_along(scatter: Floats, rotation: Floats, energies: Floats) -> None:
-    """energies = the diagonal of G S G'. G loses any unit that a spike left without a direction."""
-    for j in range(len(scatter)):
-        if scatter[j, j] == 0:
-            rotation[:, j] = 0.0
-            orthonormalise(rotation, np.empty((0, 0)), DEPENDENT)
-    for a in range(len(scatter)):
-        energies[a] = 0.0
-        for b in range(len(scatter)):
-            energies[a] += rotation[a, b] * dot(scatter[b], rotation[a])
-
-
-@kernel
-def _turn_pairs(
-    outputs: Floats, rotation: Floats, energies: Floats, decay: float, age: int
-) -> None:
-    """With y = G (PSA's outputs) and s = b s + y^2, turn each pair of G's rows i < j by
-
-    a = y_i y_j / max(s_i - s_j, 0.1 (s_i + s_j)),  within +-0.3.
-    """
-    k = len(rotation)
-    y = np.empty(k)
-    for t in range(len(outputs)):
-        n = age + t + 1
-        for i in range(k):
-            output = 0.0
-            for j in range(k):
-                output += rotation[i, j] * outputs[t, j]
-            y[i] = output
-            energies[i] = decay * n / (n + 1) * energies[i] + output**2
-        for i in range(k):
-            for j in range(i + 1, k):
-                both = energies[i] + energies[j]
-                separation = max(energies[i] - energies[j], _LEAST_SEPARATION * both, 1e-300)
-                a = min(max(y[i] * y[j] / separation, -_LARGEST_TURN), _LARGEST_TURN)
-                shrink = 1 / (1 + a * a / 4)  # an exact rotation without a square root
-                cosine, sine = (1 - a * a / 4) * shrink, a * shrink
-                for m in range(k):
-                    upper, lower = rotation[i, m], rotation[j, m]
-                    rotation[i, m] = cosine * upper + sine * lower
-                    rotation[j, m] = cosine * lower - sine * upper
+    def _turns(self) -> Floats | None:
+        # With missing cells the turns would lag, and in a careful segment they are too coarse.
+        return None if self._imputer or self._segment.is_careful else self._rotation

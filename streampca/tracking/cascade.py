@@ -5,8 +5,9 @@ import numpy as np
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel, lanes_of, load, spread, store, total
 from streampca.core.vectors import aligned_rows
-from streampca.tracking.base import NEGLIGIBLE_UNIT
 
+# A unit with less than this share of one residual's energy is initialised again from that residual.
+NEGLIGIBLE_UNIT = 1e-4
 # Rows that pass through the cascade together, as many as the first-level cache has room for.
 _MOST_IN_FLIGHT, _CACHE_BYTES = 8, 2**14
 

@@ -13,11 +13,11 @@ from streampca.core.missing import fill_missing
 from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace
 from streampca.core.vectors import vector_rows
-from streampca.tracking.base import FADED, Tracker
+from streampca.tracking.base import FADED, Rule, Tracker
 from streampca.tracking.basis import DEPENDENT, Basis, add_outer_products, diagonalise
-from streampca.tracking.blocked_cascade import cascade_in_blocks, rows_at_once
+from streampca.tracking.blocked_cascade import rows_at_once
 from streampca.tracking.cascade import cascade
-from streampca.tracking.psa import follow_subspace
+from streampca.tracking.solution import rescale
 
 
 class CRLS(Tracker):
@@ -71,8 +71,8 @@ class CRLS(Tracker):
             return
         self._start(batch.width)
         self._flush()
-        old_basis = self._present_basis()
-        old_mean, old_scale, _ = self._moments.features(self.center, self.standardize)[0]
+        old_basis = self._present_basis()[0]
+        old_mean, old_scale = self._moments.features(self.center, self.standardize)[:2]
         fade = self._moments.decay**batch.n_rows
         old_weight = fade * self._moments.weight
         self._learn_batch(batch, lambda start, rows: self._learn(rows))
@@ -81,7 +81,10 @@ class CRLS(Tracker):
         if self._imputer or self._age < self._unsettled_until:
             return
         if self.standardize:
-            old_basis = old_basis.mapped(old_basis.axes * self._rescaling(old_scale))
+            rescale(
+                old_basis.axes, old_scale, self._moments.features(self.center, True), self.center
+            )
+            old_basis = old_basis.moved_to(old_basis.axes, old_basis.scatter, fade=0.0)
         first_fit = self._solve(None)
         # The stages change copies, so an interrupt leaves the model as the first pass did.
         weights, energies = self._staged_units(batch, first_fit)
@@ -144,10 +147,10 @@ class CRLS(Tracker):
         saved.require(saved.has("output_cholesky") == is_careful, "output_cholesky", "is misplaced")
         self._factor = saved.floats("output_cholesky", (k, k)) if is_careful else None
 
-    def _needs_care(self, energies: Floats) -> bool:
+    def _needs_care(self, energies: list[float]) -> bool:
         # After n rows, unit j passes on an error of about 1 / n of unit j + 1's variance.
         crosstalk = energies[min(1, len(energies) - 1)] / max(self._moments.weight, 1.0)
-        return super()._needs_care(energies) or bool(energies[-1] < crosstalk)
+        return super()._needs_care(energies) or energies[-1] < crosstalk
 
     def _resize_rates(self, n_units: int) -> None:
         self._energies = padded(getattr(self, "_energies", np.zeros(0)), (n_units,))
@@ -167,22 +170,24 @@ class CRLS(Tracker):
         # PSA's steps leave the axes unordered, and a spare shares a new direction with the others.
         if self._factor is not None or len(axes) > self.n_components:
             along, rotation = diagonalise(scatter)
-            axes, scatter = rotation.dot(axes), np.diag(np.maximum(along, 0.0))
-            self._energies = scatter.diagonal() / (scatter.trace() or 1.0) * self._energies.sum()
-        # A fading unit goes to the back. Left in front it would take over its neighbour's
-        # direction, and that one the next's, at a cost of several half-lives each.
-        order = (-self._energies).argsort(kind="stable")
-        self._basis = Basis(axes.take(order, 0), scatter.take(order, 0).take(order, 1))
-        self._weights[:, : axes.shape[1]], self._energies = self._basis.axes, self._energies[order]
-
-    def _apply_rule(self, rows: Floats, outputs: Floats) -> None:
-        settings = self._moments.decay, self._age, self._rounding()
-        if self._factor is None:
-            k, d = self._basis.axes.shape
-            rule = cascade_in_blocks if rows_at_once(k, d, self.dtype) else cascade
-            rule(rows, self._weights, self._energies, *settings, outputs)
+            along = np.maximum(along, 0.0)
+            self._basis = Basis(rotation.dot(axes), np.diag(along))
+            self._energies = along / (sum(along.tolist()) or 1.0) * sum(self._energies.tolist())
         else:
-            follow_subspace(rows, self._weights, self._factor, *settings, outputs)
+            # A fading unit goes to the back. Left in front it would take over its neighbour's
+            # direction, and that one the next's, at a cost of several half-lives each.
+            order = (-self._energies).argsort(kind="stable")
+            self._basis = Basis(axes.take(order, 0), scatter.take(order, 0).take(order, 1))
+            self._energies = self._energies[order]
+        self._weights[:, : axes.shape[1]] = self._basis.axes
+
+    def _rule(self) -> Rule:
+        # An empty state in place of None lets one compiled kernel serve both kinds of segment.
+        if self._factor is not None:
+            return Rule(energies=np.empty(0), factor=self._factor)
+        if rows_at_once(len(self._weights), self._basis.axes.shape[1], self.dtype):
+            return Rule(block_energies=self._energies)
+        return Rule(energies=self._energies, factor=NO_FACTOR)
 
 
 def _standard_rows(batch: Batch, fit: Subspace) -> Iterator[Floats]:

@@ -5,8 +5,8 @@ import numpy as np
 from streampca.core.arrays import TINY, Floats, padded
 from streampca.core.checks import LARGEST
 from streampca.core.jit import kernel
-from streampca.core.linalg import dot, multiply, multiply_transposed
-from streampca.core.moments import Moments
+from streampca.core.linalg import add_scaled, dot, multiply, multiply_transposed
+from streampca.core.moments import MEAN, MEAN_SQUARE, SCALE, WEIGHT
 from streampca.core.record import Fields, Record
 from streampca.core.solvers import cholesky, cholesky_invert
 from streampca.tracking.basis import Basis, add_congruent, diagonalise
@@ -28,6 +28,13 @@ _LARGEST_SCORE = 1e50  # its square can still be multiplied by a variance's root
 
 # The rows of the table, which has a column for each feature. The mean is ORIGIN + OFFSET.
 _WEIGHT, _ORIGIN, _OFFSET, _NOISE, _SQUARED_ERROR, _FREEDOM = range(6)
+# Two (k, d) matrices: A, in the rows' own units, and A as the segment's rows have moved it.
+_LOADINGS, _REGRESSION = range(2)
+# Three (k, k) matrices: the map from coordinates on the basis to z; the transpose of its inverse;
+# and the covariance of z, summed over the segment's rows, beyond that of complete rows.
+_WHITENING, _UNWHITENING, _COVARIANCE = range(3)
+_SMALL_NAMES = "whitening", "unwhitening", "score_covariance"
+Arrays = tuple[Floats, ...]
 
 
 class Imputer:
@@ -38,31 +45,25 @@ class Imputer:
     EM, at the feature's own rate. The other 1 - p of that move is the correction to the past.
     """
 
-    _loadings: Floats  # A, (k, d), in the rows' own units
-    _regression: Floats  # A as the segment's rows have moved it
-    _whitening: Floats  # (k, k), from coordinates on the basis to z
-    _unwhitening: Floats  # the transpose of its inverse
-    _covariance: Floats  # of z, summed over the segment's rows, beyond that of complete rows
-
-    def __init__(self, n_features: int, decay: float, center: bool) -> None:
-        self._decay, self._center = decay, center
+    def __init__(self, n_features: int) -> None:
         self._table = np.zeros((6, n_features))
+        self._wide, self._small = np.zeros((2, 0, 0)), np.zeros((3, 0, 0))
         self._totals = np.zeros(3)  # the weight of all rows and of this segment's; its cells filled
 
     @classmethod
-    def taking_over(cls, moments: Moments, mean: Floats, noise: Floats, center: bool) -> "Imputer":
-        """For the rest of a stream that has these moments, mean and variances of noise."""
-        imputer = cls(len(mean), moments.decay, center)
+    def taking_over(cls, features: Floats, weight: float, noise: Floats) -> "Imputer":
+        """For the rest of a stream that has these features, weight and variances of noise."""
+        imputer = cls(len(noise))
         table = imputer._table
-        imputer._totals[0], table[_WEIGHT] = moments.weight, moments.feature_weights
-        table[_ORIGIN], table[_SQUARED_ERROR] = mean, noise
+        imputer._totals[0], table[_WEIGHT] = weight, features[WEIGHT]
+        table[_ORIGIN], table[_SQUARED_ERROR] = features[MEAN], noise
         table[_FREEDOM] = 1.0
         return imputer
 
     @property
-    def mean(self) -> Floats:
-        """Of the completed rows. The observed cells' means each describe different rows."""
-        return self._table[_ORIGIN] + self._table[_OFFSET]
+    def arrays(self) -> Arrays:
+        """The whole state, for kernels."""
+        return self._table, self._totals, self._wide, self._small
 
     @property
     def coverage(self) -> Floats:
@@ -77,49 +78,8 @@ class Imputer:
     def begin_segment(self, basis: Basis, scale: Floats, variances: Floats) -> None:
         """Fill from `basis` from now on. It and the features' `variances` are of rows / scale."""
         energies, rotation = diagonalise(basis.scatter)
-        along = np.maximum(energies, 0.0) / (self._totals[0] or 1.0)
-        self._loadings = rotation.dot(basis.axes)
-        self._whitening, self._unwhitening = rotation, rotation.copy()
-        model = self._loadings, self._whitening, self._unwhitening
-        _fit_model(self._table, self._totals, along, scale, variances, *model)
-        self._regression, self._covariance = self._loadings.copy(), np.zeros(rotation.shape)
-        self._totals[1:] = 0
-
-    def fill(self, rows: Floats) -> Floats:
-        """The rows that have any cell, completed, and prepared as by `Moments.update`."""
-        return _fill(
-            np.array(rows, np.float64),
-            self._table,
-            self._totals,
-            self._loadings,
-            self._regression,
-            self._covariance,
-            self._decay,
-            self._center,
-        )
-
-    def past(self, basis: Basis, fade: float) -> tuple[Basis, float]:
-        """The segment's `basis` with the scatter that its outputs lack, and their gain.
-
-        Filled cells lack part of the true cells' scatter. The past's were filled from a worse
-        basis, so their share of the weight goes to this segment's rows.
-        """
-        scatter = basis.scatter.copy()
-        gain = _add_missing(
-            self._table, self._totals, self._covariance, self._unwhitening, fade, scatter
-        )
-        return Basis(basis.axes, scatter), gain
-
-    def corrected(self, basis: Basis, old_axes: Floats, scale: Floats, variances: Floats) -> Floats:
-        """What the axes of `basis` become once the past's filled cells are corrected.
-
-        The regression is on `old_axes`, and fails for rows far larger than those that they came
-        from. So no correction may add more to a feature than its own variance, in the rows' units.
-        """
-        images, moves = basis.axes.copy(), self._regression - self._loadings
-        features = self._table[_WEIGHT], self._totals[0], scale, variances
-        _correct(images, basis.scatter, old_axes, self._whitening, moves, *features)
-        return images
+        self._wide, self._small = np.empty((2, *basis.axes.shape)), np.zeros((3, *rotation.shape))
+        _fit_model(self.arrays, energies.copy(), rotation, basis.axes, scale, variances)
 
     def fade(self, factor: float) -> None:
         self._table[_WEIGHT] *= factor
@@ -140,11 +100,9 @@ class Imputer:
             "mean": self._table[[_ORIGIN, _OFFSET]],
             "noise": self._table[_NOISE],
             "residual_sums": self._table[[_SQUARED_ERROR, _FREEDOM]],
-            "loadings": self._loadings,
-            "regression": self._regression,
-            "whitening": self._whitening,
-            "unwhitening": self._unwhitening,
-            "score_covariance": self._covariance,
+            "loadings": self._wide[_LOADINGS],
+            "regression": self._wide[_REGRESSION],
+            **dict(zip(_SMALL_NAMES, self._small, strict=True)),
         }
 
     def restore(self, saved: Fields, k: int) -> None:
@@ -155,28 +113,25 @@ class Imputer:
         table[[_ORIGIN, _OFFSET]] = saved.floats("mean", (2, d))
         table[_NOISE] = saved.floats("noise", (d,), TINY)
         table[[_SQUARED_ERROR, _FREEDOM]] = saved.floats("residual_sums", (2, d), 0)
-        self._loadings = saved.floats("loadings", (k, d), -1e10 * _LARGEST, 1e10 * _LARGEST)
-        self._regression = saved.floats("regression", (k, d))
-        self._whitening = saved.floats("whitening", (k, k))
-        self._unwhitening = saved.floats("unwhitening", (k, k))
-        self._covariance = saved.floats("score_covariance", (k, k))
+        loadings = saved.floats("loadings", (k, d), -1e10 * _LARGEST, 1e10 * _LARGEST)
+        self._wide = np.array([loadings, saved.floats("regression", (k, d))])
+        self._small = np.array([saved.floats(name, (k, k)) for name in _SMALL_NAMES])
 
 
 @kernel
 def _fit_model(
-    table: Floats,
-    totals: Floats,
-    along: Floats,
+    imputer: Arrays,
+    energies: Floats,
+    rotation: Floats,
+    axes: Floats,
     scale: Floats,
     variances: Floats,
-    loadings: Floats,
-    whitening: Floats,
-    unwhitening: Floats,
 ) -> None:
-    """Set the noise, and scale principal axes with the variances `along` to loadings, in place."""
-    k, d = loadings.shape
-    residuals, signals = np.empty(d), np.zeros(d)
-    noise = n_cells = 0.0
+    """Set the noise and the loadings, from the eigenpairs of the scatter along `axes`."""
+    (table, totals, wide, small), (k, d) = imputer, axes.shape
+    loadings, residuals, signals = wide[_LOADINGS], np.empty(d), np.zeros(d)
+    multiply(rotation, axes, loadings)
+    noise = n_cells = totals[1] = totals[2] = 0.0
     for i in range(d):
         mean = max(table[_ORIGIN, i] + table[_OFFSET, i], -1e305)  # the max fixes the order of sums
         table[_OFFSET, i] -= max(mean - table[_ORIGIN, i], -1e305)
@@ -190,14 +145,14 @@ def _fit_model(
     for i in range(d if n_cells else 0):
         noise += residuals[i] * min(table[_WEIGHT, i] / n_cells, 1.0)
     for a in range(k):
-        signal = np.sqrt(max(along[a] - noise, _LEAST_SIGNAL * along[a]))
-        gain = signal / along[a] if along[a] > 1e-290 else 0.0
-        for b in range(k):
-            whitening[a, b] *= gain
-            unwhitening[a, b] *= 1 / gain if gain > 0 else 0.0
+        along = max(energies[a], 0.0) / (totals[0] if totals[0] else 1.0)
+        signal = np.sqrt(max(along - noise, _LEAST_SIGNAL * along))
+        for b in range(k if along > 1e-290 else 0):
+            small[_WHITENING, a, b] = signal / along * rotation[a, b]
+            small[_UNWHITENING, a, b] = along / signal * rotation[a, b]
         for i in range(d):
             signals[i] += (signal * loadings[a, i]) ** 2
-            loadings[a, i] *= signal * scale[i]
+            loadings[a, i] = wide[_REGRESSION, a, i] = loadings[a, i] * signal * scale[i]
     for i in range(d):
         # A feature whose loadings are still wrong must not distort the scores that it learns from.
         unseen = 1 - table[_WEIGHT, i] / totals[0] if totals[0] else 1.0
@@ -206,14 +161,20 @@ def _fit_model(
 
 
 @kernel
-def _add_missing(
-    table: Floats,
-    totals: Floats,
-    covariance: Floats,
-    unwhitening: Floats,
-    fade: float,
-    scatter: Floats,
-) -> float:
+def put_mean(imputer: Arrays, features: Floats) -> None:
+    """The mean of the completed rows. The observed cells' means each describe different rows."""
+    for i in range(features.shape[1]):
+        features[MEAN, i] = imputer[0][_ORIGIN, i] + imputer[0][_OFFSET, i]
+
+
+@kernel
+def add_missing(imputer: Arrays, fade: float, scatter: Floats) -> float:
+    """Fade the past's scatter, and add what the segment's filled cells lack of the true ones'.
+
+    The past was filled from a worse basis, so its filled share of the weight goes to this segment.
+    Returns the gain of this segment's scatter.
+    """
+    table, totals, _, small = imputer
     weight = totals[0] if totals[0] else 1.0
     filled, recent = 1.0, totals[1] / weight
     for i in range(table.shape[1]):
@@ -222,34 +183,39 @@ def _add_missing(
         for b in range(len(scatter)):
             scatter[a, b] *= fade * (1 - filled * recent)
     gain = 1 + filled * (1 - recent)
-    add_congruent(scatter, covariance, unwhitening, gain)
+    add_congruent(scatter, small[_COVARIANCE], small[_UNWHITENING], gain)
     return gain
 
 
 @kernel
-def _correct(
-    axes: Floats,
-    scatter: Floats,
+def correct(
+    imputer: Arrays,
     old_axes: Floats,
-    whitening: Floats,
-    moves: Floats,
-    feature_weights: Floats,
-    weight: float,
+    scatter: Floats,
     scale: Floats,
-    variances: Floats,
+    features: Floats,
+    axes: Floats,
 ) -> None:
-    """axes += (1 - coverage) axes old_axes' whitening' moves / scale, within the limit."""
-    k, d = axes.shape
+    """Move `axes`, which are of rows / scale, as correcting the past's filled cells would.
+
+    The regression is on `old_axes`, and fails for rows far larger than those that they came from.
+    So no correction may add more to a feature than its own variance.
+    """
+    (table, totals, wide, small), (k, d) = imputer, axes.shape
     turn, mixing, change, added = np.empty((k, k)), np.empty((k, k)), np.empty((k, d)), np.zeros(d)
+    moves = wide[_REGRESSION].copy()
+    for a in range(k):
+        add_scaled(moves[a], -1.0, wide[_LOADINGS, a])
     multiply_transposed(axes, old_axes, turn)
-    multiply_transposed(turn, whitening, mixing)
+    multiply_transposed(turn, small[_WHITENING], mixing)
     multiply(mixing, moves, change)
     for a in range(k):
         size = np.sqrt(abs(scatter[a, a]))
         for i in range(d):
             added[i] += size * abs(change[a, i])
     for i in range(d):  # `added` becomes each feature's factor
-        unseen, most = 1 - feature_weights[i] / weight, np.sqrt(variances[i] * weight) / added[i]
+        unseen = 1 - table[_WEIGHT, i] / totals[0]
+        most = np.sqrt(features[MEAN_SQUARE, i] * totals[0]) * features[SCALE, i] / added[i]
         added[i] = (unseen if unseen < most else most) / scale[i]
     for a in range(k):
         for i in range(d):
@@ -258,23 +224,18 @@ def _correct(
 
 
 @kernel
-def _fill(
-    rows: Floats,
-    table: Floats,
-    totals: Floats,
-    loadings: Floats,
-    regression: Floats,
-    covariance: Floats,
-    decay: float,
-    center: bool,
-) -> Floats:
-    """Overwrite `rows`. With x a row less the mean, o its observed cells, V = `regression`:
+def fill(rows: Floats, prepared: Floats, imputer: Arrays, decay: float, center: bool) -> None:
+    """Complete the rows that have any cell, and prepare them as `update_moments` does.
+
+    With x a row less the mean, o its observed cells, V = `regression`:
 
         P = (I + A_o Psi^-1 A_o')^-1;   z = P A_o Psi^-1 x_o;   e = x - V'z, or 0 if missing
         filled = V'z + e;   mean += filled / n;   covariance += P - P_complete
 
     The mean is also the regression's intercept, so it takes the share 1 - p of that step too.
     """
+    table, totals, wide, small = imputer
+    loadings, regression, covariance = wide[_LOADINGS], wide[_REGRESSION], small[_COVARIANCE]
     weight, origin, offset, noise = table[_WEIGHT], table[_ORIGIN], table[_OFFSET], table[_NOISE]
     k, d = loadings.shape
     precision, seen, errors, fitted = np.empty(d), np.ones(d), np.empty(d), np.empty(d)
@@ -283,8 +244,8 @@ def _fill(
     inverse_noise = 1 / noise
     _posterior_covariance(loadings, inverse_noise, complete, fitted)
     n_rows = 0
-    for x in rows:
-        n_missing = 0
+    for t in range(len(rows)):
+        x, n_missing = rows[t], 0
         for i in range(d):
             n_missing += x[i] != x[i]
         if n_missing == d:
@@ -292,7 +253,7 @@ def _fill(
         totals[0], totals[1] = decay * totals[0] + 1, decay * totals[1] + 1
         totals[2] += n_missing
         share, n_sparse = 1 / totals[0], 0
-        out, gain = rows[n_rows], np.sqrt(1 - share) if center else 1.0
+        out, gain = prepared[n_rows], np.sqrt(1 - share) if center else 1.0
         n_rows += 1
         for i in range(d):
             is_seen = x[i] == x[i]
@@ -304,7 +265,9 @@ def _fill(
             errors[i] = max(x[i] - origin[i], -1e305) - offset[i] if is_seen else 0.0
             n_sparse += share * weight[i] <= NEARLY_COMPLETE
         if not (n_missing or n_sparse):  # nothing to fill and nothing to correct
-            covariance *= decay
+            for a in range(k):
+                for b in range(k):
+                    covariance[a, b] *= decay
             for i in range(d):
                 out[i] = gain * errors[i]
                 offset[i] += share * errors[i] if center else 0.0
@@ -325,8 +288,7 @@ def _fill(
                 covariance[a, b] = decay * covariance[a, b] + (posterior[a, b] - complete[a, b])
                 score += posterior[a, b] * evidence[b]
             scores[a] = score
-            for i in range(d):
-                fitted[i] += score * regression[a, i]
+            add_scaled(fitted, score, regression[a])
 
         for i in range(d):
             fitted[i] = min(max(fitted[i], -_LARGEST), _LARGEST)
@@ -340,7 +302,6 @@ def _fill(
             else:
                 unseen = max(1 - share * weight[i], 0.0)
                 offset[i] += share * (fitted[i] + errors[i]) + unseen * rates[i] * errors[i]
-    return rows[:n_rows]
 
 
 @kernel

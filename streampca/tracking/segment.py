@@ -1,11 +1,10 @@
 """A run of rows that share one scale and one basis, and the rules for where it ends."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from streampca.core.arrays import TINY, Floats
-from streampca.core.moments import NO_LIMITS, Moments
+from streampca.core.jit import kernel
+from streampca.core.moments import IS_CONSTANT, NO_LIMITS, SCALE, WEIGHT
 from streampca.core.record import Fields, Record
 from streampca.core.vectors import as_vector_rows, vector_rows
 
@@ -19,81 +18,91 @@ _LARGEST_DRIFT = 2.0  # of a variance, up or down, before its scale is given up
 # Stands for "any variance at all", and marks a feature that has long been constant.
 _FROZEN = TINY
 _LEAST_SCALE = 1e-150  # `Moments` takes a feature with a smaller spread for a constant
+# The counts that `learn_rows` keeps: the rows read, those learned since the rates were started and
+# in this segment, the most that it may have, why it has ended, and whether a row is held.
+N_READ, AGE, N_ROWS, LENGTH, ENDING, IS_HOLDING = range(6)
 
 
-@dataclass(eq=False)
 class Segment:
-    """Its end depends on the rows alone, never on how they were split into batches.
+    """The stream's present segment. Its end depends on the rows alone, never on their batches.
 
     Attributes:
-        length: The number of rows after which it ends.
-        n_rows: The number learned so far.
-        scale: (d,), what its rows are divided by, if they are standardised.
+        scale: (d,), what its rows are divided by, or empty unless they are standardised.
         scatter: (k, k) as `vector_rows`, of the rule's outputs.
         is_careful: Whether its steps must keep the weights orthonormal, in float64.
-        limits: Those of `Moments.update`, past which it ends early.
+        limits: Those of `update_moments`, past which it ends early.
+        held: (d,), the centred row that passed a limit. It is the next segment's first.
     """
 
-    length: int
-    n_rows: int
-    scale: Floats | None
-    scatter: Floats
-    is_careful: bool
-    limits: Floats
+    def __init__(self, standardize: bool) -> None:
+        self.counts, self.held = np.zeros(6, np.int64), np.zeros(0)
+        self.scale: Floats = np.ones(int(standardize))
+        self.scatter: Floats = np.zeros((0, 0))
+        self.limits: Floats = NO_LIMITS
+        self.is_careful = False
 
-    @classmethod
-    def following(
-        cls,
-        moments: Moments,
-        *,
-        n_units: int,
-        scale: Floats | None,
-        is_careful: bool,
-        has_gaps: bool,
-        has_room: bool,
-    ) -> "Segment":
-        """The next segment of a stream. `has_room` says that a late feature can have a unit."""
+    def restart(
+        self, features: Floats, weight: float, n_units: int, has_gaps: bool, has_room: bool
+    ) -> None:
+        """Begin again, after rows of this `weight`. `has_room`: a late feature can have a unit."""
         shortest = max(_SHORTEST, 4 * n_units)
         growth = _GROWTH_WITH_GAPS if has_gaps else _GROWTH
-        length = max(shortest, min(int(growth * moments.weight), _LONGEST))
-        limits, is_constant = NO_LIMITS, moments.is_constant
-        is_watched = has_room and is_constant.any()
-        if scale is not None or has_gaps or is_watched:
-            weights = moments.feature_weights
-            limits = np.repeat([[0.0], [np.inf], [np.inf]], len(weights), axis=1)
-            if scale is not None:
-                limits[:2] = np.outer([1 / _LARGEST_DRIFT, _LARGEST_DRIFT], scale**2) * ~is_constant
-            if is_watched:
-                limits[1, is_constant & (weights > _SHORTEST / 2)] = _FROZEN
-            if has_gaps:
-                limits[2] = weights + np.maximum(shortest, _FEATURE_GROWTH * weights)
-        return cls(length, 0, scale, vector_rows(n_units, n_units), is_careful, limits)
+        self.counts[LENGTH] = max(shortest, min(int(growth * weight), _LONGEST))
+        self.counts[N_ROWS] = self.counts[ENDING] = 0
+        if len(self.held) != features.shape[1]:
+            self.held = np.zeros(features.shape[1])
+        if len(self.scatter) != n_units:
+            self.scatter = vector_rows(n_units, n_units)
+        self.scatter.fill(0.0)
+        limits, is_scaled = np.empty((3, features.shape[1])), len(self.scale) > 0
+        if is_scaled:
+            self.scale = features[SCALE].copy()
+        is_limited = _set_limits(features, is_scaled, has_room, shortest * has_gaps, limits)
+        self.limits = limits if is_limited else NO_LIMITS
 
-    def n_woken(self, moments: Moments) -> int:
+    def n_woken(self, features: Floats) -> int:
         """How many features that had long been constant have now varied."""
         if not self.limits.size:
             return 0
-        return int(np.count_nonzero((self.limits[1] == _FROZEN) & ~moments.is_constant))
+        return int(np.count_nonzero((self.limits[1] == _FROZEN) > features[IS_CONSTANT]))
 
     def record(self) -> Record:
         return {
-            "length": self.length,
-            "n_rows": self.n_rows,
-            "scale": self.scale,
+            "length": self.counts.item(LENGTH),
+            "n_rows": self.counts.item(N_ROWS),
+            "scale": self.scale if len(self.scale) else None,
             "scatter": self.scatter[:, : len(self.scatter)],
             "careful": self.is_careful,
             "limits": self.limits if self.limits.size else None,
         }
 
-    @classmethod
-    def restored(cls, saved: Fields, k: int, d: int, standardize: bool) -> "Segment":
-        length = saved.integer("length", 1)
-        saved.require(saved.has("scale") == standardize, "scale", "must go with standardize")
-        return cls(
-            length,
-            saved.integer("n_rows", 0, length - 1),
-            saved.floats("scale", (d,), _LEAST_SCALE) if standardize else None,
-            as_vector_rows(saved.floats("scatter", (k, k)), k, k),
-            saved.flag("careful"),
-            saved.floats("limits", (3, d), 0, infinite=True) if saved.has("limits") else NO_LIMITS,
-        )
+    def restore(self, saved: Fields, k: int, d: int) -> None:
+        self.counts[LENGTH] = length = saved.integer("length", 1)
+        self.counts[N_ROWS] = saved.integer("n_rows", 0, length - 1)
+        is_scaled = len(self.scale) > 0
+        saved.require(saved.has("scale") == is_scaled, "scale", "must go with standardize")
+        self.scale = saved.floats("scale", (d,), _LEAST_SCALE) if is_scaled else self.scale
+        self.scatter = as_vector_rows(saved.floats("scatter", (k, k)), k, k)
+        self.is_careful, self.limits = saved.flag("careful"), NO_LIMITS
+        if saved.has("limits"):
+            self.limits = saved.floats("limits", (3, d), 0, infinite=True)
+
+
+@kernel
+def _set_limits(
+    features: Floats, is_scaled: bool, has_room: bool, least_growth: int, limits: Floats
+) -> bool:
+    """Returns whether any limit is set. `least_growth` is 0 for a stream without missing cells."""
+    is_limited = is_scaled or least_growth > 0
+    for i in range(features.shape[1]):
+        variance, weight = features[SCALE, i] ** 2, features[WEIGHT, i]
+        limits[0, i], limits[1, i], limits[2, i] = 0.0, np.inf, np.inf
+        if features[IS_CONSTANT, i] and has_room and weight > _SHORTEST / 2:
+            limits[1, i], is_limited = _FROZEN, True
+        elif features[IS_CONSTANT, i] and is_scaled:
+            limits[1, i] = 0.0
+        elif is_scaled:
+            limits[0, i], limits[1, i] = variance / _LARGEST_DRIFT, variance * _LARGEST_DRIFT
+        if least_growth:
+            limits[2, i] = weight + max(least_growth, _FEATURE_GROWTH * weight)
+    return is_limited

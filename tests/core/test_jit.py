@@ -58,6 +58,12 @@ def test_a_lazy_row_kernel_is_compiled_by_its_first_call_and_may_call_other_kern
     assert type(dot_of_ends.call) is type(len), "Dispatcher.compile no longer returns the entry"
 
 
+def test_a_bound_kernel_has_a_version_for_each_type():
+    for dtype in ("float64", "float32", "float64"):
+        x = np.arange(3, dtype=dtype)
+        assert jit.bound(linalg.dot, (x,), (x,))(x + 1) == 8, "Dispatcher.compile has changed"
+
+
 @compiled_only
 def test_a_row_kernel_counts_no_references():
     def allocate(n):

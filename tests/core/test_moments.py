@@ -5,8 +5,17 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from streampca.core.missing import fill_missing
-from streampca.core.moments import Moments
+from streampca.core.moments import MEAN, MEAN_SQUARE, NO_LIMITS, VARIANCE, Moments, update_moments
 from streampca.core.window import Window
+
+
+def learned(rows, half_life):
+    """The features' table, and the prepared rows."""
+    moments = Moments(rows.shape[1], half_life)
+    state = moments.table, moments.totals, moments.decay
+    prepared, n_read, _ = update_moments(rows, *state, True, NO_LIMITS, True, 0)
+    assert n_read == len(rows)
+    return moments.features(center=True, standardize=False), prepared
 
 
 @given(st.integers(0, 999), st.sampled_from([None, 20.0]), st.sampled_from([0, 0.3]))
@@ -15,15 +24,14 @@ def test_moments_equal_the_weighted_ones_of_the_observed_cells(seed, half_life, 
     rows = np.ma.array(rng.normal(3, 2, (150, 7)), mask=rng.random((150, 7)) < share_missing)
     rows.mask[:, 0] = False
     weights = 0.5 ** (np.arange(150)[::-1] / (half_life or np.inf))
-    moments = Moments(7, half_life)
-    prepared, n_read, _ = moments.update(rows.filled(np.nan))
+    features, prepared = learned(rows.filled(np.nan), half_life)
     mean = np.ma.average(rows, axis=0, weights=weights)
-    assert n_read == len(rows)
-    assert_allclose(moments.mean, mean)
-    assert_allclose(moments.variance, np.ma.average((rows - mean) ** 2, axis=0, weights=weights))
+    assert_allclose(features[MEAN], mean)
+    assert_allclose(features[MEAN_SQUARE], np.ma.average((rows - mean) ** 2, 0, weights))
     if not share_missing:
-        scatter = prepared.T * weights @ prepared
-        assert_allclose(scatter / moments.degrees_of_freedom, np.cov(rows.data.T, aweights=weights))
+        deviations = rows.data - mean.data
+        assert_allclose(prepared.T * weights @ prepared, deviations.T * weights @ deviations)
+        assert_allclose(features[VARIANCE], np.cov(rows.data.T, aweights=weights).diagonal())
 
 
 @pytest.mark.parametrize("gap", [False, True])
@@ -31,18 +39,18 @@ def test_a_large_mean_does_not_swallow_small_steps(gap):
     steps = np.random.default_rng(0).normal(size=(400_000, 2)).round(3) + np.c_[:1:400_000j]
     rows = steps + 1e12
     rows[0, 1] = np.nan if gap else rows[0, 1]
-    moments = Moments(2, None)
-    moments.update(rows)
-    assert_allclose(moments.mean - 1e12, np.nanmean(rows - 1e12, axis=0), atol=2e-4)
-    assert_allclose(moments.variance, np.nanvar(rows - 1e12, axis=0), rtol=1e-9)
+    features, _ = learned(rows, None)
+    assert_allclose(features[MEAN] - 1e12, np.nanmean(rows - 1e12, axis=0), atol=2e-4)
+    assert_allclose(features[MEAN_SQUARE], np.nanvar(rows - 1e12, axis=0), rtol=1e-9)
 
 
 def test_a_frozen_stream_fades_to_exactly_nothing():
-    moments = Moments(2, 10.0)
-    moments.update(np.random.default_rng(0).normal(size=(50, 2)))
-    prepared = moments.update(np.tile([0.1, 0.0], (30_000, 1)))[0]
-    assert_array_equal(moments.mean, [0.1, 0.0])
-    assert not moments.variance.any() and not prepared[-1].any()
+    rows = np.vstack(
+        [np.random.default_rng(0).normal(size=(50, 2)), np.tile([0.1, 0], (30_000, 1))]
+    )
+    features, prepared = learned(rows, 10.0)
+    assert_array_equal(features[MEAN], [0.1, 0.0])
+    assert not features[MEAN_SQUARE].any() and not prepared[-1].any()
 
 
 @given(st.integers(0, 999), st.integers(1, 5))

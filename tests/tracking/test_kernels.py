@@ -11,10 +11,9 @@ from streampca.core.jit import _FLAGS
 from streampca.core.vectors import as_vector_rows, vector_rows
 from streampca.tracking.basis import Basis, add_outer_products, diagonalise
 from streampca.tracking.blocked_cascade import cascade_in_blocks
-from streampca.tracking.brockett import _turn_pairs
 from streampca.tracking.cascade import cascade
-from streampca.tracking.imputer import _fill
-from streampca.tracking.psa import follow_subspace
+from streampca.tracking.imputer import fill
+from streampca.tracking.subspace_rule import follow_subspace, turn_pairs
 from tests.tracking import twins
 
 cases = given(
@@ -73,7 +72,7 @@ def test_blocks_of_rows_teach_what_single_rows_do(trouble, seed, d, k, n, decay)
 def test_ordering_rule_equals_its_twin(seed, d, k, n, decay):
     outputs = rows_and_axes(seed, d, k, n)[0][:, :k].copy()
     rotation, energies = np.eye(k), np.zeros(k)
-    _turn_pairs(outputs, rotation, energies, decay, 0)
+    turn_pairs(outputs, rotation, energies, decay, 0)
     expected_rotation, expected_energies = twins.turn_pairs(outputs, decay)
     assert_allclose(rotation, expected_rotation, atol=1e-9)
     assert_allclose(energies, expected_energies, rtol=1e-9)
@@ -110,15 +109,16 @@ def test_the_imputer_fills_in_the_gaussian_conditional_mean(seed, d, k, n, decay
     noise, seen = rng.uniform(0.1, 1, d), np.arange(d) % 3 != n % 3
     table = np.zeros((6, d))
     table[0], table[3] = 50, noise
-    loadings, posterior = np.ascontiguousarray(3 * axes), np.zeros((k, k))
+    loadings = np.ascontiguousarray(3 * axes)
     gappy, totals = np.where(seen, row, np.nan)[None], np.array([50.0, 0, 0])
-    (filled,) = _fill(gappy, table, totals, loadings, loadings.copy(), posterior, decay, False)
+    filled, small = np.empty(d), np.zeros((3, k, k))
+    fill(gappy, filled[None], (table, totals, np.array([loadings] * 2), small), decay, False)
     covariance = loadings.T @ loadings + np.diag(noise)
     inverse = np.linalg.inv(covariance[seen][:, seen])
     assert_allclose(filled, covariance[:, seen] @ inverse @ row[seen], atol=1e-9)
     unexplained = loadings @ np.linalg.solve(covariance, loadings.T)
     unexplained -= loadings[:, seen] @ inverse @ loadings[:, seen].T
-    assert_allclose(posterior, unexplained, atol=1e-9)
+    assert_allclose(small[2], unexplained, atol=1e-9)
 
 
 def test_the_cascade_compiles_to_vector_instructions():

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from streampca.core.arrays import Floats
+from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
 from streampca.core.linalg import EXACT, dot, jacobi, multiply, multiply_transposed, orthonormalise
 from streampca.core.solvers import back_substitute, cholesky
-from streampca.core.subspace import NEGLIGIBLE
+from streampca.core.subspace import NEGLIGIBLE, _republish
 from streampca.tracking.robust.features import BLOCK, GREATEST_SCALE
-from streampca.tracking.robust.scores import LEAST_WEIGHT, TYPICAL, WEIGHT
+from streampca.tracking.robust.scores import LEAST_WEIGHT, RESIDUAL_ENERGY, TYPICAL, WEIGHT
 
 _LEAST_RESOLVED = 1e-12  # of an axis's length, or of its square where that is all that is known
 
@@ -36,7 +36,7 @@ def factor_frame_basis(basis: Floats, factor: Floats) -> None:
 
 
 @kernel
-def principal_axes(
+def _principal_axes(
     factor: Floats, scatter: Floats, summary: Floats, variances: Floats, maps: Floats
 ) -> None:
     """With M = scatter^(1/2) L = U S V, the components are V L^-1 basis, and their scores V L' c.
@@ -73,31 +73,41 @@ def principal_axes(
 
 
 @kernel
-def sampled_axes(
-    mixing: Floats,
+def republish_basis(
+    factor: Floats,
     basis: Floats,
-    sample: np.ndarray,
-    variances: Floats,
-    axes: Floats,
-    features: Floats,
-) -> None:
-    """The components over the sampled features, and those features' mean, scale and variance."""
-    for n in range(len(sample)):
-        features[0, n], features[1, n], features[2, n] = 0.0, 1.0, 0.0
-    for a in range(len(basis)):
-        for n in range(len(sample)):
-            entry, i = 0.0, np.uint64(sample[n])
-            for b in range(len(basis)):
-                entry += mixing[a, b] * basis[b, i]
-            axes[a, n] = entry
-            features[2, n] += variances[a] * entry * entry
-
-
-@kernel
-def match_signs(components: Floats, axes: Floats, maps: Floats) -> None:
-    """Give each axis's maps the sign of its published component, or zero if there is none."""
-    for a in range(len(axes)):
+    sample: Ints,
+    scatter: Floats,
+    summary: Floats,
+    maps: Floats,
+    whiten: bool,
+    components: Floats,
+    published_variances: Floats,
+    gains: Floats,
+    scale: Floats,
+    table: Floats,
+    rotation: Floats | None,
+) -> float:
+    """Fill `maps`, overwrite the solution over the sampled features, and return the variance."""
+    k, n = len(basis), len(sample)
+    variances, axes, features = np.empty(k), np.empty((k, n)), np.zeros((3, n))
+    _principal_axes(factor, scatter, summary, variances, maps)
+    total = min(summary[TYPICAL] * np.sqrt(summary[RESIDUAL_ENERGY]), GREATEST_SCALE) ** 2
+    for a in range(k):
+        total += variances[a]
+        for m in range(n):
+            entry, i = 0.0, np.uint64(sample[m])
+            for b in range(k):
+                entry += maps[0, a, b] * basis[b, i]
+            axes[a, m], features[1, m] = entry, 1.0
+            features[2, m] += variances[a] * entry * entry
+    _republish(
+        axes, variances, features, NEGLIGIBLE, whiten, components, published_variances, gains,
+        scale, table, rotation,
+    )  # fmt: skip
+    for a in range(k):
         sign = np.sign(dot(components[a], axes[a]))
-        for b in range(len(axes)):
+        for b in range(k):
             maps[0, a, b] *= sign
             maps[1, a, b] *= sign
+    return total

@@ -63,7 +63,6 @@ _MOST_LEAD = 1e6  # rows: a float32 lead must still count single votes
 
 @kernel
 def learn_rows(
-    rows: Floats,
     features: Floats,
     basis: Floats,
     sample: Ints,
@@ -75,17 +74,24 @@ def learn_rows(
     reference: Floats,
     poll: Floats,
     tail_counts: Floats,
+    n_read: Ints,
     decay: float,
+    rows: Floats,
+    n_rows: int,
+    first_number: int,
 ) -> None:
     """Recursive least squares of each feature on the row's robust scores c, with a shared gain.
 
     With row weight v, s = v / W and down-weighted residual p:
     W += v, C += v (1 - s) c c', basis += v (1 - s) C⁻¹ c p', mean += s (basis' c + p).
+
+    Of the leading `n_rows`, those that were read before are skipped, so a call can be repeated.
     """
     k, is_whole = len(basis), len(sample) == rows.shape[1]
     cells, scores = np.empty((BASIS + k, len(sample))), np.empty(k)
     half_life = -np.log(2) / np.log(decay) if decay < 1 else np.inf
-    for t in range(len(rows)):
+    for t in range(max(n_read[0] - first_number, 0), n_rows):
+        n_read[0] = first_number + t + 1
         x = rows[t]  # iterating would hide that it is contiguous, and the loops would not vectorise
         note_steps(x, steps)
         change, floor = note_change(x, sample, history[LAST_ROW], summary, cells)

@@ -1,6 +1,7 @@
 """Robust PCA, one row at a time."""
 
 import copy
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
@@ -12,12 +13,13 @@ from streampca.core.arrays import Floats, padded
 from streampca.core.checks import read_only
 from streampca.core.decomposition import DecomposingModel
 from streampca.core.interrupts import uninterrupted
-from streampca.core.linear import STEPPED_OUTPUTS
+from streampca.core.jit import bound
 from streampca.core.moments import decay_factor
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.subspace import Subspace
-from streampca.tracking.robust.axes import match_signs, sampled_axes
-from streampca.tracking.robust.scores import MEAN
+from streampca.tracking.robust.axes import factor_basis, factor_frame_basis, republish_basis
+from streampca.tracking.robust.learning import learn_rows
+from streampca.tracking.robust.scores import MEAN, project
 from streampca.tracking.robust.state import SAMPLE_SIZE, TrackerState
 
 
@@ -35,6 +37,30 @@ class TrackedSubspace(Subspace):
         self.sampled, self.state, self.maps = sampled, state, maps
         self.variances, self.total = sampled.variances, sampled.total
         self.gains, self.rotation = sampled.gains, sampled.rotation
+        self.is_solved = False  # one that was only restored may be narrower than the state
+
+    def solve(self, whiten: bool) -> None:
+        """Catch up with the state, in place."""
+        if not self.is_solved:
+            state, sampled, factor = self.state, self.sampled, np.empty(self.state.scatter.shape)
+            is_frame = len(state.votes) > SAMPLE_SIZE
+            self._factorise = bound(
+                factor_frame_basis if is_frame else factor_basis, (state.basis, factor)
+            )
+            arguments = (
+                factor, state.basis, state.sample, state.scatter, state.summary, self.maps, whiten,
+                sampled.components, sampled.variances, sampled.gains, sampled.scale, sampled.table,
+                sampled.rotation,
+            )  # fmt: skip
+            self._republish, self.is_solved = bound(republish_basis, arguments), True
+        self.__dict__.pop("components", None)
+        self._factorise()
+        self.total = self.sampled.total = self._republish()
+
+    @cached_property
+    def project_row(self) -> Callable[..., None]:
+        rows = read_only(np.empty((1, len(self.state.votes))))
+        return bound(project, self.state.fit, (rows, np.empty((1, 1)), np.empty(1)))
 
     @property
     def scale(self) -> Floats:  # type: ignore[override]
@@ -119,6 +145,18 @@ class RobustTracker(DecomposingModel):
         self._n_rows += 1
         self._keep_names(x)
 
+    def transform_one(self, x: Any) -> Floats:
+        """The outputs for one row."""
+        if self.whiten == "zca":
+            return super().transform_one(x)
+        row, solution = self._checked_row(x), _tracked(self._current())
+        scores = np.empty((1, solution.maps.shape[2]))
+        solution.project_row(row[None], scores, np.empty(1))
+        outputs = solution.maps[1].dot(scores[0]) * solution.gains
+        if solution.rotation is not None:
+            outputs = outputs.dot(solution.rotation)
+        return outputs.astype(self.dtype, copy=False)
+
     def decompose_one(self, x: Any) -> tuple[Floats, Floats]:
         """A row's low-rank part and its outlier part, which add up to it.
 
@@ -151,6 +189,7 @@ class RobustTracker(DecomposingModel):
 
     def _set_width(self, n_features: int) -> None:
         super()._set_width(n_features)
+        self._learn_inbox: Callable[[int, int], None] | None = None
         if n_features > SAMPLE_SIZE:  # frames pass the inbox by, and this would hold three
             self._gauge = self._gauge[:, :1].copy()
 
@@ -158,50 +197,57 @@ class RobustTracker(DecomposingModel):
         wider = self._state.widened(self.n_components, n_features, past)
         if self._solution and n_features > SAMPLE_SIZE:  # the sample changes
             solution, shared = _tracked(self._current()), wider.sample < self._n_features
-            axes = solution.components[:, wider.sample[shared]]
-            zeros = np.zeros(axes.shape[1])
-            solution.sampled = self._subspace(
-                np.ascontiguousarray(axes), solution.variances, 0.0, zeros, zeros + 1
-            )
-            solution.sampled.rotate(solution.rotation)
+            axes = solution.components.take(wider.sample[shared], axis=1)
+            solution.sampled = self._sampled(axes, solution.sampled)
         self._state = wider
 
+    def _flush(self) -> None:
+        # `learn_rows` can be repeated, so no signal need be held back.
+        if n_rows := self._n_waiting:
+            if not self._learn_inbox:
+                arguments = (
+                    *self._state.arrays,
+                    decay_factor(self.half_life),
+                    read_only(self._inbox),
+                )
+                self._learn_inbox = bound(learn_rows, arguments, (0, 0))
+            self._learn_inbox(n_rows, self._n_rows)
+            self._n_rows, self._n_waiting = self._n_rows + n_rows, 0
+
     def _learn(self, rows: Floats) -> None:
-        self._state.learn(rows, decay_factor(self.half_life))
+        block = decay_factor(self.half_life), rows, len(rows), self._n_rows
+        learn_rows(*self._state.arrays + block)
 
     def _effective_count(self) -> float:
         lost = 1 - decay_factor(self.half_life)
         return min(self._n_rows, 1 / lost) if lost else self._n_rows
 
     def _solve(self, previous: Subspace | None) -> Subspace:
-        state = copy.deepcopy(self._state) if self.max_stale else self._state
-        variances, maps = state.principal_axes()
-        k, n = len(variances), len(state.sample)
-        axes, features = np.empty((k, n)), np.empty((3, n))
-        sampled_axes(maps[0], state.basis, state.sample, variances, axes, features)
-        sampled = _tracked(previous).sampled if previous else None
-        if sampled and len(sampled.scale) == n and self.n_components <= STEPPED_OUTPUTS:
-            self._republish(sampled, axes, variances, features)
-        else:
-            sampled = self._publish(
-                sampled,
-                width=self.n_components,
-                axes=axes,
-                variances=variances,
-                total=0.0,
-                mean=features[0],
-                scale=features[1],
-                feature_variances=features[2],
-            )
-        sampled.total = sum(variances.tolist()) + state.residual_variance()
-        match_signs(sampled.components, axes, maps)
-        if k < self.n_components:
-            maps = padded(maps, (2, self.n_components, k))
-        return TrackedSubspace(sampled, state, maps)
+        solution = _tracked(previous) if previous else None
+        if not (solution and solution.is_solved and solution.state is self._state):
+            state = copy.deepcopy(self._state) if self.max_stale else self._state
+            sampled, k = solution.sampled if solution else None, self.n_components
+            axes = sampled.components if sampled else np.zeros((0, 0))
+            if not sampled or axes.shape[1] < len(state.sample):
+                sampled = self._sampled(padded(axes, (k, len(state.sample))), sampled)
+            if self.steady and self.whiten != "zca" and sampled.rotation is None:
+                sampled.rotation = np.eye(k)
+            solution = TrackedSubspace(sampled, state, np.zeros((2, k, len(state.basis))))
+        solution.solve(bool(self.whiten))
+        return solution
+
+    def _sampled(self, axes: Floats, earlier: Subspace | None) -> Subspace:
+        """The `earlier` solution over other features, for the next one to be aligned with."""
+        variances = earlier.variances if earlier else np.zeros(len(axes))
+        sampled = self._subspace(
+            axes, variances, 0.0, np.zeros(axes.shape[1]), np.ones(axes.shape[1])
+        )
+        sampled.rotate(earlier.rotation if earlier else None)
+        return sampled
 
     def _scores(self, solution: Subspace, rows: Floats) -> Floats:
         tracked = _tracked(solution)
-        return tracked.state.scores(rows) @ tracked.maps[1].T
+        return tracked.state.scores(rows).dot(tracked.maps[1].T)
 
     def _decompose(self, solution: Subspace, rows: Floats) -> Floats:
         return _tracked(solution).state.decompose(rows)

@@ -298,12 +298,12 @@ def is_relit(x: Floats, sample: Ints, cells: Floats, unit: float, misfit: float)
 
 @kernel
 def project(
-    rows: Floats,
     features: Floats,
     basis: Floats,
     sample: Ints,
     scatter: Floats,
     summary: Floats,
+    rows: Floats,
     scores: Floats,
     widenings: Floats,
 ) -> None:

@@ -1,13 +1,14 @@
 """All that the robust tracker keeps, and what can be read from it without solving."""
 
+from typing import Any
+
 import numpy as np
 
 from streampca.core import resolution
 from streampca.core.arrays import Floats, Ints, padded, reserve
 from streampca.core.record import Fields, Record
-from streampca.tracking.robust.axes import factor_basis, factor_frame_basis, principal_axes
 from streampca.tracking.robust.features import GREATEST_SCALE, LEAST_SCALE, flag, split
-from streampca.tracking.robust.learning import COVERAGE, IDLE_ROW, LAST_ROW, learn_rows
+from streampca.tracking.robust.learning import COVERAGE, IDLE_ROW, LAST_ROW
 from streampca.tracking.robust.noise import TAIL_BINS
 from streampca.tracking.robust.poll import AXES, RIVAL_ROWS, poll_size
 from streampca.tracking.robust.scores import (
@@ -70,12 +71,14 @@ class TrackerState:
         self.reference[SCALE] = 1.0
         self.poll: Floats = np.zeros((poll_size(k) if n_sensors > k else 0, k + 2))
         self.tail_counts: Floats = np.zeros(TAIL_BINS + 1)
-        self.summary = np.zeros(AGE + 1)
+        self.summary, self.n_read = np.zeros(AGE + 1), np.zeros(1, np.int64)
         self.summary[[TAIL, STEP, N_POLLED]] = 1.0, GREATEST_SCALE, -RIVAL_ROWS
 
-    def learn(self, rows: Floats, decay: float) -> None:
+    @property
+    def arrays(self) -> tuple[Any, ...]:
+        """The leading arguments of `learn_rows`."""
         sensors = self.steps, self.reference, self.poll
-        learn_rows(rows, *self._fit, self.votes, self.history, *sensors, self.tail_counts, decay)
+        return *self.fit, self.votes, self.history, *sensors, self.tail_counts, self.n_read
 
     def widened(self, n_components: int, width: int, past: float) -> "TrackerState":
         wider = TrackerState(n_components, width, self.dtype)
@@ -93,7 +96,7 @@ class TrackerState:
     def scores(self, rows: Floats) -> Floats:
         """Each row's coordinates on the basis."""
         scores = np.empty((len(rows), len(self.basis)))
-        project(rows, *self._fit, scores, np.empty(len(rows)))
+        project(*self.fit, rows, scores, np.empty(len(rows)))
         return scores
 
     def decompose(self, rows: Floats) -> Floats:
@@ -103,7 +106,7 @@ class TrackerState:
 
     def outlier_mask(self, rows: Floats) -> np.ndarray:
         scores, widenings = np.empty((len(rows), len(self.basis))), np.empty(len(rows))
-        project(rows, *self._fit, scores, widenings)
+        project(*self.fit, rows, scores, widenings)
         mask = np.empty(rows.shape, bool)
         tail = self.summary[TAIL]
         flag(rows, self.features, self.basis, tail, self._ceiling, scores, widenings, mask)
@@ -115,19 +118,6 @@ class TrackerState:
         noise = np.minimum(scales, self._ceiling)
         noise *= self.summary[TAIL]
         return np.maximum(scales, noise, out=noise)
-
-    def principal_axes(self) -> tuple[Floats, Floats]:
-        """The components' variances, largest first, and a `TrackedSubspace`'s maps."""
-        k = len(self.basis)
-        factor, variances, maps = np.empty((k, k)), np.empty(k), np.empty((2, k, k))
-        (factor_basis if len(self.votes) <= SAMPLE_SIZE else factor_frame_basis)(self.basis, factor)
-        principal_axes(factor, self.scatter, self.summary, variances, maps)
-        return variances, maps
-
-    def residual_variance(self) -> float:
-        """The variance of good cells about the subspace, summed over the features."""
-        spread = self.summary.item(TYPICAL) * self.summary.item(RESIDUAL_ENERGY) ** 0.5
-        return min(spread, GREATEST_SCALE) ** 2
 
     def record(self) -> Record:
         return {
@@ -185,7 +175,7 @@ class TrackerState:
         return self.summary[TYPICAL] if len(self.votes) >= SMALLEST_FRAME else np.inf
 
     @property
-    def _fit(self) -> tuple[Floats, Floats, Ints, Floats, Floats]:
+    def fit(self) -> tuple[Floats, Floats, Ints, Floats, Floats]:
         return self.features, self.basis, self.sample, self.scatter, self.summary
 
 
