@@ -142,12 +142,20 @@ def test_wide_rows_teach_the_same_in_blocks_as_singly(noise):
 
 
 @pytest.mark.parametrize("rule", RULES)
-@pytest.mark.parametrize("options", [{}, {"whiten": True, "center": False, "half_life": 40}])
-def test_a_stale_read_solves_as_a_refresh_does(rule, options):
-    rows, model = spiked(60, 7, [5, 3], noise=0.1)[0], rule(3, **options)
-    for row in rows:  # so few that every read solves
-        model.learn_one(row)
-        outputs, shares = model.transform_one(row), model.explained_variance_ratio_
-        model.refresh()
-        assert_allclose(outputs, model.transform_one(row), atol=1e-10)
-        assert_allclose(shares, model.explained_variance_ratio_, atol=1e-12)
+@pytest.mark.parametrize("share_missing", [0, 0.1])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"half_life": 20},
+        {"half_life": 40, "whiten": True, "center": False},
+        {"half_life": 20, "standardize": True, "steady": True},
+    ],
+)
+def test_a_stale_read_solves_as_a_full_solve_does(rule, options, share_missing):
+    rows = spiked(150, 7, [5, 3], noise=0.1)[0]
+    rows[np.random.default_rng(0).random(rows.shape) < share_missing] = np.nan
+    stepped, solved = rule(3, **options), rule(3, max_stale=0, **options)
+    for row in rows:  # so few are remembered that every read is stale
+        stepped.learn_one(row), solved.learn_one(row)
+        assert_allclose(stepped.transform_one(row), solved.transform_one(row), atol=1e-8)
+    assert_allclose(stepped.explained_variance_ratio_, solved.explained_variance_ratio_)
