@@ -355,7 +355,7 @@ class TestSameInputSameOutput:
     def test_kernels_release_the_gil(self):
         for name in sp.MODELS:
             make(name)
-        assert {"_admit", "_project", "_update"} <= {kernel.__name__ for kernel in DISPATCHERS}
+        assert {"_admit", "_project", "jacobi"} <= {kernel.__name__ for kernel in DISPATCHERS}
         assert all(kernel.targetoptions["nogil"] for kernel in DISPATCHERS)
         sources = Path(sp.__file__).parent.rglob("*.py")
         assert [path.name for path in sources if "njit" in path.read_text("utf-8")] == ["jit.py"]
