@@ -31,15 +31,17 @@ BLOCK = 4096  # features that are worked on together, in cache
 
 
 @kernel
-def _buffers(basis: Floats) -> tuple[Floats, Floats]:
+def _buffers(basis: Floats, features: Floats) -> tuple[Floats, Floats]:
     """Zeros for `_block`."""
     size = min(BLOCK, basis.shape[1])
-    return np.zeros((2, size), basis.dtype), np.zeros(size)
+    return np.zeros((2, size), basis.dtype), np.zeros(size, features.dtype)
 
 
 @kernel
-def _first_three(values: Floats) -> tuple[float, float, float]:
-    return values[0], values[1] if len(values) > 1 else 0.0, values[2] if len(values) > 2 else 0.0
+def _first_three(values: Floats, like: Floats) -> tuple[float, float, float]:
+    """In the precision of `like`, and with zeros for those that are not there."""
+    n, real = len(values), like.dtype.type
+    return real(values[0]), real(values[1] if n > 1 else 0.0), real(values[2] if n > 2 else 0.0)
 
 
 @kernel
@@ -76,46 +78,53 @@ def update(
     earlier rows least; one too large to be `plausible` moves the mean alone.
     """
     share, leverage, misfit, up, down, floor, typical, most_lead, plausible = rates
-    reach, longest, jump = OUTLYING * misfit, _LONGEST_PULL * misfit, 1 / leverage
-    is_whole, per_vote = cells.shape[1] == len(x), 1 / min(most_lead / 2, _SAFE_LEAD)
-    (blank, further), has_more = _buffers(basis), len(basis) > 3
+    # Every number takes the features' precision, or a float32 loop would widen to float64.
+    real = features.dtype.type
+    zero, one, two = real(0), real(1), real(2)
+    reach, longest, jump = real(OUTLYING * misfit), real(_LONGEST_PULL * misfit), real(1 / leverage)
+    growth, shrinkage, huge = real(up - 1), real(1 - down), real(HUGE * typical)
+    is_whole, per_vote = cells.shape[1] == len(x), real(1 / min(most_lead / 2, _SAFE_LEAD))
+    blank, further = _buffers(basis, features)
     pulls = np.empty_like(further)
-    (p, q, r), (gain_a, gain_b, gain_c) = _first_three(scores), _first_three(gains)
+    p, q, r = _first_three(scores, features)
+    gain_a, gain_b, gain_c = _first_three(gains, features)
+    # They are used only in a row that is sampled whole, which is a single block.
+    slacks, boosts = np.asarray(cells[SLACK], real), np.asarray(cells[BOOST], real)
     for start in range(0, len(x), BLOCK):
         row, lead = x[start : start + BLOCK], votes[start:]
         mean, scale = features[MEAN, start:], features[SCALE, start:]
-        slacks, boosts = cells[SLACK, start:], cells[BOOST, start:]
         a, b, c = _block(basis, scores, start, blank, further)
         for i in range(len(row)):
-            inside = p * a[i] + q * b[i] + r * c[i] + (further[i] if has_more else 0.0)
-            cell, old_mean, old_scale = row[i], mean[i], scale[i]
-            slack, boost = (slacks[i], boosts[i]) if is_whole else (1.0, 1.0)
+            u, v, w = a[i], b[i], c[i]
+            inside = p * u + q * v + r * w + further[i]
+            cell, old_mean, old_scale = real(row[i]), mean[i], scale[i]
+            slack, boost = (slacks[i], boosts[i]) if is_whole else (one, one)
             residual, noise = cell - old_mean - inside, old_scale * slack
             is_good, is_bad = abs(residual) <= reach * noise, abs(residual) > reach * noise
-            new_lead = min(lead[i] + (1.0 if is_good else -1.0 if is_bad else 0.0), most_lead)
-            has_lost = new_lead < 0
-            heed = max(1 - per_vote * new_lead, 0.0)
+            new_lead = min(
+                lead[i] + (one if is_good else -one if is_bad else zero), real(most_lead)
+            )
+            has_lost = new_lead < zero
+            heed = max(one - per_vote * new_lead, zero)
             most = max(reach * noise - abs(residual), heed * longest * noise)
             pull = boost * min(max(residual, -most), most)
             pull = jump * residual if has_lost else pull
             is_seen = old_mean == old_mean
-            is_wild = has_lost & (abs(residual) > plausible * old_scale)
-            pull = 0.0 if is_wild | (residual != residual) else pull
-            new_mean = old_mean + share * (inside + pull)
-            pull = min(max(pull, -HUGE * typical), HUGE * typical)
+            is_wild = has_lost & (abs(residual) > real(plausible) * old_scale)
+            pull = zero if is_wild | (residual != residual) else pull
+            new_mean = old_mean + real(share) * (inside + pull)
+            pull = min(max(pull, -huge), huge)
             # A ramp across the median, for with only two steps a scale never forgets its start.
-            rise = min(max((abs(residual) / (MEDIAN_OF_NORMAL * noise) - 1) / _RAMP, -1.0), 1.0)
-            step = 1 + rise * (up - 1 if rise > 0 else 1 - down)
-            new_scale = old_scale * (2.0 if has_lost else step if is_good else 1.0)
-            new_scale = min(max(new_scale, floor, _RESOLUTION * abs(old_mean)), GREATEST_SCALE)
+            rise = abs(residual) / noise * real(1 / (MEDIAN_OF_NORMAL * _RAMP)) - real(1 / _RAMP)
+            rise = min(max(rise, -one), one)
+            step = one + rise * (growth if rise > zero else shrinkage)
+            new_scale = old_scale * (two if has_lost else step if is_good else one)
+            new_scale = max(new_scale, real(floor), real(_RESOLUTION) * abs(old_mean))
             mean[i] = cell - inside if is_wild | (not is_seen) else new_mean
-            scale[i] = new_scale if is_seen else typical
-            lead[i] = max(new_lead, 0.0)
-            if has_more:
-                pulls[i] = pull
-            a[i] += gain_a * pull
-            b[i] += gain_b * pull
-            c[i] += gain_c * pull
+            scale[i] = min(new_scale, real(GREATEST_SCALE)) if is_seen else real(typical)
+            lead[i] = max(new_lead, zero)
+            pulls[i] = pull
+            a[i], b[i], c[i] = u + gain_a * pull, v + gain_b * pull, w + gain_c * pull
         for j in range(3, len(basis)):
             gain, axis = gains[j], basis[j, start:]
             for i in range(len(row)):
@@ -125,9 +134,9 @@ def update(
 @kernel
 def split(rows: Floats, features: Floats, basis: Floats, scores: Floats, parts: Floats) -> None:
     """parts = the low-rank part and the rest. A feature that was never observed has no rest."""
-    (blank, further), has_more = _buffers(basis), len(basis) > 3
+    (blank, further), has_more = _buffers(basis, features), len(basis) > 3
     for t in range(len(rows)):
-        p, q, r = _first_three(scores[t])
+        p, q, r = _first_three(scores[t], features)
         for start in range(0, rows.shape[1], BLOCK):
             row, mean = rows[t, start : start + BLOCK], features[MEAN, start:]
             low_rank, rest = parts[t, 0, start:], parts[t, 1, start:]
@@ -151,9 +160,9 @@ def flag(
     mask: np.ndarray,
 ) -> None:
     """mask = |rest| > OUTLYING * widening * noise scale, which is `TrackerState.noise_scale`."""
-    (blank, further), has_more = _buffers(basis), len(basis) > 3
+    (blank, further), has_more = _buffers(basis, features), len(basis) > 3
     for t in range(len(rows)):
-        reach, (p, q, r) = OUTLYING * widenings[t], _first_three(scores[t])
+        reach, (p, q, r) = OUTLYING * widenings[t], _first_three(scores[t], features)
         for start in range(0, rows.shape[1], BLOCK):
             row, flags = rows[t, start : start + BLOCK], mask[t, start:]
             mean, scale = features[MEAN, start:], features[SCALE, start:]

@@ -20,7 +20,7 @@ from streampca.core.subspace import Subspace
 from streampca.tracking.robust.axes import factor_basis, factor_frame_basis, republish_basis
 from streampca.tracking.robust.learning import learn_rows
 from streampca.tracking.robust.scores import MEAN, project
-from streampca.tracking.robust.state import SAMPLE_SIZE, TrackerState
+from streampca.tracking.robust.state import SAMPLE_SIZE, RowFit, TrackerState
 
 
 class TrackedSubspace(Subspace):
@@ -72,7 +72,7 @@ class TrackedSubspace(Subspace):
 
     @property
     def mean(self) -> Floats:
-        return np.nan_to_num(self.state.features[MEAN])
+        return np.nan_to_num(self.state.features[MEAN].astype(float), copy=False)
 
 
 class RobustTracker(DecomposingModel):
@@ -138,7 +138,7 @@ class RobustTracker(DecomposingModel):
     @uninterrupted
     def _learn_at_once(self, x: Any) -> None:
         """A frame is too wide to be worth copying to the inbox."""
-        row = self._checked_row(x)
+        row = self._frame_or_row(x)
         self._start(len(row))
         self._flush()
         self._learn(read_only(row[None]))
@@ -147,7 +147,7 @@ class RobustTracker(DecomposingModel):
 
     def transform_one(self, x: Any) -> Floats:
         """The outputs for one row."""
-        if self.whiten == "zca":
+        if self.whiten == "zca" or self._n_features > SAMPLE_SIZE:
             return super().transform_one(x)
         row, solution = self._checked_row(x), _tracked(self._current())
         scores = np.empty((1, solution.maps.shape[2]))
@@ -175,10 +175,22 @@ class RobustTracker(DecomposingModel):
         state, rows = self._state_and_row(x)
         return state.outlier_mask(rows)[0]
 
+    def fit_row(self, x: Any) -> RowFit:
+        """The parts of a row's fit, from which `vision.BackgroundSubtractor` makes its mask."""
+        state, rows = self._state_and_row(x)
+        return state.fit_row(rows)
+
+    def _frame_or_row(self, x: Any) -> np.ndarray:
+        """A good row. With float32, a frame of 8-bit pixels is left as it is."""
+        is_bytes = type(x) is np.ndarray and x.dtype == np.uint8 and self.dtype == "float32"
+        if is_bytes and x.shape == (self._n_features or x.size,) and x.size > SAMPLE_SIZE:
+            return np.ascontiguousarray(x)
+        return self._checked_row(x)
+
     def _state_and_row(self, x: Any) -> tuple[TrackerState, Floats]:
         """Splitting a row needs no principal axes, so a model that is always current skips them."""
         self._require_fitted()
-        rows = read_only(self._checked_row(x)[None])
+        rows = read_only(self._frame_or_row(x)[None])
         if self.max_stale:
             return _tracked(self._current()).state, rows
         self._flush()
@@ -215,6 +227,9 @@ class RobustTracker(DecomposingModel):
             self._n_rows, self._n_waiting = self._n_rows + n_rows, 0
 
     def _learn(self, rows: Floats) -> None:
+        # 8-bit pixels need no more digits, and their update is three times as fast in float32.
+        precision = np.float32 if rows.dtype == np.uint8 else np.float64
+        self._state.features = self._state.features.astype(precision, copy=False)
         block = decay_factor(self.half_life), rows, len(rows), self._n_rows
         learn_rows(*self._state.arrays + block)
 
@@ -247,7 +262,7 @@ class RobustTracker(DecomposingModel):
 
     def _scores(self, solution: Subspace, rows: Floats) -> Floats:
         tracked = _tracked(solution)
-        return tracked.state.scores(rows).dot(tracked.maps[1].T)
+        return tracked.state.scores(rows)[0].dot(tracked.maps[1].T)
 
     def _decompose(self, solution: Subspace, rows: Floats) -> Floats:
         return _tracked(solution).state.decompose(rows)

@@ -1,6 +1,6 @@
 """All that the robust tracker keeps, and what can be read from it without solving."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,23 @@ def sample_of(width: int) -> Ints:
         return np.arange(width)
     edges = np.arange(SAMPLE_SIZE + 1) * width // SAMPLE_SIZE
     return edges[:-1] + (np.arange(SAMPLE_SIZE) * _GOLDEN % 1 * np.diff(edges)).astype(int)
+
+
+class RowFit(NamedTuple):
+    """A row is about `mean + scores @ basis`. The arrays are the state's own, so only read them.
+
+    A feature's noise is `widening * max(scale, tail * min(scale, ceiling))`.
+    """
+
+    row: np.ndarray
+    mean: Floats
+    scales: Floats
+    basis: Floats
+    scores: Floats
+    typical_scale: float
+    tail: float
+    ceiling: float
+    widening: float
 
 
 class TrackerState:
@@ -93,24 +110,28 @@ class TrackerState:
         wider.summary[N_POLLED] = -RIVAL_ROWS
         return wider
 
-    def scores(self, rows: Floats) -> Floats:
-        """Each row's coordinates on the basis."""
-        scores = np.empty((len(rows), len(self.basis)))
-        project(*self.fit, rows, scores, np.empty(len(rows)))
-        return scores
+    def scores(self, rows: Floats) -> tuple[Floats, Floats]:
+        """Each row's coordinates on the basis, and what its limits are widened by."""
+        scores, widenings = np.empty((len(rows), len(self.basis))), np.empty(len(rows))
+        project(*self.fit, rows, scores, widenings)
+        return scores, widenings
 
     def decompose(self, rows: Floats) -> Floats:
         parts = np.empty((len(rows), 2, rows.shape[1]), self.dtype)
-        split(rows, self.features, self.basis, self.scores(rows), parts)
+        split(rows, self.features, self.basis, self.scores(rows)[0], parts)
         return parts
 
     def outlier_mask(self, rows: Floats) -> np.ndarray:
-        scores, widenings = np.empty((len(rows), len(self.basis))), np.empty(len(rows))
-        project(*self.fit, rows, scores, widenings)
-        mask = np.empty(rows.shape, bool)
+        (scores, widenings), mask = self.scores(rows), np.empty(rows.shape, bool)
         tail = self.summary[TAIL]
         flag(rows, self.features, self.basis, tail, self._ceiling, scores, widenings, mask)
         return mask
+
+    def fit_row(self, rows: np.ndarray) -> RowFit:
+        scores, widenings = self.scores(rows)
+        (mean, scales), (typical, tail) = self.features, self.summary[[TYPICAL, TAIL]]
+        noise = typical, tail, self._ceiling, widenings[0]
+        return RowFit(rows[0], mean, scales, self.basis, scores[0], *noise)
 
     def noise_scale(self) -> Floats:
         """The scales, allowing for heavy tails."""
@@ -121,8 +142,8 @@ class TrackerState:
 
     def record(self) -> Record:
         return {
-            "mean": self.features[MEAN],
-            "scales": self.features[SCALE],
+            "mean": self.features[MEAN].astype(float, copy=False),
+            "scales": self.features[SCALE].astype(float, copy=False),
             "basis": self.basis,
             "votes": self.votes,
             "score_scatter": self.scatter,
