@@ -4,6 +4,8 @@ Each handles the first three axes inside its one loop. That is four times as fas
 which is how further axes are handled.
 """
 
+from typing import Any
+
 import numpy as np
 
 from streampca.core.arrays import Floats
@@ -38,7 +40,7 @@ def _buffers(basis: Floats, features: Floats) -> tuple[Floats, Floats]:
 
 
 @kernel
-def _first_three(values: Floats, like: Floats) -> tuple[float, float, float]:
+def _first_three(values: Floats, like: Floats) -> tuple[Any, Any, Any]:
     """In the precision of `like`, and with zeros for those that are not there."""
     n, real = len(values), like.dtype.type
     return real(values[0]), real(values[1] if n > 1 else 0.0), real(values[2] if n > 2 else 0.0)
