@@ -16,6 +16,6 @@ def expanded(files: Sequence[File]) -> list[File]:
     """
     found = []
     for file in files:
-        matches = [] if os.path.lexists(file) else glob.glob(os.path.expanduser(file))
+        matches = [] if os.path.lexists(file) else glob.glob(os.path.expanduser(str(file)))
         found += [type(file)(match) for match in sorted(matches)] or [file]  # type: ignore[call-arg]
     return found

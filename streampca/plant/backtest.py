@@ -119,7 +119,7 @@ class Backtest:
 
     def _sensors(self, incident: Incident) -> set[str]:
         names = self._fleet.names
-        return {names[column] for column in Finder(names).matching(incident.sensors)}
+        return set(Finder(names).matching(incident.sensors))
 
     def _candidates(self, incident: Incident) -> list[Event]:
         """The events on an incident's assets that blame its sensors."""

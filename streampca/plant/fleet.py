@@ -28,6 +28,7 @@ from streampca.streams.tables.columns import column_names
 from streampca.streams.tables.guesses import Timing
 from streampca.streams.tables.rows import groups
 from streampca.streams.tables.timing.dates import redating
+from streampca.streams.tables.timing.stamps import DAY
 
 _ROWS_FOR_A_STEP = 10  # of a live feed, before a duration is turned into rows
 _USUAL_WARMUP = 500  # rows; fewer healthy ones are a warm-up too, if the monitor can do with them
@@ -237,9 +238,10 @@ class Fleet:
         for name, asset in () if from_the_start else self.assets.items():
             if asset.last:
                 bookmark.last_rows[name or ""] = asset.last
-                bookmark.gaps[name or ""] = [
-                    (a, b) for why, a, b in asset.journal.pauses if why == "gap"
-                ]
+                gaps = [(a, b) for why, a, b in asset.journal.pauses if why == "gap"]
+                # A clock that has lost its battery starts again years before the first row.
+                gaps += [(-np.inf, first - 365 * DAY) for first, _ in asset.journal.offsets[:1]]
+                bookmark.gaps[name or ""] = gaps
         return bookmark
 
     def _places(self, block: Block) -> Iterator[tuple[str | None, Places]]:

@@ -5,9 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from streampca.streams.tables import Options, TableError, cells, formats
-from streampca.streams.tables.formats.source import COMMENT, EMPTY, Source
-from streampca.streams.tables.text import READ_BYTES, HeaderOnly
+from streampca.streams.tables import TableError, cells, read_cells
 
 _NAMES = {
     "start": "start|begin|from|onset|beginn|von",
@@ -39,32 +37,12 @@ def read_incidents(
     Raises:
         TableError: It cannot be read, or a line of it is broken.
     """
-    name = cells.printable(os.fspath(path))
-    with open(path, "rb", buffering=READ_BYTES) as stream:
-        try:
-            sources = formats.sources(name, stream, True, Options(**options))  # type: ignore[arg-type]
-            return [incident for source in sources for incident in _incidents(source, group)]
-        except formats.DAMAGE as error:
-            raise TableError(f"{name}: it is damaged or cut short ({error})") from None
-        except HeaderOnly:
-            return []
-        except TableError as error:
-            raise error.of(name) from None
-
-
-def _incidents(source: Source, group: str | None) -> list[Incident]:
-    columns, incidents = _columns(source.names, group), []
-    for chunk in source.chunks():
-        for line, fault in chunk.faults:
-            if fault not in (COMMENT, EMPTY):
-                raise TableError(f"line {line}: {fault}")
-        rows = zip(*map(cells.texts, chunk.columns), strict=True)
-        for line, row in zip(chunk.lines, rows, strict=True):
+    incidents = []
+    with read_cells(path, **options) as rows:
+        for names, line, row in rows:
             start, end, name, asset, sensors = (
-                cells.tidy(" ".join(row[c] for c in part)) for part in columns
+                cells.tidy(" ".join(row[c] for c in part)) for part in _columns(names, group)
             )
-            if not any(map(str.strip, row)) or list(row) == source.names:
-                continue
             if not any(map(str.isdigit, start)):
                 raise TableError(f"line {line} has no start")
             end = "" if cells.is_status(end) else end

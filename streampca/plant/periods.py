@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import inf, isnan
+from math import inf, isnan, nan
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +11,8 @@ from numpy.typing import NDArray
 from streampca.core.arrays import Floats
 from streampca.streams.tables import cells
 from streampca.streams.tables.guesses import Timing
-from streampca.streams.tables.rows import as_bytes
-from streampca.streams.tables.text import TableError
-from streampca.streams.tables.timing.dates import ASK, DateOrder, midnights
-from streampca.streams.tables.timing.stamps import DAY, Stamp, any_stamp, is_numeric_date
+from streampca.streams.tables.timing.dates import ASK, read_times
+from streampca.streams.tables.timing.stamps import DAY, is_numeric_date
 
 _JUST_SHORT = 1e-3  # seconds
 
@@ -74,19 +72,20 @@ def periods_of(ends: Sequence[tuple[str, str]], timing: Timing) -> list[Period]:
     """Read the ends as the table's own times are read. A date alone is the whole day."""
     if ends and timing.is_provisional:
         raise ValueError(f"the table's date {ASK}")
-    stamps = {text: _stamp(text, timing) for pair in ends for text in pair if text}
-    order = _date_order(stamps, timing)
+    texts = [text for pair in ends for text in pair if text]
+    if timing.kind in ("dates", "clock"):
+        times = dict(zip(texts, read_times(texts, timing), strict=True))
+    else:
+        times = {text: (_number(text, timing), nan) for text in texts}
 
     def moment(text: str, is_end: bool) -> Moment:
         if not text:
             return Moment(inf if is_end else -inf)
-        stamp = stamps[text]
-        if isnan(wall := stamp.wall + midnights(np.array([stamp.date]), order)[0]):
-            raise ValueError(f"there is no such date as {cells.quoted(text)}")
-        if is_end and stamp.has_date and stamp.wall % DAY == 0 and _is_date_alone(text):
+        wall, offset = times[text]
+        if is_end and timing.kind == "dates" and wall % DAY == 0 and _is_date_alone(text):
             wall += DAY - _JUST_SHORT
-        is_absolute = timing.is_zoned and not isnan(stamp.offset)
-        return Moment(wall - stamp.offset if is_absolute else wall, is_absolute)
+        is_absolute = timing.is_zoned and not isnan(offset)
+        return Moment(wall - offset if is_absolute else wall, is_absolute)
 
     periods = [Period(moment(start, False), moment(end, True)) for start, end in ends]
     for period, (start, end) in zip(periods, ends, strict=True):
@@ -104,28 +103,8 @@ def _is_date_alone(text: str) -> bool:
     )
 
 
-def _stamp(text: str, timing: Timing) -> Stamp:
-    if timing.kind in ("dates", "clock"):
-        stamp = any_stamp(text)
-        if not isnan(stamp.wall) and stamp.has_date == (timing.kind == "dates"):
-            return stamp
-        example = "2025-03-03 14:00" if timing.kind == "dates" else "14:00"
-        raise ValueError(f"{cells.quoted(text)} is not a time such as {example}")
+def _number(text: str, timing: Timing) -> float:
     if (numbers := cells.rough_values([text])) and not is_numeric_date(text):
-        return Stamp(numbers[0])
+        return numbers[0]
     due = {None: "a row's number", "elapsed": "a number of seconds"}.get(timing.kind, "a number")
     raise ValueError(f"the table has no dates, so {cells.quoted(text)} must be {due}")
-
-
-def _date_order(stamps: dict[str, Stamp], timing: Timing) -> str | None:
-    """As these dates prove it, or else as the table has it."""
-    own = Timing(dates=timing.dates)
-    order, packed = DateOrder(own, None), np.array([s.date for s in stamps.values()], int)
-    order.study(packed, np.zeros(len(packed)), as_bytes(list(stamps)))
-    try:
-        order.settle()
-    except TableError as error:
-        raise ValueError(str(error)) from None
-    if own.is_provisional:
-        raise ValueError(f"{cells.quoted(order.example)} {ASK}")
-    return own.dates

@@ -77,7 +77,7 @@ class Settings:
             raise ValueError("a duration needs a table with times; give a number of rows instead")
         options, monitors = _in_rows(self.pending, timing.step or 1.0), list(monitors)
         if patterns := self.pending.get("angles") and self.angles:
-            options["angles"] = [names[column] for column in Finder(names).matching(patterns)]
+            options["angles"] = Finder(names).matching(patterns)
         for name in [name for name in options if monitors and name not in _CHANGEABLE]:
             kept = getattr(monitors[0], name)
             kept = getattr(monitors[0], f"{name}_", None) if kept is None else kept

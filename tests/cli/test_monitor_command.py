@@ -155,7 +155,8 @@ def test_rows_that_share_a_time_resume_whole(run, start):
 def test_one_wild_time_does_not_make_later_rows_seen(run):
     FRAME[:620].rename(index={TIMES[100]: "01.01.2099 00:00"}).to_csv("early.csv")
     run("early.csv --state s.npz")
-    assert records(run("plant.csv --state s.npz --json"))[-1]["rows"] == 900
+    # Only the row with the wild time is set aside.
+    assert records(run("plant.csv --state s.npz --json"))[-1]["rows"] == 899
 
 
 def test_a_gap_is_reported_and_the_next_row_has_no_past(run):

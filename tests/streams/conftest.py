@@ -30,15 +30,16 @@ class Feed(io.RawIOBase):
 
 @pytest.fixture(scope="session")
 def read(tmp_path_factory):
-    """Reads text or bytes as a "file", a "pipe", or a "slow pipe" that gives a line at a time."""
+    """Reads text or bytes as a "file", a "pipe", a "slow pipe" of single lines, or given pieces."""
     path = tmp_path_factory.mktemp("tables") / "table"
 
     def read(content, how="file", **options):
         data = content.encode() if isinstance(content, str) else content
         path.write_bytes(data)
         pieces = data.splitlines(keepends=True) if how == "slow pipe" else [data]
+        pieces = how if isinstance(how, list) else pieces
         pipe = mock.patch.object(
-            tables, "open", return_value=io.BufferedReader(Feed(pieces)), create=True
+            tables.formats, "open", return_value=io.BufferedReader(Feed(pieces)), create=True
         )
         warnings = []
         with (
@@ -49,16 +50,19 @@ def read(tmp_path_factory):
         rows = [padded(b.values, (len(b.values), len(table.names)), np.nan) for b in blocks]
         return SimpleNamespace(
             names=table.names,
-            values=np.concatenate(rows),
+            values=np.concatenate(rows or [np.empty((0, len(table.names)))]),
             times=[time for block in blocks for time in block.times],
             labels=[label for block in blocks for label in block.labels],
             assets=[asset for block in blocks for asset in block.assets],
             **{
                 field: np.concatenate([getattr(block, field) for block in blocks])
-                for field in ("instants", "gaps", "running")
-                if getattr(blocks[0], field) is not None
+                for field in ("instants", "gaps", "jumps", "running")
+                if blocks and getattr(blocks[0], field) is not None
             },
             notes=table.notes(),
+            timing=table.guesses.timing,
+            units=table.guesses.units,
+            skipping=list(table.skipping),
             warnings=warnings,
         )
 

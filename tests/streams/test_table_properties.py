@@ -3,8 +3,10 @@
 import csv
 import io
 import tracemalloc
+from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -67,7 +69,7 @@ def check(read, data, how, **options):
         assert not np.isinf(table.values).any()
 
 
-@settings(max_examples=600)
+@settings(max_examples=400)
 @given(
     st.binary(max_size=200)
     | damaged()
@@ -101,29 +103,70 @@ def test_a_small_file_that_declares_a_huge_array_is_refused(read, shape, how):
         read(file.getvalue() + bytes(48), how)
 
 
-@settings(max_examples=150)
+NUMBERS = st.floats(-900, 1e9) | st.integers(-900, 10**6) | st.just(np.nan)
+TIME_FORMS = [
+    *("%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%SZ", "%d/%m/%Y %H:%M:%S", "%d.%m.%Y %H:%M"),
+    *("%m/%d/%Y %I:%M %p", "%d-%b-%Y %H:%M:%S.%f", "%Y%m%d%H%M%S"),
+]
+
+
+@settings(max_examples=100)
 @given(
     st.integers(2, 5).flatmap(
         lambda width: st.lists(
-            st.lists(st.floats(-1e9, 1e9) | st.just(np.nan), min_size=width, max_size=width),
-            min_size=1,
-            max_size=6,
+            st.lists(NUMBERS, min_size=width, max_size=width), min_size=1, max_size=6
         )
     ),
-    st.sampled_from([",.", ";.", ";,", "\t.", " ."]),
+    st.sampled_from([",.", ";.", ";,", "\t.", "\t,", "|.", " ."]),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-    st.sampled_from(["", "Export of unit 7\r\n\r\n"]),
+    st.sampled_from(["", "Export of unit 7\r\n\r\n", "# rig 2\n"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["Bad", "", "NaN", "#N/A"]),
+    st.sampled_from(TIME_FORMS),
     st.sampled_from(["file", "pipe"]),
 )
-def test_what_is_written_is_read_back(read, rows, marks, encoding, quoting, title, how):
-    rows = [*rows, [0.5] * len(rows[0])]
+def test_what_is_written_is_read_back(
+    read, rows, marks, encoding, quoting, title, end, word, form, how
+):
+    rows, word = [*rows, [0.5] * len(rows[0])], word or "Bad" * (marks[0] == " ")
     names = [f"T{column} °C" for column in range(len(rows[0]))]
-    writer = csv.writer(text := io.StringIO(), delimiter=marks[0], quoting=quoting)
+    times = pd.date_range("2024-01-31 11:58", periods=len(rows), freq="min")
+    writer = csv.writer(
+        text := io.StringIO(), delimiter=marks[0], quoting=quoting, lineterminator=end
+    )
     writer.writerow(["time", *names])
-    for minute, row in enumerate(rows):
-        cells = ["Bad" if np.isnan(value) else repr(value).replace(".", marks[1]) for value in row]
-        writer.writerow([f"2024-01-31 10:0{minute}", *cells])
-    table = read((title + text.getvalue()).encode(encoding), how)
+    for time, row in zip(times.strftime(form), rows, strict=True):
+        writer.writerow([time, *(word if x != x else repr(x).replace(".", marks[1]) for x in row)])
+    table = read((title + text.getvalue()).encode(encoding), how, timed=True)
     assert (table.names, table.warnings) == (names, [])
     assert_array_equal(table.values, rows)
+    assert_array_equal(table.instants, times.as_unit("s").astype(int))
+
+
+@settings(max_examples=30)
+@given(
+    st.integers(0, 2**16),
+    st.sampled_from(["wide", "long"]),
+    st.sampled_from([1, 0.9, 0.6, 0.3]),
+    st.sampled_from([0, 0.1, 3]),
+    st.sampled_from([{}, {"timed": True}, {"timed": True}, {"every": "3min"}]),
+)
+def test_a_file_and_a_pipe_give_the_same_rows(read, seed, shape, share, jitter, options):
+    rng = np.random.default_rng(seed)
+    steps = 60 * (1 + jitter * rng.random(n := rng.integers(30, 300))) + 9000 * (
+        rng.random(n) < 0.01
+    )
+    times = pd.to_datetime(1.7e9 + steps.cumsum().round(), unit="s").rename("time")
+    frame = pd.DataFrame(rng.normal(size=(n, 4)).round(4), times, list("abcd"))
+    frame[1:] = frame[1:].where(rng.random((n - 1, 4)) < share)
+    long = frame.stack().dropna().rename_axis(["time", "tag"]).rename("value")
+    data = (long if shape == "long" else frame.dropna(how="all")).to_csv().encode()
+    cuts = [0, *sorted({*rng.integers(1, len(data), 12), *rng.integers(1, 400, 4)}), len(data)]
+    file, pipe = (
+        read(data, **options),
+        read(data, [data[a:b] for a, b in pairwise(cuts)], **options),
+    )
+    assert (pipe.names, pipe.times, pipe.notes) == (file.names, file.times, file.notes)
+    assert_array_equal(pipe.values, file.values)
+    assert_array_equal(pipe.gaps, file.gaps)

@@ -1,8 +1,10 @@
 """Long tables, several assets, counters, codes and containers."""
 
+import bz2
 import gzip
 import io
 import json
+import tarfile
 import zipfile
 from unittest import mock
 
@@ -156,7 +158,9 @@ def test_a_large_table_is_sorted_in_stretches(read):
 def test_a_live_long_feed_is_answered_as_each_row_completes():
     feed = Feed(as_json(BY_TIME).encode().splitlines(keepends=True))
     with (
-        mock.patch.object(tables, "open", return_value=io.BufferedReader(feed), create=True),
+        mock.patch.object(
+            tables.formats, "open", return_value=io.BufferedReader(feed), create=True
+        ),
         open_table("feed") as table,
     ):
         waits = [180 - len(feed.pieces) - 3 * table.n_rows for _ in table]
@@ -244,34 +248,62 @@ def test_a_meter_is_a_sensor_and_a_counter_can_be_asked_for(read):
     assert read(text, columns=["n"]).names == ["n"]
 
 
-@pytest.mark.parametrize("code", [-200, -9999, 9999, -999.25, 65535, 3.4028235e38])
+def coded(code, form, columns=(1,)):
+    wide = WIDE.copy()
+    wide.iloc[[30, 31, 50], list(columns)] = code
+    text = csv(wide.reset_index().melt("time")) if form == "long" else wide.to_csv()
+    return wide, text, "slow pipe" if form == "slow pipe" else "file"
+
+
+@pytest.mark.parametrize(
+    ("code", "is_impossible"),
+    [
+        *((code, True) for code in (-9999, -999.25, -32768, 3.4028235e38)),
+        *((code, False) for code in (-200, -1, 999.9, 9999, 65535)),
+    ],
+)
 @pytest.mark.parametrize("form", ["wide", "long", "slow pipe"])
-def test_an_undeclared_code_is_not_learned_in_silence(read, code, form):
-    coded, wide = WIDE.copy(), WIDE.copy()
-    coded.iloc[[30, 31, 50], 1], wide.iloc[[30, 31, 50], 1] = code, NAN
-    text = csv(coded.reset_index().melt("time")) if form == "long" else coded.to_csv()
-    how = "slow pipe" if form == "slow pipe" else "file"
+def test_a_code_is_named_and_only_an_impossible_one_is_erased(read, code, is_impossible, form):
+    wide, text, how = coded(code, form)
     table = read(text, how)
-    assert_is_wide(table, wide)
-    assert [f"--missing {code:g}" in warning for warning in table.warnings] == [True]
+    assert_is_wide(table, wide.replace(code, NAN) if is_impossible else wide)
+    assert [f"--missing {code} " in warning for warning in table.warnings] == [True]
     declared = read(text, how, missing=[code])
-    assert_is_wide(declared, wide)
+    assert_is_wide(declared, wide.replace(code, NAN))
     assert not declared.warnings
 
 
-@pytest.mark.parametrize(("value", "n_warnings"), [(0, 0), (-1, 1), (120, 1)])
-def test_other_far_values_stay(read, value, n_warnings):
+def test_a_negative_code_that_many_sensors_share_is_no_reading(read):
+    wide, text, _ = coded(-200, "wide", range(3))
+    assert_is_wide(read(text), wide.replace(-200, NAN))
+
+
+def test_a_code_among_like_values_is_a_reading(read):
+    wide = WIDE.assign(level=[-9999, *RNG.integers(-8000, 20_000, 58), -8500])
+    assert_is_wide(table := read(wide.to_csv()), wide)
+    assert not table.warnings
+
+
+@pytest.mark.parametrize("value", [0, 120])
+def test_other_far_values_stay(read, value):
     wide = WIDE.copy()
     wide.iloc[30:40, 1] = value
-    table = read(wide.to_csv())
-    assert_is_wide(table, wide)
-    assert len(table.warnings) == n_warnings
+    assert_is_wide(table := read(wide.to_csv()), wide)
+    assert not table.warnings
 
 
 def zipped(members):
     with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
         for name, text in members.items():
             archive.writestr(name, text)
+    return file.getvalue()
+
+
+def tarred(members):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        for name, text in members.items():
+            (member := tarfile.TarInfo(name)).size = len(text)
+            archive.addfile(member, io.BytesIO(text.encode()))
     return file.getvalue()
 
 
@@ -297,6 +329,10 @@ CONTAINERS = {
     "tags in the files' names": lambda: zipped(
         {f"{tag}.csv": WIDE[tag].rename("value").to_csv() for tag in WIDE}
     ),
+    "bzip2, level 1": lambda: bz2.compress(WIDE.to_csv().encode(), 1),
+    "tar": lambda: gzip.compress(
+        tarred({"x/a.csv": WIDE[:9].to_csv(), "x/b.csv": WIDE[9:].to_csv()})
+    ),
     "Parquet": lambda: TYPED.astype("float32").to_parquet(),
     "long Parquet": lambda: BY_TAG.astype({"tag": "category", "time": "M8[ns]"}).to_parquet(),
     "Excel": lambda: workbook(January=TYPED[:30], February=TYPED[30:]),
@@ -307,7 +343,7 @@ CONTAINERS = {
 @pytest.mark.parametrize("how", ["file", "pipe"])
 def test_containers(read, container, how):
     data = CONTAINERS[container]()
-    assert_is_wide(read(data, how))
+    assert_is_wide(read(data, how, timed=True))
     with pytest.raises(TableError):
         read(data[: len(data) // 2], how)
 
@@ -337,15 +373,15 @@ def test_zoned_parquet_times_need_no_zone_rules_of_the_system(read):
     assert_array_equal(table.instants, zoned.index.as_unit("s").astype(int))
 
 
-def test_several_files_are_one_history(tmp_path):
+def test_to_a_monitor_several_files_are_one_history(tmp_path):
     WIDE[20:].to_csv(late := tmp_path / "a.csv")
     TYPED[:40].to_parquet(early := tmp_path / "b.parquet")
-    with open_table([late, early]) as table:
+    with open_table([late, early], timed=True) as table:
         assert_array_equal(np.concatenate([block.values for block in table]), WIDE)
     assert table.notes() == ["Rows skipped as repeats: 20"]
     assert "a.csv: text, utf-8, commas" in str(table.guesses)
     (WIDE + 1).to_csv(other := tmp_path / "c.csv")
-    with pytest.raises(TableError, match="--group file"), open_table([late, other]):
+    with pytest.raises(TableError, match="--group file"), open_table([late, other], timed=True):
         pass
 
 
@@ -360,7 +396,7 @@ def test_a_pipe_that_claims_to_be_seekable_loses_no_row():
     lines = WIDE.assign(note="x").to_csv().encode().splitlines(keepends=True)
     pipe = io.BufferedReader(WindowsPipe(lines))
     with (
-        mock.patch.object(tables, "open", return_value=pipe, create=True),
+        mock.patch.object(tables.formats, "open", return_value=pipe, create=True),
         open_table("p") as table,
     ):
         assert table.live
@@ -396,7 +432,7 @@ def test_json_numbers_are_numbers(read):
             "01/02/2020 00.00.00",
         ),
         ("year,month,day,hour,a,b\n2020,2,1,0,1.5,2\n2020,2,1,1,3,4\n", "2020-02-01 00:00:00"),
-        ("date,time,a,b\n20200201,930,1.5,2\n20200201,1000,3,4\n", "20200201 0930"),
+        ("date,time,a,b\n20200201,930,1.5,2\n20200201,1000,3,4\n", "20200201 09:30:00"),
     ],
 )
 def test_loggers_layouts(read, text, time):

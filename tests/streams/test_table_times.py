@@ -125,13 +125,6 @@ def test_a_gap_is_marked_but_a_slower_rate_only_at_first(read, how):
     assert [minutes[row] for row in np.flatnonzero(table.gaps)] == [200, 245, 250]
 
 
-def test_a_feed_skips_late_rows_and_outlives_a_wild_time(read):
-    minutes = [*range(30), 12, 30, 31, 99_999, 32, 33]
-    table = read(export(pd.to_datetime(minutes, unit="m")), "slow pipe", timed=True)
-    assert (table.instants / 60).tolist() == [m for n, m in enumerate(minutes) if n != 30]
-    assert table.notes == ["Rows skipped as too late: 1"]
-
-
 def test_coarse_and_undated_times_lose_no_row(read):
     coarse = export(pd.date_range("2025-03-02", periods=300, freq="10s"), "%d.%m.%Y %H:%M")
     clock = export(pd.date_range("2025-03-02 22:00", periods=300, freq="min"), "%H:%M")

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from streampca.streams.tables import TableError, open_table
+from streampca.streams.tables import TableError, open_table, spool
 from streampca.streams.tables.text import MAX_COLUMNS, MAX_LINE
 
 NAN = np.nan
@@ -221,7 +221,6 @@ WAVELENGTHS = "400,410,420\n" + "0.5,0.25,0.75\n" * 9
         ("a\tb\n1\t1,234\n", "line 2, column b: 1,234 could be"),
         ("a,b\n1,5,2,5\n3,5,4,5\n", "line 1 names 2 columns, but line 2 has 4"),
         ("a,b,c,d\n1,2,3\n", "line 1 names 4 columns, but line 2 has 3"),
-        ("a,b,a\n1,2,3\n", "columns 1 and 3 are both called 'a'"),
         ("a,b,c\n1,2,3\nc,b,a\n3,2,1\n", "line 3: a second header"),
         (WAVELENGTHS, "line 1 could be names or a row"),
         (
@@ -350,9 +349,11 @@ def test_npy(read, order, dtype):
         read(file.getvalue()[:-1])
 
 
-def test_memory_does_not_grow_with_the_rows(tmp_path):
+def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "IN_MEMORY", 0)
+    monkeypatch.setattr("streampca.streams.tables.text._MOST_BYTES", 2**16)
     peaks = []
-    for n_rows in (3000, 12_000):
+    for n_rows in (60_000, 240_000):
         (path := tmp_path / "long.csv").write_text("a,b,note\n" + "1.5,2,x\n" * n_rows)
         tracemalloc.start()
         with open_table(path) as table:

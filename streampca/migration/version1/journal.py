@@ -4,14 +4,14 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from streampca.core.record import Record
 from streampca.migration.version1.common import Old
 from streampca.streams.tables.guesses import Timing
-from streampca.streams.tables.rows import as_bytes
 from streampca.streams.tables.text import TableError
 from streampca.streams.tables.timing.dates import DateOrder, midnights
-from streampca.streams.tables.timing.stamps import find_clock
+from streampca.streams.tables.timing.stamps import Clock
 
 _MOST_STRETCHES = 640
 
@@ -73,11 +73,11 @@ def _read_times(times: dict[int, str]) -> tuple[Timing, dict[int, float], float]
     """Version 1 kept times only as typed. Returns each row's instant, and the latest offset."""
     rows = np.array(sorted(times))
     texts = [times[row] for row in rows.tolist()]
-    clock = find_clock("", [text for text in texts[-50:] if text])
-    walls, offsets, dates = clock.read(as_bytes(texts)).T
+    clock = Clock("", [text for text in texts[-50:] if text])
+    walls, offsets, dates, _ = clock.read(pl.Series(texts)).T
     timing, packed = Timing(clock.kind), dates.astype(int)
     order = DateOrder(timing, None)
-    order.study(packed, walls, as_bytes(texts))
+    order.study(packed, walls, texts)
     timing.is_provisional = bool(packed.any())
     with suppress(TableError):  # the next table may settle it
         order.settle()

@@ -3,29 +3,30 @@
 A table passes through these stages, and `Guesses` holds what each of them decided:
 
     formats    bytes to cells: archives, text in its `dialect`, workbooks, Parquet
-    intake     cells to typed columns
+    converter  cells to typed columns, by their `roles`
     shape      wide, a row a reading, or several assets, as a `survey` of the rows shows
-    selection  columns or tags to the sensors that were asked for; `codes` become missing
-    timing     time order, daylight saving, the pivot, the grid, gaps
+    sensors    columns or tags to the sensors that were asked for; `codes` become missing
+    timing     time order, daylight saving, the pivot, the grid, wrong clocks, gaps
     table      blocks of rows
 """
 
 import os
-import sys
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
-from io import BufferedReader
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from itertools import repeat
 from typing import Any
+
+import polars as pl
 
 from streampca.streams.tables import cells, formats
 from streampca.streams.tables.blocks import Block
-from streampca.streams.tables.formats.source import Source
+from streampca.streams.tables.formats.recognise import HeaderOnly
 from streampca.streams.tables.guesses import Bookmark, Guesses
-from streampca.streams.tables.ledger import Skipping
+from streampca.streams.tables.ledger import COMMENT, Skipping
 from streampca.streams.tables.options import Options
 from streampca.streams.tables.spool import Spool
 from streampca.streams.tables.table import Table
-from streampca.streams.tables.text import READ_BYTES, TableError
+from streampca.streams.tables.text import TableError
 
 __all__ = [
     "Block",
@@ -46,7 +47,7 @@ def open_table(path: FilePath | Sequence[FilePath], **options: Any) -> Iterator[
     """Open a table, or several as one. Iterating over it gives `Block`s.
 
     Args:
-        path: A file, a list of files, or "-" for standard input.
+        path: A file, a folder, a list of those, or "-" for standard input.
         **options: The fields of `Options`.
 
     Raises:
@@ -56,24 +57,21 @@ def open_table(path: FilePath | Sequence[FilePath], **options: Any) -> Iterator[
     files = [os.fspath(each) for each in paths]
     if not files or ("-" in files and len(files) > 1):
         raise ValueError("give one or more files, or - alone for standard input")
-    name = cells.listed([_name(file) for file in files], 2)
-    settings = Options(**options)
-    with closing(Spool()) as spool, closing(_sources(files, settings)) as sources:
+    name, settings = cells.listed(list(map(formats.file_name, files)), 2), Options(**options)
+    with closing(Spool()) as spool, closing(formats.sources(files, settings)) as sources:
         yield Table(name, sources, settings, spool)
 
 
-def _name(file: str) -> str:
-    return "standard input" if file == "-" else cells.printable(file)
-
-
-def _sources(files: list[str], options: Options) -> Generator[Source, None, None]:
-    for file in files:
-        is_stdin = file == "-"
-        target = sys.stdin.fileno() if is_stdin else file
-        with open(target, "rb", buffering=READ_BYTES, closefd=not is_stdin) as stream:
-            assert isinstance(stream, BufferedReader)
-            is_file = len(files) > 1 or formats.is_regular(stream)
-            try:
-                yield from formats.sources(_name(file), stream, is_file, options)
-            except TableError as error:
-                raise error.of(_name(file)) from None
+@contextmanager
+def read_cells(path: FilePath, **options: Any) -> Iterator[list[tuple[list[str], int, list[str]]]]:
+    """The rows of a small table as text, each after the columns' names and its line."""
+    with formats.naming(formats.file_name(file := os.fspath(path))):
+        rows: list[tuple[list[str], int, list[str]]] = []
+        with suppress(HeaderOnly):
+            for source in formats.sources([file], Options(row_by_row=False, **options)):
+                for lines, frame, faults in source.chunks:
+                    for line, fault in (each for each in faults if each[1] != COMMENT):
+                        raise TableError(f"line {line}: {fault}")
+                    texts = map(list, frame.cast(pl.String).fill_null("").rows())
+                    rows += zip(repeat(source.names), lines.tolist(), texts)
+        yield [r for r in rows if "".join(r[2]).strip() and r[2] != r[0] and r[2][0][:2] != "# "]

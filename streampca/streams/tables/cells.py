@@ -1,10 +1,11 @@
 """What one cell of a table holds: a number, a time, a status word, a name."""
 
+import os
 import re
+import shlex
+import subprocess
 import unicodedata
 from collections.abc import Iterable, Sequence
-
-from streampca.core.arrays import Floats
 
 # Months are spelt out here, or a tag such as 10-FIC-101 would pass for a date.
 _MONTH = r"""(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|m[äa]rz?|mrz|ma[ijg]|okt|d[eéi][zc]
@@ -17,17 +18,28 @@ _DATE = rf"""(?:[^\W\d_]{{2,10}}\.?,?\ )?
       | {_MONTH}[-\ ]\d\d?(?:st|nd|rd|th)?[-,\ ]\ ?\d{{4}}
       | \d{{4}}[年년]\ ?\d\d?[月월]\ ?\d\d?[日일]
       | \d{{4}}-(?:\d\d|W\d\d(?:-\d)?|Q\d) )"""
-_ZONE = r"(?:\ ?(?:Z|(?-i:[A-Z]{1,3}T|UTC)))?(?:\ ?[-+]\d\d:?\d\d|[-+]\d\d(?![\d.,]))?"
+# As ISO 8601, Go, Java and JavaScript write it: `+0100 CET`, `+01:00[Europe/Paris]`, `GMT+1 (...)`.
+_ZONE_NAME = r"(?-i:[A-Z]{1,3}T|UTC|MES?Z|MSK|[A-Z][a-z]+/[A-Z][\w/]+)"
+_ZONE = rf"""(?:\ ?(?:Z|{_ZONE_NAME}(?:[-+]\d(?![\d.,:]))?))?
+    (?:(?:\ ?[-+]\d\d:?\d\d|[-+]\d\d(?![\d.,]))(?:\ {_ZONE_NAME}|\ [-+]\d\d(?=\ m=|$))?)?
+    (?:\[[\w/+-]+\]|\ \([^\W\d][^()]*\)|\ m=[-+][\d.]+)?"""
 DOTTED_CLOCK = re.compile(r"(?:[01]?\d|2[0-3])\.[0-5]\d\.[0-5]\d")
 _CLOCK = r"\d{1,4}:\d\d(?::\d\d(?:[.,:]\d{1,9})?)?(?:\ ?[ap]\.?m\.?)?"
 _TIME = rf"""
     {_DATE}(?:(?:,?\ {{1,2}}|\ at\ |[T_:-])(?:{_CLOCK}|\d\d[-.]\d\d[-.]\d\d){_ZONE})?
-  | (?:[a-z]{{3}}\ )?{_MONTH}\ {{1,2}}\d\d?\ {_CLOCK}(?:(?:\ [a-z]{{3,4}})?\ (?:19|20)\d\d)?
+  | (?:[a-z]{{3}}\ )?{_MONTH}\ {{1,2}}\d\d?\ {_CLOCK}(?:{_ZONE}\ (?:19|20)\d\d)?
   | (?:\d{{1,5}}\ days?,?\ |\d\d?[/.]\d\d?\.?\ |\d{{8}}[T\ ])?{_CLOCK}{_ZONE}
   | {DOTTED_CLOCK.pattern}
   | \d{{8}}[T_-]\d{{4,6}}(?:\.\d{{1,9}})?{_ZONE}
 """
 TIME = re.compile(_TIME, re.IGNORECASE | re.VERBOSE)
+# Where spaces separate the cells, these would be several numbers, so `TIME` does not have them.
+_SPACED_TIME = re.compile(
+    rf"""(?:\d\d?\ \d\d?\ (?:19|20)\d\d|(?:19|20)\d\d\ \d\d?\ \d\d?|\d\d\ \d\d\ \d\d(?=\ .*:))
+    (?:\ (?:{_CLOCK}|\d\d?\ \d\d(?:\ \d\d(?:[.,]\d+)?)?){_ZONE})?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,20}(?:[.,][0-9]{1,20})?")
 _NUMBER = re.compile(
     r"""[-+]?
     (?: \d+(?:[.,]\d*)? | [.,]\d+
@@ -35,7 +47,7 @@ _NUMBER = re.compile(
     (?:[eEdD][-+]?\d+)?""",  # noqa: RUF001
     re.VERBOSE,
 )
-_TWO_READINGS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+TWO_READINGS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # the mark may group thousands
 _WIDE_SPACES = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}"
 _LONGEST_NUMBER = 400
 # What historians, spreadsheets and statistics programs write in place of a number.
@@ -46,23 +58,12 @@ _STATUS = re.compile(
             | unavailable|shutdown|timeout|not\ connect\w*|intf\ shut|configure|uncertain )\b.*""",
     re.IGNORECASE | re.VERBOSE,
 )
-_TIME_NAME = re.compile(
-    r"""(?: (?:date|local|utc|unix|elapsed|event|sample)?[\ _/]?time(?:[\ _]?stamp)?
-          | date|ts|epoch|zeit(?:stempel)?|uhrzeit|datum|temps|heure|fecha|hora|tempo|tijd
-          | x_value|t_stamp|millis|elapsed )
-        (?:[\ _](?:s|ms|us|ns|sec|min|h|utc|local) | \ ?[(\[].*[)\]])?""",
-    re.IGNORECASE | re.VERBOSE,
-)
-_UNIT = re.compile(
-    r"""[(\[].*[)\]] | \W+ | .{0,8}[/%°℃²³].{0,8} | units?:? | deg\ ?[cfk]? | [hms:]{5,}
-    | [kmµμcg]?(?:[acfgjklmnstvwh]|pa[ag]?|bar[ag]?|hz|wh|va|nm|ohm|mol|m[23])
-    | psi[ag]?|rpm|pp[mb]|ph|gpm|min|sec|pct|mmhg|ft|lbs?""",
-    re.IGNORECASE | re.VERBOSE,
-)
 
 
 def spelt_number(cell: str) -> str | None:
     """A number with a plain sign and digits, and its marks as typed. None for anything else."""
+    if _PLAIN_NUMBER.fullmatch(cell):
+        return cell
     text = unicodedata.normalize("NFKC", cell).strip().replace("\N{MINUS SIGN}", "-")
     text = text.replace("\N{EN DASH}", "-").removesuffix("%").rstrip()
     if text.endswith("-"):
@@ -72,15 +73,10 @@ def spelt_number(cell: str) -> str | None:
     return text if len(text) <= _LONGEST_NUMBER and _NUMBER.fullmatch(text) else None
 
 
-def has_two_readings(number: str) -> bool:
-    """Whether the mark could be a decimal mark or could group thousands, as in 1,234."""
-    return bool(_TWO_READINGS.fullmatch(number))
-
-
 def decimal_mark(number: str) -> str | None:
     """The decimal mark that a number proves to be in use."""
     last = max(number.rfind("."), number.rfind(","))
-    if last < 0 or has_two_readings(number):
+    if last < 0 or TWO_READINGS.fullmatch(number):
         return None
     mark = number[last]
     return mark if number.count(mark) == 1 else ".,".replace(mark, "")
@@ -99,16 +95,7 @@ def rough_values(row: Iterable[str]) -> list[float]:
 
 def unmistakable(number: str) -> str:
     """A number from a format that has types, spelt so that its point cannot group thousands."""
-    return number + "0" if number[-4:-3] == "." and has_two_readings(number) else number
-
-
-def spelt_float(value: float) -> str:
-    return "" if value != value else unmistakable(repr(value).removesuffix(".0"))
-
-
-def texts(column: Sequence[str] | Floats) -> Sequence[str]:
-    """A column's cells as text."""
-    return column if isinstance(column, Sequence) else list(map(spelt_float, column.tolist()))
+    return number + "0" if number[-4:-3] == "." and TWO_READINGS.fullmatch(number) else number
 
 
 def is_number(cell: str) -> bool:
@@ -116,7 +103,8 @@ def is_number(cell: str) -> bool:
 
 
 def is_time(cell: str) -> bool:
-    return len(cell) < 64 and bool(TIME.fullmatch(unicodedata.normalize("NFKC", cell).strip()))
+    text = unicodedata.normalize("NFKC", cell[:120]).strip()
+    return len(text) < 100 and bool(TIME.fullmatch(text) or _SPACED_TIME.fullmatch(text))
 
 
 def is_value(cell: str) -> bool:
@@ -126,14 +114,6 @@ def is_value(cell: str) -> bool:
 def is_status(cell: str) -> bool:
     """Whether a cell is empty or holds a well-known word for a missing number."""
     return len(cell) < 64 and bool(_STATUS.fullmatch(cell.strip()))
-
-
-def is_unit(cell: str) -> bool:
-    return bool(_UNIT.fullmatch(cell))
-
-
-def is_time_name(name: str) -> bool:
-    return bool(_TIME_NAME.fullmatch(name))
 
 
 def tidy(text: str) -> str:
@@ -174,3 +154,9 @@ def quoted(cell: str) -> str:
     """A cell as a message shows it."""
     text = cell.strip()
     return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def option(flag: str, *values: str) -> str:
+    """An option that can be pasted into this system's shell."""
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return join([flag, ",".join(values)])

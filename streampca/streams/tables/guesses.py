@@ -1,7 +1,7 @@
 """All that was decided about a table, in one value."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
 from streampca.core.arrays import Floats
@@ -23,6 +23,11 @@ class Dialect:
     header_line: int = 0
     first_line: int = 0
     decimal: str = ""
+
+    @property
+    def has_keys(self) -> bool:
+        """Whether each line names its own columns."""
+        return self.format in ("JSON Lines", "InfluxDB line protocol")
 
     def __str__(self) -> str:
         parts = [
@@ -85,18 +90,31 @@ class Timing:
     grid: Grid | None = None
 
     def record(self) -> dict[str, Any]:
+        """The fields' names are saved names of the file format."""
         return asdict(self)
 
     @classmethod
-    def restored(cls, saved: Fields | dict[str, Any]) -> Self:
-        record = saved
-        if not isinstance(record, dict):
-            record = {name: record.value(name) for name in cls().record()}
-        return replace(cls(**record), grid=record["grid"] and Grid(**record["grid"]))
+    def restored(cls, saved: Fields) -> Self:
+        timing = cls(
+            saved.choice("kind", ("dates", "clock", "elapsed", "numbers", None)),
+            saved.choice("dates", ("day-first", "month-first", "year-first", None)),
+            saved.flag("is_provisional"),
+            saved.flag("is_zoned"),
+            [[float(wall), float(shift)] for wall, shift in saved.value("clock_changes", list)],
+            saved.number("step", 0) if saved.has("step") else None,
+            saved.number("tick", 0) if saved.has("tick") else None,
+        )
+        if saved.has("grid"):
+            grid = saved.part("grid")
+            holds = {str(name): float(hold) for name, hold in grid.value("holds", dict).items()}
+            lengths = {name: grid.number(name) for name in ("slack", "silence", "hold")}
+            step, averages = grid.number("step", 1e-12), grid.flag("averages")
+            timing.grid = Grid(step=step, averages=averages, holds=holds, **lengths)
+        return timing
 
 
 class LastRow(NamedTuple):
-    """An asset's latest row. If it came after a `gap` of some seconds, its time may be wrong."""
+    """An asset's latest row."""
 
     time: str
     instant: float
@@ -107,7 +125,10 @@ class LastRow(NamedTuple):
 
 @dataclass
 class Bookmark:
-    """What a read must know to go on from an earlier one. Without assets, the one key is ""."""
+    """What a read must know to go on from an earlier one. Without assets, the one key is "".
+
+    `gaps` are the stretches of time, as pairs of instants, in which earlier reads had no rows.
+    """
 
     timing: Timing = field(default_factory=Timing)
     codes: dict[str, list[float]] = field(default_factory=dict)
@@ -128,6 +149,7 @@ class Guesses:
         indices: Numeric times and row counters.
         text: Columns or tags with words and no number.
         unused: Columns or tags that the model does not have.
+        dropped: Columns of numbers that a pivot has no place for.
         codes: For each sensor, the undeclared numbers that are taken as missing.
     """
 
@@ -139,6 +161,7 @@ class Guesses:
     indices: list[str] = field(default_factory=list)
     text: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)
     codes: dict[str, list[float]] = field(default_factory=dict)
     timing: Timing = field(default_factory=Timing)
 
@@ -162,12 +185,13 @@ class Guesses:
         """The decisions that a user would not take for granted."""
         if self.shape != "wide":
             yield f"Pivoted: {self.shape}"
-        if self.indices:
-            yield f"Taken as time or index: {listed(self.indices)}"
-        if self.text:
-            yield f"Left out as text: {listed(self.text)}"
-        if self.unused:
-            yield f"Not in the model: {listed(self.unused)}"
+        for what, names in (
+            ("Taken as time or index", self.indices),
+            ("Left out as text", self.text),
+            ("Left out by the pivot", self.dropped),
+            ("Not in the model", self.unused),
+        ):
+            yield from [f"{what}: {listed(names)}"] * bool(names)
         if self.codes:
             codes = sorted({code for found in self.codes.values() for code in found})
             yield (

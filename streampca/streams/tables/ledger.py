@@ -1,12 +1,19 @@
-"""The account of every line that is not delivered as a row."""
+"""The account of every line, row and reading that is not delivered."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from streampca.streams.tables.formats.source import COMMENT, EMPTY
+import numpy as np
+from numpy.typing import NDArray
 
+from streampca.core.arrays import Ints
+
+# These lines are counted, but are nobody's mistake.
+EMPTY, COMMENT = "Empty rows passed over", "Comment lines passed over"
+UNUSED = ("Rows skipped as repeats", "Rows skipped as too late", "Rows set aside for a stray time")
 _MOST_REPORTS = 10
+_RECENT = 40  # rows
 
 
 class Skipping(NamedTuple):
@@ -24,32 +31,43 @@ class Ledger:
         n_skipped: The broken lines.
         tallies: How many other lines, rows or readings were left out or mended, by reason.
         live: Whether every broken line is reported, and not only the first few.
-        file: What messages call the file being read, if it is one of several.
     """
 
     def __init__(self, warn: Callable[[str], None]) -> None:
-        self.warn = warn
-        self.n_skipped = 0
+        self.warn, self.n_skipped, self.live = warn, 0, False
         self.tallies: Counter[str] = Counter()
-        self.live = False
-        self.file = ""
+        self.skipping: deque[Skipping] = deque(maxlen=1000)
+        self._recent: dict[str, NDArray[np.bool_]] = {}
+        self._failing: set[str] = set()
 
-    def skip(self, line: int, fault: str) -> None:
+    def skip(self, line: int, fault: str, file: str = "") -> None:
         if fault in (COMMENT, EMPTY):
             self.count(fault)
             return
         self.n_skipped += 1
         if self.live or self.n_skipped <= _MOST_REPORTS:
-            self.warn(f"{self.file}line {line} is skipped: {fault}")
+            self.warn(f"{file}line {line} is skipped: {fault}")
 
-    def count(self, reason: str, n: int = 1) -> int:
-        """Returns the count so far."""
-        if n:
-            self.tallies[reason] += int(n)
-        return self.tallies[reason]
+    def count(self, reason: str, n: int = 1, first_warning: str = "") -> None:
+        if n and first_warning and reason not in self.tallies:
+            self.warn(first_warning)
+        self.tallies += {reason: int(n)}
+
+    def watch(self, stage: str, lines: Ints, is_skipped: NDArray[np.bool_], reason: str) -> None:
+        """A spell starts when a stage has skipped half its recent rows, and ends at a quarter."""
+        if stage not in self._recent and not is_skipped.any():
+            return
+        flags = np.concatenate([self._recent.get(stage, np.zeros(_RECENT, bool)), is_skipped])
+        self._recent[stage], totals = flags[-_RECENT:], np.cumsum(flags)
+        counts = totals[_RECENT:] - totals[:-_RECENT]
+        telling = np.flatnonzero((counts > _RECENT // 2) | (counts < _RECENT // 4))
+        is_failing = counts[telling] > _RECENT // 2
+        for row in telling[np.diff(is_failing, prepend=stage in self._failing)].tolist():
+            self._failing ^= {stage}
+            if self._failing <= {stage}:
+                self.skipping.append(Skipping(bool(self._failing), reason, int(lines[row])))
 
     def notes(self) -> Iterator[str]:
         if self.n_skipped:
             yield f"Lines skipped: {self.n_skipped:,}"
-        for reason, n in list(self.tallies.items()):
-            yield f"{reason}: {n:,}"
+        yield from (f"{reason}: {n:,}" for reason, n in list(self.tallies.items()))

@@ -4,9 +4,10 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from streampca.streams.tables.conditions import Condition
 from streampca.streams.tables.guesses import Bookmark
-
-DATE_ORDERS = ("day-first", "month-first")
+from streampca.streams.tables.timing.daylight import time_zone
+from streampca.streams.tables.timing.durations import duration
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +22,7 @@ class Options:
         group: The column of asset names.
         long: For a row a reading, the columns "TAG,VALUE" or "TAG,VALUE,QUALITY".
         expected: A model's columns, to be delivered in this order.
+        takes_new: Append the sensors that are not among `expected`.
         header: The line that names the columns, or 0 for none. By default it is found.
         decimal: "." or ",". By default the numbers show it.
         encoding: By default UTF-8, UTF-16 or Windows-1252, as the bytes show.
@@ -67,8 +69,12 @@ class Options:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"the decimal mark must be . or , and not {self.decimal!r}")
-        if self.dates not in (None, *DATE_ORDERS):
+        if self.dates not in (None, "day-first", "month-first"):
             raise ValueError(f"dates must be day-first or month-first, not {self.dates!r}")
+        checks = {"running": Condition.parse, "every": duration, "timezone": time_zone}
+        for name, check in checks.items():
+            if (value := getattr(self, name)) is not None:
+                check(value)
         for name in ("columns", "ignore", "angles"):
             if isinstance(names := getattr(self, name), str):
                 object.__setattr__(self, name, [names])

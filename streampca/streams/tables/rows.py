@@ -1,18 +1,22 @@
-"""The value that passes from stage to stage: rows of typed cells."""
+"""The values that pass from stage to stage: a file's typed columns, and then rows of sensors."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from streampca.core.arrays import Floats, Ints, padded
 
-# In `values`, NaN is a cell that says nothing, and BAD one that says its sensor has no value.
-# A value is held over the first kind, but not over the second.
-BAD = np.inf
-_LONGEST_TIME = 100  # characters; an array is as wide as its longest
+# A plain NaN is a cell that says nothing, and one with a minus sign says that its sensor has no
+# value. A value is held over the first kind, but not over the second.
+BAD = float(np.copysign(np.nan, -1))
+
+
+def is_blank(values: Floats) -> NDArray[np.bool_]:
+    return np.isnan(values) & ~np.signbit(values)
 
 
 @dataclass
@@ -20,36 +24,36 @@ class Rows:
     """Arrays with an entry for each row.
 
     Attributes:
-        lines: Where each row stands in its file.
-        values: (n, columns). With `tags`, (n, 1).
-        times: The times as typed, in UTF-8, which is far quicker to copy and spool than strings.
+        values: (n, sensors). With `tags`, each row is one reading of that sensor: (n, 1).
+        times: The times as typed.
         walls: The times by the plant's clock, in seconds; NaN if unreadable.
         offsets: How far that clock is ahead of UTC; NaN until it is known.
-        dates: A date such as 01/02/2025, packed, until it is settled and added to `walls`.
+        dates: A date such as 01/02/2025, packed, until its order is settled.
         gaps: Whether a row does not follow on from the one before.
-        words: (n, columns of names), as numbers in each column's vocabulary.
-        tags: For rows that each hold one reading, the sensor's number.
-        assets: The asset's number.
-        labels: The class's number.
     """
 
     lines: Ints
     values: Floats
-    times: NDArray[np.bytes_]
+    times: pl.Series
     walls: Floats
     offsets: Floats
     dates: Ints
     gaps: NDArray[np.bool_]
-    words: Ints
     assets: Ints
     labels: Ints
     tags: Ints | None = None
+    jumps: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def __getitem__(self, index: Any) -> "Rows":
-        return replace(self, **{k: v[index] for k, v in vars(self).items() if v is not None})
+        if not isinstance(index, slice) and index.dtype == bool:
+            index = slice(None) if index.all() else np.flatnonzero(index)
+        return Rows(**{k: v[index] for k, v in vars(self).items() if v is not None})
+
+    def but(self, **changes: Any) -> "Rows":
+        return Rows(**vars(self) | changes)
 
     @property
     def instants(self) -> Floats:
@@ -59,25 +63,60 @@ class Rows:
     @property
     def size(self) -> int:
         """About how many numbers' worth of memory the rows take."""
-        return self.values.size + self.words.size + 12 * len(self)
+        return self.values.size + 12 * len(self)
 
     def readings(self) -> "Rows":
         """A row for each cell that says something."""
         if self.tags is not None:
             return self
-        rows, tags = np.nonzero(~np.isnan(self.values))
-        narrow = replace(self, values=self.values[:, :0])[rows]
-        return replace(narrow, values=self.values[rows, tags][:, None], tags=tags)
+        rows, tags = np.nonzero(~is_blank(self.values))
+        narrow = self.but(values=self.values[:, :0])[rows]
+        return narrow.but(values=self.values[rows, tags][:, None], tags=tags)
 
-    def by_asset(self) -> Iterator[tuple[int, "Rows"]]:
-        for asset, index in groups(self.assets):
-            yield asset, self[index]
+    def fingerprints(self) -> NDArray[np.uint64]:
+        """Equal for rows of one asset, time and values. The first sensors are enough to tell."""
+        values = self.values[:, :16]
+        bits = np.where(np.isnan(values), 0, values).view(np.uint64)
+        weights = np.arange(3, 3 + 2 * bits.shape[1], 2, dtype=np.uint64)
+        return (bits @ weights) ^ (self.instants.view(np.uint64) + self.assets.astype(np.uint64))
 
 
-def as_bytes(times: Sequence[str]) -> NDArray[np.bytes_]:
-    if "".join(times).isascii() and max(map(len, times), default=0) <= _LONGEST_TIME:
-        return np.array(times, np.bytes_)
-    return np.array([time[:_LONGEST_TIME].encode(errors="replace") for time in times], np.bytes_)
+class Words(NamedTuple):
+    """A column of text as its distinct cells, and the place of each row's among them."""
+
+    distinct: pl.Series
+    places: Ints
+
+    @classmethod
+    def of(cls, column: pl.Series) -> "Words":
+        texts = column.cast(pl.String).fill_null("")
+        if len(texts) == 1:  # as on a live feed
+            return cls(texts, np.zeros(1, np.uint8))
+        distinct = texts.unique(maintain_order=True)
+        return cls(distinct, texts.cast(pl.Enum(distinct)).to_physical().to_numpy())
+
+    def joined(self, other: "Words") -> "Words":
+        """Each row's two words, with a dot between them."""
+        pairs = pl.DataFrame({"a": self.distinct[self.places], "b": other.distinct[other.places]})
+        words = pl.concat_str(pl.all().str.strip_chars(), separator=".").str.strip_chars(".")
+        return Words.of(pairs.select(words).to_series())
+
+
+class Piece(NamedTuple):
+    """Rows of one file, whose values are those of `columns`."""
+
+    rows: Rows
+    columns: list[str]
+    words: dict[str, Words]
+    doubts: dict[str, dict[int, str]]  # by column and row, a message for a number with two readings
+
+    def take(self, columns: list[str]) -> Floats:
+        """The values of some columns, which are empty if the file lacks them."""
+        if columns == self.columns:
+            return self.rows.values
+        places = {name: place for place, name in enumerate(self.columns)}
+        index = [places.get(name, len(places)) for name in columns]
+        return widened(self.rows.values, max(len(places), max(index) + 1))[:, index]
 
 
 def groups(keys: Ints) -> Iterator[tuple[int, Any]]:
@@ -90,24 +129,20 @@ def groups(keys: Ints) -> Iterator[tuple[int, Any]]:
             yield int(keys[index[0]]), index
 
 
-def widened(table: NDArray[Any], width: int) -> NDArray[Any]:
+def widened(values: Floats, width: int) -> Floats:
     """With the columns that came later, empty."""
-    fill = np.nan if table.dtype.kind == "f" else 0
-    return table if table.shape[1] == width else padded(table, (len(table), width), fill)
+    return values if values.shape[1] == width else padded(values, (len(values), width), np.nan)
 
 
-def joined(parts: Sequence[Rows]) -> Rows:
+def joined(given: Sequence[Rows | None]) -> Rows:
+    parts = [part for part in given if part] or [part for part in given if part is not None][:1]
     if len(parts) == 1:
         return parts[0]
-    fields = {}
-    for name, first in vars(parts[0]).items():
-        if first is not None:
-            arrays = [getattr(part, name) for part in parts]
-            if first.ndim == 2:
-                width = max(array.shape[1] for array in arrays)
-                arrays = [widened(array, width) for array in arrays]
-            fields[name] = np.concatenate(arrays)
-    return Rows(**fields)
+    width = max(part.values.shape[1] for part in parts)
+    columns = [vars(part.but(values=widened(part.values, width))) for part in parts]
+    joiners: dict[str, Any] = {"times": lambda series: pl.concat(series, rechunk=True)}
+    present = (name for name, value in columns[0].items() if value is not None)
+    return Rows(**{k: joiners.get(k, np.concatenate)([c[k] for c in columns]) for k in present})
 
 
 def gathered(stream: Iterable[Rows], size: int) -> Iterator[Rows]:

@@ -1,231 +1,167 @@
 """Tell a wide table from one with a row for each reading, and from one of several assets."""
 
-import re
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
-from streampca.streams.tables import cells, words
-from streampca.streams.tables.columns import Finder, titles
-from streampca.streams.tables.keys import OFTEN, WORTHWHILE, Evidence
-from streampca.streams.tables.options import Options
-from streampca.streams.tables.schema import FILE, Schema
-from streampca.streams.tables.survey import Survey
+from streampca.streams.tables import cells, names
+from streampca.streams.tables.columns import Finder
+from streampca.streams.tables.context import FILE
+from streampca.streams.tables.keys import Keys
+from streampca.streams.tables.survey import ASSET, ENOUGH_ROWS, MOST_ROWS, TIME, Survey
 from streampca.streams.tables.text import TableError
 
+_ROUNDS = 3  # of a pipe's tags or assets, that are awaited
+_FAST_FORWARD = 10  # times that run this much faster than the clock are a history's
 
-@dataclass
-class Shape:
-    """Columns, by their place in the schema. A wide table has only `counters`.
 
-    Attributes:
-        tags: The columns that together name a reading's sensor.
-        by_column: Whether the sensors have columns, but not the same rows.
-        assets: A column of assets that the user has chosen to pool.
-    """
-
-    counters: list[int] = field(default_factory=list)
-    tags: list[int] = field(default_factory=list)
-    value: int | None = None
-    quality: int | None = None
-    units: dict[str, str] = field(default_factory=dict)
-    by_column: bool = False
-    assets: int | None = None
+class Shape(NamedTuple):
+    counters: list[str]
     description: str = "wide"
+    tags: tuple[str, ...] = ()  # the columns that together name a reading's sensor
+    value: str = ""
+    quality: tuple[str, str] | None = None  # its column, and its usual word
+    assets: str = ""  # a column of assets that the user has chosen to pool
 
     @property
     def is_wide(self) -> bool:
-        return not (self.tags or self.by_column)
+        return self.description == "wide"
 
 
-def find_shape(schema: Schema, survey: Survey, options: Options, is_json: bool) -> Shape:
-    if survey.has_pairs:
-        return Shape(by_column=True, description="each sensor has a time column of its own")
-    evidence = Evidence(schema, survey)
-    shape, finder = Shape(evidence.counters), Finder(schema.names)
+def find_shape(survey: Survey) -> Shape:
+    keys, options, finder = Keys(survey), survey.context.options, Finder(survey.context.columns)
+    shape, ignored = Shape(keys.counters), finder.outright(options.ignore)
     if options.long:
-        given = finder.matching([options.long])
-        if len(given) not in (2, 3):
+        if len(given := finder.matching([options.long])) not in (2, 3):
             raise TableError("--long takes the columns TAG,VALUE or TAG,VALUE,QUALITY")
-        shape.tags, shape.value, shape.quality = given[:1], given[1], [*given, None][2]
-        return _described(shape, evidence)
+        return _long(keys, given[:1], given[1], given[2:])
+    sets = [own for each in survey.column_sets if (own := each & {*keys.numeric})]
+    if keys.is_timed and len(sets) > 1 and not frozenset.intersection(*sets):
+        return Shape(keys.counters, "the sensors have times of their own")
+    if _have_own_sensors(keys, found := keys.find()):
+        return Shape(keys.counters, "the messages hold different sensors")
 
-    files = [sensors for file in schema.files if (sensors := file & set(evidence.numeric))]
-    if schema.time_kind and len(files) > 1 and not set.intersection(*files):
-        shape.by_column, shape.description = True, "each file has sensors of its own"
-        return shape
-
-    ignored = finder.outright(options.ignore)
-    keys = evidence.separating()
     # With labels, or with a column for each of a model's sensors, a key can only name assets.
-    may_be_long = not options.label and not evidence.has_columns(options.expected)
-    tags = [key for key in keys if key not in ignored]
-    tags = tags or _tags_without_shared_times(evidence, ignored)
-    if tags and may_be_long:
-        shape.value = _value_column(evidence, [*keys, *tags], tags)
-    if shape.value is not None:
-        shape.tags, keys = _tags_and_assets(evidence, list(dict.fromkeys(tags + keys)))
-        qualities = [c for c in evidence.qualities if c != shape.value and c not in ignored]
-        shape.quality = next(iter(qualities), None)
-    elif not keys and not options.group:
-        keys = [c for c in evidence.candidates if _names_assets(evidence, c)]
-
-    if keys and not (keys[0] in ignored or options.every_row):
-        raise TableError(_ask_for_group(evidence, keys[0]))
-    if shape.tags:
-        shape.assets = next(iter(keys), None)
-        return _described(shape, evidence)
-    if may_be_long:
-        _refuse_unaligned_tags(evidence, ignored)
-    if is_json and survey.most_numbers == 1 and survey.n_rows > len(evidence.numeric) > 1:
-        shape.by_column, shape.description = True, "each message holds one sensor"
-    return shape
+    may_be_long = not options.label and not _has_expected(keys)
+    tags = [key for key in found if key not in ignored]
+    if tags and may_be_long and (value := _value_column(keys, found, tags, ignored)):
+        tags, found = _tags_and_assets(keys, found)
+        shape = _long(keys, tags, value, [c for c in keys.qualities if c not in (value, *ignored)])
+    elif may_be_long and len(keys.numeric) == 1 and names.is_value(keys.numeric[0]):
+        for name in {*filter(names.is_tag, keys.candidates)} - {*ignored}:
+            if 2 <= len(keys.words[name]) <= len(keys.sample) / 2:
+                raise TableError(
+                    f"column {name} names the sensor of each reading, but no times align them; "
+                    f"name those with --time, or pool the rows: {cells.option('--ignore', name)}"
+                )
+    # Except to a monitor, a wide table's files, and its rows without times, are just samples.
+    is_stream = options.timed or not shape.is_wide
+    found = [c for c in found if keys.words[c][1:] and (is_stream or (keys.is_timed and c != FILE))]
+    if options.group and shape.is_wide and keys.n_distinct(TIME) > 0.9 * len(keys.sample):
+        return shape
+    if found and not (found[0] in ignored or options.every_row):
+        raise TableError(_ask_for_group(keys, found[0]))
+    return shape._replace(assets=found[0]) if found and shape.tags else shape
 
 
-def _refuse_unaligned_tags(evidence: Evidence, ignored: list[int]) -> None:
-    names = [evidence.schema.names[column] for column in evidence.numeric]
-    if len(names) != 1 or not words.is_value_name(names[0]):
-        return
-    for key in set(evidence.candidates) - set(ignored):
-        recurs = 2 <= evidence.n_words(key) <= evidence.survey.n_rows / 2
-        if words.is_tag_name(name := evidence.name(key)) and recurs:
-            raise TableError(
-                f"each row holds one reading of a sensor in column {name}, but there are no times "
-                f"to align them by; name their column with --time, or pool them: --ignore {name}"
-            )
+def _has_expected(keys: Keys) -> bool:
+    return any(map(Finder(keys.numeric).named, keys.survey.context.options.expected or ()))
 
 
-def _tags_without_shared_times(evidence: Evidence, ignored: list[int]) -> list[int]:
-    """Each reading may have a time of its own, or none."""
-
-    def is_tag(column: int) -> bool:
-        name, n_rows = evidence.name(column), evidence.survey.n_rows
-        if column == FILE or column in ignored or words.is_remark_name(name):
-            return column == FILE and evidence.runs_side_by_side(column)
-        if (
-            words.is_tag_name(name)
-            and evidence.is_timed
-            and (evidence.is_text(column) or evidence.n_words(column) > 1)
-        ):
-            is_alone = evidence.n_words(column) == 1
-            return not is_alone or any(
-                words.is_value_name(evidence.schema.names[c]) for c in evidence.numeric
-            )
-        if not evidence.is_text(column) or 2 * evidence.n_words(column) > n_rows:
-            return False
-        if not evidence.is_timed:
-            return evidence.takes_turns(column) or (
-                words.is_tag_name(name) and evidence.change_rate(column) > OFTEN
-            )
-        is_mixed = evidence.change_rate(column) > OFTEN and not words.is_state(
-            evidence.commonest(column)
-        )
-        return is_mixed or evidence.runs_side_by_side(column)
-
-    found = sorted(
-        filter(is_tag, evidence.candidates),
-        key=lambda c: (not words.is_tag_name(evidence.name(c)), -evidence.n_words(c)),
-    )
-    if not found or evidence.sample is None:
-        return found[:1]
-    n_tags = evidence.n_distinct(found[:1], timed=False)
-    others = [
-        c
-        for c in found[1:]
-        if evidence.n_distinct([found[0], c], timed=False) >= WORTHWHILE * n_tags
-    ]
-    return found[:1] + [c for c in others if _names_assets(evidence, c)][:1]
+def _have_own_sensors(keys: Keys, found: list[str]) -> bool:
+    """Whether each message holds one sensor, or each sender has sensors that no other has."""
+    held = [pl.col(c).is_not_null() for name in keys.numeric if (c := f" {name}") in keys.sample]
+    if not keys.survey.context.guesses.dialects[0].has_keys or not 1 < len(held) < len(keys.sample):
+        return False
+    if found and keys.is_timed:
+        senders = keys.sample.group_by(found).agg(each.any() for each in held).drop(found)
+        return senders.to_numpy().sum(axis=0).max() == 1
+    return keys.sample.select(held).to_numpy().sum(axis=1).max() == 1
 
 
-def _value_column(evidence: Evidence, keys: list[int], tags: list[int]) -> int | None:
-    values, names = evidence.values_beside(keys), evidence.schema.names
-    if len(values) == 2 and len(flags := list(filter(evidence.is_flag, values))) == 1:
+def _value_column(keys: Keys, found: list[str], tags: list[str], ignored: list[str]) -> str | None:
+    values = [name for name in keys.values_beside(found) if name not in ignored]
+    few = [c for c in values if 0 < len(keys.words.get(c, ())) <= 4 and not names.is_value(c)]
+    flags = [c for c in few if (keys.sample[c] == keys.usual(c)).sum() > 0.7 * len(keys.sample)]
+    if len(values) == 2 and len(flags) == 1:
         values.remove(flags[0])
-        evidence.qualities += flags
-    named = [c for c in evidence.numeric if words.is_value_name(names[c]) and c not in keys]
-    if named and any(words.is_tag_name(evidence.name(tag)) for tag in tags):
-        return named[0]
-    is_of_assets = not named and all(_names_assets_by_name(evidence, tag) for tag in tags)
+        keys.qualities += flags
+    named = [name for name in keys.numeric if names.is_value(name) and name not in found]
+    if named and any(map(names.is_tag, tags)):
+        others = [name for name in values if name != named[0] and not names.is_statistic(name)]
+        return named[0] if not others or any(map(names.is_surely_tag, tags)) else None
+    is_of_assets = not named and all(names.is_asset(c) and keys.names_assets(c) for c in tags)
     return values[0] if len(values) == 1 and not is_of_assets else None
 
 
-def _tags_and_assets(evidence: Evidence, keys: list[int]) -> tuple[list[int], list[int]]:
+def _tags_and_assets(keys: Keys, found: list[str]) -> tuple[list[str], list[str]]:
     """Of two keys, one names assets if they have much the same tags. If not, both name the tag."""
-    if len(keys) == 1:
-        return keys, []
-
-    def is_like_tag(column: int) -> tuple[bool, ...]:
-        name = evidence.name(column)
-        return (
-            not _names_assets_by_name(evidence, column),
-            words.is_tag_name(name),
-            column == max(keys),
-        )
-
-    asset = min(keys, key=is_like_tag)
-    tags = sorted(key for key in keys if key != asset)
-    n_pairs, n_tags = (evidence.n_distinct(each, timed=False) for each in (keys, tags))
-    if _names_assets_by_name(evidence, asset) or 2 * n_pairs > n_tags * (
-        evidence.n_words(asset) + 1
-    ):
-        return tags, [asset]
-    return [asset, *tags], []
+    found = [name for name in keys.candidates if name in found]
+    asset = min(found, key=lambda name: (not keys.names_assets(name), names.is_tag(name)))
+    tags = [name for name in found if name != asset]
+    share_tags = 2 * keys.n_distinct(*found) > keys.n_distinct(*tags) * (len(keys.words[asset]) + 1)
+    is_fleet = tags and (keys.names_assets(asset) or share_tags)
+    return (tags, [asset]) if is_fleet else ([asset, *tags], [])
 
 
-def _names_assets_by_name(evidence: Evidence, column: int) -> bool:
-    is_named = words.is_asset_name if evidence.is_text(column) else words.is_asset_number_name
-    return is_named(evidence.name(column)) and not words.is_state(evidence.commonest(column))
+def _long(keys: Keys, tags: list[str], value: str, qualities: list[str]) -> Shape:
+    guesses, where = keys.survey.context.guesses, " and ".join(tags).replace(FILE, "file")
+    guesses.dropped = [name for name in keys.numeric if name not in (*tags, value, *qualities[:1])]
+    for unit in [c for c in keys.words if names.is_unit(c) and c not in tags][: len(tags) == 1]:
+        guesses.units = {tag: word for tag, word in keys.sample[tags[0], unit].rows() if word}
+    description = f"a row for each reading, with its sensor in {where} and its value in {value}"
+    quality = (qualities[0], keys.usual(qualities[0])) if qualities else None
+    return Shape(keys.counters, description, tuple(tags), value, quality)
 
 
-def _names_assets(evidence: Evidence, column: int) -> bool:
-    """Whether a column names assets, although their rows share no times."""
-    n_words, name = evidence.n_words(column), evidence.name(column)
-    if n_words < 2 or (2 * n_words > evidence.survey.n_rows and not evidence.is_timed):
-        return False
-    vocabulary = evidence.schema.keys[column].words[1:]
-    if _names_assets_by_name(evidence, column) or all(map(words.is_asset_word, vocabulary)):
-        return True
-    if not evidence.is_timed or not evidence.is_text(column) or words.is_remark_name(name):
-        return False
-    if column == FILE:  # files of one history may come in any order
-        return False
-    stems = {re.sub(r"(?:\d+|(?<=[\W_])\w)$", "#", word) for word in vocabulary}
-    is_series = len(stems) == 1 or words.is_place_name(name)  # pump-1, pump-2
-    is_mixed = 2 * n_words <= evidence.survey.n_rows and evidence.change_rate(column) > OFTEN
-    is_mixed &= not evidence.survey.has_even_times  # as those of one logger are
-    return (
-        evidence.runs_side_by_side(column)
-        or evidence.takes_turns(column)
-        or (is_series and is_mixed)
-    )
-
-
-def _ask_for_group(evidence: Evidence, column: int) -> str:
-    name, assets = evidence.name(column), evidence.schema.keys[column].words[1:]
-    whose = "the files hold" if column == FILE else f"column {name} names"
-    pooled = "" if column == FILE else f", and --ignore {name} pools them"
-    if not _names_assets_by_name(evidence, column) and column != FILE and len(evidence.numeric) < 6:
-        pooled += f". If they are tags, name the column of their values: --long {name},COLUMN"
+def _ask_for_group(keys: Keys, key: str) -> str:
+    name, assets = key.replace(FILE, "file"), list(map(cells.class_name, keys.words[key]))
+    whose = "the files hold" if key == FILE else f"column {name} names"
+    others = "" if key == FILE else f", and {cells.option('--ignore', name)} pools them"
+    if key != FILE and not keys.names_assets(key) and (values := keys.values_beside([key])):
+        long = cells.option("--long", name, max(values, key=names.is_value))
+        others += f". If they are tags, say {long}"
     return (
         f"{whose} {len(assets):,} assets ({cells.listed(assets, 3)}), whose rows would be mixed in "
-        f"one model; `streampca monitor --group {name}` keeps a model for each{pooled}"
-    )
+        f"one model; `streampca monitor {cells.option('--group', name)}` keeps a model for each"
+    ) + others
 
 
-def _described(shape: Shape, evidence: Evidence) -> Shape:
-    assert shape.value is not None
-    keys, sample = evidence.schema.keys, evidence.sample
-    names = " and ".join(evidence.name(column) for column in shape.tags)
-    value = titles(evidence.schema.names)[shape.value]
-    shape.description = (
-        f"a row for each reading, with its sensor in {names} and its value in {value}"
-    )
-    unit = next(
-        (c for c in keys if words.is_unit_name(evidence.name(c)) and c not in shape.tags), None
-    )
-    if unit is not None and unit != shape.assets and sample is not None and len(shape.tags) == 1:
-        pairs = np.unique(
-            sample.words[:, [evidence.slots[shape.tags[0]], evidence.slots[unit]]], axis=0
-        )
-        shape.units = {keys[shape.tags[0]].words[t]: keys[unit].words[u] for t, u in pairs if u}
-    return shape
+def needs_more_rows(survey: Survey) -> bool:
+    """Whether the first rows of a pipe leave its shape open."""
+    context, n_rows, keys = survey.context, survey.n_rows, Keys(survey)
+    n_numbers = sum(survey.first(f" {name}").count() for name in keys.numeric)
+    if context.guesses.dialects[0].has_keys and n_numbers <= n_rows <= max(len(keys.numeric), 1):
+        return True  # each message may hold one sensor
+    text = [name for name in keys.candidates if keys.is_text[name]]
+    if n_rows >= MOST_ROWS or _has_expected(keys) or (context.options.expected and not text):
+        return False
+    has_tags = any(names.is_tag(name) and keys.words[name][1:] for name in keys.candidates)
+    # Words may yet give way to numbers, and whole numbers may be a counter's or an asset's.
+    counting = [c for c in {*keys.candidates} - {*text} if (survey.steps(f" {c}") == 1).all()]
+    whole = any(map(names.is_key, keys.candidates)) or (context.options.timed and counting)
+    has_words = any(map(context.has_words, {*context.columns} - {*keys.numeric, *keys.qualities}))
+    if n_rows < ENOUGH_ROWS and not has_tags and (whole or has_words):
+        return True
+    shares_times = keys.is_timed and keys.n_distinct(TIME) < 0.75 * len(keys.sample)
+    rounds = [
+        len(keys.words[c]) * (survey.first(ASSET).n_unique() if shares_times else 1)
+        for c in keys.candidates
+        if shares_times or names.is_tag(c) or (c in text and len(keys.values_beside([c])) == 1)
+        if n_rows < 200 or (c in text and (has_tags or len(keys.words[c]) < len(keys.sample)))
+    ]
+    rounds += [ENOUGH_ROWS] * (bool(rounds) and survey.direction() < 1)  # enough for `is_history`
+    return n_rows < _ROUNDS * max(rounds, default=0)
+
+
+def is_history(survey: Survey, needs_order: bool, seconds: float) -> bool:
+    """Whether a pipe that has run this long holds a file which is not in time order."""
+    keys, instants = Keys(survey), survey.first(TIME).drop_nulls().unique().to_numpy()
+    if survey.context.guesses.timing.kind != "dates" or len(instants) < ENOUGH_ROWS // 2:
+        return False
+    text = [c for c in keys.candidates if keys.is_text[c] and not names.is_category(c)]
+    is_by_tag = text and max(map(keys.change_rate, text)) < 0.1 and not keys.values_beside(text)[1:]
+    steps, direction = survey.steps(TIME), survey.direction()
+    is_disordered = needs_order and (direction < 0 or (not direction and np.mean(steps < 0) > 0.3))
+    return bool(is_by_tag or is_disordered) and np.ptp(instants) > _FAST_FORWARD * seconds

@@ -1,191 +1,97 @@
-"""Counts and a sample of a table's typed rows, from which its shape is told."""
-
-from dataclasses import replace
+"""The first rows of a table and a sample of the others, from which its shape is told."""
 
 import numpy as np
+import polars as pl
 
-from streampca.core.arrays import Floats, Ints, padded
-from streampca.streams.tables import words
-from streampca.streams.tables.rows import Rows, joined, widened
-from streampca.streams.tables.schema import Piece, Schema
+from streampca.core.arrays import Floats
+from streampca.streams.tables import names
+from streampca.streams.tables.context import Context
+from streampca.streams.tables.rows import Piece
 from streampca.streams.tables.timing.stamps import DAY
 
 ENOUGH_ROWS = 20  # fewer than any monitor's warm-up
-_SAMPLE_SIZE = 2**21  # in units of `Rows.size`
-_UNTIMED_ROWS = 1000
+MOST_ROWS = 30_000  # three rounds of the most tags that a table may have
+TIME, ASSET, _DRAW = "\0time", "\0asset", "\0draw"
 _MOSTLY = 0.9  # a logger's counter starts again now and then
-
-
-def rough_instants(rows: Rows) -> Floats:
-    """Equal for equal times, and nearly in order, while the order of dates is open."""
-    dates = rows.dates
-    return rows.instants + DAY * (
-        372.0 * (dates // 10_000) + 31 * (dates // 100 % 100) + dates % 100
-    )
 
 
 class Survey:
     """It takes bounded memory, however long the table.
 
     Attributes:
-        n_numbers: For each column, its finite numbers.
-        most_numbers: The most that one row has.
-        counts: For each key column, how often each word came.
-        changes: For each key column, how often its word differs from that of the row before.
-        restarts: How many of those changes go against the usual direction of time.
+        sample: The first rows, and then all rows of some of the times. A key has its own name,
+            and a column of numbers has that name after a space.
+        column_sets: The columns of numbers that come together: in a file, or under one time.
     """
 
-    def __init__(self, schema: Schema) -> None:
-        self._schema = schema
-        self.n_rows = self.most_numbers = 0
-        self.has_pairs = False
-        self.n_numbers: Ints = np.zeros(0, int)
-        self.counts: list[Ints] = []
-        self.changes: Ints = np.zeros(0, int)
-        self._turns: Ints = np.zeros((2, 0), int)  # changes with a step back, and forward
-        self._directions = np.zeros(2, int)
-        self._steps: Ints = np.zeros((5, 0), int)  # all, of +1, of -1, rising, as the one before
-        self._sums: Floats = np.zeros((4, 0))  # fractions, total, least, -greatest
-        self._last: Piece | None = None
-        self._sample: list[Rows] = []
-        self._thinning = self._n_even_times = self._n_time_steps = 0
+    def __init__(self, context: Context) -> None:
+        self.context, self.n_rows, self.column_sets = context, 0, set[frozenset[str]]()
+        self.sample = pl.DataFrame(schema={_DRAW: pl.UInt64})
+        self._limit = np.uint64(2**64 - 1)
 
-    @property
-    def restarts(self) -> Ints:
-        return self._turns[self._directions.argmin()]
-
-    @property
-    def has_stepped_back(self) -> bool:
-        return bool(self._directions[0])
-
-    @property
-    def has_even_times(self) -> bool:
-        return 2 * self._n_even_times > self._n_time_steps
-
-    def add(self, piece: Piece) -> None:
-        rows, columns = piece
-        self._grow()
-        self.n_rows += len(rows)
-        is_number = np.isfinite(rows.values)
-        if rows.tags is not None:
-            self.has_pairs = True
-            np.add.at(self.n_numbers, columns[rows.tags], is_number[:, 0])
+    def add(self, piece: Piece, is_only_file: bool = False) -> None:
+        (rows, columns, words, _), instants = piece, piece.rows.instants
+        most = max(400, min(MOST_ROWS, 2**16 // len(self.context.columns)))
+        self.column_sets.add(frozenset(columns))
+        n_before, self.n_rows = self.n_rows, self.n_rows + len(rows)
+        if is_only_file and len(words) == 1 and n_before >= most:  # there is no key to look for
             return
-        self.n_numbers[columns] += is_number.sum(axis=0)
-        self.most_numbers = max(self.most_numbers, is_number.sum(axis=1).max())
-        for slot, numbers in enumerate(rows.words.T):
-            self.counts[slot] += np.bincount(numbers, minlength=len(self.counts[slot]))
-        values = np.where(is_number, rows.values, np.nan)
-        with np.errstate(over="ignore", invalid="ignore"):
-            self._sums[:2, columns] += np.nansum(
-                [values != np.floor(values), values] * is_number[None], axis=1
-            )
-            ends = np.fmin.reduce([values, -values], axis=1)
-            self._sums[2:, columns] = np.fmin(self._sums[2:, columns], ends)
-            last, self._last = self._last, Piece(rows[[-1]], columns)
-            is_same_file = last is not None and np.array_equal(last.columns, columns)
-            self._count_steps(joined([last.rows, rows]) if last and is_same_file else rows, columns)
-        if len(self._schema.keys) > 1 or self._schema.time_kind:
-            self._add_to_sample(piece)
+        if (dates := rows.dates).any():  # nearly in order, while the order of dates is open
+            instants += DAY * (372.0 * (dates // 10_000) + 31 * (dates // 100 % 100) + dates % 100)
+        # The times with the least hashes are drawn, wherever their rows stand.
+        bits = np.where(np.isnan(instants), rows.lines, instants).view(np.uint64)
+        draws = (bits ^ (bits >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15) | np.uint64(1)
+        draws[: max(most // 2 - n_before, 0)] = 0
+        pool = np.concatenate([self.sample[_DRAW].to_numpy(), draws[draws <= self._limit]])
+        self._limit = np.partition(pool, most)[most] if len(pool) > most else self._limit
+        if len(drawn := np.flatnonzero(draws <= self._limit)):
+            new: dict = {_DRAW: draws[drawn], TIME: instants[drawn], ASSET: rows.assets[drawn]}
+            new |= {f" {n}": v for n, v in zip(columns, rows.values[drawn].T, strict=True)}
+            new |= {n: w.distinct[w.places[drawn]].str.strip_chars() for n, w in words.items()}
+            both = pl.concat([self.sample, pl.DataFrame(new, nan_to_null=True)], how="diagonal")
+            self.sample = both.filter(both[_DRAW].to_numpy() <= self._limit)[: 4 * most].rechunk()
 
-    def is_whole(self, column: int) -> bool:
-        return bool(self.n_numbers[column] and not self._sums[0, column])
+    def first(self, column: str) -> pl.Series:
+        """A column of the first rows."""
+        absent = pl.Series([None] * len(self.sample), dtype=pl.Float64)
+        return self.sample.get_column(column, default=absent)[: (self.sample[_DRAW] == 0).sum()]
 
-    def may_count(self, column: int) -> bool:
-        """Whether a column has gone up by one in every row so far."""
-        return self.is_whole(column) and self._steps[0, column] == self._steps[1, column]
+    def steps(self, column: str, by_asset: bool = True) -> Floats:
+        """From each of the first rows to the next."""
+        assets = self.first(ASSET).to_numpy() * by_asset
+        order = np.argsort(assets, kind="stable")
+        with np.errstate(invalid="ignore", over="ignore"):
+            steps = np.diff(self.first(column).to_numpy()[order])[np.diff(assets[order]) == 0]
+        return steps[np.isfinite(steps)]
 
-    def counters(self, columns: list[int]) -> list[int]:
+    def is_even(self, column: str, tolerance: float, share: float) -> bool:
+        steps = self.steps(column)
+        n_even = np.count_nonzero(np.abs(np.diff(steps)) < tolerance * np.abs(steps[1:]))
+        return bool(len(steps) >= ENOUGH_ROWS and n_even >= share * len(steps))
+
+    def direction(self) -> int:
+        """1 if the times rise, -1 if the newest come first, and 0 if they are shuffled."""
+        n_up, n_down = ((steps := self.steps(TIME)) > 0).sum(), (steps < 0).sum()
+        return 1 if n_up >= 2 * n_down else -1 if n_down >= 2 * n_up else 0
+
+    def counters(self, columns: list[str]) -> list[str]:
         """Those that number the rows. A counter rises steadily, so it would pass for a drift."""
 
-        def counts_rows(column: int) -> bool:
-            n_steps, n_up, n_down, n_rising, _ = self._steps[:, column]
-            n, (_, total, least, greatest) = self.n_numbers[column], self._sums[:, column]
-            is_named = words.is_counter_name(self._schema.names[column])
-            if not self.is_whole(column) or (n < ENOUGH_ROWS and not is_named):
+        def counts_rows(name: str) -> bool:
+            values = self.first(f" {name}").drop_nulls().to_numpy()
+            is_named, is_whole = names.is_counter(name), (values == values.round()).all()
+            if not is_whole or len(values) < (1 if is_named else ENOUGH_ROWS):
                 return False
-            is_shuffled = -greatest - least == n - 1 and total == n * (least - greatest) / 2
-            return is_shuffled or max(n_up, n_down, n_rising * is_named) >= _MOSTLY * max(
-                n_steps, 1
-            )
+            spans_rows = 0.98 * self.n_rows <= np.ptp(values) + 1 <= self.n_rows
+            if len(np.unique(values)) == len(values) >= ENOUGH_ROWS and (is_named or spans_rows):
+                return True  # however the rows are shuffled
+            both = (self.steps(f" {name}", by_asset) for by_asset in (False, True))
+            rises = (np.array([s == 1, s == -1, (s > 0) & is_named]) for s in both if len(s))
+            return any(each.mean(axis=1).max() >= _MOSTLY for each in rises)
 
-        def is_ramp(column: int) -> bool:
-            n_steps, *_, n_even = self._steps[:, column]
-            return n_steps >= ENOUGH_ROWS and n_even >= _MOSTLY * n_steps
-
-        found = list(filter(counts_rows, columns))
+        found, context = list(filter(counts_rows, columns)), self.context
         # A first column that goes up in even steps is a time, whatever its name.
-        is_timed = self._schema.time_name is not None
-        if columns[:1] == [0] and not is_timed and is_ramp(0) and not all(map(is_ramp, columns)):
-            found = sorted({0, *found})
+        if context.guesses.time is None and context.columns[:1] == columns[:1] != found[:1]:
+            ramps = (self.is_even(f" {name}", 1e-3, _MOSTLY) for name in columns)
+            found += columns[:1] if next(ramps) and not all(ramps) else []
         return found if len(found) < len(columns) else []
-
-    def sample(self) -> Rows | None:
-        """All rows of some of the times, or the first rows of a table without times."""
-        if self._sample:
-            rows = joined(self._sample)
-            words = widened(rows.words, len(self._schema.keys))
-            self._sample = [
-                replace(rows, values=widened(rows.values, len(self.n_numbers)), words=words)
-            ]
-        return self._sample[0] if self._sample else None
-
-    def _grow(self) -> None:
-        width, keys = len(self._schema.names), self._schema.keys
-        if width > len(self.n_numbers):
-            self.n_numbers = padded(self.n_numbers, (width,))
-            self._steps = padded(self._steps, (5, width))
-            ends = padded(self._sums[2:], (2, width), np.inf)
-            self._sums = np.vstack([padded(self._sums[:2], (2, width)), ends])
-        self.changes, self._turns = (
-            padded(self.changes, (len(keys),)),
-            padded(self._turns, (2, len(keys))),
-        )
-        self.counts += [np.zeros(0, int)] * (len(keys) - len(self.counts))
-        self.counts = [
-            padded(counts, (len(vocabulary.words),))
-            for counts, vocabulary in zip(self.counts, keys.values(), strict=True)
-        ]
-
-    def _count_steps(self, rows: Rows, columns: Ints) -> None:
-        def counted(steps: Floats) -> Ints:
-            is_even = (np.abs(np.diff(steps, axis=0)) < 1e-3 * np.abs(steps[1:])).sum(axis=0)
-            kinds = (np.isfinite(steps), steps == 1, steps == -1, steps > 0)
-            return np.array([*(kind.sum(axis=0) for kind in kinds), is_even])
-
-        counts = counted(np.diff(rows.values, axis=0))
-        if rows.assets.any():  # each asset may count its own rows
-            order = np.argsort(rows.assets, kind="stable")
-            own = counted(np.diff(rows.values[order], axis=0)[np.diff(rows.assets[order]) == 0])
-            counts = np.where(own[1] * counts[0] > counts[1] * own[0], own, counts)
-        self._steps[:, columns] += counts
-        steps = np.diff(rough_instants(rows))
-        self._n_even_times += int((np.abs(np.diff(steps)) < 0.1 * np.abs(steps[1:])).sum())
-        self._n_time_steps += max(len(steps) - 1, 0)
-        is_change = (np.diff(rows.words, axis=0) != 0) & (np.diff(rows.assets) == 0)[:, None]
-        slots = slice(0, is_change.shape[1])
-        self.changes[slots] += is_change.sum(axis=0)
-        for direction, is_so in enumerate((steps < 0, steps > 0)):
-            self._directions[direction] += is_so.sum()
-            self._turns[direction, slots] += is_change[is_so].sum(axis=0)
-
-    def _add_to_sample(self, piece: Piece) -> None:
-        """A time is drawn if its hash starts with enough zeros, wherever its rows stand."""
-
-        def is_drawn(rows: Rows) -> np.ndarray:
-            bits = rough_instants(rows).view(np.uint64)
-            hashes = (bits ^ (bits >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
-            return (hashes >> np.uint64(32)) < 2 ** max(32 - self._thinning, 0)
-
-        is_timed = self._schema.time_kind is not None
-        if self.n_rows - len(piece.rows) >= _UNTIMED_ROWS and not is_timed:
-            return
-        drawn = piece.rows[is_drawn(piece.rows)]
-        if len(drawn):
-            self._sample.append(Piece(drawn, piece.columns).spread(len(self.n_numbers)))
-        if len(self._sample) > 100:
-            self.sample()
-        if sum(rows.size for rows in self._sample) > _SAMPLE_SIZE and (rows := self.sample()):
-            self._thinning += 1
-            kept = rows[is_drawn(rows)] if is_timed else rows[:0]
-            self._sample = [kept if len(kept) else rows[: len(rows) // 2]]

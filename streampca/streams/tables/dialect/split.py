@@ -3,14 +3,17 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 from streampca.streams.tables import cells
+from streampca.streams.tables.text import Line
 
 SPACES = " "
 # On a tie the earlier one wins: beside a tab or a semicolon, a comma is a decimal comma.
 _SEPARATORS = "\t;|,"
 _HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
+COMMENT_MARK = re.compile(r"\s*(?:#(?:\s|$)|//|```|% )")
 _TOKEN = re.compile(
     rf"""\"[^"]*" | -\S+ | \d+[.,]\d+(?!\S)  # the usual cases first, for speed
     | (?: {cells.TIME.pattern}
@@ -20,6 +23,7 @@ _TOKEN = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _ENOUGH_TO_TELL = 1000  # characters of a line
+_MOST_CELL_LINES = 10
 
 
 def find_separator(texts: Iterable[str]) -> str | None:
@@ -80,13 +84,24 @@ def _join_words(tokens: list[str], width: int | None) -> list[str]:
     """Put a status of several words together again, where that gives the due width."""
     if width is None or len(tokens) <= width:
         return tokens
-    groups: list[list[str]] = []
-    follows_word = False
-    for token in tokens:
-        is_word = not cells.is_value(token)
-        if is_word and follows_word:
-            groups[-1].append(token)
+    runs = groupby(tokens, cells.is_value)
+    joined = [cell for is_value, run in runs for cell in (run if is_value else [" ".join(run)])]
+    return joined if len(joined) == width else tokens
+
+
+def whole_rows(lines: Iterable[Line], separator: str, held: list[Line]) -> Iterator[Line]:
+    """Join the lines of a row that has line breaks in quoted cells. `held` keeps an open row."""
+    for line in lines:
+        if held:
+            # The quote that closes a cell is followed by its end. Any other shows a row cut short.
+            _, quote, rest = line.text.replace('""', "").partition('"')
+            if quote and rest[:1] in ("", separator):
+                line = Line(held[0].number, "\n".join(part.text for part in [*held, line]))
+                held.clear()
+            elif quote or len(held) == _MOST_CELL_LINES:
+                yield from held
+                held.clear()
+        if held or has_open_quote(line.text, separator):
+            held.append(line)
         else:
-            groups.append([token])
-        follows_word = is_word
-    return [" ".join(group) for group in groups] if len(groups) == width else tokens
+            yield line

@@ -1,38 +1,81 @@
-"""From bytes to tables: archives are unpacked, and each format is handed to its reader."""
+"""From files to tables: archives are unpacked, and each format is handed to its reader."""
 
 import bz2
 import gzip
 import io
 import lzma
 import os
+import re
 import shutil
 import stat
+import sys
+import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import PurePosixPath
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+import polars as pl
+
 from streampca.streams.tables import cells
-from streampca.streams.tables.formats import npy, workbook
-from streampca.streams.tables.formats.parquet import Parquet
+from streampca.streams.tables.formats import typed, workbook
 from streampca.streams.tables.formats.recognise import text_source
 from streampca.streams.tables.formats.source import Source
 from streampca.streams.tables.options import Options
-from streampca.streams.tables.text import READ_BYTES, Lines, TableError
+from streampca.streams.tables.text import READ_BYTES, TableError
 
-# What unpacking raises on a damaged file, wherever the rows are being read.
-DAMAGE = (EOFError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
-_COMPRESSIONS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
+_DAMAGE = (
+    *(EOFError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error, tarfile.TarError),
+    *(pl.exceptions.PolarsError, pl.exceptions.PanicException),
+)
+_PACKERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY": bz2, rb"\xfd7zXZ": lzma}
 _ZIP, _OLD_WORKBOOK, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
 _WORKBOOK_MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
-_PICTURES = (b"%PDF", b"\x89PNG", b"\xff\xd8\xff")
+_BOOKKEEPING = re.compile(r"\.\w|__MACOSX|_SUCCESS|_\w*metadata|_delta_log|_temporary")
 _MOST_LAYERS = 3  # an archive can be made to hold itself
 
 
-def is_regular(stream: io.BufferedReader) -> bool:
+def file_name(file: str) -> str:
+    return "standard input" if file == "-" else cells.printable(file)
+
+
+@contextmanager
+def naming(file: str) -> Iterator[None]:
+    """Start a table's errors with its name, unless they have one."""
+    try:
+        yield
+    except TableError as error:
+        if not error.file:
+            error.file, error.args = file, (f"{file}: {error}",)
+        raise
+    except _DAMAGE as error:
+        why = cells.tidy(str(error))[:200]
+        damage = TableError(f"{file}: the file or workbook is damaged or cut short ({why})")
+        damage.file = file
+        raise damage from None
+
+
+def sources(files: list[str], options: Options) -> Generator[Source, None, None]:
+    """The tables in some files or folders. Read each to its end before asking for the next."""
+    for file in files:
+        with naming(name := file_name(file)):
+            if os.path.isdir(file):
+                paths = sorted(p.relative_to(file) for p in Path(file).rglob("*"))
+                opened = (
+                    (p.as_posix(), io.FileIO(file / p)) for p in paths if (file / p).is_file()
+                )
+                yield from _members(name, opened, options, -1)
+                continue
+            target = sys.stdin.fileno() if file == "-" else file
+            with open(target, "rb", buffering=READ_BYTES, closefd=file != "-") as stream:
+                live = options.row_by_row and len(files) == 1 and not _is_regular(stream)
+                yield from _tables(name, stream, live, options, 0)
+
+
+def _is_regular(stream: Any) -> bool:
     """Whether a stream is a file. `seekable` cannot tell: on Windows a pipe claims to be."""
     try:
         return stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
@@ -40,69 +83,66 @@ def is_regular(stream: io.BufferedReader) -> bool:
         return False
 
 
-def sources(
-    name: str, stream: io.BufferedReader, is_file: bool, options: Options, depth: int = 0
-) -> Iterator[Source]:
-    """The tables in a stream. Read each to its end before asking for the next."""
-    start = stream.peek(READ_BYTES)
+def _tables(name: str, stream: Any, live: bool, options: Options, depth: int) -> Iterator[Source]:
+    start, is_on_disk = stream.peek(READ_BYTES), not depth and _is_regular(stream)
     if depth > _MOST_LAYERS:
         raise TableError(f"it is packed more than {_MOST_LAYERS} times")
-    if start.startswith(_PICTURES):
+    if start.startswith((b"%PDF", b"\x89PNG", b"\xff\xd8\xff")):
         raise TableError("this is a picture or a document, not a table")
-    if packer := next((p for magic, p in _COMPRESSIONS.items() if start.startswith(magic)), None):
-        with io.BufferedReader(packer.open(stream), READ_BYTES) as unpacked:
-            yield from sources(name, unpacked, True, options, depth + 1)
-    elif start.startswith(npy.MAGIC):
-        yield npy.Array(name, stream, is_file and not depth, is_file)
-    elif start.startswith((_ZIP, _OLD_WORKBOOK, _PARQUET)):
-        with _on_disk(stream, is_file and not depth) as file:
-            if start.startswith(_PARQUET):
-                yield Parquet(name, file)
-            elif start.startswith(_ZIP) and not _is_workbook(file):
-                yield from _members(name, file, options, depth)
-            else:
-                file.seek(0)
-                yield from workbook.sheets(name, file, options)
+    with ExitStack() as stack:
+        if packer := next((p for magic, p in _PACKERS.items() if re.match(magic, start)), None):
+            unpacked = stack.enter_context(io.BufferedReader(packer.open(stream), READ_BYTES))
+            yield from _tables(name, unpacked, False, options, depth + 1)
+        elif start.startswith(b"\x93NUMPY"):
+            yield typed.array_source(name, stream, is_on_disk, live)
+        elif start.startswith((_ZIP, _OLD_WORKBOOK, _PARQUET)) or start[257:262] == b"ustar":
+            if not is_on_disk:  # these formats are not read from start to end
+                shutil.copyfileobj(stream, stream := stack.enter_context(tempfile.TemporaryFile()))
+                stream.seek(0)
+            yield from _indexed(name, stream, start, options, depth)
+        else:
+            yield text_source(name, stream, live, options)
+
+
+def _indexed(name: str, file: Any, start: bytes, options: Options, depth: int) -> Iterator[Source]:
+    if start.startswith(_PARQUET):
+        yield typed.parquet_source(name, file, name.partition(", ")[2])
+    elif not start.startswith((_ZIP, _OLD_WORKBOOK)):
+        with tarfile.open(fileobj=file) as tar:
+            entries = sorted((m.name, n) for n, m in enumerate(tar) if m.isfile())
+            opened = ((path, tar.extractfile(tar.getmembers()[n])) for path, n in entries)
+            yield from _members(name, opened, options, depth)
+    elif start.startswith(_ZIP) and not _WORKBOOK_MEMBERS & set(
+        paths := (archive := zipfile.ZipFile(file)).namelist()
+    ):
+        if any(member.flag_bits & 1 for member in archive.infolist()):
+            raise TableError("the archive has a password; unpack it first")
+        opened = ((path, archive.open(path)) for path in sorted(paths) if not path.endswith("/"))
+        yield from _members(name, opened, options, depth)
     else:
-        yield text_source(name, Lines(stream, options.encoding, is_file, options.heard), options)
-
-
-@contextmanager
-def _on_disk(stream: io.BufferedReader, is_already: bool) -> Iterator[Any]:
-    """These formats have their index at the end."""
-    if is_already:
-        yield stream
-        return
-    with tempfile.TemporaryFile() as file:
-        shutil.copyfileobj(stream, file)
         file.seek(0)
-        yield file
+        yield from workbook.sheets(name, file, options)
 
 
-def _is_workbook(file: Any) -> bool:
-    try:
-        return bool(_WORKBOOK_MEMBERS & set(zipfile.ZipFile(file).namelist()))
-    except zipfile.BadZipFile:
-        raise TableError("this workbook or archive is damaged or cut short") from None
-
-
-def _members(name: str, file: Any, options: Options, depth: int) -> Iterator[Source]:
-    archive, faults, n_tables = zipfile.ZipFile(file), [], 0
-    for member in sorted(archive.infolist(), key=lambda member: member.filename):
-        path, title = PurePosixPath(member.filename), cells.tidy(member.filename)
-        if member.is_dir() or path.name.startswith(".") or "__MACOSX" in path.parts:
-            continue
-        try:
-            packed: Any = archive.open(member)
-            stream = io.BufferedReader(packed, READ_BYTES)
-            for source in sources(f"{name}, {title}", stream, True, options, depth + 1):
-                n_tables += 1
-                yield source
-        except (TableError, RuntimeError) as error:  # the latter for a password or an odd method
-            if path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".gz"):
-                raise TableError(f"{title}: {error}") from None
-            faults.append(f"{title} is not read: {error}")
+def _members(
+    name: str, members: Iterable[tuple[str, Any]], options: Options, depth: int
+) -> Iterator[Source]:
+    """The tables of an archive or a folder, which may also hold notes."""
+    faults, n_tables = [], 0
+    for member, packed in members:
+        path, title = PurePosixPath(member), cells.tidy(member)
+        with io.BufferedReader(packed, READ_BYTES) as stream:
+            if any(map(_BOOKKEEPING.match, path.parts)):
+                continue
+            try:
+                for source in _tables(f"{name}, {title}", stream, False, options, depth + 1):
+                    n_tables += 1
+                    yield source
+            except TableError as error:
+                if path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".gz"):
+                    raise TableError(f"{title}: {error}") from None
+                faults.append(f"{title} is not read: {error}")
     if not n_tables:
-        raise TableError(faults[0] if faults else "the archive is empty")
+        raise TableError(faults[0] if faults else "it holds no file")
     for fault in faults:
         options.warn(fault)

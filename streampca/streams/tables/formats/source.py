@@ -1,62 +1,58 @@
 """What every format gives: the names of its columns, and chunks of cells."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from streampca.core.arrays import Floats
+import numpy as np
+import polars as pl
+
+from streampca.core.arrays import Ints
 from streampca.streams.tables.guesses import Dialect
 
-HEAD_LINES = 200
-# These are counted, but are nobody's mistake.
-EMPTY, COMMENT = "Empty rows passed over", "Comment lines passed over"
+HEAD_ROWS = 200
+MARK = "\x1f"  # separates the cells of a line that has been rewritten
 
 
-class Record(NamedTuple):
-    """A row's cells, or why its line is no row."""
+class Chunk(NamedTuple):
+    """Rows, their lines' numbers, and why each other line is no row. An empty cell is null."""
 
-    line: int
-    cells: list[str]
-    fault: str | None = None
+    lines: Ints
+    cells: pl.DataFrame
+    faults: Sequence[tuple[int, str]] = ()
+
+    @classmethod
+    def of(cls, rows: dict[int, str], width: int, faults: list[tuple[int, str]]) -> "Chunk":
+        """From rewritten lines, by their numbers."""
+        # The first line keeps polars from taking a short one for the width, or skipping one.
+        text = "\n".join([MARK.join("0" * width), *rows.values(), ""])
+        cells = split_cells(text.encode(errors="replace"), MARK, width, None)
+        return cls(np.array(list(rows), int), cells[1:], faults)
+
+
+def rewritten(cells: Sequence[str]) -> str:
+    return MARK.join(cell.replace(MARK, " ") for cell in cells).replace("\n", " ")
+
+
+def split_cells(data: bytes, separator: str, width: int, quote: str | None) -> pl.DataFrame:
+    schema = dict.fromkeys(map(str, range(width)), pl.String)
+    return pl.read_csv(data, has_header=False, schema=schema, separator=separator, quote_char=quote)
 
 
 @dataclass
-class Chunk:
-    """Rows, a column at a time. A format that has types gives its numbers as arrays."""
-
-    lines: Sequence[int]
-    columns: list[Sequence[str] | Floats]
-    faults: list[tuple[int, str]] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, records: Sequence[Record], width: int) -> "Chunk":
-        rows = [record for record in records if not record.fault]
-        filled = (row.cells + [""] * (width - len(row.cells)) for row in rows)
-        return cls(
-            [row.line for row in rows],
-            list(zip(*filled, strict=True)) or [()] * width,
-            [(record.line, record.fault) for record in records if record.fault],
-        )
-
-
-class Source(ABC):
+class Source:
     """One table in one file.
 
     Attributes:
-        names: One for each column, empty where the table gives none. JSON may append some.
-        units: One for each column, if the table has a row of units.
-        head: The cells of the first rows, which are still to be read.
-        is_file: Whether all rows are there, so that reading never waits.
-        has_types: Whether the format tells numbers from text, and so has no stray lines.
+        names: One for each column, empty where the table gives none. Messages may append some.
+        live: Whether reading may have to wait.
+        words: The columns that the format declares to be no numbers, whatever they hold.
     """
 
     dialect: Dialect
     names: list[str]
+    chunks: Iterator[Chunk]
+    live: bool = False
+    is_text: bool = True
     units: Sequence[str] = ()
-    head: list[list[str]]
-    is_file = True
-    has_types = False
-
-    @abstractmethod
-    def chunks(self) -> Iterator[Chunk]: ...
+    words: Collection[str] = ()

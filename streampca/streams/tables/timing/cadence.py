@@ -1,7 +1,6 @@
 """How often rows come, and the grid that uneven readings need."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -18,10 +17,9 @@ _ENOUGH_SERIES = 50
 _JITTER = 0.25  # of a step
 _MOSTLY_EVEN = 0.75  # leaves room for weekends and lost rows
 _MOSTLY_FILLED = 0.6  # below this, empty cells mean "unchanged" rather than "lost"
-_MOST_ROUNDS = 100  # that are awaited to tell
 _NEARLY_FULL = 0.95  # and below this, if the readings show a deadband
 _PATIENCE = 5  # a value is held this many times its sensor's long intervals
-_LEAST_HOLD, _UNKNOWN_HOLD, _MOST_HOLD = 5, 120, 720  # steps
+_LEAST_HOLD, _MOST_HOLD = 5, 720  # steps
 _MOST_TICKS = 30  # in a busy interval, for ticks to be taken as scans
 _MOST_UPSAMPLING = 1000
 _ROUND_STEPS = np.array(
@@ -33,76 +31,57 @@ _ROUND_STEPS = np.array(
 )
 
 
-@dataclass
 class Cadence:
-    """The timing of a sample of rows.
+    """The timing of some rows.
 
     Attributes:
         steps: From each time of an asset to its next.
         intervals: For each sensor, from each of its readings to the next.
+        n_rounds: How often the usual sensor has come again.
         fill: The share of the times at which the usual sensor has a reading.
         rows_a_time: More than 1 where times are too coarse, or a time's cells come in several rows.
-        has_deadband: Whether the usual sensor's readings never lie close to the one before.
         is_dense: Whether the usual sensor has a value in most rows.
     """
 
-    steps: Floats
-    intervals: dict[int, Floats]
-    fill: float
-    rows_a_time: float
-    has_deadband: bool
-    is_dense: bool
-    instants: Floats
-    n_assets: int
-
-    @classmethod
-    def of(cls, rows: Rows) -> "Cadence":
-        readings = rows.readings()
+    def __init__(self, rows: Rows) -> None:
+        self._readings = readings = rows.readings()
         assert readings.tags is not None
-        tags, assets = readings.tags.astype(np.int64), readings.assets.astype(np.int64)
-        steps, of_asset = _steps(rows.assets, rows.instants)
-        n_times = 1 + np.bincount(of_asset, minlength=rows.assets.max() + 1)
-        intervals, of_series = _steps(tags * len(n_times) + assets, readings.instants)
-        series, n_readings = np.unique(tags * len(n_times) + assets, return_counts=True)
-        n_distinct = 1 + np.bincount(np.searchsorted(series, of_series), minlength=len(series))
-        its_asset = series % len(n_times)
-        return cls(
-            steps,
-            {tag: intervals[index] for tag, index in groups(of_series // len(n_times))},
-            _median(n_distinct / n_times[its_asset], 1.0),
-            len(rows) / (len(steps) + len(np.unique(rows.assets))),
-            _has_deadband(tags * len(n_times) + assets, readings),
-            rows.tags is None
-            and _median(n_readings / np.bincount(rows.assets)[its_asset], 1.0) >= _MOSTLY_FILLED,
-            readings.instants,
-            len(np.unique(rows.assets)),
-        )
-
-    @property
-    def n_rounds(self) -> float:
-        """How often the usual sensor has come again."""
-        return _median([len(each) for each in self.intervals.values()], 0) / self.n_assets
+        self.steps, of_asset = _steps(rows.assets, rows.instants)
+        n_rows = np.bincount(rows.assets)
+        n_times = 1 + np.bincount(of_asset, minlength=len(n_rows))
+        self._series = readings.tags.astype(np.int64) * len(n_rows) + readings.assets
+        intervals, of_series = _steps(self._series, readings.instants)
+        series, n_readings = np.unique(self._series, return_counts=True)
+        n_intervals = np.bincount(np.searchsorted(series, of_series), minlength=len(series))
+        self.intervals = {tag: intervals[index] for tag, index in groups(of_series // len(n_rows))}
+        self.n_rounds, self._least_rounds = _median(n_intervals, 0), n_intervals.min(initial=2**31)
+        self.fill = _median((1 + n_intervals) / n_times[series % len(n_rows)], 1.0)
+        self.rows_a_time = len(rows) / (len(self.steps) + np.count_nonzero(n_rows))
+        share = _median(n_readings / n_rows[series % len(n_rows)], 1.0)
+        self.is_dense = rows.tags is None and share >= _MOSTLY_FILLED
+        self._most_times = n_times.max()
 
     @property
     def is_complete(self) -> bool:
-        """Whether every sensor has a reading at every time but the latest."""
-        least = min(map(len, self.intervals.values()), default=0)
-        return self.is_scattered and self.fill == 1 and least >= len(self.steps) - self.n_assets
+        """Whether each sensor has come at every time but the latest, too often to be chance."""
+        is_full = self.fill == 1 and self._least_rounds >= max(self._most_times - 2, 1)
+        return self.is_scattered and is_full and self.n_rounds >= 2 and len(self._series) >= 18
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether rows are full and come like clockwork, so that no grid is to be expected."""
+        is_full = self.is_dense and self.fill >= _NEARLY_FULL
+        return is_full and len(self.steps) > 1 and _is_even(self.steps, _JITTER / 5)
 
     @property
     def is_scattered(self) -> bool:
         """Whether rows share their times."""
-        return self.rows_a_time > 1.5
+        return bool(self.rows_a_time > 1.5)
 
     @property
     def is_filled(self) -> bool:
-        return self.fill >= (_NEARLY_FULL if self.has_deadband else _MOSTLY_FILLED)
-
-    @property
-    def is_in_doubt(self) -> bool:
-        """Whether chance could have put the fill on the wrong side of its limit."""
-        error = np.sqrt(_MOSTLY_FILLED * (1 - _MOSTLY_FILLED) / max(len(self.steps), 1))
-        return abs(self.fill - _MOSTLY_FILLED) < 2 * error and self.n_rounds < _MOST_ROUNDS
+        is_between = _MOSTLY_FILLED <= self.fill < _NEARLY_FULL
+        return self.fill >= _NEARLY_FULL or (is_between and not self._has_deadband())
 
     @property
     def needs_grid(self) -> bool:
@@ -132,7 +111,8 @@ class Cadence:
             )
 
         # Readings that cluster round the same point of each step should not be cut in two there.
-        phase = np.exp(2j * np.pi * (self.instants % step) / step).mean() if is_polled else 0
+        turns = self._readings.instants % step / step
+        phase = np.exp(2j * np.pi * turns).mean() if is_polled else 0
         slack = (np.angle(phase) / (2 * np.pi) + 0.5) * step if abs(phase) > 0.3 else 0.0
         averages = step > 1.5 * natural and (is_polled or self.is_filled)
         longest = max(step, natural)
@@ -146,11 +126,8 @@ class Cadence:
         holds = {
             names[t]: hold(i) for t, i in self.intervals.items() if len(i) >= ENOUGH_STEPS // 2
         }
-        rare = [_PATIENCE * i.max() for t, i in self.intervals.items() if names[t] not in holds]
-        unknown = min(max([_UNKNOWN_HOLD * step, *rare]), _MOST_HOLD * step)
-        return Grid(
-            step, float(slack), bool(averages), float(silence), holds, float(max(unknown, silence))
-        )
+        unknown = float(max(_MOST_HOLD * step, silence))
+        return Grid(step, float(slack), bool(averages), float(silence), holds, unknown)
 
     def _scan_time(self, intervals: list[Floats], usual: float) -> float:
         """Sensors that report by exception show in their busy spells how often they are scanned."""
@@ -163,6 +140,17 @@ class Cadence:
         most = _MOST_TICKS if tick > 1 else _MOST_TICKS / 10
         return tick if is_on_ticks and busy <= most * tick else _nearest_round(busy)
 
+    def _has_deadband(self) -> bool:
+        """Whether the usual sensor's readings never lie close to the one before."""
+        votes = []
+        for _, index in islice(groups(self._series), _ENOUGH_SERIES):
+            values = self._readings.values[index, 0]
+            if len(changes := np.diff(values[~np.isnan(values)])) >= ENOUGH_STEPS:
+                # Of changes that nothing holds back, a tenth are below 0.19 of the median.
+                small, usual = np.quantile(np.abs(changes), [0.1, 0.5])
+                votes.append(small > 0.4 * usual and 0.2 < np.mean(changes > 0) < 0.8)
+        return 2 * sum(votes) > len(votes)
+
 
 def _steps(series: Ints, instants: Floats) -> tuple[Floats, Ints]:
     """The steps between the distinct times of each series, and whose each is."""
@@ -172,20 +160,8 @@ def _steps(series: Ints, instants: Floats) -> tuple[Floats, Ints]:
     return steps[is_step], series[1:][is_step]
 
 
-def _has_deadband(series: Ints, readings: Rows) -> bool:
-    order, votes = np.lexsort((readings.instants, series)), []
-    series, values = series[order], readings.values[order, 0]
-    for _, index in islice(groups(series), _ENOUGH_SERIES):
-        changes = np.diff(values[index][np.abs(values[index]) < 1e150])
-        if len(changes) >= ENOUGH_STEPS:
-            # Of changes that nothing holds back, a tenth are below 0.19 of the median.
-            small, usual = np.quantile(np.abs(changes), [0.1, 0.5])
-            votes.append(small > 0.4 * usual and 0.2 < np.mean(changes > 0) < 0.8)
-    return 2 * sum(votes) > len(votes)
-
-
-def _is_even(steps: Floats) -> bool:
-    return bool(np.mean(np.abs(steps / np.median(steps) - 1) <= _JITTER) >= _MOSTLY_EVEN)
+def _is_even(steps: Floats, jitter: float = _JITTER) -> bool:
+    return bool(np.mean(np.abs(steps / np.median(steps) - 1) <= jitter) >= _MOSTLY_EVEN)
 
 
 def _nearest_round(step: float) -> float:
@@ -197,5 +173,5 @@ def _rounded(step: float) -> float:
     return float(nearest if abs(nearest / step - 1) < 0.05 else f"{step:.3g}")
 
 
-def _median(values: Floats | Sequence[float], default: float) -> float:
+def _median(values: np.ndarray | Sequence[float], default: float) -> float:
     return float(np.median(values)) if len(values) else default

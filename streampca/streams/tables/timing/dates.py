@@ -1,18 +1,21 @@
 """Settle whether 01/02/2025 is in January or in February."""
 
+from collections.abc import Sequence
 from datetime import date
 from math import nan
+from typing import Any
 
 import numpy as np
 
 from streampca.core.arrays import Floats, Ints
+from streampca.streams.tables import cells
 from streampca.streams.tables.guesses import Timing
 from streampca.streams.tables.text import TableError
-from streampca.streams.tables.timing.stamps import DAY, EPOCH, any_stamp, full_year
+from streampca.streams.tables.timing.stamps import DAY, EPOCH, any_time, full_year
 
 # Read the wrong way, days that follow each other lie a month apart.
 _CLEARLY_CLOSER = 5
-ASK = "could be day-first or month-first; say which with --dates day-first or --dates month-first"
+ASK = "could be day-first or month-first; say --dates day-first or --dates month-first"
 
 
 def midnights(packed: Ints, order: str | None) -> Floats:
@@ -23,7 +26,7 @@ def midnights(packed: Ints, order: str | None) -> Floats:
 
 def redating(time: str, order: str | None) -> float:
     """How much later a time is in this order of dates than it was while provisional."""
-    packed = any_stamp(time).date
+    packed = any_time(time).date
     shift = _midnight(packed, order) - _midnight(packed, None)
     return 0.0 if np.isnan(shift) else shift
 
@@ -56,11 +59,11 @@ class DateOrder:
         self._has_times_of_day = False
         self.example = ""
 
-    def study(self, packed: Ints, walls: Floats, times: np.ndarray) -> None:
+    def study(self, packed: Ints, walls: Floats, times: Any) -> None:
         if not self._is_settled and packed.any():
             self._dates.update(np.unique(packed[packed > 0]).tolist())
             self._has_times_of_day |= bool((walls[packed > 0] > 0).any())
-            self.example = times[packed > 0][-1].decode()
+            self.example = times[int(np.flatnonzero(packed)[-1])]
 
     def settle(self) -> None:
         """Decide, if the dates so far allow it. One date alone may stay provisional."""
@@ -83,3 +86,26 @@ class DateOrder:
             if len(packed) > 1:
                 raise TableError(f"dates such as {self.example!r} {ASK}")
             self._timing.is_provisional = True
+
+
+def read_times(texts: Sequence[str], timing: Timing) -> list[tuple[float, float]]:
+    """The wall and offset of each of a few typed times, read as the table's own are.
+
+    Raises:
+        ValueError: One is not of the table's kind, or its date can be read in two ways.
+    """
+    stamps, is_dated = list(map(any_time, texts)), timing.kind == "dates"
+    for text, stamp in zip(texts, stamps, strict=True):
+        if np.isnan(stamp.wall) or stamp.has_date != is_dated:
+            example = "2025-03-03 14:00" if is_dated else "14:00"
+            raise ValueError(f"{cells.quoted(text)} is not a time such as {example}")
+    walls, offsets, packed = np.array([stamp[:3] for stamp in stamps]).reshape(-1, 3).T
+    order = DateOrder(own := Timing(dates=timing.dates), None)
+    order.study(packed.astype(int), np.zeros(len(packed)), texts)
+    order.settle()
+    if own.is_provisional:
+        raise ValueError(f"{cells.quoted(order.example)} {ASK}")
+    walls = walls + midnights(packed.astype(int), own.dates)
+    for row in np.flatnonzero(np.isnan(walls)).tolist():
+        raise ValueError(f"there is no such date as {cells.quoted(texts[row])}")
+    return list(zip(walls.tolist(), offsets.tolist(), strict=True))

@@ -5,20 +5,20 @@ zone skips or repeats are taken to change with it. Their offset is then counted 
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from collections.abc import Callable
+from datetime import UTC, timedelta
 from functools import lru_cache
+from math import inf, nan
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.streams.tables.guesses import Timing
+from streampca.streams.tables.guesses import LastRow, Timing
 from streampca.streams.tables.rows import Rows
 from streampca.streams.tables.timing.stamps import DAY, EPOCH
 
-HOUR = 3600
-_QUARTER = 900  # every zone changes at a quarter of an hour
+_HOUR, _QUARTER = 3600, 900  # every zone changes at a quarter of an hour
 # Between them, these have the rules of nearly every place that changes its clocks.
 _ZONES = (
     *("Europe/Berlin", "Europe/London", "Europe/Helsinki", "America/New_York"),
@@ -33,149 +33,93 @@ def time_zone(name: str) -> ZoneInfo:
         raise ValueError(f"there is no time zone {name!r}; name one like Europe/Berlin") from None
 
 
-def _offset(zone: ZoneInfo, wall: float, fold: int = 0) -> float:
-    moment = (EPOCH + timedelta(seconds=wall)).replace(tzinfo=zone, fold=fold)
-    return (moment.utcoffset() or timedelta()).total_seconds()
+def _offset(zone: ZoneInfo, seconds: float, fold: int = 0, is_utc: bool = False) -> float:
+    moment = (EPOCH + timedelta(seconds=seconds)).replace(tzinfo=UTC if is_utc else zone, fold=fold)
+    return (moment.astimezone(zone).utcoffset() or timedelta()).total_seconds()
 
 
-@lru_cache(4096)
+def _by_quarter(seconds: Floats, offset: Callable[[float], float]) -> Floats:
+    quarters, index = np.unique(seconds // _QUARTER * _QUARTER, return_inverse=True)
+    return np.array(list(map(offset, quarters.tolist())))[index]
+
+
+@lru_cache(2**14)
 def _changes(zones: tuple[ZoneInfo, ...], day: int) -> list[tuple[float, float]]:
     """The hours of a day that are skipped or repeated, as (start, shift of the clock)."""
     found = set()
     for zone in zones:
-        if _offset(zone, DAY * day - HOUR) != _offset(zone, DAY * (day + 1) + HOUR):
-            for wall in range(DAY * day, DAY * (day + 1), _QUARTER):
-                if shift := _offset(zone, wall, 1) - _offset(zone, wall):
-                    found.add((float(wall), shift))
-                    break
+        if _offset(zone, DAY * day - _HOUR) != _offset(zone, DAY * (day + 1) + _HOUR):
+            walls = map(float, range(DAY * day, DAY * (day + 1), _QUARTER))
+            shifts = ((wall, _offset(zone, wall, 1) - _offset(zone, wall)) for wall in walls)
+            found.update([pair for pair in shifts if pair[1]][:1])
     return sorted(found)
 
 
-@dataclass
-class _Passage:
-    """One series of rows on its way through a repeated hour."""
-
-    direction: int = 1  # -1 for newest first
-    latest: float | None = None
-    has_turned: bool = False
-    is_disordered: bool = False
-
-    def is_again(self, into_hour: float, length: float) -> bool:
-        """Whether a row, `into_hour` seconds after the hour starts, repeats a time in it."""
-        step = np.inf if self.latest is None else (into_hour - self.latest) * self.direction
-        if not 0 <= into_hour < length:
-            is_near = self.latest is not None and (self.latest < 0) == (into_hour < 0)
-            was_outside = self.latest is not None and not 0 <= self.latest < length
-            if self.latest is None or (was_outside and not is_near):
-                self.direction = 1 if into_hour < 0 else -1
-            elif was_outside and step <= 0:
-                self.is_disordered = True
-            self.latest, self.has_turned = into_hour, False
-            return False
-        self.latest = into_hour
-        self.has_turned |= step < 0
-        return self.has_turned or step == 0
-
-
 class Daylight:
-    def __init__(self, timing: Timing, zone: str | None, not_before: float) -> None:
-        self._timing, self._not_before = timing, not_before
+    """One pass over the rows. It adds the changes that it finds to `timing`, for the next.
+
+    Args:
+        direction: 1 if the times rise, -1 if they fall, and 0 if a step back shows nothing.
+        resumed: Each asset's last row in an earlier read, which may lie in a repeated hour.
+    """
+
+    def __init__(
+        self, timing: Timing, zone: str | None, direction: int, resumed: dict[int, LastRow]
+    ) -> None:
+        self._known, self._direction, self._resumed = timing.clock_changes, direction, resumed
         self._zone = time_zone(zone) if zone else None
         self._zones = (self._zone,) if self._zone else tuple(map(ZoneInfo, _ZONES))
         self._hours: dict[float, set[int]] = defaultdict(set)  # with rows, round a skipped one
-        self._studied: dict[tuple, _Passage] = defaultdict(_Passage)
-        self._placed: dict[tuple, _Passage] = defaultdict(_Passage)
-        self._repeats: set[float] = set()
-        self._resumed: dict[int, tuple[float, float]] = {}
+        self._series: dict[tuple[float, int, int], tuple[float, bool, bool]] = {}
 
-    def resume(self, asset: int, wall: float, offset: float) -> None:
-        """An earlier read may have stopped within a repeated hour."""
-        self._resumed[asset] = wall, offset
-
-    def study(self, rows: Rows) -> None:
-        """Note the evidence of changes. In a file, do so for all rows before placing any."""
-        if self._zone:
-            return
-        for start, shift in self._nearby(rows):
+    def placed(self, rows: Rows) -> Rows:
+        is_local, zone, shifts = np.isnan(rows.offsets), self._zone, np.zeros(len(rows))
+        hours = np.floor(rows.walls[is_local] / _HOUR)
+        hours = np.unique(hours[np.diff(hours, prepend=nan) != 0])
+        days = np.unique(np.concatenate([hours - 2, hours + 2]) // 24).astype(int).tolist()
+        for start, shift in (change for day in days for change in _changes(self._zones, day)):
             if shift > 0:
-                hours = (rows.walls - start) // HOUR
-                self._hours[start].update(hours[(hours >= -2) & (hours < 2)].astype(int).tolist())
-            elif self._passed(self._studied, rows, start, HOUR)[0].any():
-                self._repeats.add(start)
+                near = hours - start // _HOUR
+                self._hours[start].update(near[(near >= -2) & (near < 2)].tolist())
+                self._note(start, shift, self._hours[start] == {-2, -1, 1})
+                continue
+            is_again, is_inside = self._repeats(rows, start, -shift)
+            self._note(start, shift, bool(self._direction and is_again.any()))
+            if zone or [start, shift] in self._known:
+                shifts += shift * (is_inside & (is_again == (self._direction >= 0)))
+        if zone:
+            shifts += _by_quarter(rows.walls, lambda wall: _offset(zone, wall))
+        for start, shift in [] if zone else self._known:
+            shifts += shift * (rows.walls >= start + _HOUR)
+        rows = rows.but(offsets=np.where(is_local, shifts, rows.offsets))
+        if not zone or is_local.all():
+            return rows
+        offsets = _by_quarter(rows.instants, lambda instant: _offset(zone, instant, is_utc=True))
+        return rows.but(walls=rows.instants + offsets, offsets=offsets)
 
-    def settle(self, is_shuffled: bool = False) -> None:
-        """Among shuffled rows, a step back shows nothing."""
-        changes = self._timing.clock_changes
-        skipped = [start for start, hours in self._hours.items() if hours == {-2, -1, 1}]
-        disordered = {key[0] for key, passage in self._studied.items() if passage.is_disordered}
-        found = [[start, HOUR] for start in skipped]
-        found += [[start, -HOUR] for start in self._repeats - disordered if not is_shuffled]
-        for change in sorted(found):
-            is_new = all(abs(change[0] - start) > DAY for start, _ in changes)
-            if is_new and change[0] + 2 * HOUR > self._not_before:
-                changes.append(change)
+    def _note(self, start: float, shift: float, is_shown: bool) -> None:
+        if is_shown and not self._zone and all(abs(start - at) > DAY for at, _ in self._known):
+            earliest = min((last.instant for last in self._resumed.values()), default=-inf)
+            self._known += [[start, shift]] * (start + 2 * _HOUR > earliest)
 
-    def place(self, rows: Rows) -> Rows:
-        is_local = np.isnan(rows.offsets)
-        if self._zone:
-            quarters, index = np.unique(rows.walls // _QUARTER * _QUARTER, return_inverse=True)
-            offsets = np.array([_offset(self._zone, wall) for wall in quarters.tolist()])[index]
-            changes = self._nearby(rows)
-        else:
-            offsets = np.zeros(len(rows))
-            changes = [(start, shift) for start, shift in self._timing.clock_changes]
-            for start, shift in changes:
-                offsets += shift * (rows.walls >= start + HOUR)
-        for start, shift in self._nearby(rows):
-            if shift < 0:
-                is_late = self._passed(self._placed, rows, start, -shift)[1]
-                offsets += shift * is_late * ((start, shift) in changes)
-        rows = replace(rows, offsets=np.where(is_local, offsets, rows.offsets))
-        return self._in_zone(rows, self._zone) if self._zone and not is_local.all() else rows
+    def _repeats(self, rows: Rows, start: float, length: float) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows come to a time of a repeated hour again, and which lie in that hour."""
+        into = np.where(np.isnan(rows.offsets), rows.walls - start, nan)
+        is_again, is_inside = np.zeros(len(rows), bool), (into >= 0) & (into < length)
+        for row in np.flatnonzero((into >= -_HOUR) & (into < length + _HOUR)).tolist():
+            key = start, int(rows.assets[row]), 0 if rows.tags is None else int(rows.tags[row])
+            latest, has_turned, is_coarse = self._series.get(key) or self._resume(key, length)
+            step, is_in = (into[row] - latest) * (self._direction or 1), is_inside[row]
+            has_turned = is_in and (has_turned or (step < -length / 3 and 0 <= latest < length))
+            is_coarse |= step == 0 and not is_in  # where rows share their times, that is no repeat
+            is_again[row] = has_turned or (is_in and step == 0 and not is_coarse)
+            self._series[key] = into[row], has_turned, is_coarse
+        return is_again, is_inside
 
-    def _in_zone(self, rows: Rows, zone: ZoneInfo) -> Rows:
-        instants = rows.instants
-        quarters, index = np.unique(instants // _QUARTER * _QUARTER, return_inverse=True)
-        moments = (EPOCH.replace(tzinfo=UTC) + timedelta(seconds=q) for q in quarters.tolist())
-        local = (datetime.astimezone(moment, zone).utcoffset() or timedelta() for moment in moments)
-        offsets = np.array([offset.total_seconds() for offset in local])[index]
-        return replace(rows, walls=instants + offsets, offsets=offsets)
-
-    def _nearby(self, rows: Rows) -> list[tuple[float, float]]:
-        walls = rows.walls[np.isnan(rows.offsets)]
-        days = np.unique(np.concatenate([walls - 2 * HOUR, walls + 2 * HOUR]) // DAY)
-        return [change for day in days.tolist() for change in _changes(self._zones, int(day))]
-
-    def _passed(
-        self, passages: dict[tuple, _Passage], rows: Rows, start: float, length: float
-    ) -> tuple[Floats, Floats]:
-        """Which rows repeat a time of the hour, and which lie in its second passing."""
-        is_again, is_late = np.zeros(len(rows)), np.zeros(len(rows))
-        into_hour = rows.walls - start
-        is_near = (into_hour >= -HOUR) & (into_hour < length + HOUR) & np.isnan(rows.offsets)
-        for row in np.flatnonzero(is_near).tolist():
-            asset, into = int(rows.assets[row]), float(into_hour[row])
-            key = (start, asset, 0 if rows.tags is None else int(rows.tags[row]))
-            is_inside = 0 <= into < length
-            if key not in passages and is_inside and asset in self._resumed:
-                self._continue(passages[key], start, length, into, *self._resumed[asset])
-            passage = passages[key]
-            is_again[row] = passage.is_again(into, length)
-            is_late[row] = is_inside and is_again[row] == (passage.direction > 0)
-        return is_again, is_late
-
-    def _continue(
-        self,
-        passage: _Passage,
-        start: float,
-        length: float,
-        into: float,
-        wall: float,
-        offset: float,
-    ) -> None:
-        if not 0 <= wall - start < length:
-            return
-        earlier = sum(shift for at, shift in self._timing.clock_changes if at < start)
-        passage.has_turned = offset < (_offset(self._zone, start) if self._zone else earlier)
-        if wall - start - into > length / 2:  # a shorter step back is an overlap
-            passage.latest = wall - start
+    def _resume(self, key: tuple[float, int, int], length: float) -> tuple[float, bool, bool]:
+        start, last = key[0], self._resumed.get(key[1])
+        if not last or not 0 <= (into := last.instant + last.offset - start) < length:
+            return nan, False, False
+        earlier = sum(shift for at, shift in self._known if at < start)
+        has_turned = last.offset < (_offset(self._zone, start) if self._zone else earlier)
+        return into + 1e-3, has_turned, False  # the same row again is an overlap, and no repeat

@@ -1,0 +1,94 @@
+"""Formats whose columns have types: Parquet and NumPy's `.npy`."""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import IO
+from urllib.parse import unquote
+
+import numpy as np
+import polars as pl
+from numpy.lib import format as npy
+
+from streampca.streams.tables import cells, names
+from streampca.streams.tables.formats.source import HEAD_ROWS, Chunk, Source
+from streampca.streams.tables.guesses import Dialect
+from streampca.streams.tables.text import TableError, check_width
+
+ARRAY, PARQUET = "NumPy array", "Parquet"
+_CELLS_AT_ONCE = 2**19
+
+
+def parquet_source(name: str, file: IO[bytes], folders: str) -> Source:
+    """`folders` lead to the file. Those named like `site=north` stand for columns."""
+    table = pl.scan_parquet(file)
+    types = table.collect_schema()
+    parts = {k: unquote(v) for k, v in re.findall(r"([^/=]+)=([^/]*)/", folders) if k not in types}
+    table = table.with_columns(pl.lit(value).alias(key) for key, value in parts.items())
+    # pandas and Dask put an unnamed index last, where their CSV files have it first.
+    order = sorted([*types, *parts], key=lambda column: not names.is_stored_index(column))
+    check_width(len(order))
+    if not order:
+        raise TableError("it is empty")
+    titles = [cells.tidy(column) for column in order]
+    titles[0] = "" if names.is_stored_index(titles[0]) else titles[0]
+
+    def chunks() -> Iterator[Chunk]:
+        start = 1
+        for rows in table.collect_batches(chunk_size=max(HEAD_ROWS, _CELLS_AT_ONCE // len(order))):
+            columns = {str(c): _plain(rows[column]) for c, column in enumerate(order)}
+            yield Chunk(start + np.arange(len(rows)), pl.DataFrame(columns))
+            start += len(rows)
+
+    return Source(Dialect(name, PARQUET), titles, chunks(), is_text=False, words=parts)
+
+
+def _plain(column: pl.Series) -> pl.Series:
+    """As numbers or as text."""
+    kind = column.dtype
+    if kind.is_numeric():
+        return column if kind.is_integer() else column.cast(pl.Float64)
+    if kind == pl.Duration:
+        return column.dt.total_microseconds() / 1e6
+    if isinstance(kind, pl.Datetime):
+        return column.dt.to_string("%Y-%m-%d %H:%M:%S%.f" + ("%z" if kind.time_zone else ""))
+    try:
+        return column.cast(pl.String)
+    except pl.exceptions.PolarsError:  # a list, or bytes that are no text
+        return "x" + column.hash().cast(pl.String)
+
+
+def array_source(name: str, stream: io.BufferedReader, can_seek: bool, live: bool) -> Source:
+    """The rows are read a block at a time, since a memory map would count against the process."""
+    try:
+        is_old = npy.read_magic(stream) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+        shape, by_column, kind = read_header(stream)
+    except Exception as error:  # numpy's parser raises many kinds on stray bytes
+        raise TableError(f"the .npy header is damaged: {error}") from None
+    if len(shape) not in (1, 2) or min(shape) < 1 or kind.kind not in "biuf":
+        raise TableError(f"the array must hold rows of real numbers, not {kind} of shape {shape}")
+    if by_column and not can_seek:
+        raise TableError("an array in Fortran order cannot come through a pipe; name its file")
+    n_rows, width = (*shape, 1)[:2]
+    check_width(width)
+    start, step = stream.tell() if by_column else 0, _CELLS_AT_ONCE // width
+
+    def read(n_values: int, position: int | None = None) -> np.ndarray:
+        if position is not None:
+            stream.seek(start + position * kind.itemsize)
+        if len(data := stream.read(n_values * kind.itemsize)) < n_values * kind.itemsize:
+            raise TableError(f"the file is too short for its array of shape {shape}")
+        return np.frombuffer(data, kind).astype(np.float64)
+
+    def chunks() -> Iterator[Chunk]:
+        for first in range(0, n_rows, step):
+            n = min(step, n_rows - first)
+            if by_column:
+                rows = np.column_stack([read(n, c * n_rows + first) for c in range(width)])
+            else:
+                rows = read(n * width).reshape(n, width)
+            columns = list(map(str, range(width)))
+            yield Chunk(first + 1 + np.arange(n), pl.DataFrame(rows, columns, orient="row"))
+
+    return Source(Dialect(name, ARRAY), [""] * width, chunks(), live, is_text=False)

@@ -1,0 +1,61 @@
+"""Columns that say whether a reading is good."""
+
+import re
+from collections import Counter
+from itertools import pairwise
+
+import numpy as np
+
+from streampca.streams.tables import cells, names
+from streampca.streams.tables.rows import BAD, Words
+
+_OPC_GOOD = range(192, 256)
+
+
+def condemn(values: np.ndarray, quality: Words, usual: str, counts: Counter[str]) -> None:
+    """Blank the values of a bad quality, given its usual word, and add them to `counts`."""
+
+    def is_bad(word: str) -> bool:
+        if not word or names.is_good(word):
+            return False
+        if word.isdecimal() and ("192" in words or usual == "192"):
+            return int(word) % 256 not in _OPC_GOOD
+        # 0 and 1, or true and false, mean good in one system and bad in the next.
+        is_flag = cells.is_number(word) or names.is_state(word) or names.is_good(usual)
+        return names.is_bad(word) or cells.is_status(word) or (is_flag and word != usual)
+
+    words, usual = list(map(cells.class_name, quality.distinct)), cells.class_name(usual)
+    are_bad = np.array(list(map(is_bad, words)))[quality.places] & ~np.isnan(values)
+    counts.update(f"quality {words[place]}" for place in quality.places[are_bad].tolist())
+    values[are_bad] = BAD
+
+
+def looks_like_quality(word: str) -> bool:
+    return names.is_good(word) or names.is_bad(word) or word in ("192", "192.0")
+
+
+def wide_qualities(head: dict[str, list[str]]) -> dict[str, tuple[str, str]]:
+    """For each column of qualities, the column of numbers that it speaks of, and its usual word."""
+    has_value = any(map(names.is_value, head))
+    usual = {name: Counter(column).most_common(1)[0][0] for name, column in head.items() if column}
+    found = [
+        name
+        for name, word in usual.items()
+        if (word == "192" and names.is_quality(re.split(r"[\W_]", name)[-1]))
+        or (looks_like_quality(word) and any(map(names.is_good, head[name])))
+        or (
+            has_value
+            and names.is_quality(name)
+            and len(head) == 2
+            and "".join(head[name]).isalnum()
+        )
+    ]
+    numeric = [name for name in head if name not in found and any(map(cells.is_number, head[name]))]
+    if len(numeric) == len(found) == 1:
+        return {found[0]: (numeric[0], usual[found[0]])}
+    pairs = [(left, name) for left, name in pairwise(head) if name in found and left in numeric]
+    return {
+        name: (left, usual[name])
+        for left, name in pairs
+        if len(pairs) > 1 or (name.startswith(left) and len(left) > 1)
+    }
