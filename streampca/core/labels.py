@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,11 @@ class Labels:
 
     def encode(self, labels: Iterable[Any]) -> Ints:
         return np.fromiter(map(self.codes.__getitem__, labels), np.int64)
+
+    @cached_property
+    def published(self) -> list[Any]:
+        """`classes` as a list, which is quicker for a single row."""
+        return self.classes().tolist()
 
     def order(self) -> Ints:
         """The codes in published order: sorted by label where labels compare."""

@@ -13,7 +13,7 @@ from streampca.core.arrays import Floats, padded
 from streampca.core.blas import one_blas_thread
 from streampca.core.checks import FLOAT64, LARGEST, Batch, read_only
 from streampca.core.interrupts import allow_interrupt, interrupt_behind, uninterrupted
-from streampca.core.jit import FLOAT, INTEGER, ROW, ROWS, row_kernel
+from streampca.core.jit import FLOAT, INTEGER, ROW, ROWS, kernel, row_kernel
 from streampca.core.learner import Learner
 from streampca.core.record import Extent, Fields, Record
 
@@ -206,11 +206,11 @@ class Model(Learner, Generic[Solution]):
         if updated is None:
             self._solved_at = self._n_rows + self._n_waiting
 
-    def _publish_step(self) -> None:
-        """Serve the solution, which has just taken in every row, until it is stale."""
+    def _publish_step(self, count: float | None = None) -> None:
+        """Serve the solution, which has just taken in all `count` rows, until it is stale."""
         share = self._stale_share()
-        n_allowed = int(min(share * self._effective_count(), _LONGEST_WAIT))
-        if n_allowed:
+        allowed = share * (self._effective_count() if count is None else count)
+        if n_allowed := 0 if allowed < 1 else int(min(allowed, _LONGEST_WAIT)):
             self._allow(STALE_SLACK * share)
         self._solved_at, self._fresh_until = -1, self._n_rows + self._n_waiting + n_allowed
 
@@ -346,3 +346,11 @@ def _admit(
     if gauge[_ALLOWANCE, 0] < 0:
         return _SPENT
     return len(inbox) - slot - 1
+
+
+@kernel
+def fill_gauge(mean: Floats, deviations: Floats, gauge: Floats) -> None:
+    """For `_measure`, given standard deviations. A constant feature's counts as 1."""
+    for i in range(len(mean)):
+        gauge[_MEAN, i] = mean[i]
+        gauge[_INVERSE_SPREAD, i] = 1 / deviations[i] if deviations[i] > 0 else 1.0

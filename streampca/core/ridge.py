@@ -3,6 +3,7 @@
 from typing import Any
 
 from streampca.core import options
+from streampca.core.jit import kernel
 
 # With no more rows than features, this much keeps a discriminant from fitting noise.
 _LARGEST_DEFAULT = 0.1
@@ -20,6 +21,9 @@ def ridge_share(ridge: float | str, n_features: int, n_rows: float) -> float:
 
     A fixed ridge would hide for ever a difference between classes that lies in a quiet direction.
     """
-    if isinstance(ridge, str):
-        return _LARGEST_DEFAULT * min(1.0, n_features / max(n_rows, 1.0))
-    return ridge
+    return auto_ridge(n_features, float(n_rows)) if isinstance(ridge, str) else ridge
+
+
+@kernel
+def auto_ridge(n_features: int, n_rows: float) -> float:
+    return _LARGEST_DEFAULT * min(1.0, n_features / max(n_rows, 1.0))

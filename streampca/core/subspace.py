@@ -9,7 +9,7 @@ from streampca.core import options
 from streampca.core.alignment import rotate_onto, steady_signs
 from streampca.core.arrays import TINY, Floats
 from streampca.core.checks import Batch, as_row, check_rows, read_only
-from streampca.core.jit import kernel
+from streampca.core.jit import LazyRowKernel, kernel
 from streampca.core.linalg import add_scaled, dot
 from streampca.core.linear import LinearModel, Projection, restored_rotation
 from streampca.core.missing import fill_missing
@@ -96,23 +96,21 @@ class SubspaceModel(LinearModel[Subspace]):
         return solution.components.shape[self.whiten == "zca"]
 
     def _distances(self, x: Any) -> tuple[float, float]:
-        solution, x = self._current(), self._checked_row(x)
-        return fit_row(
-            x, solution.table, solution.scale, solution.components, solution.variances,
-            solution.noise, _NOT_WANTED,
-        )  # fmt: skip
+        return self._fit_one(self._current(), self._checked_row(x), _NOT_WANTED)
 
     def _filled(self, solution: Subspace, x: Floats) -> Floats:
-        filled = np.empty(len(x))
-        fit_row(
-            x, solution.table, solution.scale, solution.components, solution.variances,
-            solution.noise, filled,
-        )  # fmt: skip
+        self._fit_one(solution, x, filled := np.empty(len(x)))
         return filled
+
+    def _fit_one(self, solution: Subspace, x: Floats, filled: Floats) -> tuple[float, float]:
+        return _fit_row.call(
+            x, solution.table, solution.scale, solution.components, solution.variances,
+            solution.total, np.empty((2, len(x))), filled,
+        )  # fmt: skip
 
     def _measure(self, solution: Subspace, gauge: Floats) -> None:
         if self._counts_rows_by_size:
-            _measure(
+            _measure.call(
                 solution.table, solution.scale, solution.components, solution.variances,
                 solution.total, gauge,
             )  # fmt: skip
@@ -173,6 +171,7 @@ class SubspaceModel(LinearModel[Subspace]):
         mean: Floats,
         scale: Floats,
     ) -> Subspace:
+        components, variances, scale = map(np.ascontiguousarray, (components, variances, scale))
         gains, table = np.zeros(len(components)), np.empty((1 + len(components), len(mean)))
         table[0], table[1:] = mean, scale
         explained = fill_table(components, variances, bool(self.whiten), gains, table)
@@ -335,7 +334,7 @@ def _noise(variances: Floats, total: float, n_features: int) -> float:
     return max(total, 0.0) / max(n_features, 1)
 
 
-@kernel
+@LazyRowKernel
 def _measure(
     table: Floats, scale: Floats, components: Floats, variances: Floats, total: float, gauge: Floats
 ) -> None:
@@ -351,27 +350,28 @@ def _measure(
         spread[i] = 1 / (scale[i] * np.sqrt(spread[i]))
 
 
-@kernel
-def fit_row(
+@LazyRowKernel
+def _fit_row(
     x: Floats,
     table: Floats,
     scale: Floats,
     basis: Floats,
     variances: Floats,
-    noise: float,
+    total: float,
+    rows: Floats,
     filled: Floats,
 ) -> tuple[float, float]:
     """One row's T² and squared error, for an orthonormal `basis` of (x - table[0]) / scale.
 
     Missing cells are filled as in `fill_missing`. Unless `filled` is empty, it gets that row.
+    `rows` is scratch, (2, d).
     """
-    rows, n_missing = np.empty((2, len(x))), 0
-    standard, residual = rows[0], rows[1]
+    standard, residual, n_missing = rows[0], rows[1], 0
     for i in range(len(x)):
         standard[i] = (x[i] - table[0, i]) / scale[i]
         n_missing += x[i] != x[i]
     if n_missing:
-        fill_missing(rows[:1], basis, variances, noise)
+        fill_missing(rows[:1], basis, variances, _noise(variances, total, len(x)))
     if len(filled):
         for i in range(len(x)):
             filled[i] = x[i] if x[i] == x[i] else table[0, i] + scale[i] * standard[i]

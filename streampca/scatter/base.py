@@ -16,7 +16,7 @@ from streampca.core.record import Fields, Record
 from streampca.scatter.covariance.products import NARROW_WIDTH
 from streampca.scatter.covariance.running import RunningMoments
 from streampca.scatter.covariance.sketch import n_probes
-from streampca.scatter.covariance.stepping import n_stepped
+from streampca.scatter.covariance.stepping import Axes
 from streampca.scatter.covariance.summary import Block, Summary
 from streampca.scatter.states.base import Plan, State
 from streampca.scatter.states.summarised import (
@@ -61,10 +61,11 @@ class ScatterModel(Model[Solution]):
     ) -> None:
         super().__init__(**model_options)
         self.half_life = options.half_life(half_life)
+        self._decay = decay_factor(self.half_life)
         self.window = None if window is None else options.integer("window", window)
         self._inbox_codes, self._inbox_weights = np.zeros(1, np.int64), np.ones(1)
         self._running: RunningMoments | None = None
-        self._loadings: Floats | None = None  # where the next step of the axes starts
+        self._axes: Axes | None = None  # for models that step eigenvectors
         self._source: Summary | RunningMoments | None = None  # only while a read solves
 
     def learn_one(self, x: Any, y: Any = None, *, weights: Any = None) -> None:
@@ -133,26 +134,35 @@ class ScatterModel(Model[Solution]):
         return summary
 
     def _renew(self) -> None:
-        solution = self._solution
-        if solution is not None and self._may_step() and self._can_step(solution):
-            running = self._source = self._caught_up()
-            if self._step(solution, running):
-                self._publish_step()
-                return
-        self._running = self._loadings = None
+        running, n_waiting = self._running, self._n_waiting
+        if not (
+            running is not None
+            and self._n_rows + n_waiting <= self._fresh_until + 2
+            and running.catch_up(self._inbox, self._inbox_codes, self._inbox_weights, n_waiting)
+        ):
+            running = self._caught_up() if self._may_step() else None
+        self._source = running
+        if running is not None and self._step(self._solution, running):  # type: ignore[arg-type]
+            self._publish_step(running.count)
+        else:
+            self._solve_in_full()
+
+    def _solve_in_full(self) -> None:
+        self._running = self._axes = None
         super()._renew()
         self._source = None
 
     def _may_step(self) -> bool:
         """Reads must come about as often as the solution goes stale, and a matrix must pay."""
         n_rows, fresh_until, d = self._n_rows + self._n_waiting, self._fresh_until, self._n_features
-        if fresh_until < 0 or self.max_stale == 0 or not self._state.is_exact:
+        if fresh_until < 0 or self._solution is None or self.max_stale == 0:
             return False
         if (pause := n_rows - fresh_until) > 2 + _LONGEST_PAUSE * fresh_until:
             return False
         if pause > _SHORT_PAUSE and pause > _LONGEST_PAUSE * self._effective_count():
             return False
-        return d <= NARROW_WIDTH or d <= 4 * min(n_rows, self.window or n_rows)
+        does_pay = d <= NARROW_WIDTH or d <= 4 * min(n_rows, self.window or n_rows)
+        return does_pay and self._state.is_exact and self._can_step(self._solution)
 
     def _caught_up(self) -> RunningMoments:
         """The running moments of all rows: the last ones if they will do, else a fresh copy."""
@@ -164,7 +174,8 @@ class ScatterModel(Model[Solution]):
         # An unfinished block is slow to summarise, so first try to follow it row by row.
         for n_rows in (len(waiting.rows),) if running else (0, len(waiting.rows)):
             summary = self._state.summary(waiting.part(0, n_rows))
-            running = self._with_departures(RunningMoments(summary, self._state.plan.decay, n_rows))
+            sizes = self._state.plan.decay, n_rows, self._state.count(n_rows)
+            running = self._with_departures(RunningMoments(summary, *sizes))
             if running.catch_up(
                 self._inbox, self._inbox_codes, self._inbox_weights, self._n_waiting
             ):
@@ -178,18 +189,12 @@ class ScatterModel(Model[Solution]):
             running.departures = self._state.departures(len(self._inbox))
         return running
 
-    def _start_loadings(self, loadings: Floats) -> Floats:
-        """Step from these axes, each as long as its standard deviation, and from spare ones."""
-        k, d = loadings.shape
-        self._loadings = padded(loadings, (n_stepped(k, d), d))
-        return self._loadings
-
     def _remembered_weight(self) -> float:
         return self._source.weight if self._source else self._effective_count()
 
     def _expire(self) -> None:
         super()._expire()
-        self._running = self._loadings = None
+        self._running = self._axes = None
 
     def _check_mergeable(self, other: Self) -> None:
         if type(other) is not type(self):
@@ -207,7 +212,7 @@ class ScatterModel(Model[Solution]):
 
     def _plan(self, n_features: int) -> Plan:
         """How to keep rows of this width: exactly, unless a model says otherwise."""
-        return Plan(decay_factor(self.half_life), standardize=self.standardize)
+        return Plan(self._decay, standardize=self.standardize)
 
     def _admit_classes_of(self, other: Self) -> Ints | None:
         """The numbers that `other`'s classes have here."""
@@ -331,7 +336,7 @@ class ScatterModel(Model[Solution]):
             "scatter": self._state.record(),
             "waiting": self._waiting().record() if self._n_waiting else None,
             "running": self._running and self._running.record(),
-            "loadings": self._loadings,
+            "stepped_axes": self._axes and self._axes.axes,
         }
 
     def _restore(self, saved: Fields) -> None:
@@ -351,9 +356,10 @@ class ScatterModel(Model[Solution]):
             self._running = self._with_departures(
                 RunningMoments.restored(saved.part("running"), *sizes)
             )
-        if saved.has("loadings"):
+        if saved.has("stepped_axes"):
             k = len(getattr(self._solution, "components", ()))
-            self._loadings = saved.floats("loadings", (n_stepped(k, d), d))
+            saved.require(0 < k <= d, "stepped_axes", "must go with a solution")
+            self._axes = Axes(saved.floats("stepped_axes", Axes.shape_for(k, d), -1e150, 1e150), k)
 
     def _reserve(self, n_features: int, n_classes: int = 1) -> None:
         what = f"{type(self).__name__} on {n_features:,} features"

@@ -18,6 +18,7 @@ from streampca.scatter.base import EXACT_WIDTH
 from streampca.scatter.covariance.matrix import Covariance
 from streampca.scatter.covariance.running import VARIANCE, RunningMoments
 from streampca.scatter.covariance.sparse import SparseCovariance
+from streampca.scatter.covariance.stepping import NO_ROWS
 from streampca.scatter.covariance.summary import Summary
 from streampca.scatter.noise import count_above_noise
 from streampca.scatter.states.base import Plan
@@ -184,7 +185,7 @@ class PCA(ScatterSubspaceModel):
                 return self
             other = other.from_record(other.to_record())
             other._turn_dense()
-        if self._holds_sparse_rows() or not other._is_all_sparse:
+        if (self._n_features and self._state.is_sparse) or not other._is_all_sparse:
             self._turn_dense()
         return super().merge(other)
 
@@ -263,9 +264,6 @@ class PCA(ScatterSubspaceModel):
         assert isinstance(self.n_components, int)
         return n_features > max(_DENSE_WIDTH, _DENSE_COLUMNS_A_COMPONENT * self.n_components)
 
-    def _holds_sparse_rows(self) -> bool:
-        return self._is_all_sparse and isinstance(self._state, SparseState)
-
     def _reserve_sparse(self, n_features: int) -> None:
         assert isinstance(self.n_components, int)
         n_values = _SPARSE_COPIES * self.n_components * n_features
@@ -312,15 +310,15 @@ class PCA(ScatterSubspaceModel):
         self._is_all_sparse = False
 
     def _inbox_rows(self) -> int:
-        return 0 if isinstance(self._state, SparseState) else super()._inbox_rows()
+        return 0 if self._state.is_sparse else super()._inbox_rows()
 
     def _stale_share(self) -> float:
         if self.max_stale is None:
-            return _SPARSE_MAX_STALE if self._holds_sparse_rows() else _MAX_STALE
+            return _SPARSE_MAX_STALE if self._state.is_sparse else _MAX_STALE
         return self.max_stale
 
     def _measure(self, solution: Subspace, gauge: Floats) -> None:
-        if not self._holds_sparse_rows():
+        if not self._state.is_sparse:
             super()._measure(solution, gauge)
 
     def _for_sparse_rows(self) -> Subspace:
@@ -328,12 +326,10 @@ class PCA(ScatterSubspaceModel):
             return self._solution
         return self._current()
 
-    def _renew(self) -> None:
-        if self._narrow_until >= 0:
-            self._pad_solution()
-            if self._is_fresh():
-                return
-        super()._renew()
+    def _solve_in_full(self) -> None:
+        self._pad_solution()
+        if self._solution is None or not self._is_fresh():
+            super()._solve_in_full()
 
     def _expire(self) -> None:
         super()._expire()
@@ -360,7 +356,7 @@ class PCA(ScatterSubspaceModel):
 
     def _update(self, previous: Subspace) -> Subspace | None:
         """For sparse rows, two steps of subspace iteration. They cannot find a new component."""
-        if not self._holds_sparse_rows():
+        if not self._state.is_sparse:
             return None
         if not previous.variances.all() or self._n_rows > 1.5 * self._fresh_until:
             return None
@@ -371,7 +367,7 @@ class PCA(ScatterSubspaceModel):
 
     def _step(self, solution: Subspace, running: RunningMoments) -> bool:
         features = running.features(self.center, self.standardize, self.center)
-        if is_good := self._step_axes(solution, running, features, None, features):
+        if is_good := self._step_axes(solution, running, features, NO_ROWS, features):
             solution.feature_variances = features[VARIANCE]  # type: ignore[attr-defined]
         return is_good
 
@@ -385,7 +381,7 @@ class PCA(ScatterSubspaceModel):
             mean, inverse_scale = np.zeros(len(mean)), 1 / scale
         if self.standardize:
             covariance = covariance.scaled(inverse_scale)
-        variances, axes, width = self._axes(covariance, 1 / summary.concentration)
+        variances, axes, width = self._eigenpairs(covariance, 1 / summary.concentration)
         diagonal = covariance.diagonal() * correction
         subspace = self._publish(
             previous,
@@ -399,7 +395,7 @@ class PCA(ScatterSubspaceModel):
         )
         return PrincipalSubspace(**vars(subspace), feature_variances=marginals.variance)
 
-    def _axes(self, covariance: Covariance, n_rows: float) -> tuple[Floats, Floats, int]:
+    def _eigenpairs(self, covariance: Covariance, n_rows: float) -> tuple[Floats, Floats, int]:
         """The leading variances and their axes, and how many components to publish."""
         wanted, most = self.n_components, self._state.plan.rank or self._n_features
         if wanted is None or isinstance(wanted, int):

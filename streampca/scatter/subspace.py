@@ -1,12 +1,10 @@
 """The base of `PCA` and `RidgeDCA`, whose components are a covariance's leading eigenvectors."""
 
-import numpy as np
-
 from streampca.core.arrays import Floats
 from streampca.core.subspace import Subspace, SubspaceModel
 from streampca.scatter.base import ScatterModel
 from streampca.scatter.covariance.running import RunningMoments
-from streampca.scatter.covariance.stepping import LEAST_VARIANCE, can_step, step_axes
+from streampca.scatter.covariance.stepping import LEAST_VARIANCE, Axes, can_step
 
 
 class ScatterSubspaceModel(ScatterModel[Subspace], SubspaceModel):
@@ -15,7 +13,7 @@ class ScatterSubspaceModel(ScatterModel[Subspace], SubspaceModel):
 
     def _can_step(self, solution: Subspace) -> bool:
         (k, d), variances = solution.components.shape, solution.variances
-        return self._loadings is not None or (
+        return self._axes is not None or (
             k == (self.n_components or d)
             and can_step(k, d, self.steady)
             and variances[-1] > LEAST_VARIANCE * variances[0]
@@ -26,18 +24,11 @@ class ScatterSubspaceModel(ScatterModel[Subspace], SubspaceModel):
         solution: Subspace,
         running: RunningMoments,
         features: Floats,
-        excluded: Floats | None,
+        excluded: Floats,
         published: Floats,
     ) -> bool:
         """Step the components of `features`' covariance, and publish them with `published`."""
-        if (loadings := self._loadings) is None:
-            spreads = np.sqrt(solution.variances)[:, None]
-            loadings = self._start_loadings(solution.components * spreads)
-        axes, variances = np.empty(loadings.shape), np.empty(len(loadings))
-        k, concentration = len(solution.variances), running.concentration
-        if not step_axes(
-            running.matrix, features, excluded, k, concentration, loadings, axes, variances
-        ):
-            return False
-        self._republish(solution, axes, variances, published)
-        return True
+        stepped = self._axes = self._axes or Axes(solution.components, len(solution.components))
+        if is_good := stepped.step(running, features, excluded):
+            self._republish(solution, *stepped.leading, published)
+        return is_good

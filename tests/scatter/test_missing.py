@@ -200,3 +200,15 @@ def test_troubled_streams_stay_finite_and_are_forgotten(seed, half_life, make):
         model.learn_many(X, y)
         fresh.learn_many(X, y)
         assert sine(model.components_[:2], fresh.components_[:2]) < 1e-3
+
+
+@pytest.mark.parametrize("share", [0.1, 0.4])
+def test_a_settled_stream_filled_once_is_as_accurate_as_with_many_rounds(share, monkeypatch):
+    X = spiked(4000, 12, np.geomspace(8, 0.5, 12), noise=0)[0]
+    X[2500:] = X[2500:, ::-1]
+    exact, gappy = fitted(X, 12, half_life=300).explained_variance_, holed(X, share)
+    once = fitted(gappy, 12, half_life=300).explained_variance_
+    monkeypatch.setattr("streampca.scatter.covariance.incomplete._MOST_GROWTH", 0.0)
+    often = fitted(gappy, 12, half_life=300).explained_variance_
+    assert not np.array_equal(once, often)
+    assert abs(np.log(once / exact)).mean() < abs(np.log(often / exact)).mean() + 0.02

@@ -15,7 +15,7 @@ _MODELS = {"PCA", "LDA", "DCA", "RidgeDCA", "FactorAnalysis"}
 def upgrade(model: str, record: Record) -> Record:
     if model not in _MODELS or record["state"] is None:
         return record
-    state = record["state"] | {"waiting": None, "running": None, "loadings": None}
+    state = record["state"] | {"waiting": None, "running": None, "stepped_axes": None}
     if "waiting" in state["scatter"]:
         state["scatter"], state["waiting"] = _without_waiting(state["scatter"])
     elif "row_starts" in state["scatter"]:
@@ -26,8 +26,10 @@ def upgrade(model: str, record: Record) -> Record:
         state["solution"] = {
             name: value for name, value in solution.items() if name != "spare_axes"
         }
+        if model == "FactorAnalysis":  # which kept its factors' order from 100 rows on
+            state["solution"]["n_rows"] = 100 if state["solution"].pop("keeps_order") else 0
         if model in ("LDA", "DCA"):
-            state["solution"]["newer_mean"] = None
+            state["solution"] |= {"newer_mean": None, "within": _factorised(solution["within"])}
     return record | {"state": state}
 
 
@@ -40,6 +42,20 @@ def _without_waiting(old: Record) -> tuple[Record, Record | None]:
         scatter["extra_weight"] = old["extra_weight"] - float(np.sum(weights) - n_rows)
     scatter["has_gaps"] = bool(np.isnan(waiting["rows"]).any())
     return scatter, waiting if n_rows else None
+
+
+def _factorised(old: Record) -> Record:
+    """A classifier's matrix is now saved as its Cholesky factor."""
+    new = {name: value for name, value in old.items() if name != "triangle"} | {"factor": None}
+    if old["triangle"] is None:
+        return new
+    width = math.isqrt(2 * len(old["triangle"]))
+    matrix = np.zeros((width, width))
+    matrix[np.tril_indices(width)] = old["triangle"]
+    values, vectors = np.linalg.eigh(matrix)  # rounding may have left an eigenvalue below zero
+    roots = vectors * np.sqrt(np.maximum(values, 1e-16 * values[-1]))
+    upper = np.asarray(np.linalg.qr(roots.T, "r"))
+    return new | {"factor": (upper * np.sign(upper.diagonal())[:, None])[np.triu_indices(width)]}
 
 
 def _sparse(old: Record, n_rows: int, half_life: float | None) -> Record:

@@ -8,9 +8,11 @@ import numpy as np
 from streampca.core.arrays import Floats, Ints
 from streampca.core.checks import LARGEST
 from streampca.scatter.covariance.filling import fill_exactly, fill_from_directions, filling_ridge
-from streampca.scatter.covariance.late_features import Evidence, revised
+from streampca.scatter.covariance.late_features import Evidence, has_late_features, revised
 from streampca.scatter.covariance.matrix import Covariance, reciprocal
-from streampca.scatter.covariance.summary import Block, Observed, Summary
+from streampca.scatter.covariance.padded import log_determinant
+from streampca.scatter.covariance.running import RunningMoments
+from streampca.scatter.covariance.summary import Block, Observed, Summary, faded_weights
 
 # A block is filled up to this many more times if it is all that is known, and fewer as it matters
 # less; but no more once a round moves the standardised cells by less than _SETTLED, in mean square.
@@ -22,6 +24,35 @@ _FEWEST_PREDICTORS = 0.2  # as a share of those in the fullest row
 _FARTHEST = 1e100
 # A feature is dropped once its observed cells weigh this share of a row: 30 half-lives or more.
 _FORGOTTEN = 1e-9
+_MOST_GROWTH = 1.25  # of the remembered weight, over a block that is filled only once
+_MOST_SIGMAS, _PASS_ROWS = 3.0, 32
+
+
+def pooled_in_one_pass(past: Summary, block: Block, decay: float) -> Summary | None:
+    """`past` and a block, each row filled once from those before it; None if that would not do.
+
+    It does once the stream has settled: its weight hardly grows, no feature is late, and the
+    block changes the covariance's determinant by no more than chance would. Further rounds would
+    then change next to nothing.
+    """
+    weights, _, fade = faded_weights(block.weights, decay)
+    weight = past.weight * fade + weights.sum()
+    if not past.observed or weight > _MOST_GROWTH * past.weight:
+        return None
+    latest = Observed.of_presence(~np.isnan(block.rows), weights)
+    if has_late_features(past.observed, latest):
+        return None
+    past = _without_forgotten(past, min(weights.max(), 1.0))
+    running, rows = RunningMoments(past, decay, 0, 0.0), np.array(block.rows, float)
+    ridge = filling_ridge(len(running.matrix), 1 / past.concentration)
+    before = log_determinant(running.cells, ridge)
+    for end in range(_PASS_ROWS, len(rows) + _PASS_ROWS, _PASS_ROWS):
+        if not running.catch_up(rows, block.codes, block.weights, min(end, len(rows))):
+            return None
+    share, change = weights.sum() / weight, log_determinant(running.cells, ridge) - before
+    if not change**2 < _MOST_SIGMAS**2 * 4 * running.n_varying * share * past.concentration:
+        return None
+    return running.summary(past.marginals().pooled_pairs(1 - share, latest, share))
 
 
 def pooled_with_incomplete(

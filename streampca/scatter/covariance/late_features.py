@@ -34,6 +34,11 @@ def pooled_parts(first: Summary, second: Summary, rank: int | None) -> Summary:
     return revised(first, filled_second, rank).pooled(revised(second, filled_first, rank))
 
 
+def has_late_features(past: Observed, latest: Observed) -> bool:
+    """Whether `revised` would fill in any feature's past again."""
+    return bool(((_relative_coverage(past, latest) <= _LEVELS[0]) & (latest.coverage > 0)).any())
+
+
 def revised(
     past: Summary,
     new: Summary,

@@ -3,62 +3,80 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg.blas import dtrsm
-from scipy.linalg.lapack import dposv, dpotrf
+from scipy.linalg.blas import dtrmm
+from scipy.linalg.lapack import dposv, dpotrf, dpotri, dpotrs
 
 from streampca.core.arrays import TINY, Floats
 from streampca.core.record import Fields, Record
-from streampca.scatter.covariance.matrix import Covariance, restored_symmetric, triangle
+from streampca.scatter.covariance.matrix import EPSILON, Covariance
+from streampca.scatter.covariance.padded import padded_rows
 from streampca.scatter.covariance.products import mirror
 
 _NONE = np.empty(0)
 
 
 class Ridged:
-    """A = C + ridge I, held as a matrix, or as F'F + D where C has fewer rows than features.
+    """A = C + ridge I, held as U'U, or as F'F + D where C has fewer rows than features.
 
     Args:
-        matrix: A, or None.
+        factor: U, upper triangular; or None.
         rows: E = F D^-1/2.
         noise: The diagonal of D.
 
     Attributes:
-        factor: L with L L' = A in its lower triangle, if A is a matrix that rounding leaves one.
+        cells: U as `padded_rows`, which a step overwrites; or None. Below the diagonal is scratch.
     """
 
-    def __init__(self, matrix: Floats | None, rows: Floats = _NONE, noise: Floats = _NONE) -> None:
-        self._matrix, self._rows, self._noise = matrix, rows, noise
-        self.factor: Floats | None = None
-        if matrix is None:
+    def __init__(self, factor: Floats | None, rows: Floats = _NONE, noise: Floats = _NONE) -> None:
+        self._rows, self._noise = rows, noise
+        self.cells: Floats | None = None
+        if factor is None:
             self._gram = rows @ rows.T + np.eye(len(rows))
         else:
-            upper, failed = dpotrf(matrix.T, 0, 0)
-            self.factor = None if failed else upper.T
+            self.cells = padded_rows(d := len(factor), d)
+            self._factor = self.cells[:d, :d]
+            self._factor[:] = factor
 
     @classmethod
     def of(cls, covariance: Covariance, ridge: float) -> "Ridged":
-        if covariance.is_tall():
-            mirror(matrix := covariance.to_array(ridge))
-            return cls(matrix)
-        noise = covariance.leftover + ridge
-        return cls(None, covariance.rows / np.sqrt(noise), noise)
+        if not covariance.is_tall():
+            noise = covariance.leftover + ridge
+            return cls(None, covariance.rows / np.sqrt(noise), noise)
+        while True:
+            matrix = covariance.to_array(ridge)
+            rounding = len(matrix) * EPSILON * matrix.diagonal().max()
+            lower, failed = dpotrf(matrix.T, lower=1, overwrite_a=1)
+            if not failed:
+                return cls(lower.T)
+            ridge = 10 * max(ridge, rounding)  # rounding has spoilt its positive definiteness
 
     @classmethod
     def restored(cls, saved: Fields, width: int) -> "Ridged":
-        if saved.has("triangle"):
-            return cls(restored_symmetric(saved, "triangle", width))
+        if saved.has("factor"):
+            factor = np.zeros((width, width))
+            cells = saved.floats("factor", (width * (width + 1) // 2,), -1e100, 1e100)
+            factor[np.triu_indices(width)] = cells
+            saved.require(
+                factor.diagonal().min() > 1e-100, "factor", "must have a positive diagonal"
+            )
+            return cls(factor)
         rows = saved.floats("directions", (range(width), width))
         return cls(None, rows, saved.floats("noise", (width,), TINY))
 
     def record(self) -> Record:
-        if self._matrix is not None:
-            return {"triangle": triangle(self._matrix)}
-        return {"triangle": None, "directions": self._rows, "noise": self._noise}
+        if self.cells is not None:
+            return {"factor": self._factor[np.triu_indices(len(self._factor))]}
+        return {"factor": None, "directions": self._rows, "noise": self._noise}
+
+    def forget_inverse(self) -> None:
+        """Call it when `cells` changes."""
+        self.__dict__.pop("_inverse", None)
 
     def times(self, vectors: Floats) -> Floats:
         """v A, for each row v."""
-        if self._matrix is not None:
-            return vectors @ self._matrix
+        if self.cells is not None:
+            lower = self._factor.T
+            return dtrmm(1.0, lower, dtrmm(1.0, lower, vectors.T, lower=1, trans_a=1), lower=1).T
         root = np.sqrt(self._noise)
         return ((vectors * root) @ self._rows.T @ self._rows) * root + vectors * self._noise
 
@@ -66,13 +84,10 @@ class Ridged:
         """v A^-1 for each row v. Given a mask, v_o A_oo^-1 on the other features o, and 0 on it."""
         if missing is not None:
             vectors = np.where(missing, 0.0, vectors)
-        if self._matrix is None:
+        if self.cells is None:
             answers = self._solve_by_woodbury(vectors, missing)
-        elif missing is None and self.factor is not None:
-            upper = self.factor.T
-            answers = dtrsm(1.0, upper, dtrsm(1.0, upper, vectors.T, 0, 0, 1), 0, 0, 0, 0, 1).T
         elif missing is None:
-            answers = _solved(self._matrix, vectors)
+            answers = dpotrs(self._factor.T, vectors.T, lower=1)[0].T if len(vectors) else vectors
         else:
             answers, absent = vectors @ self._inverse, self._inverse[missing]
             answers -= _solved(absent[:, missing], answers[:, missing]) @ absent
@@ -80,9 +95,8 @@ class Ridged:
 
     @cached_property
     def _inverse(self) -> Floats:
-        assert self._matrix is not None
-        mirror(matrix := self._matrix.copy())  # a step leaves rounding between the triangles
-        return np.linalg.inv(matrix)
+        mirror(inverse := np.ascontiguousarray(dpotri(self._factor.T, lower=1)[0]))
+        return inverse
 
     def _solve_by_woodbury(self, vectors: Floats, missing: np.ndarray | None) -> Floats:
         """With E = F D^-1/2:  A^-1 = D^-1/2 (I - E' (I + E E')^-1 E) D^-1/2."""

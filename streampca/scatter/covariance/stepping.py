@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from streampca.core.arrays import Floats
-from streampca.core.jit import kernel
-from streampca.core.linalg import EXACT, add_scaled, dot, jacobi, multiply, orthonormalise
+from streampca.core.arrays import Floats, padded
+from streampca.core.jit import LazyRowKernel, kernel
+from streampca.core.linalg import add_scaled, dot, jacobi, orthonormalise
 from streampca.core.linear import STEPPED_OUTPUTS
-from streampca.scatter.covariance.running import DIAGONAL, FACTOR, OFFSET
+from streampca.scatter.covariance.padded import add_product, padded_rows
+from streampca.scatter.covariance.running import DIAGONAL, FACTOR, NEWEST, OFFSET, RunningMoments
 
 _WHOLE_WIDTH = 12  # up to here, stepping even all the axes is quicker than solving for them
 _MOST_AXES = 24  # or a twelfth of the width
@@ -14,9 +15,11 @@ _MOST_AXES = 24  # or a twelfth of the width
 _FEWEST_SPARE = 4
 ROWS_LEFT_OUT = 0.005  # half of what a read may be stale by default
 _MOST_ROUNDS = 15
+_WHOLE_SHARE = 0.01  # of the usual error, where the axes span all and one more sweep gets so near
 # Smaller variances, as shares of the largest, are left to the solver that keeps their digits.
 LEAST_VARIANCE = 1e-7
 _DEPENDENT = 1e-12
+NO_ROWS = np.empty((0, 0))
 
 
 def can_step(k: int, width: int, steady: bool) -> bool:
@@ -25,59 +28,90 @@ def can_step(k: int, width: int, steady: bool) -> bool:
     return is_few and not (steady and k > STEPPED_OUTPUTS)
 
 
-def n_stepped(k: int, width: int) -> int:
-    """How many axes are stepped for k of them to be right."""
-    return min(k + max(_FEWEST_SPARE, k // 2), width)
+class Axes:
+    """The k axes that are stepped, with spare ones, and the room that a step works in.
+
+    Attributes:
+        axes: (m, d), as rows. The next step starts from them.
+        variances: (m,), along them, after a step.
+        leading: The first k of each.
+    """
+
+    def __init__(self, start: Floats, k: int) -> None:
+        m, d = self.shape_for(k, start.shape[1])
+        self.axes, self.variances = padded(start, (m, d)), np.zeros(m)
+        self._rows, self._squares = padded_rows(4 * m, d), np.zeros((2, m, m))
+        self.leading = self.axes[:k], self.variances[:k]
+
+    def step(self, running: RunningMoments, features: Floats, excluded: Floats = NO_ROWS) -> bool:
+        """See `_step_axes`."""
+        return _step_axes.call(
+            running.cells, running.table, features, excluded, len(self.leading[1]),
+            running.concentration, self.axes, self.variances, self._rows, self._squares,
+        )  # fmt: skip
+
+    @staticmethod
+    def shape_for(k: int, width: int) -> tuple[int, int]:
+        return -(-min(k + max(_FEWEST_SPARE, k // 2), width) // 4) * 4, width
 
 
-@kernel
-def step_axes(
+@LazyRowKernel
+def _step_axes(
     matrix: Floats,
+    table: Floats,
     features: Floats,
-    excluded: Floats | None,
+    excluded: Floats,
     k: int,
     concentration: float,
-    loadings: Floats,
     axes: Floats,
     variances: Floats,
+    rows: Floats,
+    squares: Floats,
 ) -> bool:
-    """Find the leading `axes` and `variances` of `RunningMoments.features`' covariance C.
+    """Move `axes` to the leading eigenvectors of `RunningMoments.features`' covariance C.
 
     This is subspace iteration with the Rayleigh-Ritz step, outside the orthonormal `excluded` rows.
-    It starts from `loadings`, the last axes times their standard deviations, and renews them.
+    The newest row takes the last axis's place, so that a new direction is found at once.
 
     Leaving out a share s of n = 1 / `concentration` rows would give an eigenvector v with the value
     t a residual of |C v - t v|^2 = (s / n) t (the variance outside all the axes). That much is
     allowed. It returns whether the first k got so near.
     """
-    (m, d), total = loadings.shape, 0.0
-    images, scratch, unexplained = np.empty((m, d)), np.empty((m, d)), features[DIAGONAL].copy()
-    if excluded is not None:
-        products = np.empty(excluded.shape)
-        _times(excluded, matrix, features, None, np.empty(excluded.shape), products)
-        for j in range(len(excluded)):
-            for i in range(d):
-                unexplained[i] -= excluded[j, i] * products[j, i]
+    (m, d), projected, rotation, total = axes.shape, squares[0], squares[1], 0.0
+    vectors, images, products, scratch = (
+        rows[:m],
+        rows[m : 2 * m],
+        rows[2 * m : 3 * m],
+        rows[3 * m :],
+    )
     for i in range(d):
-        total += unexplained[i]
+        total += features[DIAGONAL, i]
+    for first in range(0, len(excluded), m):
+        some = excluded[first : first + m]
+        _times(some, matrix, features, excluded[:0], scratch, products[: -(-len(some) // 4) * 4])
+        for j in range(len(some)):
+            total -= dot(some[j], products[j])
     if not 1e-70 < total < 1e70:  # products are squared
         return False
-    _start(loadings, unexplained, k, axes)
+    for j in range(m):
+        if k <= j == m - 1 < d - 1:
+            for i in range(d):
+                axes[j, i] = table[NEWEST, i] * features[FACTOR, i]
+        if j < d and dot(axes[j], axes[j]) == 0:
+            for i in range(d):
+                axes[j, i] = 1 / (1 + (i * (j + 1)) % 7)  # any start will do
+    _project_off(axes, excluded)
     _times(axes, matrix, features, excluded, scratch, images)
-    projected, rotation, tolerance = (
-        np.empty((m, m)),
-        np.empty((m, m)),
-        ROWS_LEFT_OUT * concentration,
-    )
+    tolerance = ROWS_LEFT_OUT * concentration
     for _ in range(_MOST_ROUNDS):
-        orthonormalise(images, rotation, _DEPENDENT)
-        _times(images, matrix, features, excluded, axes, scratch)
+        orthonormalise(images, rotation[:0], _DEPENDENT)
+        _times(images, matrix, features, excluded, scratch, products)
         for a in range(m):
             for b in range(a + 1):
-                projected[a, b] = projected[b, a] = dot(images[a], scratch[b])
-        jacobi(projected, rotation, EXACT if m == d else np.sqrt(tolerance))
-        multiply(rotation, images, axes)
-        multiply(rotation, scratch, images)
+                projected[a, b] = projected[b, a] = dot(images[a], products[b])
+        jacobi(projected, rotation, np.sqrt(tolerance) * (_WHOLE_SHARE if m >= d else 1.0))
+        add_product(rotation, images, m, 0.0, vectors)
+        add_product(rotation, products, m, 0.0, images)
         outside, n_good = total, 0
         for j in range(m):
             variances[j], outside = max(projected[j, j], 0.0), outside - projected[j, j]
@@ -89,31 +123,14 @@ def step_axes(
             n_good += residual <= tolerance * variances[j] * outside
         if n_good == k:
             for j in range(m):
-                deviation = np.sqrt(variances[j])
                 for i in range(d):
-                    loadings[j, i] = deviation * axes[j, i]
+                    axes[j, i] = vectors[j, i]
             return True
+        # A flat spectrum converges sooner once the other eigenvalues lie around zero.
+        shift = min(outside / max(d - m, 1), variances[k - 1] / 2)
+        for j in range(m):
+            add_scaled(images[j], -shift, vectors[j])
     return False
-
-
-@kernel
-def _start(loadings: Floats, unexplained: Floats, k: int, start: Floats) -> None:
-    """Copy `loadings`, with the feature that they explain least in place of each that is zero.
-
-    The last spare one always starts so, or a new direction orthogonal to all would never be found.
-    """
-    m, d = loadings.shape
-    n_kept = m - (k < m)
-    for j in range(m):
-        for i in range(d):
-            start[j, i] = loadings[j, i] if j < n_kept else 0.0
-            unexplained[i] -= start[j, i] * start[j, i]
-    for j in range(m):
-        if dot(start[j], start[j]) == 0:
-            feature = 0
-            for i in range(d):
-                feature = i if unexplained[i] > unexplained[feature] else feature
-            start[j, feature], unexplained[feature] = 1.0, -np.inf
 
 
 @kernel
@@ -121,7 +138,7 @@ def _times(
     rows: Floats,
     matrix: Floats,
     features: Floats,
-    excluded: Floats | None,
+    excluded: Floats,
     scratch: Floats,
     products: Floats,
 ) -> None:
@@ -130,11 +147,17 @@ def _times(
     for j in range(len(rows)):
         for i in range(len(factors)):
             scratch[j, i] = rows[j, i] * factors[i]
-    np.dot(scratch, matrix, products)
+    add_product(scratch, matrix, len(factors), 0.0, products)
+    is_centred = dot(offset, offset) == 0
     for j in range(len(rows)):
-        along = dot(rows[j], offset)
+        along, product = 0.0 if is_centred else dot(offset, rows[j]), products[j, : len(factors)]
         for i in range(len(factors)):
-            products[j, i] = products[j, i] * factors[i] + along * offset[i]
-        if excluded is not None:
-            for other in range(len(excluded)):
-                add_scaled(products[j], -dot(products[j], excluded[other]), excluded[other])
+            product[i] = product[i] * factors[i] + along * offset[i]
+    _project_off(products[: len(rows)], excluded)
+
+
+@kernel
+def _project_off(rows: Floats, excluded: Floats) -> None:
+    for axis in excluded:
+        for j in range(len(rows) if dot(axis, axis) else 0):
+            add_scaled(rows[j, : len(axis)], -dot(axis, rows[j]), axis)

@@ -113,11 +113,17 @@ class Observed:
         divisors = np.where(totals > 0, totals, 1.0)
         offset = weights @ offsets / divisors
         variance = weights @ np.square((offsets - offset) * seen) / divisors
-        pairs = None
-        if rows.shape[1] <= _PAIRED_WIDTH:
+        presence = cls.of_presence(seen, weights)
+        return replace(presence, mean=np.array([origin, offset]), variance=variance)
+
+    @classmethod
+    def of_presence(cls, seen: np.ndarray, weights: Floats) -> "Observed":
+        """Only `coverage` and `pairs`, from which cells each row has."""
+        width, pairs = seen.shape[1], None
+        if width <= _PAIRED_WIDTH:
             roots = seen * np.sqrt(weights / weights.sum())[:, None]
             pairs = roots.T @ roots
-        return cls(totals / weights.sum(), np.array([origin, offset]), variance, pairs)
+        return cls(weights @ seen / weights.sum(), np.zeros((2, width)), np.zeros(width), pairs)
 
     @classmethod
     def restored(cls, saved: Fields, width: int) -> "Observed":
@@ -143,10 +149,13 @@ class Observed:
             old, self.mean.reshape(2, -1, 1), new, other.mean.reshape(2, -1, 1)
         )
         scatter = old * self.variance + new * other.variance + np.square(shifts[:, 0])
-        pairs = None
-        if len(old) <= _PAIRED_WIDTH:
-            pairs = share * self.pair_coverage() + other_share * other.pair_coverage()
+        pairs = self.pooled_pairs(share, other, other_share)
         return Observed(old + new, mean.reshape(2, -1), scatter * reciprocal(old + new), pairs)
+
+    def pooled_pairs(self, share: float, other: "Observed", other_share: float) -> Floats | None:
+        if len(self.coverage) > _PAIRED_WIDTH:
+            return None
+        return share * self.pair_coverage() + other_share * other.pair_coverage()
 
     def standardization(self) -> tuple[Floats, Floats, Floats]:
         mean = self.mean[0] + self.mean[1]

@@ -2,15 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from streampca.core.arrays import TINY, Floats, Ints
-from streampca.core.jit import kernel
+from streampca.core.jit import LazyRowKernel, kernel, lanes_of
 from streampca.core.linalg import dot
-from streampca.core.solvers import cholesky, cholesky_solve, forward_substitute
+from streampca.core.solvers import cholesky, cholesky_solve
+from streampca.core.vectors import vector_rows
+from streampca.scatter.covariance.padded import factorise, substitute
 from streampca.scatter.covariance.ridged import Ridged
+from streampca.scatter.covariance.running import FACTOR, MEAN, SCALE, RunningMoments, class_offset
 
+# A class with less has been forgotten, or has had only empty rows: its mean says nothing.
+LEAST_PRIOR = 1e-100
+MOST_STEPPED_FEATURES = 512  # beyond that, LAPACK is quicker than a step's kernels
 # Standardised cells are cut off here, so that a score cannot overflow.
 _FARTHEST = 1e200
 _BAD, _INCOMPLETE = -1, -2
@@ -50,10 +57,41 @@ class ClassRule:
         offsets: Floats,
         within: Ridged,
     ) -> "ClassRule":
-        weights = np.ascontiguousarray(within.solve(offsets))
-        return cls(
-            codes, priors, mean, scale, offsets, within, weights, _biases(priors, offsets, weights)
+        priors, mean, scale, offsets = map(np.ascontiguousarray, (priors, mean, scale, offsets))
+        weights, biases = np.empty(offsets.shape), np.empty(len(priors))
+        rule = cls(codes, priors, mean, scale, offsets, within, weights, biases)
+        if rule.can_step():
+            rule._solve()
+        else:
+            rule.weights[:] = within.solve(offsets)
+            rule.biases = _biases(priors, offsets, rule.weights)
+        return rule
+
+    def can_step(self) -> bool:
+        return self.within.cells is not None and len(self.mean) <= MOST_STEPPED_FEATURES
+
+    def step(self, running: RunningMoments, ridge: float) -> None:
+        """Become the rule of these moments, in place."""
+        self.within.forget_inverse()
+        _take_moments.call(
+            running.cells, running.table, running.shares, running.features(True, True, False),
+            ridge, self.codes, self.priors, self.mean, self.scale, self.offsets, self._factors,
+            self.within.cells,
+        )  # fmt: skip
+        self._solve()
+
+    def _solve(self) -> None:
+        _solve_weights.call(
+            self.within.cells, self.priors, self.offsets, self._columns, self.weights, self.biases
         )
+
+    @cached_property
+    def _factors(self) -> Floats:
+        return vector_rows(1, len(self.mean))
+
+    @cached_property
+    def _columns(self) -> Floats:
+        return vector_rows(len(self.mean) + 1, len(self.priors))
 
     def scores(self, rows: Floats) -> Floats:
         """Each row's log probabilities, but for a constant."""
@@ -71,10 +109,10 @@ class ClassRule:
         `filled`, if given, gets the expected value of each missing cell.
         """
         standard = np.empty(len(x))
-        place = _score(
+        place = _score.call(
             x, self.mean, self.scale, self.weights, self.biases, largest, standard, scores
         )
-        if place == _INCOMPLETE and (factor := self.within.factor) is not None:
+        if place == _INCOMPLETE and (factor := self.within.cells) is not None:
             return _marginalise(
                 x, standard, self.mean, self.scale, factor, self.weights, scores, filled
             )
@@ -99,12 +137,51 @@ class ClassRule:
         return standard @ weights.T + _biases(self.priors, self.offsets, weights)
 
 
-@kernel
 def _biases(priors: Floats, offsets: Floats, weights: Floats) -> Floats:
-    biases = np.empty(len(priors))
+    return np.log(priors + 1e-300) - np.vecdot(offsets, weights) / 2
+
+
+@LazyRowKernel
+def _take_moments(
+    within: Floats,
+    table: Floats,
+    shares: Floats,
+    features: Floats,
+    ridge: float,
+    codes: Ints,
+    priors: Floats,
+    mean: Floats,
+    scale: Floats,
+    offsets: Floats,
+    factors: Floats,
+    upper: Floats,
+) -> None:
+    for i in range(len(mean)):
+        mean[i], scale[i], factors[0, i] = (
+            features[MEAN, i],
+            features[SCALE, i],
+            features[FACTOR, i],
+        )
+    for c in range(len(codes)):
+        priors[c] = shares[codes[c]]
+        for i in range(len(mean)):
+            offsets[c, i] = class_offset(table, features, codes[c], i) * (priors[c] >= LEAST_PRIOR)
+    factorise(within, factors, ridge, upper)
+
+
+@LazyRowKernel
+def _solve_weights(
+    upper: Floats, priors: Floats, offsets: Floats, columns: Floats, weights: Floats, biases: Floats
+) -> None:
     for c in range(len(priors)):
+        for i in range(offsets.shape[1]):
+            columns[i, c] = offsets[c, i]
+    for is_backward in False, True:
+        substitute(upper, columns, is_backward)
+    for c in range(len(priors)):
+        for i in range(offsets.shape[1]):
+            weights[c, i] = columns[i, c]
         biases[c] = np.log(priors[c] + 1e-300) - dot(offsets[c], weights[c]) / 2
-    return biases
 
 
 @kernel
@@ -144,7 +221,7 @@ def _standardize(rows: Floats, mean: Floats, scale: Floats, standard: Floats) ->
     return n_missing
 
 
-@kernel
+@LazyRowKernel
 def _score(
     x: Floats,
     mean: Floats,
@@ -189,15 +266,22 @@ def _marginalise(
     d, cells, size = len(x), np.empty(len(x), np.int64), 0
     for i in range(d):
         cells[size], size = i, size + (x[i] != x[i])
-    columns, block = np.zeros((size, d)), np.empty((size + 1, size))  # L^-1's; then P_mm and z P
-    forward_substitute(factor, z, d)
+    lanes = lanes_of(factor)
+    columns, block = np.zeros((d + 1, (size // lanes + 1) * lanes)), np.zeros((size + 1, size))
     for a in range(size):
-        first, column = cells[a], columns[a]
-        for i in range(first, d):
-            column[i] = ((i == first) - dot(factor[i, first:i], column[first:i])) / factor[i, i]
-        for b in range(a + 1):
-            block[a, b] = dot(column, columns[b])
-        block[size, a] = dot(column, z)
+        columns[cells[a], a] = 1.0
+    for i in range(d):
+        columns[i, size] = z[i]
+    substitute(factor, columns, False)
+    by_cell = np.empty((size + 1, d))
+    for a in range(size + 1):  # P_mm, and below it z P
+        for i in range(d):
+            by_cell[a, i] = columns[i, a]
+        for b in range(min(a + 1, size)):
+            total = 0.0
+            for i in range(d):
+                total += by_cell[a, i] * by_cell[b, i]
+            block[a, b] = total
     cholesky(block, size, TINY)
     expected, best = np.empty((len(scores), size)), 0
     for c in range(len(scores)):

@@ -1,49 +1,30 @@
 """Fisher's linear discriminants and Kung's discriminant components: one eigenproblem."""
 
-from contextlib import nullcontext
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from streampca.core import options
-from streampca.core.alignment import rotate_onto
 from streampca.core.arrays import TINY, Floats, Ints
-from streampca.core.blas import one_blas_thread
 from streampca.core.checks import FLOAT64
-from streampca.core.jit import kernel
-from streampca.core.linear import STEPPED_OUTPUTS, LinearModel, Projection, restored_projection
+from streampca.core.linear import LinearModel, restored_projection
+from streampca.core.model import fill_gauge
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.ridge import checked_ridge, ridge_share
 from streampca.scatter.base import LabelledScatterModel
 from streampca.scatter.covariance.ridged import Ridged
-from streampca.scatter.covariance.running import FACTOR, MEAN, SCALE, RunningMoments, class_offsets
-from streampca.scatter.discriminants.axes import discriminant_axes
-from streampca.scatter.discriminants.class_rule import ClassRule, normalise_scores
+from streampca.scatter.covariance.running import RunningMoments
+from streampca.scatter.discriminants.axes import (
+    Discriminants,
+    discriminant_axes,
+    step_discriminants,
+)
+from streampca.scatter.discriminants.class_rule import LEAST_PRIOR, ClassRule, normalise_scores
 
 # Without any ridge, a class with no spread or a repeated column would divide by zero.
 _LEAST_RIDGE = 1e-12
-# A class with less has been forgotten, or has had only empty rows: its mean says nothing.
-_LEAST_PRIOR = 1e-100
-_UNTHREADED_WIDTH = 96  # up to here BLAS uses one thread of its own accord
-_NO_AXES, _ANY_THREADS = np.empty((0, 0)), nullcontext()
-
-
-@dataclass(eq=False)
-class Discriminants(Projection):
-    """Discriminant axes, and the classifier that goes with them.
-
-    Attributes:
-        separations: (k,), each axis's variance between classes over that within, ridge included.
-        total: The sum of the separations, published or not.
-        is_behind: Whether `rule` has been stepped since the axes were. They follow when read.
-    """
-
-    separations: Floats
-    total: float
-    rule: ClassRule
-    is_behind: bool = False
+_NO_AXES = np.empty((0, 0))
 
 
 class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discriminants]):
@@ -120,13 +101,15 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
         return filled if is_done else super()._filled(solution, x)
 
     def _measure(self, solution: Discriminants, gauge: Floats) -> None:
-        gauge[0] = solution.rule.mean
-        np.reciprocal(solution.rule.scale, gauge[1])
+        fill_gauge(solution.rule.mean, solution.rule.scale, gauge)
 
     def _current(self) -> Discriminants:
         solution = LinearModel._current(self)
         if solution.is_behind:
-            solution = self._solution = self._with_axes(solution.rule, solution, is_step=True)
+            if step_discriminants(solution, self._is_unit_in_total, self.steady):
+                solution.is_behind = False
+            else:
+                solution = self._solution = self._with_axes(solution.rule, solution)
         return solution
 
     def _solve(self, previous: Discriminants | None) -> Discriminants:
@@ -136,46 +119,28 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
         within = Ridged.of(summary.within.scaled(inverse_scale), ridge)
         priors = summary.shares[codes]
         offsets = ((summary.means[0] - mean) + summary.means[1])[codes] * inverse_scale
-        offsets[priors < _LEAST_PRIOR] = 0.0
+        offsets[priors < LEAST_PRIOR] = 0.0
         return self._with_axes(ClassRule.of(codes, priors, mean, scale, offsets, within), previous)
 
     def _can_step(self, solution: Discriminants) -> bool:
-        return True
+        return solution.rule.can_step()
 
     def _step(self, solution: Discriminants, running: RunningMoments) -> bool:
-        codes, d, features = (
-            solution.rule.codes,
-            self._n_features,
-            running.features(True, True, False),
-        )
-        matrix, offsets, priors = np.empty((d, d)), np.empty((len(codes), d)), running.shares[codes]
-        ridge = self._ridge(running.n_varying, running.concentration)
-        _standardise(running.matrix, running.table, features, codes, priors, ridge, matrix, offsets)
-        with one_blas_thread if d > _UNTHREADED_WIDTH else _ANY_THREADS:
-            if (within := Ridged(matrix)).factor is None:
-                return False
-            rule = ClassRule.of(codes, priors, features[MEAN], features[SCALE], offsets, within)
-        solution.is_behind, solution.rule = True, rule
+        solution.is_behind = True
+        solution.rule.step(running, self._ridge(running.n_varying, running.concentration))
         return True
 
     def _ridge(self, n_varying: int, concentration: float) -> float:
         return max(ridge_share(self.ridge, n_varying, 1 / concentration), _LEAST_RIDGE)
 
-    def _with_axes(
-        self, rule: ClassRule, previous: Discriminants | None, is_step: bool = False
-    ) -> Discriminants:
+    def _with_axes(self, rule: ClassRule, previous: Discriminants | None) -> Discriminants:
         n_classes, d = rule.offsets.shape
         width = self.n_components or max(1, min(n_classes - 1, d))
         table, duals, separations, total = discriminant_axes(
             rule, width, self._is_unit_in_total, previous.components if previous else _NO_AXES
         )
-        scale = previous.scale if previous and is_step else np.ones(d)
-        solution = Discriminants(table[1:].copy(), scale, table, separations, total, rule)
-        if self.steady and previous and is_step and width <= STEPPED_OUTPUTS:
-            solution.rotation = np.empty((width, width))
-            rotate_onto(duals, previous.matrix, solution.matrix, solution.rotation)
-        else:
-            self._align(solution, previous, duals)
+        solution = Discriminants(table[1:].copy(), np.ones(d), table, separations, total, rule)
+        self._align(solution, previous, duals)
         return solution
 
     def _solution_record(self, solution: Discriminants) -> Record:
@@ -210,29 +175,6 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
             rule=rule,
             is_behind=is_behind,
         )
-
-
-@kernel
-def _standardise(
-    within: Floats,
-    table: Floats,
-    features: Floats,
-    codes: Ints,
-    priors: Floats,
-    ridge: float,
-    matrix: Floats,
-    offsets: Floats,
-) -> None:
-    """Fill in a class rule's `matrix` and `offsets` from running moments."""
-    factors = features[FACTOR]
-    for a in range(len(matrix)):
-        for i in range(len(matrix)):
-            matrix[a, i] = factors[a] * within[a, i] * factors[i]
-        matrix[a, a] += ridge
-    class_offsets(table, features, codes, offsets)
-    for c in range(len(priors)):
-        for i in range(len(matrix) if priors[c] < _LEAST_PRIOR else 0):
-            offsets[c, i] = 0.0
 
 
 class LDA(DiscriminantModel):

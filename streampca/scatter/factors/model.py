@@ -10,12 +10,14 @@ from streampca.core import options
 from streampca.core.alignment import steady_signs
 from streampca.core.arrays import Floats, padded, reserve
 from streampca.core.checks import Batch, as_row
+from streampca.core.jit import kernel
 from streampca.core.linear import LinearModel, Projection, projection_table, restored_projection
 from streampca.core.missing import fill_missing
+from streampca.core.model import fill_gauge
 from streampca.core.record import Extent, Fields, Record
 from streampca.scatter.base import ScatterModel
 from streampca.scatter.covariance.running import RunningMoments
-from streampca.scatter.covariance.stepping import ROWS_LEFT_OUT, can_step
+from streampca.scatter.covariance.stepping import ROWS_LEFT_OUT, Axes, can_step
 from streampca.scatter.factors import extraction
 from streampca.scatter.factors.diagnostics import (
     FitTest,
@@ -24,6 +26,7 @@ from streampca.scatter.factors.diagnostics import (
     problems_with,
     warn_once,
 )
+from streampca.scatter.factors.extraction import LEAST_UNIQUENESS
 from streampca.scatter.factors.given_moments import checked_moments
 from streampca.scatter.factors.rotation import checked_gamma, orthomax_gamma, rotation_matrix
 from streampca.scatter.factors.stepping import publish_factors, step_extraction, step_rotation
@@ -38,6 +41,7 @@ _METHODS = {
 _ROWS_BEFORE_WARNING = 5
 # An order that was found in fewer rows is chance, and not worth keeping.
 _ROWS_BEFORE_ORDER = 100
+_LONGEST_CLIMB = 4096  # rows between full solves, unless more are remembered
 
 
 @dataclass(eq=False)
@@ -51,7 +55,7 @@ class Factors(Projection):
         count: The effective number of rows.
         discrepancy: How badly maximum likelihood fits; infinite where there is no such measure.
         warned: The kinds of warning already given.
-        is_settled: Whether later solutions keep this one's order.
+        n_rows: How many rows had been learned at the last full solve.
     """
 
     pattern: Floats
@@ -62,7 +66,12 @@ class Factors(Projection):
     count: float
     discrepancy: float
     warned: list[str]
-    is_settled: bool
+    n_rows: int
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether later solutions keep this one's order."""
+        return self.n_rows >= _ROWS_BEFORE_ORDER
 
     @property
     def variances(self) -> Floats:
@@ -248,17 +257,20 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
             count=count,
             discrepancy=discrepancy,
             warned=given,
-            is_settled=self.n_samples_seen_ >= _ROWS_BEFORE_ORDER,
+            n_rows=self.n_samples_seen_,
         )
         self._align(solution, previous, pattern.T * deviations)
         return solution
 
     def _can_step(self, solution: Factors) -> bool:
         k, d = solution.components.shape
-        return self._loadings is not None or (
+        # Steps keep to one of the likelihood's peaks, so now and then a full solve looks again.
+        longest_climb = min(solution.n_rows, max(_LONGEST_CLIMB, self._effective_count()))
+        return (
             self.method != "principal-axis"
             and self.rotation != "oblimin"
             and solution.is_settled
+            and self.n_samples_seen_ < solution.n_rows + longest_climb
             and can_step(k, d, True)
             and bool(solution.pattern.any(axis=0).all())
             and (self.method == "principal" or degrees_of_freedom(d, k) >= 0)
@@ -266,15 +278,13 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
 
     def _step(self, solution: Factors, running: RunningMoments) -> bool:
         (k, d), is_likelihood = solution.components.shape, self.method == "ml"
-        if (loadings := self._loadings) is None:
-            noise = np.sqrt(np.maximum(solution.uniquenesses, extraction.LEAST_UNIQUENESS))
-            loadings = self._start_loadings(
-                solution.unrotated.T / (noise if is_likelihood else 1.0)
-            )
+        if (stepped := self._axes) is None:
+            noise = np.sqrt(np.maximum(solution.uniquenesses, LEAST_UNIQUENESS))
+            stepped = self._axes = Axes(solution.unrotated.T / (noise if is_likelihood else 1.0), k)
         features, concentration = running.features(True, True, False), running.concentration
-        uniquenesses, factors = solution.uniquenesses.copy(), np.empty((k, 2 * d))
-        problem = running.matrix, features, is_likelihood, concentration
-        if not step_extraction(*problem, loadings, uniquenesses, factors):
+        uniquenesses = solution.uniquenesses.copy()
+        factors = step_extraction(running, features, is_likelihood, stepped, uniquenesses)
+        if factors is None:
             return False
         unrotated = factors[:, :d].T.copy()
         gamma = orthomax_gamma(self.rotation, self.gamma, k) if self.rotation else None
@@ -292,13 +302,12 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         may_warn = (
             is_likelihood and not solution.warned and solution.count >= _ROWS_BEFORE_WARNING * d
         )
-        if may_warn and (uniquenesses == extraction.LEAST_UNIQUENESS).any():
+        if may_warn and (uniquenesses == LEAST_UNIQUENESS).any():
             solution.warned = warn_once(problems_with(uniquenesses, k), solution.warned)
         return True
 
     def _measure(self, solution: Factors, gauge: Floats) -> None:
-        gauge[0] = solution.mean
-        np.reciprocal(np.where(solution.deviations > 0, solution.deviations, 1.0), gauge[1])
+        fill_gauge(solution.table[0], solution.deviations, gauge)
 
     def _solution_record(self, solution: Factors) -> Record:
         return solution.record() | {
@@ -310,7 +319,7 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
             "count": solution.count,
             "discrepancy": solution.discrepancy if np.isfinite(solution.discrepancy) else None,
             "warnings_given": solution.warned,
-            "keeps_order": solution.is_settled,
+            "n_rows": solution.n_rows,
         }
 
     def _restored_solution(self, saved: Fields, width: Extent) -> Factors:
@@ -328,20 +337,34 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
             count=saved.number("count", 0),
             discrepancy=saved.number("discrepancy") if saved.has("discrepancy") else np.inf,
             warned=list(warned),
-            is_settled=saved.flag("keeps_order"),
+            n_rows=saved.integer("n_rows"),
         )
 
     def _deviations(self, solution: Factors, rows: Floats) -> Floats:
         """Missing cells get their expected value under the factor model."""
         deviations = rows - solution.mean
         if np.isnan(deviations).any():
-            noise = np.sqrt(np.maximum(solution.uniquenesses, extraction.LEAST_UNIQUENESS))
-            units = noise * np.where(solution.deviations > 0, solution.deviations, 1.0)
-            basis = np.ascontiguousarray(solution.unrotated.T / noise)
-            deviations /= units
-            fill_missing(deviations, basis, np.ones(len(basis)), 1.0)
-            deviations *= units
+            _fill(deviations, solution.unrotated, solution.uniquenesses, solution.deviations)
         return deviations
+
+
+@kernel
+def _fill(rows: Floats, loadings: Floats, uniquenesses: Floats, deviations: Floats) -> None:
+    """Fill centred rows in place. In units of its own noise, every variable has the same."""
+    (d, k), units = loadings.shape, np.empty(len(loadings))
+    basis = np.empty((k, d))
+    for i in range(d):
+        noise = np.sqrt(max(uniquenesses[i], LEAST_UNIQUENESS))
+        units[i] = noise * deviations[i] if deviations[i] > 0 else noise
+        for j in range(k):
+            basis[j, i] = loadings[i, j] / noise
+    for t in range(len(rows)):
+        for i in range(d):
+            rows[t, i] /= units[i]
+    fill_missing(rows, basis, np.ones(k), 1.0)
+    for t in range(len(rows)):
+        for i in range(d):
+            rows[t, i] *= units[i]
 
 
 def _steadied(turn: Floats, unrotated: Floats, previous: Factors | None) -> Floats:

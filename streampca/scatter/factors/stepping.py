@@ -4,73 +4,92 @@ import numpy as np
 
 from streampca.core.alignment import rotate_onto
 from streampca.core.arrays import Floats
-from streampca.core.jit import kernel
+from streampca.core.jit import LazyRowKernel, kernel
 from streampca.core.linalg import dot
-from streampca.scatter.covariance.running import DIAGONAL, FACTOR, MEAN, SCALE
-from streampca.scatter.covariance.stepping import ROWS_LEFT_OUT, step_axes
+from streampca.scatter.covariance.running import (
+    DIAGONAL,
+    FACTOR,
+    MEAN,
+    SCALE,
+    VARIANCE,
+    RunningMoments,
+)
+from streampca.scatter.covariance.stepping import ROWS_LEFT_OUT, Axes
 from streampca.scatter.factors.extraction import LEAST_UNIQUENESS
 from streampca.scatter.factors.rotation import NO_COMMUNALITY, sweep_pairs
 
-_MOST_ROUNDS = 4  # the next step goes on from there
+_MOST_ROUNDS = 3  # the next step goes on from there
 _LONGEST_STEP = 1.0  # in a log uniqueness
 _LEAST_EXCESS = 1e-6
 
 
-@kernel
 def step_extraction(
-    matrix: Floats,
-    features: Floats,
-    is_likelihood: bool,
-    concentration: float,
-    loadings: Floats,
-    uniquenesses: Floats,
-    factors: Floats,
-) -> bool:
-    """Move `uniquenesses`, and put the k unrotated factors' loadings and weights side by side.
-
-    With t, v the eigenpairs of the correlations scaled by uniquenesses^-1/2 on both sides, the
-    textbook's step takes each log uniqueness to log(1 - communality). Dividing that step by
-    1 - sum v^2, the row sum of Newton's matrix, keeps it quick near a Heywood case. It stops once
-    the step is less than leaving out a few rows would cause. Principal components need no step.
-    """
-    (k, d), scaled = (len(factors), len(uniquenesses)), np.zeros(features.shape)
-    axes, values, steps = np.empty(loadings.shape), np.empty(len(loadings)), np.zeros(d)
+    running: RunningMoments, features: Floats, is_likelihood: bool, axes: Axes, uniquenesses: Floats
+) -> Floats | None:
+    """Move `uniquenesses`. Return the k unrotated factors' loadings and weights, side by side."""
+    scaled, steps = np.zeros(features.shape), np.zeros(len(uniquenesses))
+    factors = np.empty((len(axes.leading[1]), 2 * len(steps)))
+    tolerance = 2 * ROWS_LEFT_OUT * running.concentration  # the variance of a log uniqueness
     for _ in range(_MOST_ROUNDS):
-        for i in range(d):
-            varies = features[DIAGONAL, i] > 1e-12
-            if is_likelihood and varies:
-                growth = np.exp(steps[i])
-                uniquenesses[i] = min(max(uniquenesses[i] * growth, LEAST_UNIQUENESS), 1.0)
-            scaled[DIAGONAL, i] = (
-                0.0 if not varies else 1 / uniquenesses[i] if is_likelihood else 1.0
-            )
-            gain = np.sqrt(scaled[DIAGONAL, i] / features[DIAGONAL, i]) if varies else 0.0
-            scaled[FACTOR, i] = gain * features[FACTOR, i]
-        if not step_axes(matrix, scaled, None, k, concentration, loadings, axes, values):
-            return False
-        if not is_likelihood:
+        _rescale.call(features, is_likelihood, steps, uniquenesses, scaled)
+        if not axes.step(running, scaled):
+            return None
+        change = _extract.call(scaled, is_likelihood, *axes.leading, uniquenesses, steps, factors)
+        if change <= tolerance:
             break
-        if values[k - 1] < 1 + _LEAST_EXCESS:
-            return False
-        for i in range(d):
-            left, outside, old = scaled[DIAGONAL, i], 1.0, uniquenesses[i]
-            for j in range(k):
-                left, outside = left - (values[j] - 1) * axes[j, i] ** 2, outside - axes[j, i] ** 2
-            step = np.log(max(left, LEAST_UNIQUENESS)) / max(outside, LEAST_UNIQUENESS)
-            is_held = (old <= LEAST_UNIQUENESS and step < 0) or scaled[DIAGONAL, i] == 0
-            steps[i] = 0.0 if is_held else min(max(step, -_LONGEST_STEP), _LONGEST_STEP)
-        if dot(steps, steps) <= 2 * d * ROWS_LEFT_OUT * concentration:
-            break
+    return factors if change < np.inf else None
+
+
+@LazyRowKernel
+def _rescale(
+    features: Floats, is_likelihood: bool, steps: Floats, uniquenesses: Floats, scaled: Floats
+) -> None:
+    """Take the steps, and describe the correlations times uniquenesses^-1/2 on both sides."""
+    for i in range(len(steps)):
+        varies, growth = features[DIAGONAL, i] > 1e-12, (2 + steps[i]) / (2 - steps[i])
+        uniquenesses[i] = min(max(uniquenesses[i] * growth, LEAST_UNIQUENESS), 1.0)
+        variance = 1 / uniquenesses[i] if is_likelihood else 1.0
+        scaled[DIAGONAL, i] = variance if varies else 0.0
+        gain = np.sqrt(variance / features[DIAGONAL, i])
+        scaled[FACTOR, i] = gain * features[FACTOR, i] if varies else 0.0
+
+
+@LazyRowKernel
+def _extract(
+    scaled: Floats,
+    is_likelihood: bool,
+    axes: Floats,
+    values: Floats,
+    uniquenesses: Floats,
+    steps: Floats,
+    factors: Floats,
+) -> float:
+    """Fill in `factors` and the next `steps`. Return their mean square, or infinity on failure.
+
+    The textbook's step takes each log uniqueness to log(1 - communality). Dividing that step by
+    1 - the sum of the axes' squares, the row sum of Newton's matrix, keeps it quick near a Heywood
+    case. 2 (r - 1) / (r + 1) stands for log r. Principal components need no step.
+    """
+    k, d = axes.shape
+    if is_likelihood and values[k - 1] < 1 + _LEAST_EXCESS:
+        return np.inf
+    roots, outside, unexplained = scaled[SCALE], scaled[MEAN], scaled[VARIANCE]  # free for scratch
     for i in range(d):
-        root, communality = np.sqrt(scaled[DIAGONAL, i]), 0.0
-        for j in range(k):
-            loading = axes[j, i] * np.sqrt(values[j] - is_likelihood)
-            factors[j, i] = loading / root if root else 0.0
-            factors[j, d + i] = loading * root / values[j]
-            communality += loading * loading
-        if not (is_likelihood and root):
-            uniquenesses[i] = max(1 - communality, 0.0) if root else 0.0
-    return True
+        roots[i], outside[i], unexplained[i] = np.sqrt(scaled[DIAGONAL, i]), 1.0, 1.0
+    for j in range(k):
+        length = np.sqrt(values[j] - is_likelihood)
+        for i in range(d):
+            loading = length * axes[j, i] * roots[i] * (uniquenesses[i] if is_likelihood else 1.0)
+            factors[j, i], factors[j, d + i] = loading, length / values[j] * axes[j, i] * roots[i]
+            unexplained[i] -= loading * loading
+            outside[i] -= axes[j, i] * axes[j, i]
+    for i in range(d):
+        ratio, varies = max(unexplained[i] * scaled[DIAGONAL, i], 0.0), scaled[DIAGONAL, i] > 0
+        step = 2 * (ratio - 1) / ((ratio + 1) * max(outside[i], LEAST_UNIQUENESS))
+        is_free = is_likelihood & varies & ((step > 0) | (uniquenesses[i] > LEAST_UNIQUENESS))
+        steps[i] = min(max(step, -_LONGEST_STEP), _LONGEST_STEP) if is_free else 0.0
+        uniquenesses[i] = uniquenesses[i] if is_likelihood & varies else ratio
+    return dot(steps, steps) / d
 
 
 @kernel

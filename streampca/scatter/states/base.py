@@ -37,6 +37,7 @@ class State(ABC):
     """
 
     is_exact = True  # whether its covariance is, or soon becomes, a whole matrix
+    is_sparse = False
     n_classes = 1
     block_rows = 1
 

@@ -26,7 +26,7 @@ class SparseState(State):
     summary is widened only when it is used.
     """
 
-    is_exact = False
+    is_exact, is_sparse = False, True
     block_rows = 0
 
     def __init__(self, n_features: int, plan: Plan) -> None:

@@ -12,7 +12,7 @@ from streampca.core.arrays import Floats, Ints
 from streampca.core.blas import one_blas_thread
 from streampca.core.record import Fields, Record
 from streampca.scatter.covariance.complete import add_blocks, added_at_once, means_of, stacked
-from streampca.scatter.covariance.incomplete import pooled_with_incomplete
+from streampca.scatter.covariance.incomplete import pooled_in_one_pass, pooled_with_incomplete
 from streampca.scatter.covariance.late_features import pooled_parts, revised
 from streampca.scatter.covariance.matrix import Covariance
 from streampca.scatter.covariance.products import NARROW_WIDTH, THREADED_WORK, mirror
@@ -245,6 +245,11 @@ class DenseState(SummarisedState):
         mirror(matrix)
         assert whole is not None
         return whole
+
+    def _with_gappy(self, block: Block) -> Summary:
+        is_whole = len(block.rows) == self.block_rows and self.plan.filling_rank is None
+        whole = pooled_in_one_pass(self._held(), block, self.plan.decay) if is_whole else None
+        return whole or super()._with_gappy(block)
 
     def _compressed(self, summary: Summary, n_rows: int) -> Covariance:
         within = summary.within.dense()
