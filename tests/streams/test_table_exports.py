@@ -176,6 +176,23 @@ def test_assets_that_share_no_times_are_named_in_a_line_to_paste(read, key):
     assert shlex.split(str(refusal.value).split("`")[1])[2:] == ["--group", *key]
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"status": ["OK"] * 25 + ["ALARM"] * 5},
+        {"label": ["normal"] * 25 + ["fault"] * 5},
+        {"flag": [0] * 25 + [1] * 5},
+        {"ms": RNG.integers(900, size=30)},
+        {"product_id": RNG.integers(3, size=30)},
+    ],
+)
+def test_a_column_that_only_resembles_a_quality_a_time_or_a_key_changes_nothing(read, column):
+    frame = FRAME[["level"]].set_axis(["value"], axis=1).assign(**column)
+    table = read(frame.to_csv(), timed=True)
+    assert_array_equal(table.values, frame.select_dtypes("number"))
+    assert_array_equal(table.instants, SECONDS)
+
+
 def test_a_column_that_a_pivot_leaves_out_is_named(read):
     long = FRAME.reset_index().melt("time", var_name="tag").assign(max=RNG.normal(size=60))
     assert_is_frame(table := read(long.to_csv(index=False)))

@@ -115,7 +115,7 @@ class Converter:
             return {}
 
         def matches(name: str, pattern: str) -> np.ndarray:
-            return frame[name].str.contains(pattern).fill_null(False).to_numpy()
+            return frame[name].alias("").str.contains(pattern).fill_null(False).to_numpy()
 
         head, first = self._roles.head, frame.columns[0]
         if is_timed := stamps and self._roles.clocks[0][1].kind:

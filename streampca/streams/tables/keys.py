@@ -117,7 +117,7 @@ class Keys:
             return is_lone and (takes_turns or (is_mixed and is_text and is_named))
         stems = {re.sub(r"(?:\d+|(?<=[\W_])\w)$", "#", word) for word in words}  # pump-1, pump-2
         is_series = len(stems) == 1 and not self.survey.is_even(TIME, 0.1, 0.5)  # not one logger
-        is_mixed &= is_lone or is_named or is_series
+        is_mixed &= is_series or names.is_address(name) or (is_text and (is_lone or is_named))
         return (is_lone or name != FILE) and (takes_turns or is_mixed or self._restarts(name))
 
     def _restarts(self, name: str) -> bool:

@@ -21,7 +21,7 @@ mentions_time = _test(
     r"(?:time(?:stamp)?|ts|date(?:time)?|datum|epoch|zeit(?:stempel)?)(?:[\W_\d].*)?",
     r"(?:.*[\W_])?",
 )
-is_hhmm = _test(r"hhmm.*|hrmn|hour[ _/]?min.*|time|zeit|uhrzeit", "")
+is_hhmm = _test(r"hhmm.*|hrmn|hour[ _/]?min.*|time|zeit|uhrzeit|heure|hora|tijd", "")
 is_index = _test(r"#|id|index|no\.?|row|sample|step|unnamed: 0|(?-i:t)", "")
 is_stored_index = _test(r"__(?:index_level_\d+|null_dask_index)__", "")
 is_counter = _test(
@@ -39,7 +39,7 @@ is_tag = _test(f"(?:{_TAGS}|sensor|channel|topic|entity|item|name|key){_ID}?")
 is_asset = _test(f"(?:{_MACHINES}|{_PARTS}){_ID}?|(?:{_PLACES}){_ID}")
 is_asset_number = _test(f"(?:{_MACHINES}){_ID}?|(?:{_PARTS}|{_PLACES}){_ID}")
 is_asset_word = _test(rf"(?:{_MACHINES}|{_PARTS})(?:[ _#-]+\w{{1,6}}|\d+|(?-i:[A-Z]))")
-is_address = _test(rf"(?:.*[ _-])?(?:id|addr|address|mac)|(?:{_PLACES}|sensor|channel|slave){_ID}?")
+is_address = _test(rf"id|addr|address|mac|(?:sensor|channel|slave|sender|source|logger){_ID}")
 is_value = _test("value|val|v|avg|average|mean|reading|result|wert|messwert|valeur|valor")
 is_statistic = _test(r"(?:.*[ _])?(?:min|max|minimum|maximum|std\w*|count|sum|raw)(?:[ _].*)?")
 is_unit = _test("units?|uom|eu|eng(?:ineering)?[ _]?units?|einheit|unit_of_measure(?:ment)?")

@@ -36,26 +36,19 @@ def looks_like_quality(word: str) -> bool:
 
 def wide_qualities(head: dict[str, list[str]]) -> dict[str, tuple[str, str]]:
     """For each column of qualities, the column of numbers that it speaks of, and its usual word."""
-    has_value = any(map(names.is_value, head))
-    usual = {name: Counter(column).most_common(1)[0][0] for name, column in head.items() if column}
-    found = [
-        name
-        for name, word in usual.items()
-        if (word == "192" and names.is_quality(re.split(r"[\W_]", name)[-1]))
-        or (looks_like_quality(word) and any(map(names.is_good, head[name])))
-        or (
-            has_value
-            and names.is_quality(name)
-            and len(head) == 2
-            and "".join(head[name]).isalnum()
-        )
-    ]
-    numeric = [name for name in head if name not in found and any(map(cells.is_number, head[name]))]
-    if len(numeric) == len(found) == 1:
-        return {found[0]: (numeric[0], usual[found[0]])}
-    pairs = [(left, name) for left, name in pairwise(head) if name in found and left in numeric]
-    return {
-        name: (left, usual[name])
-        for left, name in pairs
-        if len(pairs) > 1 or (name.startswith(left) and len(left) > 1)
-    }
+    numeric = [name for name in head if any(map(cells.is_number, head[name]))]
+    found = {}
+    for left, name in pairwise(head):
+        usual = max(head[name][:20], key=head[name].count, default="")
+        is_named = names.is_quality(re.split(r"[\W_]", name)[-1] or name)
+        is_flag = "qual" in name.lower() and names.is_value(left) and usual.isalnum()
+        is_like = (usual == "192" and is_named) or any(map(names.is_good, head[name][:20]))
+        if left in numeric and ((is_like and looks_like_quality(usual)) or is_flag):
+            found[name] = left, usual
+    if len(found) != 1:
+        return found
+    # A lone column of statuses may be the plant's, and an alarm does not make a reading bad.
+    ((name, (left, usual)),) = found.items()
+    is_its = {*numeric} <= {left, name} or (name.startswith(left) and len(left) > 1)
+    is_sure = "qual" in name.lower() or usual.lower().startswith(("good", "192"))
+    return {name: (left, usual * is_sure)} if is_its and (is_sure or names.is_quality(name)) else {}

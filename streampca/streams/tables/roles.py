@@ -98,7 +98,8 @@ class Roles:
 def _keys(free: Head, source: Source) -> dict[str, bool]:
     """The columns that may name a tag, an asset or a quality, and whether each holds text."""
     text, whole = [], []
-    for name in sorted(free, key=lambda name: not names.is_key(name)):
+    usable = [name for name in free if not re.fullmatch(r"\*|\^.*\$", name)]  # patterns, to polars
+    for name in sorted(usable, key=lambda name: not names.is_key(name)):
         first = free[name][:20]
         n_words = sum(not (cells.is_number(cell) or cells.is_status(cell)) for cell in first)
         is_bare = names.is_key(name) and not any(map(cells.is_number, first))

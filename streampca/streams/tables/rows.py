@@ -89,7 +89,7 @@ class Words(NamedTuple):
 
     @classmethod
     def of(cls, column: pl.Series) -> "Words":
-        texts = column.cast(pl.String).fill_null("")
+        texts = column.alias("").cast(pl.String).fill_null("")  # a name such as * is a pattern
         if len(texts) == 1:  # as on a live feed
             return cls(texts, np.zeros(1, np.uint8))
         distinct = texts.unique(maintain_order=True)

@@ -57,6 +57,7 @@ def find_shape(survey: Survey) -> Shape:
                 )
     # Except to a monitor, a wide table's files, and its rows without times, are just samples.
     is_stream = options.timed or not shape.is_wide
+    shape.counters.extend(c for c in found if not (is_stream or keys.is_timed or keys.is_text[c]))
     found = [c for c in found if keys.words[c][1:] and (is_stream or (keys.is_timed and c != FILE))]
     if options.group and shape.is_wide and keys.n_distinct(TIME) > 0.9 * len(keys.sample):
         return shape

@@ -16,7 +16,7 @@ _PARTS = {
     "year": "year|yr|yy|yyyy|jahr",
     "month": "month|mon|mo|mm|monat",
     "day": "day|dy|dd|tag|doy|yday|jday|day[ _]?of[ _]?(?:the[ _])?year|julian[ _]?day",
-    "hour": "hours?|hr|hh|stunde|hhmm|hhmmss|hrmn|hour[ _/]?min(?:ute)?|time",
+    "hour": "hour|hr|hh|stunde|hhmm|hhmmss|hrmn|hour[ _/]?min(?:ute)?|time",
     "minute": "minutes?|min|mn|mm|mi",
     "second": "seconds?|sec|ss|sekunde",
 }
@@ -47,7 +47,9 @@ def find_times(head: Head, needed: Collection[str], ignored: Collection[str]) ->
     found = {_kind(name, few[name], name in stamped): name for name in ranked}
     free = [name for name in free if name not in ignored]
     named = _named_parts(few, free)
-    calendar = named if "year" in named and "day" in named else {}
+    is_day_of_year = "hour" in named or named.get("day", "").lower() != "day"
+    is_calendar = "year" in named and "day" in named and ("month" in named or is_day_of_year)
+    calendar = named if is_calendar else {}
     clock = {"clock": found["clock"]} if "clock" in found else {}
     if calendar and not found.keys() & {"date", "stamp"}:
         parts = calendar | clock
@@ -55,11 +57,17 @@ def find_times(head: Head, needed: Collection[str], ignored: Collection[str]) ->
         parts = {"date": found["date"]} | clock
     elif "date" in found and "stamp" not in found:
         parts = {"date": found["date"]} | {p: named[p] for p in list(_PARTS)[3:] if p in named}
-        parts |= {"hour": found["time"]} if names.is_time(found.get("time", "")) else {}
+        parts |= {"hour": found["time"]} if names.is_hhmm(found.get("time", "")) else {}
+        hours = cells.rough_values(few.get(parts.get("hour", ""), ()))
+        is_clock = all(0 <= h < 1 or (h % 1 == 0 and h % 100 < 60 and h < 240_001) for h in hours)
+        parts = parts if is_clock else {"date": found["date"]}
     else:
         parts = next(({k: found[k]} for k in ("stamp", "clock", "time") if k in found), {})
     for name in filter(_MILLISECONDS.fullmatch, free if parts.keys() - {"time", "date"} else ()):
-        if all(re.fullmatch(r"\d{1,3}(?:\.0)?", cell) for cell in few[name]):
+        # Beside timestamps that never repeat, a bare `ms` is more likely a measured delay.
+        stamp = few.get(parts.get("stamp", ""), [])
+        is_delay = name.lower() == "ms" and 1 < len(stamp) == len({*stamp})
+        if not is_delay and all(re.fullmatch(r"\d{1,3}(?:\.0)?", cell) for cell in few[name]):
             parts["millisecond"] = name
     used = {*numeric, *calendar.values(), *parts.values()} - {*stamped}
     return TimeColumns(parts, stamped, [name for name in few if name in used], {})

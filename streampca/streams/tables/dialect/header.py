@@ -11,8 +11,8 @@ from streampca.streams.tables.text import Line, TableError, check_width
 
 _HOW_TO_SAY = "give the header's line with --header, or --header 0 if there is none"
 _SENTENCE = re.compile(
-    r"\b(?:by|of|the|from|for|with|and|is|are|was|on|at|[Tt]his|data|[a-zA-Z][a-z]+[^e]ed)\s"
-    r"|^[A-Z][a-z]+(?:,? [a-z]{3,})+$|[:.!]$|: "
+    r"(?i)\b(?:made|created|generated|export(?:ed)?|written|recorded|saved|results|version)\b"
+    r"|^[^,;|\t]* (?:by|of|the|from|for|with|and|is|are|was|on|at) [^,;|\t]+$|[:.!]$|: "
 )
 
 
@@ -59,7 +59,8 @@ def header_block(above: list[Row]) -> list[Row]:
     block: list[Row] = []
     for row in (row for row in above if row.is_wordy):
         is_adjacent = block and row.number <= block[-1].number + 1 + block[-1].text.count("\n")
-        is_aside = row.is_units or (row.is_comment and not all(r.is_comment for r in block))
+        is_aside = row.is_units and not any(map(names.is_time, row.cells))
+        is_aside |= row.is_comment and not all(r.is_comment for r in block)
         block = [*block, row] if is_adjacent or is_aside else [row]
     return block
 
@@ -80,6 +81,7 @@ def find_header(
             not row.cells[0].endswith(":"),
             row.extent <= len(kinds) or separator == SPACES,
             not row.is_units,
+            not re.fullmatch(r"[A-Z][a-z]+(?: [a-z]+)+", row.text),  # as a title is written
             not row.is_comment,
             any(map(names.is_time, row.cells)),
             # Between spaces, any title has cells enough, so the nearest line is the likeliest.

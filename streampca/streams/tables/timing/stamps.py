@@ -215,8 +215,10 @@ def are_day_numbers(texts: Sequence[str]) -> bool:
 
 
 def _are_seconds(name: str, texts: Sequence[str]) -> bool:
-    """Minutes and hours are fractions of a day with many decimals."""
-    return not re.search("dat|stamp|stempel", name, re.IGNORECASE) and max(map(len, texts)) < 10
+    """As fractions of a day, whole seconds have many decimals."""
+    seconds = np.array(cells.rough_values(texts)) * DAY
+    are_days = max(map(len, texts)) >= 10 and (np.abs(seconds - seconds.round()) < 0.06).all()
+    return not (are_days or re.search("dat|stamp|stempel", name, re.IGNORECASE))
 
 
 def is_dotted_clock(name: str, texts: Sequence[str]) -> bool:
