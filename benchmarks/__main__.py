@@ -17,6 +17,8 @@ AREAS = (
     "plant",
     "robust",
     "camera",
+    "video",
+    "denoising",
     "gpca",
     "embedding",
     "adapters",

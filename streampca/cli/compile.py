@@ -77,16 +77,25 @@ def use_model(name: str, variants: list[dict[str, Any]] = _VARIANTS) -> Any:
 def _use_images() -> None:
     import numpy as np
 
-    from streampca import streams
+    from streampca import streams, vision
 
     picture = np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype=np.uint8)
     streams.image_from_windows(streams.image_windows(picture), picture.shape)
+    vision.denoise(picture)
     use_model("CRLS", [{}])
     use_model("PCA", [{}])
 
 
 def _use_video() -> None:
-    use_model("RobustTracker", [{"dtype": "float32"}])
+    import numpy as np
+
+    from streampca.vision import BackgroundSubtractor
+
+    for shape in product((80, 400), (400,), (1, 3)):  # small and large, grey and colour
+        camera = BackgroundSubtractor()
+        for frame in np.random.default_rng(0).integers(256, size=(3, *shape), dtype=np.uint8):
+            camera.apply(frame)
+        camera.background(frame)
 
 
 def _cache_folder() -> str:

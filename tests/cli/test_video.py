@@ -135,10 +135,10 @@ def test_a_cut_file_gets_one_line_and_the_work_is_kept(run, name, options):
 
 
 def test_an_interrupt_keeps_the_work(run, monkeypatch):
-    def separated(model, frame, channels, original=video_run._separated):
+    def separated(camera, frame, original=video_run._separated):
         if frame.time > 0.95:
             raise KeyboardInterrupt
-        return original(model, frame, channels)
+        return original(camera, frame)
 
     monkeypatch.setattr(video_run, "_separated", separated)
     assert run(f"{put('a.gif')} --save m.npz") == (130, [])

@@ -91,3 +91,28 @@ def test_slices_are_not_taken_for_frames(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", STACK, imagej=True, metadata={"axes": "TZYX"})
     with pytest.raises(ValueError, match="each frame has 3 slices"):
         open_video(tmp_path / "a.tif")
+
+
+def test_more_channels_than_a_frame_can_show_are_refused(tmp_path):
+    tifffile.imwrite(
+        tmp_path / "a.tif", STACK.swapaxes(0, 1), imagej=True, metadata={"axes": "TCYX"}
+    )
+    with pytest.raises(ValueError, match="each frame has 5 channels"):
+        open_video(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize(("asked", "rate"), [(None, 7), (10, 10)])
+def test_a_colour_stack_has_its_playback_rate_unless_the_caller_gives_one(tmp_path, asked, rate):
+    frames = np.moveaxis(STACK, 1, 3).astype("uint8")
+    tifffile.imwrite(tmp_path / "a.tif", frames, imagej=True, metadata={"axes": "TYXS", "fps": 7})
+    video = open_video(tmp_path / "a.tif", asked)
+    assert video.rate == rate
+    assert_array_equal([frame.pixels for frame in video], frames)
+
+
+def test_a_stacks_values_are_read_and_not_its_display_colours(tmp_path):
+    frames, colours = STACK[:, 0].astype("uint8"), np.resize(STACK * 16, (3, 256))
+    tifffile.imwrite(
+        tmp_path / "a.tif", frames, imagej=True, colormap=colours, metadata={"axes": "ZYX"}
+    )
+    assert_array_equal([frame.pixels[..., 0] for frame in open_video(tmp_path / "a.tif")], frames)

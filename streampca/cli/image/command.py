@@ -65,17 +65,40 @@ def image(
         typer.Option(metavar="FILE", help="Apply this saved model's components; learn nothing."),
     ] = None,
     save: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the model here.")] = None,
+    denoise: Annotated[
+        bool, typer.Option("--denoise", help="Remove the noise, and write NAME-denoised.png.")
+    ] = False,
+    sigma: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            show_default="estimated",
+            help="The noise's standard deviation, in the file's own levels.",
+        ),
+    ] = None,
 ) -> None:
-    """Learn the windows of images in one pass, and rebuild each image from a few components."""
+    """Denoise images, or learn their windows and rebuild each from a few components."""
+    if sigma is not None and not denoise:
+        raise typer.BadParameter("it goes with --denoise", param_hint="--sigma")
+    if denoise and any([components, window, stride, method, model, save]):
+        raise typer.BadParameter("its only options are --out and --sigma", param_hint="--denoise")
     if model and method:
         raise typer.BadParameter("--model learns nothing, so drop one", param_hint="--method")
     stems = _unique_stems(images)
+    if out.exists() and not out.is_dir():
+        raise ValueError(f"{out}: --out needs a folder, and this is a file")
+    if denoise:
+        results = [out / f"{stem}-denoised.png" for stem in stems]
+        _check_outputs(images, None, results, None)
+        from streampca.cli.image import denoising
+
+        return denoising.run(images, results, sigma)
+
     rebuilt = [out / f"{stem}-reconstruction.png" for stem in stems]
     sheets = [out / f"{stem}-sheet.png" for stem in stems]
     components_file = out / "components.png"
     _check_outputs(images, model, [*rebuilt, *sheets, components_file], save)
-    if out.exists() and not out.is_dir():
-        raise ValueError(f"{out}: --out needs a folder, and this is a file")
 
     from streampca.cli.image import run
 

@@ -18,14 +18,25 @@ _COMPRESSION = 3  # the default, 6, takes longer than the learning and saves lit
 
 
 def read_picture(path: Path, warn: bool = True) -> Picture:
-    """An image's first page. A bad file raises `ValueError` with its name."""
+    """An image's first page, in 8 or 16 bits. A bad file raises `ValueError` with its name."""
+    return storable(read_stored(path, warn))
+
+
+def read_stored(path: Path, warn: bool = True) -> Picture:
+    """The same with the file's own values, which may be signed or float."""
     with quiet_decoders(), open_image(path) as image:
         n_pages, picture = count_pages(image), decode_page(image, path)
-        if picture.pixels.dtype not in (np.uint8, np.uint16):
-            picture = replace(picture, pixels=_as_16_bits(picture.pixels))
+        if not np.isfinite([picture.pixels.min(), picture.pixels.max()]).all():
+            raise ValueError("it holds NaN or infinite pixels")
     if warn and n_pages > 1:
         warnings.warn(f"{path}: using the first of {n_pages} pages", stacklevel=1)
     return picture
+
+
+def storable(picture: Picture) -> Picture:
+    """The picture in a type that PNG has."""
+    is_plain = picture.pixels.dtype in (np.uint8, np.uint16)
+    return picture if is_plain else replace(picture, pixels=_as_16_bits(picture.pixels))
 
 
 def write_picture(path: Path, picture: Picture) -> None:
@@ -54,8 +65,6 @@ def quiet_decoders() -> Iterator[None]:
 def _as_16_bits(values: np.ndarray) -> np.ndarray:
     """Deep whole numbers that fit stay as they are. Other values are stretched over 16 bits."""
     low, high = float(values.min()), float(values.max())
-    if not np.isfinite([low, high]).all():
-        raise ValueError("it holds NaN or infinite pixels")
     if values.dtype.kind in "ui" and values.itemsize > 1 and low >= 0 and high <= 65535:
         return values.astype(np.uint16)
     return np.rint((values - np.float64(low)) * (65535 / (high - low or 1))).astype(np.uint16)

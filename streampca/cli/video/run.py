@@ -12,11 +12,11 @@ from streampca.cli.progress import progress
 from streampca.cli.saved_models import check_save
 from streampca.cli.table_output import counted, prepare_stdout
 from streampca.cli.video.outputs import planned_outputs, writing
-from streampca.streams.frames import Frame, Frames, Video, with_channels
+from streampca.streams.frames import Frame, Frames, Video
 from streampca.streams.video import open_video
 from streampca.tracking.robust import RobustTracker
+from streampca.vision import BackgroundSubtractor
 
-_SHAPE = "frame_shape"  # in a model's metadata
 _Result = tuple[Frame, np.ndarray, np.ndarray]  # with its background and its mask
 
 
@@ -32,16 +32,14 @@ def run(
         video = open_video(source, fps)
     outputs = planned_outputs(source, out, [*video.files, *filter(None, [model_file])])
     check_save(save, outputs)
-    # float32 holds any pixel, and halves the memory of each background.
-    model = _loaded(model_file, k) if model_file else RobustTracker(k or 3, dtype="float32")
+    camera = BackgroundSubtractor(_tracker(model_file, k))
 
     n_done, foreground, failure = 0, 0.0, None
     with closing(_quietly(video)) as frames, progress(video.n_frames) as begin:
         advance = begin(source.name)
         # Nothing is written, so no earlier result is lost, until the first frame is learned.
         first = next(frames)
-        channels = _channels_for(model, first.pixels.shape, model_file)
-        result: _Result | None = _separated(model, first, channels)
+        result: _Result | None = _separated(camera, first)
         if save:
             save.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -51,12 +49,12 @@ def run(
                     n_done, foreground = n_done + 1, foreground + result[2].mean()
                     advance(1)
                     frame = next(frames, None)
-                    result = _separated(model, frame, channels) if frame else None
+                    result = _separated(camera, frame) if frame else None
         except ValueError as error:
             failure = error
         finally:
             if save and n_done:
-                model.save(save)
+                camera.model.save(save)
     if failure:
         raise ValueError(f"{failure}; the results of {counted(n_done, 'frame')} are in {out}")
     prepare_stdout()
@@ -75,19 +73,15 @@ def _quietly(video: Video) -> Frames:
             yield frame
 
 
-def _separated(model: RobustTracker, frame: Frame, channels: int) -> _Result:
-    """Learn a frame. A pixel is foreground if any of its channels is an outlier."""
-    pixels = with_channels(frame.pixels, channels)
-    row = pixels.astype(np.float64, order="C").ravel()
-    model.learn_one(row)
-    flags = model.outlier_mask_one(row).reshape(pixels.shape)
-    mask = np.logical_or.reduce([flags[..., channel] for channel in range(channels)])
-    background = model.decompose_one(row)[0].reshape(pixels.shape)
-    # The background is a view, which would keep the outlier part alive too.
-    return Frame(frame.time, pixels), background.copy(), mask
+def _separated(camera: BackgroundSubtractor, frame: Frame) -> _Result:
+    pixels = np.ascontiguousarray(camera.conformed(frame.pixels))
+    mask = camera.apply(pixels)
+    return Frame(frame.time, pixels), camera.background(pixels), mask
 
 
-def _loaded(path: Path, k: int | None) -> RobustTracker:
+def _tracker(path: Path | None, k: int | None) -> RobustTracker | None:
+    if path is None:
+        return RobustTracker(k, dtype="float32") if k else None
     model = streampca.load(path)
     if not isinstance(model, RobustTracker):
         raise ValueError(f"{path} holds a {type(model).__name__}, and a RobustTracker is needed")
@@ -95,16 +89,3 @@ def _loaded(path: Path, k: int | None) -> RobustTracker:
         components = counted(model.n_components, "component")
         raise typer.BadParameter(f"{path} has {components}", param_hint="-k")
     return model
-
-
-def _channels_for(model: RobustTracker, shape: tuple[int, ...], model_file: Path | None) -> int:
-    """A saved model decides between grey and colour, and must be of frames of this size."""
-    height, width, channels = shape
-    if n_features := getattr(model, "n_features_in_", 0):
-        learned = model.metadata.get(_SHAPE, [height, width])
-        channels = n_features // (height * width)
-        fits = channels in (1, 3) and n_features == height * width * channels
-        if not fits or learned != [height, width]:
-            raise ValueError(f"{model_file} was not learned on frames of {width}x{height}")
-    model.metadata[_SHAPE] = [height, width]
-    return channels

@@ -1,0 +1,7 @@
+"""Whole jobs on pictures and frames: removing noise, and finding what moves."""
+
+from streampca.vision.background import BackgroundSubtractor
+from streampca.vision.denoising import denoise
+from streampca.vision.noise_level import estimate_noise
+
+__all__ = ["BackgroundSubtractor", "denoise", "estimate_noise"]
