@@ -96,7 +96,7 @@ def _merge_of(model: Any) -> Callable[[Any], Any]:
     if not hasattr(model, "merge"):
         raise TypeError(
             f"{name} has no merge: what it learns depends on the order of the rows, so it cannot "
-            "learn partitions apart; use PCA, LDA, DCA, RidgeDCA or FactorAnalysis"
+            "learn partitions apart; use a model such as PCA, LDA or PLS"
         )
     if getattr(model, "half_life", None) is not None:
         raise ValueError(

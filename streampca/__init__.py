@@ -10,9 +10,11 @@ from streampca.core.errors import ModelFileError, NotFittedError, TooLargeError
 if TYPE_CHECKING:
     from streampca.monitor import Monitor
     from streampca.scatter.discriminants.model import DCA, LDA
+    from streampca.scatter.discriminants.rda import RDA
     from streampca.scatter.discriminants.ridge_dca import RidgeDCA
     from streampca.scatter.factors.model import FactorAnalysis
     from streampca.scatter.pca import PCA
+    from streampca.scatter.regression.pls import PLS
     from streampca.tracking.brockett import Brockett
     from streampca.tracking.crls import CRLS
     from streampca.tracking.psa import PSA
@@ -45,6 +47,8 @@ _MODULES = {
     "LDA": "scatter.discriminants.model",
     "DCA": "scatter.discriminants.model",
     "RidgeDCA": "scatter.discriminants.ridge_dca",
+    "RDA": "scatter.discriminants.rda",
+    "PLS": "scatter.regression.pls",
     "FactorAnalysis": "scatter.factors.model",
     "RobustPCA": "windowed.robust",
     "RobustTracker": "tracking.robust",
@@ -79,7 +83,9 @@ __all__ = [
     "MFA",
     "MODELS",
     "PCA",
+    "PLS",
     "PSA",
+    "RDA",
     "Brockett",
     "FactorAnalysis",
     "GraphEmbedding",
@@ -123,7 +129,7 @@ def load(path: storage.FilePath) -> Any:
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("streams", "plant", "plot"):
+    if name in ("streams", "plant", "plot", "vision"):
         return import_module(f"{__name__}.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

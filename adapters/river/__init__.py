@@ -4,7 +4,6 @@ from typing import Any
 
 from streampca.adapters import records
 from streampca.adapters.river import unions
-from streampca.adapters.river.classifier import LDAClassifier
 from streampca.adapters.river.detectors import ReconstructionDetector
 from streampca.adapters.river.models import (
     CRLS,
@@ -18,7 +17,9 @@ from streampca.adapters.river.models import (
     LPP,
     MFA,
     PCA,
+    PLS,
     PSA,
+    RDA,
     Brockett,
     FactorAnalysis,
     GraphEmbedding,
@@ -32,6 +33,7 @@ from streampca.adapters.river.models import (
     TensorMFA,
 )
 from streampca.adapters.river.monitor import Monitor
+from streampca.adapters.river.predictors import LDAClassifier, PLSRegressor, RDAClassifier
 from streampca.core.storage import FilePath
 
 __all__ = [
@@ -46,7 +48,9 @@ __all__ = [
     "LPP",
     "MFA",
     "PCA",
+    "PLS",
     "PSA",
+    "RDA",
     "Brockett",
     "FactorAnalysis",
     "GraphEmbedding",
@@ -56,6 +60,8 @@ __all__ = [
     "LDAClassifier",
     "LaplacianEigenmap",
     "Monitor",
+    "PLSRegressor",
+    "RDAClassifier",
     "ReconstructionDetector",
     "RidgeDCA",
     "RobustPCA",

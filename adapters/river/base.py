@@ -338,6 +338,8 @@ class Estimator(Adapter, base.Estimator):
             waiting = (y for labels, _ in self._waiting for y in labels)
             classes = self.model._labels.including([*given.each_label(), *waiting])
             self.model._reserve_classes(len(classes), max(width, 1))
+        elif given.labels:  # targets
+            self.model._targets(list(given.each_label()), given.n_rows)
 
     def _widen(self, new: list[Hashable], given: Input, absence: Absence) -> None:
         features = self._features

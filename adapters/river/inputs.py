@@ -12,6 +12,8 @@ from streampca.core.labels import checked_labels, plain_label
 from streampca.core.record import Fields, Record
 from streampca.scatter.weights import checked_row_weights
 
+PLAIN_LABELS = frozenset({int, str, bool, float})
+
 
 class Input(NamedTuple):
     """What one call gives to learn.
@@ -86,7 +88,7 @@ class Input(NamedTuple):
 
 def checked_label(y: Any, row: int = 0) -> Any:
     """A sample's label as a plain value."""
-    if type(y) in (int, str, bool):
+    if type(y) in PLAIN_LABELS:
         return y
     if isinstance(y, list):
         raise TypeError(f"row {row}: the label {y!r:.40} is a list, but a sample has one class")

@@ -153,7 +153,8 @@ class Features:
 
     def row(self, x: Mapping[Any, Any]) -> Floats:
         """Any sample as a row. A feature without a column is checked, and left out."""
-        row = self.known_row(x)
+        if (row := self.whole_row(x)) is None:
+            row = self.known_row(x)
         return self.filled(self.checked(x)) if row is None else row
 
     def filled(self, sample: Values) -> Floats:

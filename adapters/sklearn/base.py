@@ -193,14 +193,17 @@ class Transformer(
             raise ValueError(f"{error}, by calling fit") from None
         self._fitted_options = present
 
-    def _checked_labels(self, y: Any) -> Any:
-        if not self._needs_labels:
-            return None
+    def _require_labels(self, y: Any) -> None:
         if y is None:
             raise ValueError(
                 f"This {type(self).__name__} estimator requires y to be passed, "
                 "but the target y is None."
             )
+
+    def _checked_labels(self, y: Any) -> Any:
+        if not self._needs_labels:
+            return None
+        self._require_labels(y)
         if type(y) is list and len(y) == 1 and type(y[0]) in (bool, int, str):
             return y
         if type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biU":

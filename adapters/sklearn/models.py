@@ -3,7 +3,9 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClusterMixin
+from scipy.special import log_softmax, softmax
+from sklearn.base import ClusterMixin, MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_array, check_is_fitted
 
 import streampca
 from streampca.adapters.options import Option, adapts
@@ -15,6 +17,8 @@ from streampca.adapters.sklearn.base import (
 )
 from streampca.core.arrays import Floats, Ints
 from streampca.windowed.embedding.base import LABELLED_GRAPHS
+
+_NEVER = 1e-300  # a probability whose logarithm is still finite
 
 
 @adapts(streampca.PCA)
@@ -38,7 +42,128 @@ class FactorAnalysis(WeightedTransformer): ...
 
 
 @adapts(streampca.LDA)
-class LDA(Classifier): ...
+class LDA(Classifier):
+    """Has the attributes of scikit-learn's `LinearDiscriminantAnalysis` too.
+
+    With `half_life="auto"`, they are those of the horizon that never forgets.
+    """
+
+    priors: Any
+    _options: ClassVar = {
+        "priors": Option(
+            None,
+            Any,
+            "The classes' probabilities, in the order of `classes_`, for predictions. None is "
+            "their shares of the rows.",
+        )
+    }
+
+    def decision_function(self, X: Any) -> Floats:
+        """Each class's score, `X @ coef_.T + intercept_`. For two classes, the second's lead."""
+        scores = self._scores(X)
+        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row."""
+        if self.priors is None:
+            return super().predict(X)
+        return self.classes_[self._scores(X).argmax(axis=1)]
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's probability for each row, in the order of `classes_`."""
+        if self.priors is None:
+            return super().predict_proba(X)
+        return softmax(self._scores(X), axis=1).astype(self.model_.dtype)
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The logarithms of `predict_proba`, without its underflow."""
+        return log_softmax(self._scores(X), axis=1)
+
+    @property
+    def priors_(self) -> Floats:
+        """`priors`, scaled to add up to 1; or each class's share of the rows."""
+        if self.priors is None:
+            return self._for_each_class(self._rule().priors[None], 0)[0]
+        priors, n_classes = np.asarray(self.priors, float), len(self.classes_)
+        if priors.shape != (n_classes,) or not (priors.min() >= 0 and 0 < priors.sum() < np.inf):
+            raise ValueError(
+                f"priors must be a probability for each of the {n_classes} classes, not "
+                f"{self.priors!r:.60}; partial_fit takes `classes` for those yet to come"
+            )
+        return priors / priors.sum()
+
+    @property
+    def means_(self) -> Floats:
+        """(n_classes, n_features): each class's mean. NaN for one that is yet to come."""
+        rule = self._rule()
+        return self._for_each_class((rule.mean + rule.offsets * rule.scale).T, np.nan).T
+
+    @property
+    def coef_(self) -> Floats:
+        """(n_classes, n_features), or a single row for two classes."""
+        rule = self._rule()
+        return _lead_if_two(self._for_each_class((rule.weights / rule.scale).T, 0).T)
+
+    @property
+    def intercept_(self) -> Floats:
+        """(n_classes,), or a single number for two classes."""
+        rule = self._rule()
+        biases = rule.biases - rule.weights @ (rule.mean / rule.scale)
+        return _lead_if_two(self._under_priors(biases[None])[0])
+
+    def _learn(self, X: Any, y: Any, **how: Any) -> Self:
+        super()._learn(X, y, **how)
+        if how["afresh"] and self.priors is not None:
+            _ = self.priors_  # refuses priors that do not fit
+        return self
+
+    def _rule(self) -> Any:
+        check_is_fitted(self)
+        self.model_.refresh()
+        return self.model_._current().rule
+
+    def _scores(self, X: Any) -> Floats:
+        rows, rule = self._rows_to_read(X), self._rule()
+        if self.model_.half_life == "auto":  # a blend of horizons is not linear
+            return self._under_priors(np.log(self.model_.predict_proba_many(rows) + _NEVER))
+        return self._under_priors(self.model_._read_many(lambda _, part: rule.scores(part), rows))
+
+    def _under_priors(self, scores: Floats) -> Floats:
+        """Scores under the classes' shares become those under `priors`, for all of `classes_`."""
+        if self.priors is not None:
+            shares = self._rule().priors
+            wanted = self.priors_[np.searchsorted(self.classes_, self.model_.classes_)]
+            scores = scores + np.where(shares > 0, np.log((wanted + _NEVER) / (shares + _NEVER)), 0)
+        return self._for_each_class(scores, -np.inf)
+
+
+def _lead_if_two(by_class: Floats) -> Floats:
+    return by_class[1:] - by_class[:1] if len(by_class) == 2 else by_class
+
+
+@adapts(streampca.RDA)
+class RDA(Classifier): ...
+
+
+@adapts(streampca.PLS)
+class PLS(MultiOutputMixin, RegressorMixin, WeightedTransformer):
+    """A regressor, whose transform gives the components. NaN in `y` is a missing target."""
+
+    def predict(self, X: Any) -> Floats:
+        """The targets of each row, in the shape that `y` had."""
+        return self._read("predict", X)
+
+    def _learn(self, X: Any, y: Any, **how: Any) -> Self:
+        if how["afresh"] and np.isnan(self._checked_labels(y)).all():
+            raise ValueError("every target in y is NaN; only partial_fit takes such rows alone")
+        return super()._learn(X, y, **how)
+
+    def _checked_labels(self, y: Any) -> Any:
+        self._require_labels(y)
+        if type(y) is np.ndarray and y.dtype.kind == "f" and y.size:
+            return y
+        y = y.astype(float).filled(np.nan) if np.ma.is_masked(y) else y
+        return check_array(y, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
 
 
 @adapts(streampca.DCA)

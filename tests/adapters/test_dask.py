@@ -56,6 +56,17 @@ def test_an_array_on_a_cluster(client, make):
     assert_one_pass(model)
 
 
+@pytest.mark.parametrize("name", ["RDA", "PLS"])
+def test_a_predictor_equals_one_pass(name):
+    rows = np.random.default_rng(0).normal(size=(400, 4))
+    y = rows.argmax(axis=1) if name == "RDA" else np.where(rows[:, 3] > 0, rows[:, 0], np.nan)
+    frame, whole = pd.DataFrame(rows).add_prefix("x").assign(y=y), getattr(sp, name)()
+    whole.learn_many(rows, y)
+    for X, labels in (da.from_array(rows, (70, 4)), y), (dd.from_pandas(frame, 5), "y"):
+        model = learn(getattr(sp, name)(), X, labels)
+        assert_allclose(model.predict_many(rows), whole.predict_many(rows), atol=1e-9)
+
+
 def test_an_array_held_by_the_workers(client):
     assert_one_pass(learn(sp.PCA(2), ARRAY.rechunk({1: -1}).persist()))
 

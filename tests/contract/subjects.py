@@ -7,7 +7,6 @@ import numpy as np
 from scipy.linalg import orthogonal_procrustes
 
 import streampca as sp
-from streampca.core.labels import Supervised
 
 WIDTH = 6
 # Anything not named here is made with two components, so a new model needs no entry.
@@ -45,11 +44,11 @@ PROBES = stream(7, seed=1)[0]
 
 
 def learn_many(model, X, y):
-    return model.learn_many(X, y) if isinstance(model, Supervised) else model.learn_many(X)
+    return model.learn_many(X, y) if hasattr(model, "needs_labels") else model.learn_many(X)
 
 
 def learn_one(model, x, label=0):
-    return model.learn_one(x, label) if isinstance(model, Supervised) else model.learn_one(x)
+    return model.learn_one(x, label) if hasattr(model, "needs_labels") else model.learn_one(x)
 
 
 def learn_each(model, X, y):

@@ -24,7 +24,7 @@ from tests.contract.subjects import (
 
 X, Y = stream()
 LINEAR = [name for name in sp.MODELS if issubclass(getattr(sp, name), LinearModel)]
-SCATTER = ["PCA", "LDA", "DCA", "RidgeDCA", "FactorAnalysis"]
+SCATTER = ["PCA", "LDA", "DCA", "RidgeDCA", "RDA", "PLS", "FactorAnalysis"]
 
 
 def offered(name, **options):

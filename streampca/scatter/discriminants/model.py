@@ -21,6 +21,7 @@ from streampca.scatter.discriminants.axes import (
     step_discriminants,
 )
 from streampca.scatter.discriminants.class_rule import LEAST_PRIOR, ClassRule, normalise_scores
+from streampca.scatter.horizons.classifier import ClassifierHorizons
 
 # Without any ridge, a class with no spread or a repeated column would divide by zero.
 _LEAST_RIDGE = 1e-12
@@ -177,7 +178,7 @@ class DiscriminantModel(LabelledScatterModel[Discriminants], LinearModel[Discrim
         )
 
 
-class LDA(DiscriminantModel):
+class LDA(ClassifierHorizons, DiscriminantModel):
     """Fisher's linear discriminant analysis, for two classes or many: a transform and a classifier.
 
     Outputs have unit variance within classes, counting the ridge. Predictions use all
@@ -189,7 +190,8 @@ class LDA(DiscriminantModel):
         ridge: The share of each feature's total variance that is added to its variance within
             classes. It keeps few or wide rows from being overfitted, whatever the features' units.
             "auto" is 0.1 min(1, features / rows).
-        half_life: The number of rows after which a row counts half. None never forgets.
+        half_life: The number of rows after which a row counts half. None never forgets. "auto"
+            keeps a few horizons, and predicts by those that have lately done best.
         window: Learn from the latest so many rows only, exactly. None keeps all.
         steady: Rotate the outputs after each solve to match the previous ones, for a learner
             downstream. They are then not ordered, though `components_` still is.
@@ -215,7 +217,7 @@ class LDA(DiscriminantModel):
         n_components: int | None = None,
         *,
         ridge: float | str = "auto",
-        half_life: float | None = None,
+        half_life: float | str | None = None,
         window: int | None = None,
         steady: bool = False,
         max_stale: float = 0.01,
@@ -237,7 +239,7 @@ class LDA(DiscriminantModel):
         return self._published(self._current().separations)
 
 
-class DCA(DiscriminantModel):
+class DCA(ClassifierHorizons, DiscriminantModel):
     """Kung's discriminant component analysis: LDA's directions and predictions, scaled his way.
 
     Args:
@@ -249,7 +251,8 @@ class DCA(DiscriminantModel):
             on the right.
         ridge: R is this share of the diagonal of C_T, so that the features' units do not matter.
             "auto" is 0.1 min(1, features / rows).
-        half_life: The number of rows after which a row counts half. None never forgets.
+        half_life: The number of rows after which a row counts half. None never forgets. "auto"
+            keeps a few horizons, and predicts by those that have lately done best.
         window: Learn from the latest so many rows only, exactly. None keeps all.
         steady: Rotate the outputs after each solve to match the previous ones, for a learner
             downstream. They are then not ordered, though `components_` still is.
@@ -276,7 +279,7 @@ class DCA(DiscriminantModel):
         *,
         kind: str = "dim",
         ridge: float | str = "auto",
-        half_life: float | None = None,
+        half_life: float | str | None = None,
         window: int | None = None,
         steady: bool = False,
         max_stale: float = 0.01,

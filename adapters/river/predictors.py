@@ -1,0 +1,118 @@
+"""The classifiers and the regressor, which choose their own horizon by default."""
+
+from math import log
+from typing import Any, ClassVar
+
+import numpy as np
+from river import base
+from river.utils import dataframe
+
+import streampca
+from streampca.adapters.options import Option, adapts
+from streampca.adapters.river.base import Estimator, Sample
+from streampca.adapters.river.frames import Table, TableRows
+from streampca.adapters.river.inputs import PLAIN_LABELS, checked_label, checked_weight
+
+# river 0.27 tells kinds of step apart by these bases. Later releases look at their methods.
+_Classifier: Any = getattr(base, "MiniBatchClassifier", base.Classifier)
+_Regressor: Any = getattr(base, "MiniBatchRegressor", base.Regressor)
+
+
+class Predictor(Estimator):
+    _options: ClassVar = {
+        "half_life": Option("auto", float | str | None, 'Is "auto" here. None never forgets.')
+    }
+
+    def learn_one(self, x: Sample, y: Any, w: float = 1.0) -> None:
+        """Learn one sample and its `y`. A whole weight counts as that many copies."""
+        features, is_plain = self._features, type(y) in PLAIN_LABELS and type(w) is float and w == 1
+        if is_plain and self._trial is None and (row := features.whole_row(x)) is not None:
+            self.model.learn_one(row, y)  # as `_learn_one` would, four calls sooner
+            features.last_learned = row
+        else:
+            self._learn_one(x, (checked_label(y),), checked_weight(w))
+
+    def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
+        """Learn the rows of a data frame and their `y`. If one is bad, none is learned."""
+        self._learn_many(X, (y,), w)
+
+    @property
+    def half_life_(self) -> float | None:
+        """The horizon that leads now, where None never forgets; or the fixed `half_life`."""
+        return self.model.half_life_
+
+    def _frame_and_rows(self, X: Any) -> tuple[Any, TableRows]:
+        table = Table(X, self._features.largest)
+        return table.frame, TableRows(table, self._features)
+
+
+class Classifier(Predictor, _Classifier):
+    """A classifier for any number of classes. Before any learning it predicts None."""
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    def predict_one(self, x: Sample, **kwargs: Any) -> Any:
+        """The most probable class."""
+        row = self._features.row(x)
+        return self.model.predict_one(row) if len(row) else None
+
+    def predict_proba_one(self, x: Sample, **kwargs: Any) -> dict[Any, float]:
+        """The probability of each class seen so far."""
+        if not len(row := self._features.row(x)):
+            return {}
+        probabilities = _with_heavy_tails(self.model.predict_proba_one(row).tolist())
+        return dict(zip(self.model._labels.published, probabilities, strict=True))
+
+    def predict_many(self, X: Any) -> Any:
+        """The most probable class of each row, as a series."""
+        frame, rows = self._frame_and_rows(X)
+        labels = self.model.predict_many(rows).tolist() if rows.shape[1] else [None] * len(frame)
+        return dataframe.to_native_series(labels, name=None, like=frame)
+
+    def predict_proba_many(self, X: Any) -> Any:
+        """The probabilities of each row, as a frame with a column for each class."""
+        frame, rows = self._frame_and_rows(X)
+        if not rows.shape[1]:
+            return dataframe.to_native_frame(rows[:], like=frame, columns=[])
+        cells = self.model.predict_proba_many(rows)
+        cells = np.reshape([_with_heavy_tails(each) for each in cells.tolist()], cells.shape)
+        return dataframe.to_native_frame(cells, like=frame, columns=self.model._labels.published)
+
+
+@adapts(streampca.LDA)
+class LDAClassifier(Classifier):
+    """Linear discriminant analysis as a classifier. Before any learning it predicts None."""
+
+
+@adapts(streampca.RDA)
+class RDAClassifier(Classifier):
+    """Regularised discriminant analysis as a classifier. Before any learning it predicts None."""
+
+
+@adapts(streampca.PLS)
+class PLSRegressor(Predictor, _Regressor):
+    """Partial least squares for one target, which may be None. Before the first it predicts 0.0."""
+
+    def predict_one(self, x: Sample) -> float:
+        """The sample's target."""
+        row = self._features.row(x)
+        return self.model.predict_one(row) if self.model.n_targets_ else 0.0
+
+    def predict_many(self, X: Any) -> Any:
+        """The target of each row, as a series."""
+        frame, rows = self._frame_and_rows(X)
+        targets = self.model.predict_many(rows) if self.model.n_targets_ else np.zeros(len(frame))
+        return dataframe.to_native_series(targets, name=None, like=frame)
+
+
+def _with_heavy_tails(probabilities: list[float]) -> list[float]:
+    """Odds of exp(-s) against the best class become (1 + s / 3)^-3, which keeps the order.
+
+    Real classes have outliers and drift, so the model's own tails make it far too sure.
+    """
+    best = max(probabilities)
+    odds = [(1 + log(best / (p + 1e-300)) / 3) ** -3 for p in probabilities]
+    total = sum(odds)
+    return [each / total for each in odds]

@@ -1,0 +1,1 @@
+"""`half_life="auto"`: keep a few horizons, and predict by those that have lately done best."""
