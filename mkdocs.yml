@@ -27,6 +27,7 @@ nav:
       - robust-pca.md
       - robust-tracking.md
       - discriminants.md
+      - prediction.md
       - factors.md
       - gpca.md
       - graph-embedding.md

@@ -27,7 +27,7 @@ PAGES = {
     page.name: page.read_text("utf-8") for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
 }
 FRAMES = np.random.default_rng(0).integers(100, 110, (12, 48, 64, 3), dtype=np.uint8)
-OUTPUT_OPTIONS = "--out", "--report", "--save", "--state"
+OUTPUT_OPTIONS = "--out", "--report", "--save", "--sensors-out", "--state"
 
 
 def code_blocks(page, language):
@@ -37,7 +37,7 @@ def code_blocks(page, language):
 def commands(page):
     """A page's commands, less those that need another program or run until they are stopped."""
     for line in code_blocks(page, "sh").replace("\\\n", " ").splitlines():
-        if line.startswith("streampca ") and not re.search(r"\||://| - |--follow|--metrics", line):
+        if line.startswith("streampca ") and not re.search(r"\||://| - |--follow", line):
             yield shlex.split(line.partition(" > ")[0], comments=True)[1:]
 
 
@@ -104,6 +104,12 @@ def test_the_manual_shows_every_command():
 @pytest.mark.parametrize("page", ["river.md", "scikit-learn.md", "dask.md", "plots.md"])
 def test_an_extras_page(page):
     subprocess.run([sys.executable, "-c", code_blocks(page, "python")], check=True)
+
+
+def test_the_monitors_metrics():
+    write_input(Path("a.csv"))
+    assert main(["monitor", "a.csv", "--metrics", "a.prom"]) == 0
+    assert "# TYPE streampca_" in Path("a.prom").read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.parquet", "a.xlsx"])

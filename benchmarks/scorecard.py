@@ -1,11 +1,13 @@
 """A row learned and then read, by each streaming model on each kind of stream.
 
 `python -m benchmarks.scorecard [WIDTH ...]` prints a table for each width. A cell says how many
-times faster that is than a one-row `partial_fit` of scikit-learn's `IncrementalPCA`.
+times faster that is than a one-row `partial_fit` of scikit-learn's `IncrementalPCA`, in
+processor time.
 """
 
 import sys
 import time
+import timeit
 import warnings
 from itertools import islice
 
@@ -15,7 +17,6 @@ from sklearn.decomposition import IncrementalPCA
 from threadpoolctl import threadpool_limits
 
 import streampca as sp
-from benchmarks.harness import best_time
 from streampca.adapters import river
 
 K, N_CLASSES, N_LEARNED, N_TIMED, REPEATS = 4, 5, 2000, 800, 4
@@ -72,11 +73,11 @@ def seconds_a_row(model, read, samples):
         learn(*sample)
     times, n_rows = [], 50
     for _ in range(1 + REPEATS):
-        stretch, start = list(islice(samples, n_rows)), time.perf_counter()
+        stretch, start = list(islice(samples, n_rows)), time.process_time()
         for sample in stretch:
             learn(*sample)
             read(sample[0])
-        times.append((time.perf_counter() - start) / n_rows)
+        times.append((time.process_time() - start) / n_rows)
         n_rows = int(np.clip(MOST_SECONDS / times[-1], 100, N_TIMED))
     return min(times[1:])
 
@@ -85,7 +86,8 @@ def ratios(loop, labels, forms):
     """One line of the table. A model without a window has NaN there."""
     name, read, adapter, adapter_read = loop
     peer, rows = IncrementalPCA(K).fit(forms["complete"]), forms["complete"][:100]
-    theirs = best_time(lambda: [peer.partial_fit(x[None]) for x in rows]) / len(rows)
+    timer = timeit.Timer(lambda: [peer.partial_fit(x[None]) for x in rows], timer=time.process_time)
+    theirs = min(timer.repeat(REPEATS, 1)) / len(rows)
     for form, options in STREAMS.values():
         if not options.keys() <= getattr(sp, name)(K).get_options().keys():
             yield np.nan
