@@ -33,10 +33,10 @@ from streampca.tracking.solution import along_turns, present_basis, republish_ba
 FADED = 1e-290  # an energy below this would linger as slow subnormal numbers
 
 _ROUNDING = {"float64": 1e-20, "float32": 1e-10}
-_LEAST_RESIDUAL = 1e-56  # where the residual is projected again until it is clean
+_LEAST_RESIDUAL = 1e-56  # a careful segment projects residuals repeatedly, so they can be smaller
 _GRADED = 1e-6  # a variance this far below the largest has too few digits left in float32
 _NEGLIGIBLE_IN_FLOAT32 = 1e-9
-# A feature's constant past stops mattering once the stream is this many times as long.
+# After a feature starts to vary, segments are careful until the stream is this many times as long.
 _SETTLING = 32
 _LONGEST = 1e6  # for a saved weight: the rules keep their lengths near 1
 
@@ -164,7 +164,7 @@ class Tracker(SubspaceModel):
         self._segment = Segment(self.standardize)
         self._imputer = None
         self._n_late = 0  # features that were constant for a while, and then varied
-        self._unsettled_until = 0  # the age until which they still move the answer
+        self._unsettled_until = 0  # the age until which they make segments careful
         self._begin_segment()
 
     def _widen(self, n_features: int, past: float) -> None:

@@ -15,11 +15,11 @@ from streampca.tracking.basis import Basis, add_congruent, diagonalise
 NEARLY_COMPLETE = 0.98
 # An axis no stronger than the noise keeps this share of its variance as signal, so it can grow.
 _LEAST_SIGNAL = 0.5
-# Of a feature's signal, so that noiseless data leave the posterior solvable.
+# A feature's noise is at least this share of its signal, so that the posterior can be solved.
 _LEAST_NOISE = 1e-10
-# What a segment's residuals weigh in the next: they shrink fast while loadings are being learned.
+# Residuals shrink fast while loadings are learned, so each segment's fade by this factor.
 _RESIDUAL_MEMORY = 0.5
-# Over n_i, for the regression. A segment adds a sixteenth, so this is a whole EM step in each.
+# A feature's rate is at most this over its number of rows, which is a whole EM step a segment.
 _FASTEST_RATE = 16
 # With fewer rows remembered, filled cells and the mean would feed each other without bound.
 _LEAST_MEMORY = 8
@@ -346,13 +346,7 @@ def _regress(
         rates[i], leverage[i] = seen[i] / (memory + energy), 0.0
     for a in range(k):
         score = scores[a]
-        for i in range(d):
-            pull[i] = 0.0
-        for b in range(0, k, 2):  # two at a time halves the passes
-            c = min(b + 1, k - 1)
-            first, second = posterior[a, b], posterior[a, c] if c > b else 0.0
-            for i in range(d):
-                pull[i] += first * regression[b, i] + second * regression[c, i]
+        multiply(posterior[a : a + 1], regression, scratch[1:2])
         for i in range(d):
             leverage[i] += loadings[a, i] * pull[i]
             regression[a, i] += rates[i] * (score * errors[i] - pull[i])

@@ -15,7 +15,7 @@ _GROWTH_WITH_GAPS = 1 / 16
 # It ends early if the rows that have any one feature grow by this much: that feature is new.
 _FEATURE_GROWTH = 1 / 3
 _LARGEST_DRIFT = 2.0  # of a variance, up or down, before its scale is given up
-# Stands for "any variance at all", and marks a feature that has long been constant.
+# The limit on the variance of a feature that has long been constant: any variance passes it.
 _FROZEN = TINY
 _LEAST_SCALE = 1e-150  # `Moments` takes a feature with a smaller spread for a constant
 # The counts that `learn_rows` keeps: the rows read, those learned since the rates were started and

@@ -127,6 +127,20 @@ def test_mixed_units_do_not_matter(spread, width, k):
     assert precision > 0.9 and recall > 0.99
 
 
+def test_a_wild_first_row_or_unlike_units_do_not_slow_the_start():
+    units = np.geomspace(1e-4, 1e4, 20)
+    for seed in range(12):
+        rows, axes, _ = low_rank(n=300, d=20, k=3, seed=seed)
+        assert sine(learned(rows * units).components_ / units, axes) < 0.01
+        rows[seed % 2] = 1e12
+        assert sine(learned(rows).components_, axes) < 0.01
+
+
+def test_a_few_far_rows_inside_the_subspace_do_not_own_its_variances():
+    rows = X + 1000 * np.outer(np.arange(len(X)) % 100 == 0, AXES[0])
+    assert (learned(rows).explained_variance_ < 2 * learned(X).explained_variance_).all()
+
+
 def test_a_small_variance_is_not_rounding_error():
     rows, spreads = np.random.default_rng(0).normal(size=(2000, 3)), np.array([1, 3e7, 0.1])
     model = learned(rows * spreads, whiten=True)

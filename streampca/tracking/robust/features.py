@@ -22,12 +22,11 @@ from streampca.tracking.robust.scores import (
 
 LEAST_SCALE, GREATEST_SCALE = 1e-290, 1e152
 _RESOLUTION = 1e-14  # of a feature's mean: less than this is rounding error
-# A residual's pull on the fit peaks at this many scales, and falls to nothing where outliers begin
-# (Hampel). If it stayed level, one-sided outliers could hold a mean off and its scale up for good.
-# It does stay level while a fit's lead is small, or a feature that was hidden while a component
-# was learned would never catch up.
+# A residual's influence peaks at this many scales, and falls to zero where outliers begin (Hampel),
+# so that one-sided outliers cannot bias a mean for good. While a feature has few votes the
+# influence stays level, so that one that was hidden while a component was learned can catch up.
 _LONGEST_PULL = 2.0
-_SAFE_LEAD = 100.0  # votes: such a fit is right, and one-sided outliers would only bias it
+_SAFE_LEAD = 100.0  # with this many votes a fit is trusted, and outliers have no influence
 _RAMP = 0.15  # of the median residual: nearer to it than this, a scale takes a shorter step
 BLOCK = 4096  # features that are worked on together, in cache
 
@@ -116,7 +115,7 @@ def update(
             pull = zero if is_wild | (residual != residual) else pull
             new_mean = old_mean + real(share) * (inside + pull)
             pull = min(max(pull, -huge), huge)
-            # A ramp across the median, for with only two steps a scale never forgets its start.
+            # With a fixed step up or down, a scale would depend on its start for ever.
             rise = abs(residual) / noise * real(1 / (MEDIAN_OF_NORMAL * _RAMP)) - real(1 / _RAMP)
             rise = min(max(rise, -one), one)
             step = one + rise * (growth if rise > zero else shrinkage)

@@ -8,7 +8,7 @@ from streampca.core.jit import kernel
 from streampca.core.linalg import dot
 from streampca.core.resolution import NOISE_IN_STEPS, note_steps, resolution
 from streampca.core.solvers import cholesky, cholesky_solve, forward_substitute
-from streampca.tracking.robust.basis import is_skewed, orthonormalise
+from streampca.tracking.robust.basis import is_skewed, straighten
 from streampca.tracking.robust.features import update
 from streampca.tracking.robust.noise import SCALE_SPEED, follow_typical, note_change, note_residuals
 from streampca.tracking.robust.poll import RIVAL_ROWS, poll_row, review
@@ -21,7 +21,6 @@ from streampca.tracking.robust.scores import (
     MEAN,
     N_POLLED,
     OBSERVED,
-    PRECISION,
     RESIDUAL,
     RESIDUAL_ENERGY,
     ROW_LEAD,
@@ -43,22 +42,23 @@ from streampca.tracking.robust.scores import (
 LAST_ROW, COVERAGE, IDLE_ROW = range(3)
 # Row t has weight t² until the half-life takes over, since the first rows were fitted badly.
 _AMNESIA = 2.0
-_FASTEST_SCALE_RATE = 0.4  # a row, in the first rows
-_BAD_ROW_VOTE = 1 / 3  # of a good row's, on the scales: they must follow a lasting rise in noise
+_FASTEST_SCALE_RATE = 0.4  # the share by which a scale may change on one of the first rows
+# A bad row moves the scales by this share of a good row's step, so they follow a rise in noise.
+_BAD_ROW_VOTE = 1 / 3
 _FARTHEST = 10.0  # T² a coefficient, beyond which a row inside the subspace is discounted too
-# A row counts by its cells beyond n_components, since that many always fit. With none it still says
-# how the features vary together, and counts as this many.
+# Any n_components cells fit exactly, so a row is weighted by its further cells. A row with none
+# still shows how the features vary together, and counts as if it had this many.
 _LEAST_SPARE = 0.1
-_BAD_MISFIT = 3.0  # a good row of only six features seldom passes it
-# If, within the first rows, one changes this much less than the first did, the first was wild.
+_BAD_MISFIT = 3.0  # a row with a larger misfit is bad; a good row seldom has one, even if narrow
+# The first change between rows sets every scale. If one of the next rows changes this many times
+# less, the first change came from a wild row, and learning starts again.
 _TRIAL_ROWS, _FALSE_START = 20, 20.0
-_OTHER_UNITS = 30.0  # like sensors' changes seldom differ by this factor
-_PLAUSIBLE = 10.0  # times the fit's usual size: a larger error is not put down to the basis
-# A row unlike earlier ones has 1 / leverage rows behind its fit. A feature's lead in the vote is
-# cut to this multiple of that, for each coefficient, so a fit on little evidence is soon mended.
-# That applies only where the components are large enough for their errors to be outliers.
+_OTHER_UNITS = 30.0  # a sensor whose first change is this many times smaller has other units
+_PLAUSIBLE = 10.0  # an error this many times the fit's usual size is blamed on the mean alone
+# A fit to an unusual row rests on only 1 / leverage rows. So that a wrong fit is soon outvoted, a
+# feature's votes are capped at this many times that number, for each coefficient.
 _TRUST = 2.0
-_MOST_LEAD = 1e6  # rows: a float32 lead must still count single votes
+_MOST_LEAD = 1e6  # beyond it, float32 could not count single votes
 
 
 @kernel
@@ -109,8 +109,10 @@ def learn_rows(
         if unit == 0 or is_idle or not cells[OBSERVED].any():
             _admit(x, features, unit)
             continue
-        if is_skewed(cells):
-            orthonormalise(features, basis, sample, cells[PRECISION], unit, scatter)
+        for _ in range(2):
+            if not is_skewed(cells):
+                break
+            straighten(features, basis, cells, unit, scatter)
             gather(x, features, basis, sample, unit, cells)
 
         prior = score_prior(scatter, summary[WEIGHT])
@@ -231,7 +233,7 @@ def _gains(scatter: Floats, scores: Floats, kept: float, weight: float) -> Float
     for a in range(k):
         for b in range(k):
             scatter[a, b] = kept * scatter[a, b] + gains[a] * scores[b]
-    noise = weight + LEAST_WEIGHT  # one row of it, so that a still axis has a finite gain
+    noise = weight + LEAST_WEIGHT  # one row's noise keeps the gain of an axis at rest finite
     factor = loaded(scatter, 1.0, noise)
     cholesky(factor, k, noise)
     cholesky_solve(factor, gains, k)

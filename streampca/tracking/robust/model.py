@@ -202,7 +202,7 @@ class RobustTracker(DecomposingModel):
     def _set_width(self, n_features: int) -> None:
         super()._set_width(n_features)
         self._learn_inbox: Callable[[int, int], None] | None = None
-        if n_features > SAMPLE_SIZE:  # frames pass the inbox by, and this would hold three
+        if n_features > SAMPLE_SIZE:  # frames skip the inbox, so save the gauge's memory
             self._gauge = self._gauge[:, :1].copy()
 
     def _widen(self, n_features: int, past: float) -> None:

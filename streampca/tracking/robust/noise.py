@@ -26,8 +26,8 @@ TAIL_BINS = 6  # half-octaves of residual size, from OUTLYING scales up
 SCALE_SPEED = 4.0
 # In a drawing without noise the smallest step is the object itself. Real steps are finer than this.
 _COARSEST_STEP = 1 / 64
-_LEAST_TAIL_SHARE = 1e-3  # of all cells: a bin with less counts as empty
-_RISE = 1.1  # from one bin to the next; less is a plateau
+_LEAST_TAIL_SHARE = 1e-3  # a bin with a smaller share of all cells counts as empty
+_RISE = 1.1  # a bin with this many times the last one's count is a rise, not a plateau
 _SHOULDER = 3.0  # the next fall is this much steeper, as after outliers that are all of one size
 
 

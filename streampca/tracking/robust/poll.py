@@ -1,4 +1,4 @@
-"""Take a component back from a minority of the rows.
+"""Poll random rows, to take back a component that a minority of bad rows has won.
 
 Bad rows that lie together can win a component before the good ones have shown theirs. No small
 step undoes that, since the scales grow to cover the direction that was missed. So rows are polled
@@ -33,9 +33,9 @@ from streampca.tracking.robust.scores import (
 
 # `reference` has the MEAN and SCALE that a poll began with, then its axes, with the rival last.
 AXES = 2
-RIVAL_ROWS = 20  # they begin a poll, and N_POLLED is negative meanwhile
+RIVAL_ROWS = 20  # these rows find the rival axis; N_POLLED is negative meanwhile
 _RIVAL_RATE = 0.3  # a direction that is most of the residual is found in ten rows
-_LEAST_LENGTH = 1e-6  # of an axis that has a direction of its own
+_LEAST_LENGTH = 1e-6  # an axis with less of its length outside the others is dependent
 _SPAN = 3.0  # half-lives that a poll is spread over, so that no burst is most of it
 # With a fifth of the rows bad, one of these many starts is a bad row in 97% of polls.
 _STARTS, _REFINEMENTS = 16, 3

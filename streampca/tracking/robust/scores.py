@@ -25,20 +25,20 @@ DEVIATION, PRECISION, OBSERVED, CELL_WEIGHT, RESIDUAL, SLACK, SIZE, BOOST, BASIS
 MEDIAN_OF_NORMAL = 0.6745  # the median of |z|
 WIDTH = 3.0  # a cell's weight is a quarter at this many scales
 HUGE = 1e25  # in scales: larger deviations are clipped, so that no product overflows
-LEAST_WEIGHT = 1e-100  # of a row
+LEAST_WEIGHT = 1e-100  # the least weight of a row
 _ROUNDING_ERROR = 1e-14
 _MOST_STEPS = 12
 _MEDIAN_CELLS = 255  # they give a median to 7%, and more would take longer than the regression
-# The prior on the scores only has to settle what the good cells leave open. At full strength it
-# would shrink the weak components' variances. In a row with gaps it is the share that is missing.
+# At full strength, the prior on the scores would shrink the weak components' variances. So it has
+# this strength, or the share of the row's cells that are missing if that is more.
 _PRIOR_STRENGTH = 0.1
 # A feature weighs no more than one with this multiple of the median ratio of signal to noise.
 # Two copies of one sensor predict each other exactly, and would otherwise decide the fit alone.
 _MOST_SIGNAL = 3.0
-# The share of its weight that a quiet feature keeps while a component is spare. In a row with gaps
-# it is the share that is missing, since that row needs every cell it has.
+# While a component is unused, a quiet feature keeps this share of its weight, or the share of the
+# row's cells that are missing if that is more.
 _QUIET_WEIGHT = 0.1
-_CHANCE = 3.0  # a misfit from m cells scatters by 1.2 / √m
+_CHANCE = 3.0  # over √m, the most that chance raises the misfit of m cells by
 _LEAST_RIDGE = 1e-10  # keeps 1 - leverage above rounding error
 # A misfit of most cells is taken for a change of light only in a row this wide. In a row of
 # sensors it is a fault.

@@ -75,7 +75,7 @@ class TrackerState:
         self.dtype, self.sample = dtype, sample_of(width)
         self.features = np.zeros((2, width))
         self.features[MEAN] = np.nan
-        # A frame's time goes on moving memory, and seven digits are more than a camera has.
+        # Frames are limited by memory traffic, and float32 has more digits than a camera.
         precision = dtype if width <= SAMPLE_SIZE else "float32"
         self.basis: Floats = np.zeros((min(n_components, width), width), precision)
         self.votes: Floats = np.zeros(width, np.float32)

@@ -14,7 +14,7 @@ from streampca.core.record import Extent, Fields, Record
 from streampca.core.ridge import checked_ridge, ridge_share
 from streampca.windowed.embedding import eigen, forms, graphs
 from streampca.windowed.embedding.alignment import align
-from streampca.windowed.embedding.class_window import ClassWindow, places_in
+from streampca.windowed.embedding.class_window import ClassWindow
 from streampca.windowed.embedding.fit_records import fit_record, restored_fit
 from streampca.windowed.embedding.fits import EmbeddingFit
 from streampca.windowed.embedding.pairwise import filled_from_nearest
@@ -198,11 +198,7 @@ class Embedding(Model[EmbeddingFit]):
         if (rows == rows[:1]).all():
             fit = forms.undetermined(rows * gain, self._solved_form, self._sample_shape())
         else:
-            start = None
-            if previous is not None:
-                shared = previous.embedding[places_in(numbers, previous.numbers)]
-                start = padded(np.nan_to_num(shared).sum(axis=1), (len(rows),))
-            fit = self._fit(rows * gain, codes, numbers, start)
+            fit = self._fit(rows * gain, codes, numbers)
         fit.numbers, fit.gain, fit.gauge = numbers, gain, np.zeros((2, len(gain)))
         if len(rows):
             fit.gauge[0] = mean = rows.mean(axis=0)
@@ -225,7 +221,7 @@ class Embedding(Model[EmbeddingFit]):
             fill = scale * filled_from_nearest(scaled, scaled, variance / scale**2)
         return np.where(missing, fill, rows), is_live / scale
 
-    def _fit(self, rows: Floats, codes: Ints, numbers: Ints, start: Floats | None) -> EmbeddingFit:
+    def _fit(self, rows: Floats, codes: Ints, numbers: Ints) -> EmbeddingFit:
         form, k = self._solved_form, self._ranks[0]
         kernel = self._similarity()
         points = self._points = Points(
@@ -234,11 +230,11 @@ class Embedding(Model[EmbeddingFit]):
         graph = self._draw(points)
         ridge = self._ridge(graph, points)
         if form == "direct":
-            return forms.direct_form(points, graph, k, ridge, start, self._n_neighbors)
+            return forms.direct_form(points, graph, k, ridge, self._n_neighbors)
         if form == "linear":
-            return forms.linear_form(points, graph, k, ridge, start)
+            return forms.linear_form(points, graph, k, ridge)
         if form == "kernel":
-            return forms.kernel_form(points, graph, k, ridge, start, kernel)
+            return forms.kernel_form(points, graph, k, ridge, kernel)
         return forms.tensor_form(points, graph, self._ranks, ridge, self._sample_shape())
 
     def _ridge(self, graph: graphs.Graph, points: Points) -> float:

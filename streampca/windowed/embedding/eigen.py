@@ -1,8 +1,4 @@
-"""The eigenproblems that the forms reduce to. Each returns only what the data determine.
-
-`start` is the last refit's embedding of the rows, summed over its outputs. Lanczos begins there.
-The answer does not depend on it, unless eigenvalues tie.
-"""
+"""The eigenproblems that the forms reduce to. Each returns only what the data determine."""
 
 import inspect
 from collections.abc import Callable
@@ -34,14 +30,11 @@ def is_dense(size: int, k: int) -> bool:
     return size <= max(_DENSE_SIZE, 8 * k)
 
 
-def leading(apply: Callable[[Floats], Floats], size: int, k: int, start: Floats | None) -> Pairs:
+def leading(apply: Callable[[Floats], Floats], size: int, k: int) -> Pairs:
     """The `k` largest eigenpairs of a symmetric operator on columns, whose scale is 1 or more."""
     if not is_dense(size, k):
         rng = np.random.default_rng(0)
-        guess = rng.normal(size=size) / np.sqrt(size)
-        if start is not None and start.any():  # the noise lets directions that are new be found
-            start = start / abs(start).max()
-            guess = start / np.linalg.norm(start) + 0.01 * guess
+        guess = rng.normal(size=size)
         # ARPACK's tolerance is relative, so it needs the shift to settle an eigenvalue of zero.
         shifted = LinearOperator((size, size), lambda v: apply(v[:, None])[:, 0] + v, dtype=float)
         seeded = {"rng": rng} if _RESTARTS_TAKE_A_SEED else {}
@@ -53,7 +46,7 @@ def leading(apply: Callable[[Floats], Floats], size: int, k: int, start: Floats 
     return values[::-1][:k], vectors[:, ::-1][:, :k]
 
 
-def principal(products: Operator, k: int, start: Floats | None) -> Pairs:
+def principal(products: Operator, k: int) -> Pairs:
     """The leading positive eigenpairs of J K J, where K is `products` and J centres."""
     n = products.shape[0]
     unit = max(products.max(), -products.min(), 1e-290)
@@ -66,12 +59,12 @@ def principal(products: Operator, k: int, start: Floats | None) -> Pairs:
             images = products @ vectors / unit
         return images - images.mean(axis=0)
 
-    values, vectors = leading(apply, n, k, start)
+    values, vectors = leading(apply, n, k)
     real = values > _ROUNDING * n
     return values[real] * unit, vectors[:, real]
 
 
-def smoothest(laplacian: Operator, mass: Floats, k: int, start: Floats | None) -> Pairs:
+def smoothest(laplacian: Operator, mass: Floats, k: int) -> Pairs:
     """The least eigenpairs of A y = value diag(mass) y, without the constant; y'diag(mass)y = 1.
 
     A graph in pieces has the eigenvalue 0 once for each. Those eigenvectors are written down, the
@@ -96,7 +89,7 @@ def smoothest(laplacian: Operator, mass: Floats, k: int, start: Floats | None) -
         def apply(vectors: Floats) -> Floats:
             return _deflated(solve(_deflated(vectors, flat, pieces)), flat, pieces)
 
-        _, more = leading(apply, n, n_more, None if start is None else start * root)
+        _, more = leading(apply, n, n_more)
         quotients = np.einsum("ij,ij->j", more, matrix @ more)
         values = np.append(values, np.where(quotients > shift / 100, quotients, 0.0))
         vectors = np.hstack([vectors, more])
@@ -134,7 +127,7 @@ def _banded_solver(matrix: csr_array, tails: Ints, shift: float) -> Callable[[Fl
     return lambda b: dpbtrs(factor, b[order], lower=True)[0][place]
 
 
-def best_axes(features: Floats, graph: Graph, k: int, ridge: float, start: Floats | None) -> Pairs:
+def best_axes(features: Floats, graph: Graph, k: int, ridge: float) -> Pairs:
     """The leading eigenpairs of (F'BF, F'AF + ridge I), or of F'BF if the graph has no A.
 
     `features` is (n, m, d), centred and of about unit variance. Each of its m slices is an F, and
@@ -148,10 +141,9 @@ def best_axes(features: Floats, graph: Graph, k: int, ridge: float, start: Float
     def scatter(operator: Operator, outputs: Floats) -> Floats:
         return flat.T @ (operator @ outputs.reshape(n, -1)).reshape(outputs.shape) / total
 
-    start = None if start is None else flat.T @ start
     if graph.intrinsic is None:
         penalty = penalty / max(abs(penalty).max(), 1e-290)
-        values, axes = leading(lambda w: scatter(penalty, flat @ w), d, k, start)
+        values, axes = leading(lambda w: scatter(penalty, flat @ w), d, k)
         real = values > 10 * _ROUNDING * max(values[0], 1)
         return values[real], axes[:, real]
 
@@ -164,10 +156,7 @@ def best_axes(features: Floats, graph: Graph, k: int, ridge: float, start: Float
     def divide(vectors: Floats, trans: str = "N") -> Floats:
         return solve_triangular(upper, vectors, trans, check_finite=False)
 
-    start = None if start is None else divide(start, "T")
-    values, vectors = leading(
-        lambda u: divide(scatter(penalty, flat @ divide(u)), "T"), d, k, start
-    )
+    values, vectors = leading(lambda u: divide(scatter(penalty, flat @ divide(u)), "T"), d, k)
     real = values > 10 * _ROUNDING * max(values[0], 1 / ridge, 1)
     values, axes = values[real], divide(vectors[:, real])
     return values, axes / np.sqrt(values) if graph.penalty is None else axes

@@ -18,16 +18,16 @@ _EPSILON = float(np.finfo(float).eps)
 
 
 def direct_form(
-    points: Points, graph: Graph, k: int, ridge: float, start: Floats | None, n_neighbors: int
+    points: Points, graph: Graph, k: int, ridge: float, n_neighbors: int
 ) -> fits.EmbeddingFit:
     """Solve for the outputs y themselves."""
     if graph.penalty is None and graph.intrinsic is not None:
-        values, embedding = eigen.smoothest(graph.intrinsic, graph.mass, k, start)
+        values, embedding = eigen.smoothest(graph.intrinsic, graph.mass, k)
     elif graph.intrinsic is None and graph.penalty is not None:
-        values, vectors = eigen.principal(graph.penalty, k, start)
+        values, vectors = eigen.principal(graph.penalty, k)
         embedding = vectors * np.sqrt(values)
     else:  # each row is a feature of its own
-        values, embedding, _ = _dual_axes(np.eye(len(graph.mass)), graph, k, ridge, start)
+        values, embedding, _ = _dual_axes(np.eye(len(graph.mass)), graph, k, ridge)
     if graph.paths is not None:
         weights, centre = embedding / values, graph.penalty.mean(axis=0)
         return fits.GeodesicFit(
@@ -40,27 +40,25 @@ def direct_form(
     )
 
 
-def linear_form(
-    points: Points, graph: Graph, k: int, ridge: float, start: Floats | None
-) -> fits.EmbeddingFit:
+def linear_form(points: Points, graph: Graph, k: int, ridge: float) -> fits.EmbeddingFit:
     """y = X w."""
     mean, deviations = _centred(points.rows, graph.mass)
-    values, axes = _axes(deviations[:, None], graph, k, ridge, start)
+    values, axes = _axes(deviations[:, None], graph, k, ridge)
     return fits.LinearEmbeddingFit(values, deviations @ axes, axes, mean)
 
 
 def kernel_form(
-    points: Points, graph: Graph, k: int, ridge: float, start: Floats | None, kernel: Similarity
+    points: Points, graph: Graph, k: int, ridge: float, kernel: Similarity
 ) -> fits.EmbeddingFit:
     """y = K a: the linear form in the kernel's feature space."""
     kernel = kernel.tuned(points.table)
     products = kernel.finish(points.table)
     if graph.intrinsic is None and graph.penalty is None:  # K's own eigenvectors are the answer
-        values, vectors = eigen.principal(products, k, start)
+        values, vectors = eigen.principal(products, k)
         embedding: Floats = vectors * np.sqrt(values)
         weights: Floats = vectors / np.sqrt(values)
     else:
-        values, embedding, weights = _dual_axes(products, graph, k, ridge, start)
+        values, embedding, weights = _dual_axes(products, graph, k, ridge)
     centre = graph.mass / graph.mass.sum() @ products
     return fits.KernelFit(values, embedding, weights, points.rows, centre, kernel)
 
@@ -107,12 +105,12 @@ def _centred(rows: Floats, mass: Floats) -> tuple[Floats, Floats]:
 
 
 def _unit_axes(samples: Floats, graph: Graph, k: int, ridge: float) -> Pairs:
-    values, axes = _axes(samples, graph, k, ridge, None)
+    values, axes = _axes(samples, graph, k, ridge)
     axes = axes / abs(axes).max(axis=0, initial=0)
     return values, axes / np.linalg.norm(axes, axis=0)
 
 
-def _axes(samples: Floats, graph: Graph, k: int, ridge: float, start: Floats | None) -> Pairs:
+def _axes(samples: Floats, graph: Graph, k: int, ridge: float) -> Pairs:
     """The linear form on centred `samples` (n, m, d). The ridge is a share of each variance."""
     n, m, d = samples.shape
     if not samples.any():
@@ -125,10 +123,10 @@ def _axes(samples: Floats, graph: Graph, k: int, ridge: float, start: Floats | N
     scale = np.sqrt(np.where(variance > 0, variance, np.inf))
     flat /= scale
     if d <= n * m:
-        values, axes = eigen.best_axes(flat.reshape(n, m, d), graph, k, ridge, start)
+        values, axes = eigen.best_axes(flat.reshape(n, m, d), graph, k, ridge)
     else:  # the axes lie in the span of the samples
         factor, basis = eigen.factorise(flat @ flat.T, n * m * d * _EPSILON)
-        values, axes = eigen.best_axes(factor.reshape(n, m, -1), graph, k, ridge, start)
+        values, axes = eigen.best_axes(factor.reshape(n, m, -1), graph, k, ridge)
         axes = flat[basis].T @ solve_triangular(factor[basis], axes, "T", lower=True)
     if graph.intrinsic is None and graph.penalty is None and len(values) < min(k, d):
         values, axes = _small_principal_axes(flat, k)
@@ -147,7 +145,7 @@ def _small_principal_axes(rows: Floats, k: int) -> Pairs:
 
 
 def _dual_axes(
-    products: Floats, graph: Graph, k: int, ridge: float, start: Floats | None
+    products: Floats, graph: Graph, k: int, ridge: float
 ) -> tuple[Floats, Floats, Floats]:
     """The linear form on F, where F F' is the centred K. Gives eigenvalues, y, and a in y = K a.
 
@@ -162,7 +160,7 @@ def _dual_axes(
         return np.zeros(0), np.zeros((n, 0)), np.zeros((n, 0))
     factor, basis = eigen.factorise(gram, noise)
     scale = np.sqrt(np.mean(factor**2))
-    values, axes = eigen.best_axes(factor[:, None] / scale, graph, k, ridge, start)
+    values, axes = eigen.best_axes(factor[:, None] / scale, graph, k, ridge)
     if graph.intrinsic is None:
         values, axes = values * scale**2 * unit, axes * np.sqrt(unit)
     else:

@@ -10,6 +10,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
+from streampca.core.linalg import dot
 
 CEILING = 1e303  # a window of such values still has a finite sum
 _BLOCK_PAIRS = 2**17
@@ -47,10 +48,7 @@ def inner_products(queries: Floats, rows: Floats) -> Floats:
     table = np.empty((len(queries), len(rows)))
     for j in range(len(rows)):
         for t in range(len(queries)):
-            total = 0.0
-            for i in range(rows.shape[1]):
-                total += queries[t, i] * rows[j, i]
-            table[t, j] = total
+            table[t, j] = dot(queries[t], rows[j])
     return table
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from streampca.core.arrays import TINY
 from streampca.core.jit import kernel
+from streampca.core.linalg import dot
 from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve
 
 _NEGLIGIBLE = 1e-8  # a membership below this adds nothing to a scatter matrix
@@ -65,10 +66,7 @@ def add_complete(
                 total += weighted[row]
             sums[j, a] += total
             for b in range(a + 1):
-                total = 0.0
-                for row in range(count):
-                    total += weighted[row] * columns[b, row]
-                scatters[j, a, b] += total
+                scatters[j, a, b] += dot(weighted, columns[b])
 
 
 @kernel
@@ -92,10 +90,7 @@ def _condition(
             offset[i], holes[missing] = 0.0, i
             missing += 1
     for a in range(missing):
-        total = 0.0
-        for i in range(len(row)):
-            total -= precision[holes[a], i] * offset[i]
-        scratch[a] = total
+        scratch[a] = -dot(precision[holes[a]], offset)
         for b in range(a + 1):
             factor[a, b] = precision[holes[a], holes[b]]
     cholesky(factor, missing, TINY)
@@ -122,8 +117,7 @@ def score_incomplete(
             for a in range(missing):
                 misfit += 2 * math.log(factor[a, a])
             for a in range(width):
-                for b in range(width):
-                    misfit += offset[a] * precisions[j, a, b] * offset[b]
+                misfit += offset[a] * dot(precisions[j, a], offset)
             scores[j, row] -= 0.5 * misfit
 
 

@@ -16,12 +16,12 @@ from streampca.windowed.gpca.structure_checks import (
     too_small,
 )
 
-# A fit is sharp if its noise variance is under this share of the mean square: a tenth in size.
+# A fit is called sharp if its noise variance is under this share of the rows' mean square.
 _SHARP = 0.01
 # A larger share of outliers than this may hide a subspace.
 _MANY_OUTLIERS = 0.15
-# What subspaces must gain over one Gaussian, in -2 log likelihood: so much a row, which slices of
-# a skewed cloud do not reach, and so much more in all, which a few dozen wild rows do not.
+# Subspaces must beat one Gaussian, in -2 log likelihood, by this much a row plus this much in all.
+# Slices of a skewed cloud fail the first, and a few dozen wild rows fail the second.
 _LEAST_GAIN, _LEAST_TOTAL_GAIN = 0.5, 40.0
 # What dropping spare subspaces and adding small ones may yet save, in the same units a row.
 _SLACK = 0.5
@@ -189,7 +189,7 @@ class Search:
         return fit
 
     def _narrowed(self, fit: Fit) -> Fit:
-        """Try the fit without directions that only a few stray rows hold open."""
+        """Try the fit without directions along which only a few stray rows lie."""
         if self._family.dimensions is not None:
             return fit
         subspaces, ceilings = fit.subspaces, bulk_dimensions(fit, self._affine)

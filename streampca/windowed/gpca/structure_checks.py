@@ -19,8 +19,8 @@ _MOST_OUTLIERS, _MOST_ROWS = 0.5, 0.6
 _SPARE_ROWS = 8
 # Beyond twice its dimension, so many rows and this share of the outliers meet a subspace by chance.
 _CHANCE_ROWS, _CHANCE_SHARE = 2.5, 1 / 6
-# The bulk holds a direction open if its median square there passes this many noise variances, and
-# this share of the direction's variance: a ninth of what normal rows give.
+# A direction belongs to a subspace if its rows' median square along it passes this many noise
+# variances, and this share of the variance along it. Otherwise only a few stray rows lie there.
 _OPEN_NOISE, _OPEN_SHARE = 2.0, 0.05
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from streampca.core.arrays import TINY
 from streampca.core.jit import kernel
+from streampca.core.linalg import add_scaled, dot
 from streampca.core.missing import fill_missing
 from streampca.core.record import Extent, Fields, Record
 from streampca.windowed.gpca.normals import Normals
@@ -130,11 +131,8 @@ def _measure(
         length = _length(x)
         inside = 0.0
         for axis in range(len(basis)):
-            y = 0.0
-            for i in range(len(x)):
-                y += basis[axis, i] * x[i]
-            for i in range(len(x)):
-                x[i] -= y * basis[axis, i]
+            y = dot(basis[axis], x)
+            add_scaled(x, -y, basis[axis])
             inside += (y / max(spreads[axis], noise)) ** 2
         distance = _length(x)
         measures[0, j, row] = distance

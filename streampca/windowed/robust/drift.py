@@ -25,7 +25,7 @@ _FARTHEST = 10.0
 # an allowance for drift either, and lost some of their spikes.
 _LEAST_CELLS = 100
 # New rows are judged by this many times the geometric mean of the typical and the farthest misfit.
-# On a street scene they fit about that mean, but with far heavier tails than noise has.
+# On a street scene their misfit is about that mean, but has far heavier tails than noise has.
 _NEW_ROW_MARGIN = 3.5
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
+from streampca.core.linalg import add_scaled, dot
 from streampca.core.solvers import cholesky, cholesky_solve
 from streampca.windowed.robust.medians import MAD_TO_DEVIATION
 
@@ -65,9 +66,7 @@ def _subtract(line: Floats, offset: Floats, basis: Floats, x: Floats, residual: 
         for p in range(m):
             residual[p] -= x0 * b0[p] + x1 * b1[p] + x2 * b2[p] + x3 * b3[p]
     for j in range(k - k % 4, k):
-        x0, b0 = x[j], basis[j]
-        for p in range(m):
-            residual[p] -= x0 * b0[p]
+        add_scaled(residual, -x[j], basis[j])
 
 
 @kernel
@@ -148,27 +147,19 @@ def regress(
 
             # Form the normal equations, and step.
             for a in range(k):
-                gradient = absent = 0.0
-                for p in range(m):
-                    gradient += basis[a, p] * residual[p]
+                gradient, absent = dot(basis[a], residual), 0.0
                 for i in range(n_picked):
                     picked[a, i] = basis[a, places[i]]
                 for i in range(n_picked):
                     spare[i] = discounts[i] * picked[a, i]
                     absent += losses[i] * picked[a, i] * picked[a, i]
                 for b in range(a + 1):
-                    total = 0.0
-                    for i in range(n_picked):
-                        total -= spare[i] * picked[b, i]
-                    matrix[a, b] = total
+                    matrix[a, b] = -dot(spare[:n_picked], picked[b])
                 prior = ridge[a] * absent
                 matrix[a, a] += 1 + prior + _DAMPING
                 step[a] = gradient - prior * x[a]
             cholesky(matrix, k, _DAMPING)
             cholesky_solve(matrix, step, k)
-            length = 0.0
-            for a in range(k):
-                x[a] += relaxation * step[a]
-                length += step[a] ** 2
-            if length < k * (settled * scale) ** 2:
+            add_scaled(x, relaxation, step)
+            if dot(step, step) < k * (settled * scale) ** 2:
                 break

@@ -15,7 +15,7 @@ _ANNEALED, _MOST_NARROW_SWEEPS = 0.9, 30
 # robust fit may stop well inside its sampling error; a plain one must agree with PCA.
 _ROBUST_STOP = (40, 0.08)
 _PLAIN_STOP = (200, 1e-4)
-# No better rate of convergence is believed, since the first sweeps flatter it.
+# The first sweeps converge faster than later ones, so no better rate than this is assumed.
 _QUICKEST = 0.1
 # Components that only fit noise never come to rest. A fit that moves by less than this many
 # standard errors a sweep, and no longer slows, is stopped once it has had this many sweeps.
