@@ -193,6 +193,11 @@ def test_a_column_that_only_resembles_a_quality_a_time_or_a_key_changes_nothing(
     assert_array_equal(table.instants, SECONDS)
 
 
+def test_tags_that_are_spelt_alike_are_named(read):
+    text = FRAME.reset_index().melt("time").to_csv(index=False).replace("level", "LEVEL", 1)
+    assert read(text).warnings == ["the tags 'LEVEL' and 'level' are taken as two sensors"]
+
+
 def test_a_column_that_a_pivot_leaves_out_is_named(read):
     long = FRAME.reset_index().melt("time", var_name="tag").assign(max=RNG.normal(size=60))
     assert_is_frame(table := read(long.to_csv(index=False)))

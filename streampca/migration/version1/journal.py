@@ -1,17 +1,12 @@
 """The journal that `streampca monitor --state` kept in a version 1 monitor's `metadata`."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from streampca.core.record import Record
 from streampca.migration.version1.common import Old
-from streampca.streams.tables.guesses import Timing
-from streampca.streams.tables.text import TableError
-from streampca.streams.tables.timing.dates import DateOrder, midnights
-from streampca.streams.tables.timing.stamps import Clock
+from streampca.streams.tables import guess_times
 
 _MOST_STRETCHES = 640
 
@@ -69,20 +64,10 @@ def upgrade(metadata: Any, n_rows: int, n_sensors: int) -> Any:
     return metadata | {"journal": journal, "plant": plant}
 
 
-def _read_times(times: dict[int, str]) -> tuple[Timing, dict[int, float], float]:
+def _read_times(times: dict[int, str]) -> tuple[Any, dict[int, float], float]:
     """Version 1 kept times only as typed. Returns each row's instant, and the latest offset."""
     rows = np.array(sorted(times))
-    texts = [times[row] for row in rows.tolist()]
-    clock = Clock("", [text for text in texts[-50:] if text])
-    walls, offsets, dates, _ = clock.read(pl.Series(texts)).T
-    timing, packed = Timing(clock.kind), dates.astype(int)
-    order = DateOrder(timing, None)
-    order.study(packed, walls, texts)
-    timing.is_provisional = bool(packed.any())
-    with suppress(TableError):  # the next table may settle it
-        order.settle()
-    timing.is_zoned, offsets = bool(np.isfinite(offsets[-1])), np.nan_to_num(offsets)
-    instants = walls + midnights(packed, timing.dates) - offsets
+    timing, instants, offsets = guess_times([times[row] for row in rows.tolist()])
     is_known = np.isfinite(instants)
     instants = np.interp(rows, rows[is_known], instants[is_known]) if is_known.any() else 1.0 * rows
     return timing, dict(zip(rows.tolist(), instants.tolist(), strict=True)), float(offsets[-1])

@@ -27,17 +27,10 @@ from streampca.streams.tables.options import Options
 from streampca.streams.tables.spool import Spool
 from streampca.streams.tables.table import Table
 from streampca.streams.tables.text import TableError
+from streampca.streams.tables.timing.dates import guess_times
 
-__all__ = [
-    "Block",
-    "Bookmark",
-    "Guesses",
-    "Options",
-    "Skipping",
-    "Table",
-    "TableError",
-    "open_table",
-]
+__all__ = ["Block", "Bookmark", "Guesses", "Options", "Skipping", "Table", "TableError"]
+__all__ += ["guess_times", "open_table", "read_cells"]
 
 FilePath = str | os.PathLike[str]
 

@@ -36,19 +36,20 @@ def looks_like_quality(word: str) -> bool:
 
 def wide_qualities(head: dict[str, list[str]]) -> dict[str, tuple[str, str]]:
     """For each column of qualities, the column of numbers that it speaks of, and its usual word."""
-    numeric = [name for name in head if any(map(cells.is_number, head[name]))]
-    found = {}
+    numeric, found = {name for name in head if any(map(cells.is_number, head[name]))}, {}
     for left, name in pairwise(head):
-        usual = max(head[name][:20], key=head[name].count, default="")
-        is_named = names.is_quality(re.split(r"[\W_]", name)[-1] or name)
+        first, is_named = head[name][:20], names.is_quality(re.split(r"[\W_]", name)[-1] or name)
+        if left not in numeric or not first or not (is_named or first[0][0].isalpha()):
+            continue
+        usual = max(first, key=head[name].count)
         is_flag = "qual" in name.lower() and names.is_value(left) and usual.isalnum()
-        is_like = (usual == "192" and is_named) or any(map(names.is_good, head[name][:20]))
-        if left in numeric and ((is_like and looks_like_quality(usual)) or is_flag):
+        is_worded = looks_like_quality(usual) and any(map(names.is_good, first))
+        if is_flag or is_worded or usual == "192":
             found[name] = left, usual
     if len(found) != 1:
         return found
     # A lone column of statuses may be the plant's, and an alarm does not make a reading bad.
     ((name, (left, usual)),) = found.items()
-    is_its = {*numeric} <= {left, name} or (name.startswith(left) and len(left) > 1)
+    is_its = numeric <= {left, name} or (name.startswith(left) and len(left) > 1)
     is_sure = "qual" in name.lower() or usual.lower().startswith(("good", "192"))
     return {name: (left, usual * is_sure)} if is_its and (is_sure or names.is_quality(name)) else {}

@@ -47,14 +47,19 @@ class Sensors:
             others = {*context.taken, *guesses.indices, *context.qualities - named}
             free = [name for name in free if name not in others and not self._is_blank(name)]
         text = [name for name in free if self._is_text(name) and name not in named]
-        numeric = [name for name in free if name not in text]
+        numeric = [name for name in free if name in named or not self._is_text(name)]
 
         if expected and not is_positional(finder.names) and not is_positional(expected):
             sources = self._matched(finder, {*free}, may_grow or not shape.is_wide)
-            new = [name for name in numeric if options.takes_new and name not in sources]
+            matched = {*sources}
+            new = [name for name in numeric if options.takes_new and name not in matched]
             sources, guesses.sensors, text = sources + new, expected + new, text * options.takes_new
         else:
             sources, guesses.sensors = _in_order(finder, numeric, expected), expected or numeric[:]
+        spellings: dict[str, str] = {}
+        for name in numeric if shape.tags else ():
+            if (twin := spellings.setdefault(cells.folded(name).rstrip("."), name)) != name:
+                options.warn(f"the tags {twin!r} and {name!r} are taken as two sensors")
         guesses.text, chosen = text, {*sources, *text}
         guesses.unused = [name for name in free if name not in chosen]
         pairs = zip(guesses.sensors, sources, strict=True)

@@ -72,8 +72,9 @@ def _has_expected(keys: Keys) -> bool:
 
 def _have_own_sensors(keys: Keys, found: list[str]) -> bool:
     """Whether each message holds one sensor, or each sender has sensors that no other has."""
-    held = [pl.col(c).is_not_null() for name in keys.numeric if (c := f" {name}") in keys.sample]
-    if not keys.survey.context.guesses.dialects[0].has_keys or not 1 < len(held) < len(keys.sample):
+    has_keys, present = keys.survey.context.guesses.dialects[0].has_keys, {*keys.sample.columns}
+    held = [pl.col(f" {c}").is_not_null() for c in keys.numeric if has_keys and f" {c}" in present]
+    if not 1 < len(held) < len(keys.sample):
         return False
     if found and keys.is_timed:
         senders = keys.sample.group_by(found).agg(each.any() for each in held).drop(found)

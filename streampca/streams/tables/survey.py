@@ -27,7 +27,7 @@ class Survey:
     def __init__(self, context: Context) -> None:
         self.context, self.n_rows, self.column_sets = context, 0, set[frozenset[str]]()
         self.sample = pl.DataFrame(schema={_DRAW: pl.UInt64})
-        self._limit = np.uint64(2**64 - 1)
+        self._limit, self._n_first = np.uint64(2**64 - 1), 0
 
     def add(self, piece: Piece, is_only_file: bool = False) -> None:
         (rows, columns, words, _), instants = piece, piece.rows.instants
@@ -42,6 +42,7 @@ class Survey:
         bits = np.where(np.isnan(instants), rows.lines, instants).view(np.uint64)
         draws = (bits ^ (bits >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15) | np.uint64(1)
         draws[: max(most // 2 - n_before, 0)] = 0
+        self._n_first += int(np.sum(draws == 0))
         pool = np.concatenate([self.sample[_DRAW].to_numpy(), draws[draws <= self._limit]])
         self._limit = np.partition(pool, most)[most] if len(pool) > most else self._limit
         if len(drawn := np.flatnonzero(draws <= self._limit)):
@@ -53,8 +54,8 @@ class Survey:
 
     def first(self, column: str) -> pl.Series:
         """A column of the first rows."""
-        absent = pl.Series([None] * len(self.sample), dtype=pl.Float64)
-        return self.sample.get_column(column, default=absent)[: (self.sample[_DRAW] == 0).sum()]
+        found = self.sample.get_column(column, default=None)
+        return pl.Series([0.0]).clear(self._n_first) if found is None else found[: self._n_first]
 
     def steps(self, column: str, by_asset: bool = True) -> Floats:
         """From each of the first rows to the next."""
@@ -78,7 +79,8 @@ class Survey:
         """Those that number the rows. A counter rises steadily, so it would pass for a drift."""
 
         def counts_rows(name: str) -> bool:
-            values = self.first(f" {name}").drop_nulls().to_numpy()
+            values = self.first(f" {name}").to_numpy()
+            values = values[np.isfinite(values)]
             is_named, is_whole = names.is_counter(name), (values == values.round()).all()
             if not is_whole or len(values) < (1 if is_named else ENOUGH_ROWS):
                 return False

@@ -82,10 +82,11 @@ def _is_numeric_time(name: str, few: Head, stamped: list[str]) -> bool:
     is_date = all(map(stamps.is_numeric_date, texts))
     if names.mentions_time(name) and (is_date or _kind(name, texts, False) != "time"):
         return True
+    if not is_date and (name != next(iter(few)) or is_positional(few)):
+        return False
     values = cells.rough_values(texts)
     if not is_date:
-        is_index = name == "column1" or (names.is_index(name) and sorted(values) == values != [])
-        return is_index and name == next(iter(few)) and not is_positional(few)
+        return name == "column1" or (names.is_index(name) and sorted(values) == values != [])
     is_ordered = values in (sorted(values), sorted(values, reverse=True))
     if stamped and stamps.UNIX.fullmatch(texts[0]):  # a meter may also read 1,700,000,000
         walls = [stamps.any_time(text).wall for text in (texts[0], few[stamped[0]][0])]

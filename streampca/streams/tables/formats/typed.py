@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO
 from urllib.parse import unquote
 
@@ -21,7 +22,8 @@ _CELLS_AT_ONCE = 2**19
 
 def parquet_source(name: str, file: IO[bytes], folders: str) -> Source:
     """`folders` lead to the file. Those named like `site=north` stand for columns."""
-    table = pl.scan_parquet(file)
+    path = isinstance(file.name, str | Path) and Path(file.name).absolute()  # read in less memory
+    table = pl.scan_parquet(path or file, glob=False, hive_partitioning=False)
     types = table.collect_schema()
     parts = {k: unquote(v) for k, v in re.findall(r"([^/=]+)=([^/]*)/", folders) if k not in types}
     table = table.with_columns(pl.lit(value).alias(key) for key, value in parts.items())
@@ -34,11 +36,11 @@ def parquet_source(name: str, file: IO[bytes], folders: str) -> Source:
     titles[0] = "" if names.is_stored_index(titles[0]) else titles[0]
 
     def chunks() -> Iterator[Chunk]:
-        start = 1
-        for rows in table.collect_batches(chunk_size=max(HEAD_ROWS, _CELLS_AT_ONCE // len(order))):
-            columns = {str(c): _plain(rows[column]) for c, column in enumerate(order)}
-            yield Chunk(start + np.arange(len(rows)), pl.DataFrame(columns))
-            start += len(rows)
+        step = max(HEAD_ROWS, 4 * _CELLS_AT_ONCE // max(len(order), 10))
+        for start in range(0, table.select(pl.len()).collect().item(), step):
+            rows = table.slice(start, step).collect().to_dict()
+            plain = {str(c): _plain(rows[name].alias("")) for c, name in enumerate(order)}
+            yield Chunk(start + 1 + np.arange(len(plain["0"])), pl.DataFrame(plain))
 
     return Source(Dialect(name, PARQUET), titles, chunks(), is_text=False, words=parts)
 

@@ -1,17 +1,19 @@
 """Settle whether 01/02/2025 is in January or in February."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 from math import nan
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from streampca.core.arrays import Floats, Ints
 from streampca.streams.tables import cells
 from streampca.streams.tables.guesses import Timing
 from streampca.streams.tables.text import TableError
-from streampca.streams.tables.timing.stamps import DAY, EPOCH, any_time, full_year
+from streampca.streams.tables.timing.stamps import DAY, EPOCH, Clock, any_time, full_year
 
 # Read the wrong way, days that follow each other lie a month apart.
 _CLEARLY_CLOSER = 5
@@ -109,3 +111,15 @@ def read_times(texts: Sequence[str], timing: Timing) -> list[tuple[float, float]
     for row in np.flatnonzero(np.isnan(walls)).tolist():
         raise ValueError(f"there is no such date as {cells.quoted(texts[row])}")
     return list(zip(walls.tolist(), offsets.tolist(), strict=True))
+
+
+def guess_times(texts: Sequence[str]) -> tuple[Timing, Floats, Floats]:
+    """The timing, instants and offsets of a column of times. Other text gives a NaN instant."""
+    clock = Clock("", [text for text in texts[-50:] if text])
+    walls, offsets, packed, _ = clock.read(pl.Series(texts)).T
+    timing = Timing(clock.kind, None, bool(packed.any()), bool(np.isfinite(offsets[-1])))
+    (order := DateOrder(timing, None)).study(packed.astype(int), walls, texts)
+    with suppress(TableError):  # a later table may settle it
+        order.settle()
+    offsets = np.nan_to_num(offsets)
+    return timing, walls + midnights(packed.astype(int), timing.dates) - offsets, offsets

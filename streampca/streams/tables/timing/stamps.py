@@ -70,7 +70,8 @@ class Clock:
         """`has_order` and `has_zone` say whether the user has named those."""
         self._given, self._format, self._offset = (has_order, has_zone), "", nan
         self._unit = unit_seconds(re.split(r"[\W_]+", name.strip(" )]"))[-1])
-        self._style, self.kind = "text", "dates"
+        self._style = "text"
+        self.kind: str | None = "dates"
         if most([is_numeric_date(text) for text in texts]):
             self._style = "text" if most([bool(_COMPACT.fullmatch(t)) for t in texts]) else "unix"
         elif not self._unit and are_day_numbers(texts) and not _are_seconds(name, texts):
@@ -83,10 +84,10 @@ class Clock:
             self._format += "%.f" * bool(fraction) + rest
             self._offset = _offset(rest, has_zone)
         else:
-            self._style = "dotted" if is_dotted_clock(name, texts) else "text"
+            self._style, self.kind = "dotted" if is_dotted_clock(name, texts) else "text", None
             walls, _, _, has_date = self.read(pl.Series(texts, dtype=pl.String)).T
             kind = "dates" if most(has_date > 0) else "clock"
-            self.kind = kind if most(~np.isnan(walls)) else None  # type: ignore[assignment]
+            self.kind = kind if most(~np.isnan(walls)) else None
 
     def read(self, texts: pl.Series) -> Floats:
         """A row for each time, with the fields of `Stamp`."""
@@ -104,6 +105,7 @@ class Clock:
             distinct, places = Words.of(texts[others])
             distinct = distinct.str.replace_all(r"\.", ":") if self._style == "dotted" else distinct
             stamps[others] = _spelt_out(distinct, *self._given)[places]
+            stamps[stamps[:, 3] < (self.kind == "dates"), 0] = nan  # no date among dates
         return stamps
 
     def _seconds(self, numbers: Floats, texts: pl.Series) -> Floats:
