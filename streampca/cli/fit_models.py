@@ -58,6 +58,18 @@ def _setting(text: str) -> tuple[str, Any]:
         return name, value
 
 
+def check_answers(model: Any, label: str | None, target: list[str] | None) -> None:
+    """A regression learns from columns of numbers, and a discriminant from classes."""
+    name, is_regression = type(model).__name__, isinstance(model, streampca.PLS)
+    if is_regression != bool(target):
+        need = "predicts numbers; name their column" if is_regression else "has no target; try pls"
+        raise typer.BadParameter(f"{name} {need}", param_hint="--target")
+    if getattr(model, "needs_labels", False) and label is None and not is_regression:
+        raise typer.BadParameter(
+            f"{name} learns from classes; name their column", param_hint="--label"
+        )
+
+
 def check_replaceable(path: Path) -> None:
     """An earlier fit may be replaced, but neither a monitor's state nor any other file."""
     if not path.exists() or not path.stat().st_size:

@@ -49,13 +49,19 @@ def transform(
     options = reading.table_options(context.params)
     if isinstance(codes := model.metadata.get("missing"), list):
         options["missing"] += [code for code in codes if isinstance(code, float)]
-    expected = column_names(model)
+    expected, targets = column_names(model), []
+    if n_targets := getattr(model, "n_targets_", 0):
+        targets = model.metadata.get("targets") or [f"y{n}" for n in range(1, n_targets + 1)]
+    results = [f"c{number}" for number in range(1, n_outputs + 1)]
+    results += [table_output.as_text(f"predicted_{name}") for name in targets]
     with open_table(data, expected=expected, group=group, every_row=True, **options) as table:
         carried = [table_output.as_text(name) for name in (table.time_name, group) if name]
-        writer.writerow([*carried, *(f"c{number}" for number in range(1, n_outputs + 1))])
+        writer.writerow(carried + results)
         for block in table:
             texts = [block.times] * bool(table.time_name) + [block.assets] * bool(group)
             outputs = model.transform_many(block.values).T.tolist()
+            if targets:
+                outputs += model.predict_many(block.values).reshape(-1, n_targets).T.tolist()
             cells = (map(table_output.as_text, column) for column in texts)
             writer.writerows(zip(*cells, *outputs, strict=True))
             sys.stdout.flush()

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_wine
 from sklearn.decomposition import PCA
+from sklearn.linear_model import LinearRegression
 
 import streampca
 from streampca.cli import main
@@ -55,14 +56,27 @@ def test_columns_are_matched_by_name(run):
 @pytest.mark.parametrize("name", [name for name in streampca.MODELS if name != "Monitor"])
 def test_every_model_can_be_fitted_applied_and_shown(run, name):
     shape = "--set shape=[2,2]" if name in ("CSA", "DATER", "TensorMFA") else ""
+    shape += "--target proline" * (name == "PLS")
     run(
         f"fit wine.csv --method {name.upper()} -k 2 --label cultivar {shape} "
         "--columns alcohol,ash,hue,flavanoids --save m.npz"
     )
     model = streampca.load("m.npz")
     expected = model.transform_many(WINE.data[["alcohol", "ash", "hue", "flavanoids"]])
-    assert_allclose(frame(run("transform m.npz wine.csv")), expected, atol=1e-9)
+    assert_allclose(frame(run("transform m.npz wine.csv")).filter(regex="^c"), expected, atol=1e-9)
     assert f"Model:    {name}\n" in run("show m.npz")
+
+
+def test_a_target_is_learned_where_it_is_known_and_predicted_for_every_row(run):
+    table = pd.read_csv("wine.csv", index_col=0)
+    table.assign(hue=table.hue.where(np.arange(len(table)) % 4 > 0)).to_csv("lab.csv")
+    run("fit lab.csv --method pls -k 3 --target HUE --columns ash,alcohol,flavanoids --save m.npz")
+    (inputs := table[["ash", "alcohol", "flavanoids"]]).to_csv("new.csv")
+    known = pd.read_csv("lab.csv").hue.dropna().index
+    expected = LinearRegression().fit(inputs.iloc[known], table.hue.iloc[known]).predict(inputs)
+    assert_allclose(frame(run("transform m.npz new.csv")).predicted_hue, expected, atol=0.01)
+    run("fit lab.csv --method pls --target hue --target ash --save m.npz")
+    assert list(frame(run("transform m.npz lab.csv")))[-2:] == ["predicted_hue", "predicted_ash"]
 
 
 def test_options_reach_the_model(run):
@@ -88,6 +102,9 @@ def test_npy_files_and_models_without_names(run):
     ("line", "status", "message"),
     [
         ("fit wine.csv --method lda --save m.npz", 2, "--label"),
+        ("fit wine.csv --method pls --save m.npz", 2, "--target"),
+        ("fit wine.csv --target hue --save m.npz", 2, "PCA has no target"),
+        ("fit wine.csv --method pls --target cultivar --save m.npz", 1, "cultivar has no number"),
         ("fit wine.csv --method isomapp --save m.npz", 2, "did you mean isomap"),
         ("fit wine.csv --method monitor --save m.npz", 2, "streampca monitor"),
         ("fit wine.csv --set colour=red --save m.npz", 2, "PCA has no option colour"),
