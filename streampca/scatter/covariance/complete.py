@@ -5,7 +5,9 @@ from scipy.linalg.lapack import spstrf
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
+from streampca.core.vectors import aligned_rows
 from streampca.scatter.covariance.matrix import Covariance
+from streampca.scatter.covariance.padded import add_triangle
 from streampca.scatter.covariance.products import HAS_TILES, add_by_tiles, add_lower, add_products
 from streampca.scatter.covariance.summary import (
     Block,
@@ -119,18 +121,37 @@ def add_blocks(
 
     Returns the number of rows added, and the means.
     """
-    residuals, start = np.empty((step + min(step, len(past[2])), len(lower))), 0
+    d, start = len(lower), 0
+    width = d if HAS_TILES else -(-d // 8) * 8
+    # With an even number of vectors, rows would compete for the same few cache lines.
+    residuals = aligned_rows(step + min(step, len(past[2])), d if HAS_TILES else width | 8, lower)
+    sums = lower if HAS_TILES else aligned_rows(width, width, lower)
+    if not HAS_TILES:
+        _copy_padded(lower[:0], residuals)
+        _copy_padded(lower, sums)
     for stop in range(step, len(rows) + 1, step):
+        has_weights = True
         for t in range(start, stop):
-            if weights[t] == 0:
-                return start, past
+            has_weights &= weights[t] > 0
+        if not has_weights:
+            break
         block = rows[start:stop], codes[start:stop], weights[start:stop]
         n_used, keep, past = _center(*block, decay, past, residuals)
         if not n_used:
             break
-        used, start = residuals[:n_used], stop
         if HAS_TILES:
-            add_by_tiles(used, keep, lower, np.int64(0), np.int64(1))  # type: ignore[arg-type]
+            add_by_tiles(residuals[:n_used], keep, sums, np.int64(0), np.int64(1))  # type: ignore[arg-type]
         else:
-            add_lower(used.T @ used, keep, lower)
+            add_triangle(residuals[:n_used], keep, sums)
+        start = stop
+    if not HAS_TILES:
+        _copy_padded(sums, lower)
     return start, past
+
+
+@kernel
+def _copy_padded(source: Floats, target: Floats) -> None:
+    """Copy what fits, and put zeros around it."""
+    for a in range(len(target)):
+        for i in range(target.shape[1]):
+            target[a, i] = source[a, i] if a < len(source) and i < source.shape[1] else 0.0

@@ -40,6 +40,25 @@ def add_product(left: Floats, right: Floats, n_terms: int, keep: float, product:
 
 
 @kernel
+def add_triangle(rows: Floats, keep: float, lower: Floats) -> None:
+    """lower = keep lower + rows' rows, in the lower triangle."""
+    factor = spread(keep, lower)
+    for a in range(np.uint64(len(lower) // 4)):
+        w, x, y, z = _four_from(a)
+        for i in range(0, z, lanes_of(lower)):
+            p, q = factor * load(lower, w, i), factor * load(lower, x, i)
+            r, s = factor * load(lower, y, i), factor * load(lower, z, i)
+            for t in range(len(rows)):
+                row = load(rows, t, i)
+                p, q = p + spread(rows[t, w], rows) * row, q + spread(rows[t, x], rows) * row
+                r, s = r + spread(rows[t, y], rows) * row, s + spread(rows[t, z], rows) * row
+            store(lower, w, i, p)
+            store(lower, x, i, q)
+            store(lower, y, i, r)
+            store(lower, z, i, s)
+
+
+@kernel
 def factorise(matrix: Floats, factors: Floats, ridge: float, upper: Floats) -> None:
     """U'U = diag(factors) matrix diag(factors) + ridge I, where `factors` is one padded row.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.checks import LARGEST, read_only
-from streampca.core.jit import inlined_kernel, kernel
+from streampca.core.jit import borrowed, inlined_kernel, kernel
 from streampca.core.moments import standard_scale
 from streampca.core.record import Extent, Fields, Record
 from streampca.scatter.covariance.matrix import (
@@ -340,9 +340,10 @@ def center_classes(
         g = w / (s_c + w);  e = x - m_c;  r = sqrt(s_c g) e;  m_c += g e;  s_c += w
 
     The first part of a mean is its class's newest row, so identical rows leave exactly zero.
+    The caller must keep `means` and `residuals` alive.
     """
-    d = rows.shape[1]
-    is_started = np.zeros(len(shares), np.bool_)
+    rows, means, residuals = borrowed((rows, means, residuals))
+    d, is_started = rows.shape[1], np.zeros(len(shares), np.bool_)
     for t in range(len(rows) - 1, -1, -1):
         if not is_started[codes[t]]:
             is_started[codes[t]] = True
