@@ -93,6 +93,11 @@ class Batch:
                 cells = cells[:, self._order]
             yield start, read_only(_as_floats(cells, start))
 
+    def is_viewed(self) -> bool:
+        """Whether the blocks are views of the source, and so cost no memory."""
+        whole = self.source
+        return type(whole) is np.ndarray and whole.dtype is FLOAT64 and whole.flags.c_contiguous
+
     def check(self, width: int, largest: float) -> None:
         """Look at every row, so that a bad one is found before any is learned."""
         whole = self.source

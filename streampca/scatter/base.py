@@ -40,7 +40,8 @@ _CLASS_FILLING_WIDTH = 1024
 # The rows of a batch that go into one product. A float32 product is then added up in float64,
 # which longer blocks pay for.
 _BATCH_ROWS, _SINGLE_BATCH_CELLS = 512, 2**22
-_NARROW_BATCH_CELLS = 2**17
+# Narrow rows go to a kernel in long stretches, and in longer ones if they need no copy.
+_NARROW_BATCH_CELLS, _VIEWED_BATCH_CELLS, _MOST_BATCH_ROWS = 2**17, 2**20, 2**14
 # A read that is later than this share of the rows, or so many if that is more, solves in full.
 _LONGEST_PAUSE, _SHORT_PAUSE = 0.02, 256
 
@@ -295,7 +296,8 @@ class ScatterModel(Model[Solution]):
         if plan.rank or self.window:
             return 1
         if width <= NARROW_WIDTH:  # whole blocks, so that none waits
-            return _NARROW_BATCH_CELLS // width // COMPLETE_ROWS * COMPLETE_ROWS
+            n_cells = _VIEWED_BATCH_CELLS if batch.is_viewed() else _NARROW_BATCH_CELLS
+            return min(n_cells // width, _MOST_BATCH_ROWS) // COMPLETE_ROWS * COMPLETE_ROWS
         is_single = plan.n_single and getattr(batch.source, "dtype", None) == np.float32
         return min(_SINGLE_BATCH_CELLS // width, 8 * _BATCH_ROWS) if is_single else _BATCH_ROWS
 

@@ -73,6 +73,8 @@ class SummarisedState(State):
         return min(faded_count(n_rows, decay), 2 / self._summary.concentration + n_waiting)
 
     def learn(self, block: Block, is_batch: bool = False) -> Block:
+        if not len(block.rows):
+            return block
         block, first_gap = block.counted()
         while True:
             if not self._is_gappy and first_gap < min(len(block.rows), self.block_rows):
