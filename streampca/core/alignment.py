@@ -3,8 +3,8 @@
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.core.jit import kernel
-from streampca.core.linalg import multiply, multiply_transposed
+from streampca.core.jit import borrowed, kernel
+from streampca.core.linalg import multiply_transposed
 
 # Added to the diagonal of overlaps of size 1, it keeps a new output in its own place and sign.
 _TIE_BREAK = 1e-10
@@ -65,19 +65,23 @@ def rotate_onto(patterns: Floats, previous: Floats, matrix: Floats, rotation: Fl
     takes three steps for a solution that has hardly moved, and a tenth of the time of an SVD.
     """
     k = len(patterns)
+    patterns, previous = borrowed((patterns, previous))
     gram, nearer = np.empty((k, k)), np.empty((k, k))
     multiply_transposed(patterns, previous, nearer)
     n_used = _prepare(nearer, patterns)
     for n_steps in range(_MOST_STEPS):
+        error = bound = 0.0
         for a in range(k):
             for b in range(k):
                 rotation[a, b] = nearer[a, b] if max(a, b) < n_used else a == b
-        multiply_transposed(rotation, rotation, gram)
-        error = bound = 0.0
         for a in range(k):
             row_sum = 0.0
             for b in range(k):
-                row_sum, error = row_sum + abs(gram[a, b]), max(error, abs(gram[a, b] - (a == b)))
+                total = 0.0
+                for c in range(k):
+                    total += rotation[a, c] * rotation[b, c]
+                gram[a, b], row_sum = total, row_sum + abs(total)
+                error = max(error, abs(total - (a == b)))
             bound = max(bound, row_sum)
         if error < 1e-14:
             break
@@ -86,15 +90,23 @@ def rotate_onto(patterns: Floats, previous: Floats, matrix: Floats, rotation: Fl
         shrink = 1 / np.sqrt(bound) if bound > 2 else 1.0  # it diverges from 3 on
         for a in range(k):
             for b in range(k):
-                gram[a, b] = shrink * (1.5 * (a == b) - 0.5 * shrink * shrink * gram[a, b])
-        multiply(gram, rotation, nearer)
+                total = 0.0
+                for c in range(k):
+                    total += gram[a, c] * rotation[c, b]
+                nearer[a, b] = shrink * (1.5 * rotation[a, b] - 0.5 * shrink * shrink * total)
     fold_rotation(rotation, matrix)
 
 
 @kernel
 def fold_rotation(rotation: Floats, matrix: Floats) -> None:
     """matrix <- rotation' matrix."""
-    multiply(rotation.T.copy(), matrix.copy(), matrix)
+    (k, d), before = matrix.shape, matrix.copy()
+    for j in range(k):
+        for i in range(d):
+            matrix[j, i] = 0.0
+        for other in range(k):
+            for i in range(d):
+                matrix[j, i] += rotation[other, j] * before[other, i]
 
 
 @kernel
@@ -105,8 +117,10 @@ def _prepare(overlaps: Floats, patterns: Floats) -> int:
     """
     k, n_used, largest = len(overlaps), 0, 0.0
     for a in range(k):
-        if patterns[a].any():
-            n_used = max(n_used, a + 1)
+        for i in range(patterns.shape[1]):
+            if patterns[a, i] != 0:
+                n_used = max(n_used, a + 1)
+                break
         for b in range(k):
             if not np.isfinite(overlaps[a, b]):
                 return 0

@@ -42,6 +42,7 @@ _CLASS_FILLING_WIDTH = 1024
 _BATCH_ROWS, _SINGLE_BATCH_CELLS = 512, 2**22
 # Narrow rows go to a kernel in long stretches, and in longer ones if they need no copy.
 _NARROW_BATCH_CELLS, _VIEWED_BATCH_CELLS, _MOST_BATCH_ROWS = 2**17, 2**20, 2**14
+_LONGEST_INBOX = 512  # in rows
 # A read that is later than this share of the rows, or so many if that is more, solves in full.
 _LONGEST_PAUSE, _SHORT_PAUSE = 0.02, 256
 
@@ -281,9 +282,12 @@ class ScatterModel(Model[Solution]):
         self._n_rows, self._n_waiting = self._n_rows + self._n_waiting - end, end
 
     def _inbox_rows(self) -> int:
+        n_rows, block_rows = super()._inbox_rows(), self._state.block_rows
+        if self._state.is_exact:  # running moments take d x d numbers to make, so they must last
+            n_rows = max(n_rows, min(self._n_features // 2, _LONGEST_INBOX))
         if self.window:  # so that no row leaves the window while it waits
-            return min(super()._inbox_rows(), self.window)
-        return max(super()._inbox_rows() // (n_rows := self._state.block_rows), 1) * n_rows
+            return min(n_rows, self.window)
+        return max(n_rows // block_rows, 1) * block_rows
 
     def _make_inbox(self) -> None:
         n_rows, n_waiting = self._inbox_rows(), self._n_waiting

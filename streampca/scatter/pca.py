@@ -18,7 +18,6 @@ from streampca.scatter.base import EXACT_WIDTH
 from streampca.scatter.covariance.matrix import Covariance
 from streampca.scatter.covariance.running import VARIANCE, RunningMoments
 from streampca.scatter.covariance.sparse import SparseCovariance
-from streampca.scatter.covariance.stepping import NO_ROWS
 from streampca.scatter.covariance.summary import Summary
 from streampca.scatter.noise import count_above_noise
 from streampca.scatter.states.base import Plan
@@ -367,7 +366,7 @@ class PCA(ScatterSubspaceModel):
 
     def _step(self, solution: Subspace, running: RunningMoments) -> bool:
         features = running.features(self.center, self.standardize, self.center)
-        if is_good := self._step_axes(solution, running, features, NO_ROWS, features):
+        if is_good := self._step_axes(solution, running, features, None, features):
             solution.feature_variances = features[VARIANCE]  # type: ignore[attr-defined]
         return is_good
 

@@ -24,7 +24,7 @@ class ScatterSubspaceModel(ScatterModel[Subspace], SubspaceModel):
         solution: Subspace,
         running: RunningMoments,
         features: Floats,
-        excluded: Floats,
+        excluded: Floats | None,
         published: Floats,
     ) -> bool:
         """Step the components of `features`' covariance, and publish them with `published`."""

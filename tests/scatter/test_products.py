@@ -1,9 +1,18 @@
+"""Each way to multiply, factorise and solve, against numpy, on whatever processor this is."""
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from streampca.scatter.covariance import products
+from streampca.core.vectors import vector_rows
+from streampca.scatter.covariance import padded, products
+
+
+def in_padding(matrix):
+    cells = padded.padded_rows(*matrix.shape)
+    cells[: len(matrix), : matrix.shape[1]] = matrix
+    return cells
 
 
 @given(n_rows=st.integers(1, 600), width=st.integers(1, 140), dtype=st.sampled_from(["f4", "f8"]))
@@ -11,14 +20,43 @@ def test_adding_in_place_equals_the_matrix_product(n_rows, width, dtype):
     rng = np.random.default_rng(width)
     rows, before = rng.standard_normal((n_rows, width), dtype), rng.normal(size=(width, width))
     expected = np.tril(0.7 * before + rows.T.astype(float) @ rows)
-    for add in products.add_products, products._add_by_blas:
+    for add in products._add_by_blas, lambda *arguments: products.add_by_tiles(*arguments, 0, 1):
         add(rows, 0.7, matrix := before.astype(dtype))
         assert_allclose(np.tril(matrix), expected, atol=30 * n_rows * np.finfo(dtype).eps)
 
 
 def test_threads_share_a_large_product(monkeypatch):
+    monkeypatch.setattr(products, "HAS_TILES", True)
     monkeypatch.setattr(products, "blas_threads", lambda: 3)
     rows, matrix = np.random.default_rng(0).normal(size=(900, 500)), np.ones((500, 500))
     products.add_products(rows, 0.5, matrix)
     products.mirror(matrix)
     assert_allclose(matrix, 0.5 + rows.T @ rows, atol=1e-10)
+
+
+@given(n_rows=st.integers(1, 70), width=st.integers(1, 70))
+def test_products_of_padded_rows(n_rows, width):
+    rng = np.random.default_rng(width)
+    rows, before = rng.normal(size=(n_rows, width)), rng.normal(size=(width, width))
+    expected, whole, lower = 0.7 * before + rows.T @ rows, in_padding(before), in_padding(before)
+    padded.add_product(in_padding(rows.T), in_padding(rows), n_rows, 0.7, whole)
+    padded.add_triangle(in_padding(rows), 0.7, lower)
+    assert_allclose(whole, in_padding(expected), atol=1e-11)
+    assert_allclose(np.tril(lower[:width, :width]), np.tril(expected), atol=1e-11)
+
+
+@given(n_rows=st.integers(1, 70), width=st.integers(1, 40), n_columns=st.integers(1, 20))
+def test_cholesky_on_padded_rows(n_rows, width, n_columns):
+    rng = np.random.default_rng(width)
+    rows, variances = rng.normal(size=(n_rows, width)), rng.uniform(0.5, 2, width)
+    matrix, right = rows.T @ rows, rng.normal(size=(width, n_columns))
+    scaled = matrix / np.sqrt(np.outer(variances, variances)) + 0.1 * np.eye(width)
+    upper, columns = padded.padded_rows(width, width), vector_rows(width + 1, n_columns)
+    padded.factorise(in_padding(matrix), in_padding(variances[None] ** -0.5), 0.1, upper)
+    assert_allclose(np.triu(upper[:width, :width]), np.linalg.cholesky(scaled).T, atol=1e-10)
+    columns[:width, :n_columns] = right
+    padded.substitute(upper, columns, False)
+    padded.substitute(upper, columns, True)
+    assert_allclose(columns[:width, :n_columns], np.linalg.solve(scaled, right), atol=1e-9)
+    inverse = padded.invert(in_padding(matrix), variances, 0.1)
+    assert_allclose(inverse, np.linalg.inv(matrix + 0.1 * np.diag(variances)), atol=1e-9)

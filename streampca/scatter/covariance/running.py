@@ -218,7 +218,7 @@ def _absorb(
     if totals[_IS_SPOILT]:
         return _SPOILT
     totals[_IS_SPOILT] = 1
-    n_grouped, kept = 0, 1.0
+    n_grouped, kept = 0 * start, 1.0  # with a plain 0, its callees would be compiled twice
     for t in range(start, end):
         n_missing, c = _count_missing(rows[t]), codes[t]
         if n_missing == d or weights[t] == 0:
@@ -258,7 +258,7 @@ def _absorb(
         n_grouped += 1
         if n_grouped == PANEL_ROWS:
             _add_group(residuals, n_grouped, sign, kept, columns, matrix)
-            n_grouped, kept = 0, 1.0
+            n_grouped, kept = 0 * start, 1.0
     if n_grouped:
         _add_group(residuals, n_grouped, sign, kept, columns, matrix)
         for i in range(0 if len(fades) else d):

@@ -19,7 +19,6 @@ _WHOLE_SHARE = 0.01  # of the usual error, where the axes span all and one more 
 # Smaller variances, as shares of the largest, are left to the solver that keeps their digits.
 LEAST_VARIANCE = 1e-7
 _DEPENDENT = 1e-12
-NO_ROWS = np.empty((0, 0))
 
 
 def can_step(k: int, width: int, steady: bool) -> bool:
@@ -43,9 +42,11 @@ class Axes:
         self._rows, self._squares = padded_rows(4 * m, d), np.zeros((2, m, m))
         self.leading = self.axes[:k], self.variances[:k]
 
-    def step(self, running: RunningMoments, features: Floats, excluded: Floats = NO_ROWS) -> bool:
+    def step(
+        self, running: RunningMoments, features: Floats, excluded: Floats | None = None
+    ) -> bool:
         """See `_step_axes`."""
-        return _step_axes.call(
+        return (_step_freely if excluded is None else _step_outside).call(
             running.cells, running.table, features, excluded, len(self.leading[1]),
             running.concentration, self.axes, self.variances, self._rows, self._squares,
         )  # fmt: skip
@@ -55,12 +56,11 @@ class Axes:
         return -(-min(k + max(_FEWEST_SPARE, k // 2), width) // 4) * 4, width
 
 
-@LazyRowKernel
 def _step_axes(
     matrix: Floats,
     table: Floats,
     features: Floats,
-    excluded: Floats,
+    excluded: Floats | None,
     k: int,
     concentration: float,
     axes: Floats,
@@ -86,11 +86,12 @@ def _step_axes(
     )
     for i in range(d):
         total += features[DIAGONAL, i]
-    for first in range(0, len(excluded), m):
-        some = excluded[first : first + m]
-        _times(some, matrix, features, excluded[:0], scratch, products[: -(-len(some) // 4) * 4])
-        for j in range(len(some)):
-            total -= dot(some[j], products[j])
+    if excluded is not None:
+        for first in range(0, len(excluded), m):
+            some = excluded[first : first + m]
+            _times(some, matrix, features, scratch, products[: -(-len(some) // 4) * 4])
+            for j in range(len(some)):
+                total -= dot(some[j], products[j])
     if not 1e-70 < total < 1e70:  # products are squared
         return False
     for j in range(m):
@@ -100,12 +101,17 @@ def _step_axes(
         if j < d and dot(axes[j], axes[j]) == 0:
             for i in range(d):
                 axes[j, i] = 1 / (1 + (i * (j + 1)) % 7)  # any start will do
-    _project_off(axes, excluded)
-    _times(axes, matrix, features, excluded, scratch, images)
+    if excluded is not None:
+        _project_off(axes, excluded)
+    _times(axes, matrix, features, scratch, images)
+    if excluded is not None:
+        _project_off(images, excluded)
     tolerance = ROWS_LEFT_OUT * concentration
     for _ in range(_MOST_ROUNDS):
         orthonormalise(images, rotation[:0], _DEPENDENT)
-        _times(images, matrix, features, excluded, scratch, products)
+        _times(images, matrix, features, scratch, products)
+        if excluded is not None:
+            _project_off(products, excluded)
         for a in range(m):
             for b in range(a + 1):
                 projected[a, b] = projected[b, a] = dot(images[a], products[b])
@@ -133,16 +139,15 @@ def _step_axes(
     return False
 
 
+# Most models exclude nothing, and need not wait for that code to be compiled.
+_step_freely, _step_outside = LazyRowKernel(_step_axes), LazyRowKernel(_step_axes)
+
+
 @kernel
 def _times(
-    rows: Floats,
-    matrix: Floats,
-    features: Floats,
-    excluded: Floats,
-    scratch: Floats,
-    products: Floats,
+    rows: Floats, matrix: Floats, features: Floats, scratch: Floats, products: Floats
 ) -> None:
-    """products = rows C, less their parts along `excluded`."""
+    """products = rows C."""
     factors, offset = features[FACTOR], features[OFFSET]
     for j in range(len(rows)):
         for i in range(len(factors)):
@@ -153,11 +158,11 @@ def _times(
         along, product = 0.0 if is_centred else dot(offset, rows[j]), products[j, : len(factors)]
         for i in range(len(factors)):
             product[i] = product[i] * factors[i] + along * offset[i]
-    _project_off(products[: len(rows)], excluded)
 
 
 @kernel
 def _project_off(rows: Floats, excluded: Floats) -> None:
-    for axis in excluded:
+    for a in range(len(excluded)):
+        axis = excluded[a]
         for j in range(len(rows) if dot(axis, axis) else 0):
             add_scaled(rows[j, : len(axis)], -dot(axis, rows[j]), axis)

@@ -278,10 +278,7 @@ def _marginalise(
         for i in range(d):
             by_cell[a, i] = columns[i, a]
         for b in range(min(a + 1, size)):
-            total = 0.0
-            for i in range(d):
-                total += by_cell[a, i] * by_cell[b, i]
-            block[a, b] = total
+            block[a, b] = dot(by_cell[a], by_cell[b])
     cholesky(block, size, TINY)
     expected, best = np.empty((len(scores), size)), 0
     for c in range(len(scores)):
@@ -294,5 +291,8 @@ def _marginalise(
     if len(filled):
         normalise_scores(scores, best)
         for a in range(size):
-            filled[cells[a]] = mean[cells[a]] + scale[cells[a]] * dot(scores, expected[:, a])
+            cell = 0.0
+            for c in range(len(scores)):
+                cell += scores[c] * expected[c, a]
+            filled[cells[a]] = mean[cells[a]] + scale[cells[a]] * cell
     return best
