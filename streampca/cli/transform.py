@@ -49,7 +49,7 @@ def transform(
     options = reading.table_options(context.params)
     if isinstance(codes := model.metadata.get("missing"), list):
         options["missing"] += [code for code in codes if isinstance(code, float)]
-    expected, targets = column_names(model), []
+    expected, targets = column_names(model), list[str]()
     if n_targets := getattr(model, "n_targets_", 0):
         targets = model.metadata.get("targets") or [f"y{n}" for n in range(1, n_targets + 1)]
     results = [f"c{number}" for number in range(1, n_outputs + 1)]

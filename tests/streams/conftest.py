@@ -50,6 +50,7 @@ def read(tmp_path_factory):
         rows = [padded(b.values, (len(b.values), len(table.names)), np.nan) for b in blocks]
         return SimpleNamespace(
             names=table.names,
+            live=table.live,
             values=np.concatenate(rows or [np.empty((0, len(table.names)))]),
             times=[time for block in blocks for time in block.times],
             labels=[label for block in blocks for label in block.labels],

@@ -51,7 +51,7 @@ def bookmark(table, gaps=()):
 def test_a_few_stray_times_are_set_aside(read, how, shape, stray):
     table = read(shape([*range(30), 30 + stray, 31 + stray, *range(32, 45)]), how, timed=True)
     assert places(table) == [*range(30), *range(32, 45)]
-    assert not table.gaps.any()
+    assert (table.live, table.gaps.any()) == (how != "file", False)
     assert len(table.warnings) == 1
 
 
@@ -91,6 +91,14 @@ def test_a_late_row_and_a_replay_are_no_new_clock(read):
 def test_one_tags_clock_costs_no_tag_a_reading(read, how, skews):
     table = read(long(range(40), skews), how, expected=["T0", "T1", "T2"])
     assert [places(table, tag) for tag in range(3)] == [list(range(40))] * 3
+    assert (table.live, table.gaps.any()) == (how != "file", False)
+
+
+@pytest.mark.parametrize("how", ["pipe", "slow pipe"])
+def test_a_fast_clock_among_many_is_no_jump(read, how):
+    table = read(long(range(50), (30, 0, 0, 0, 0, 0)), how, timed=True)
+    assert [places(table, tag) for tag in range(6)] == [list(range(50))] * 6
+    assert table.live and not table.jumps.any()
 
 
 def test_a_tag_whose_clock_turns_fast_costs_the_others_nothing(read):

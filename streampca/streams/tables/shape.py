@@ -157,13 +157,21 @@ def needs_more_rows(survey: Survey) -> bool:
     return n_rows < _ROUNDS * max(rounds, default=0)
 
 
-def is_history(survey: Survey, needs_order: bool, seconds: float) -> bool:
+def direction(survey: Survey, shape: Shape) -> int:
+    """As `Survey.direction`, but for each sensor, since their clocks may differ."""
+    columns = [] if shape.is_wide else [f" {name}" for name in survey.context.numeric]
+    return survey.direction(shape.tags or columns[:50])
+
+
+def is_history(survey: Survey, seconds: float) -> bool:
     """Whether a pipe that has run this long holds a file which is not in time order."""
-    keys, instants = Keys(survey), survey.first(TIME).drop_nulls().unique().to_numpy()
+    options, shape, keys = survey.context.options, find_shape(survey), Keys(survey)
+    instants = survey.first(TIME).drop_nulls().unique().to_numpy()
+    needs_order = options.timed or not shape.is_wide
     if survey.context.guesses.timing.kind != "dates" or len(instants) < ENOUGH_ROWS // 2:
         return False
     text = [c for c in keys.candidates if keys.is_text[c] and not names.is_category(c)]
     is_by_tag = text and max(map(keys.change_rate, text)) < 0.1 and not keys.values_beside(text)[1:]
-    steps, direction = survey.steps(TIME), survey.direction()
-    is_disordered = needs_order and (direction < 0 or (not direction and np.mean(steps < 0) > 0.3))
+    is_by_tag = is_by_tag and (needs_order or not options.expected)
+    is_disordered = needs_order and direction(survey, shape) < 1
     return bool(is_by_tag or is_disordered) and np.ptp(instants) > _FAST_FORWARD * seconds

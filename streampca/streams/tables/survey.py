@@ -1,5 +1,7 @@
 """The first rows of a table and a sample of the others, from which its shape is told."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -57,12 +59,15 @@ class Survey:
         found = self.sample.get_column(column, default=None)
         return pl.Series([0.0]).clear(self._n_first) if found is None else found[: self._n_first]
 
-    def steps(self, column: str, by_asset: bool = True) -> Floats:
-        """From each of the first rows to the next."""
-        assets = self.first(ASSET).to_numpy() * by_asset
-        order = np.argsort(assets, kind="stable")
+    def steps(self, column: str, by: Sequence[str] = (ASSET,)) -> Floats:
+        """From each of the first rows to the next with the same words, or empty cells, in `by`."""
+        series = np.zeros(self._n_first, np.uint64)
+        for name in by:
+            part = self.first(name).is_null() if name.startswith(" ") else self.first(name)
+            series = 31 * series + part.cast(pl.String).hash().to_numpy()
+        order = np.argsort(series, kind="stable")
         with np.errstate(invalid="ignore", over="ignore"):
-            steps = np.diff(self.first(column).to_numpy()[order])[np.diff(assets[order]) == 0]
+            steps = np.diff(self.first(column).to_numpy()[order])[np.diff(series[order]) == 0]
         return steps[np.isfinite(steps)]
 
     def is_even(self, column: str, tolerance: float, share: float) -> bool:
@@ -70,9 +75,9 @@ class Survey:
         n_even = np.count_nonzero(np.abs(np.diff(steps)) < tolerance * np.abs(steps[1:]))
         return bool(len(steps) >= ENOUGH_ROWS and n_even >= share * len(steps))
 
-    def direction(self) -> int:
+    def direction(self, series: Sequence[str] = ()) -> int:
         """1 if the times rise, -1 if the newest come first, and 0 if they are shuffled."""
-        n_up, n_down = ((steps := self.steps(TIME)) > 0).sum(), (steps < 0).sum()
+        n_up, n_down = ((steps := self.steps(TIME, [ASSET, *series])) > 0).sum(), (steps < 0).sum()
         return 1 if n_up >= 2 * n_down else -1 if n_down >= 2 * n_up else 0
 
     def counters(self, columns: list[str]) -> list[str]:
@@ -87,7 +92,7 @@ class Survey:
             spans_rows = 0.98 * self.n_rows <= np.ptp(values) + 1 <= self.n_rows
             if len(np.unique(values)) == len(values) >= ENOUGH_ROWS and (is_named or spans_rows):
                 return True  # however the rows are shuffled
-            both = (self.steps(f" {name}", by_asset) for by_asset in (False, True))
+            both = (self.steps(f" {name}", by) for by in ([], [ASSET]))
             rises = (np.array([s == 1, s == -1, (s > 0) & is_named]) for s in both if len(s))
             return any(each.mean(axis=1).max() >= _MOSTLY for each in rises)
 

@@ -108,14 +108,7 @@ class Table:
             if self._ledger.live and self._survey.n_rows >= next_look:
                 next_look = 1.02 * self._survey.n_rows
                 if not shape.needs_more_rows(self._survey):
-                    needs_order = options.timed or not shape.find_shape(self._survey).is_wide
-                    seconds, is_known = (
-                        time.monotonic() - started,
-                        options.expected and not needs_order,
-                    )
-                    is_history = not is_known and shape.is_history(
-                        self._survey, needs_order, seconds
-                    )
+                    is_history = shape.is_history(self._survey, time.monotonic() - started)
                     if not (is_history or self._context.has_pairs or piece.doubts):
                         return
                     self._ledger.live = False
@@ -130,9 +123,8 @@ class Table:
         self._sensors = Sensors(context, found, self._again())
         self._codes, self._timeline = Codes(self._sensors.names, context), None
         if not found.is_wide or options.every or (options.timed and guesses.timing.kind):
-            self._timeline = Timeline(
-                context, self._sensors, found.is_wide, self._survey.direction()
-            )
+            direction = shape.direction(self._survey, found)
+            self._timeline = Timeline(context, self._sensors, found.is_wide, direction)
             self._timeline.study_dates(
                 piece.rows for piece in self._again() if context.has_open_dates
             )

@@ -98,11 +98,11 @@ class Pivot:
         """The first open slot before each reading, and after the last."""
         slots = np.concatenate([asset.recent, slots])
         if (np.diff(slots) >= 0).all():
-            floors = np.concatenate([np.full(round_size - 1, slots[0]), slots])[: len(slots)]
+            floors = np.concatenate([np.full(round_size - 1, -np.inf), slots])[: len(slots)]
         else:
-            least = pl.Series(slots).rolling_min(round_size, min_samples=1)
-            usual = pl.Series(slots).rolling_quantile(1 / 3, "lower", round_size, min_samples=1)
-            floors = np.maximum(least.to_numpy(), usual.to_numpy() - self._wait)
+            least = pl.Series(slots).rolling_min(round_size)
+            usual = pl.Series(slots).rolling_quantile(1 / 3, "lower", round_size)
+            floors = np.fmax(np.maximum(least.to_numpy(), usual.to_numpy() - self._wait), -np.inf)
         return np.maximum.accumulate(np.append(asset.first_open, floors[len(asset.recent) :]))
 
     def _taken(self, asset: _Asset, readings: Rows, round_size: int) -> Iterator[Rows]:
@@ -134,7 +134,7 @@ class Pivot:
             asset.held[late.tags] = late.values[:, 0]
             asset.held_since[late.tags] = self._slots(late)
         slots = self._slots(readings := joined([asset.pending, readings[~is_late]]))
-        is_done, is_far = slots < asset.first_open, slots > asset.first_open + LEAP * self._step
+        is_done, is_far = slots < asset.first_open, slots - LEAP * self._step > asset.first_open
         if self._ledger.live and not self._grid and readings.tags is not None:
             n_tags = len(np.unique(readings.tags[slots == asset.recent[-1]]))
             is_done |= (slots <= asset.recent[-1]) & (n_tags == len(self._names) > 1)
