@@ -222,7 +222,7 @@ class Estimator(Adapter, base.Estimator):
         features = self._features
         if self._trial is None and (row := features.whole_row(x)) is not None:
             self._teach_row(row, labels, weight)
-            features.last_learned = row
+            features.last_learned = features.values
         elif features.is_sparse and self._absence:
             self._learn_sparse(features.checked(x), weight)
         elif self._absence and (row := features.known_row(x)) is not None:
@@ -278,8 +278,11 @@ class Estimator(Adapter, base.Estimator):
         before = deepcopy(self._learned_record())
         if not self._features.columns:
             return Trial(before, 0, [{}], [])
-        last = self._features.last_learned
-        sample = self._by_name(self._features.filled({}) if last is None else last)
+        last, columns = self._features.last_learned, self._features.columns
+        is_known = last is not None and len(last) == len(columns)
+        sample = dict(
+            zip(columns, map(float, last) if is_known else self._features.fills, strict=True)
+        )
         return Trial(before, self.model.n_samples_seen_, [sample], [])
 
     def _assume(self, absence: Absence, *coming: Input) -> None:

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from streampca.core.arrays import TINY, Floats, padded
-from streampca.core.jit import kernel
+from streampca.core.jit import LazyRowKernel
 from streampca.core.record import Fields, Record
 
 _WEIGHT, _MEAN, _VARIANCE = range(3)
@@ -19,7 +19,7 @@ class Bounds:
     """
 
     def __init__(self) -> None:
-        self._moments = np.zeros((3, 0))
+        self._moments, self._row = np.zeros((3, 0)), np.empty(0)
         self._totals = np.array([0.0, 0.0, 1.0])
 
     @property
@@ -27,14 +27,16 @@ class Bounds:
         return int(self._totals[_N_ROWS])
 
     def learn(self, row: Floats, weight: Any) -> None:
-        _learn(row, 1.0 if weight is None else weight, self._moments, self._totals)
+        _learn.call(row, 1.0 if weight is None else float(weight), self._moments, self._totals)
 
     def clipped(self, row: Floats) -> Floats:
-        return _clipped(row, self._moments, self._totals)
+        """In an array that the next call overwrites."""
+        _clip.call(row, self._moments, self._totals, self._row)
+        return self._row
 
     def widen(self, n_features: int, past: str) -> None:
         width = self._moments.shape[1]
-        self._moments = padded(self._moments, (3, n_features))
+        self._moments, self._row = padded(self._moments, (3, n_features)), np.empty(n_features)
         self._moments[_WEIGHT, width:] = self._totals[_TOTAL_WEIGHT] * (past == "zero")
 
     def record(self) -> Record:
@@ -52,10 +54,11 @@ class Bounds:
         bounds._totals[:] = n_rows, saved.number("weight", 0), saved.number("least_weight", TINY, 1)
         weights, mean = saved.floats("feature_weights", shape, 0), saved.floats("mean", shape)
         bounds._moments = np.array([weights, mean, saved.floats("variance", shape, 0)])
+        bounds._row = np.empty(n_features)
         return bounds
 
 
-@kernel
+@LazyRowKernel
 def _learn(x: Floats, weight: float, moments: Floats, totals: Floats) -> None:
     """Welford's update: mean += a z and variance = (1 - a)(variance + a z^2), with z = x - mean."""
     totals[_N_ROWS] += 1
@@ -71,12 +74,12 @@ def _learn(x: Floats, weight: float, moments: Floats, totals: Floats) -> None:
             moments[_VARIANCE, i] = (1 - a) * (moments[_VARIANCE, i] + a * z * z)
 
 
-@kernel
-def _clipped(x: Floats, moments: Floats, totals: Floats) -> Floats:
-    """A copy of x within the bounds. A feature that has never varied has none."""
-    row, n = x.copy(), totals[_TOTAL_WEIGHT] / totals[_LEAST_WEIGHT]
+@LazyRowKernel
+def _clip(x: Floats, moments: Floats, totals: Floats, row: Floats) -> None:
+    """Copy x to `row`, within the bounds. A feature that has never varied has none."""
+    n = totals[_TOTAL_WEIGHT] / totals[_LEAST_WEIGHT]
     for i in range(len(x)):
         z, squared_reach = x[i] - moments[_MEAN, i], moments[_VARIANCE, i] * n
+        row[i] = x[i]
         if z * z > squared_reach > 0:
             row[i] = moments[_MEAN, i] + np.copysign(np.sqrt(squared_reach), z)
-    return row

@@ -28,7 +28,7 @@ class Predictor(Estimator):
         features, is_plain = self._features, type(y) in PLAIN_LABELS and type(w) is float and w == 1
         if is_plain and self._trial is None and (row := features.whole_row(x)) is not None:
             self.model.learn_one(row, y)  # as `_learn_one` would, four calls sooner
-            features.last_learned = row
+            features.last_learned = features.values
         else:
             self._learn_one(x, (checked_label(y),), checked_weight(w))
 

@@ -5,6 +5,7 @@ import struct
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from decimal import Decimal
+from functools import partial
 from itertools import filterfalse
 from math import hypot, nan
 from numbers import Real
@@ -35,7 +36,8 @@ class Features:
     Attributes:
         columns: Each feature's column, in their order.
         is_sparse: Whether the model is given sparse rows. Every fill is then zero.
-        last_learned: The row of the latest sample that had every feature.
+        last_learned: The values of the latest sample learned that had every feature.
+        values: Those in the latest `whole_row`.
     """
 
     def __init__(self, largest: float) -> None:
@@ -43,7 +45,7 @@ class Features:
         self.columns: dict[Hashable, int] = {}
         self.fills = array("d")
         self.is_sparse = False
-        self.last_learned: Floats | None = None
+        self.last_learned: Any = None
         self._drop_scratch()
 
     def record(self) -> Record:
@@ -51,7 +53,9 @@ class Features:
             "keys": list(self.columns),
             "is_zero_when_absent": np.array(self.fills) == 0,
             "is_sparse": self.is_sparse,
-            "last_whole_row": self.last_learned,
+            "last_whole_row": None
+            if self.last_learned is None
+            else np.array(self.last_learned, float),
         }
 
     def restore(self, saved: Fields, n_features: int) -> None:
@@ -68,7 +72,7 @@ class Features:
     def _drop_scratch(self) -> None:
         self._getter: Callable[[Any], tuple[Any, ...]] | None = None
         self._blank: dict[Hashable, float] = {}
-        self._latest: tuple[tuple[Any, ...], Floats | None] = (), None
+        self.values: tuple[Any, ...] = ()
         self._latest_sparse: tuple[Values, SparseRow | None] = {}, None
 
     def new_among(self, names: Iterable[Hashable]) -> list[Hashable]:
@@ -100,7 +104,8 @@ class Features:
     def whole_row(self, x: Mapping[Any, Any]) -> Floats | None:
         """The quick way to a row: None unless `x` has a good number or NaN for just these features.
 
-        A sample is usually read and then learned, so the latest row is kept. Do not change it.
+        The row is always the same array: do not keep or change it. A sample is usually read and
+        then learned, and the second time it is already there.
         """
         # A subclass of dict, such as Counter, might make up the values that it lacks.
         if type(x) is not dict or len(x) != len(self.columns):
@@ -109,25 +114,26 @@ class Features:
             # An itemgetter of one name would not return a tuple.
             if len(x) < 2 or self.is_sparse:
                 return None
+            self._row = np.empty(len(x))
+            self._fill_row = partial(struct.Struct(f"{len(x)}d").pack_into, self._row, 0)
             getter = self._getter = itemgetter(*self.columns)
-            self._pack_into: Callable[..., None] = struct.Struct(f"{len(x)}d").pack_into
-        latest_values, row = self._latest
         try:
             values = getter(x)
-            if values == latest_values:
-                return row
+            if values == self.values:
+                return self._row
             # Adding is the quickest test that Python's numbers are real, but is slow for numpy's.
             is_real = type(values[0]) is float and type(sum(values)) is float
             if not (is_real or _PLAIN_NUMBERS.issuperset(map(type, values))):
                 return None
-            row = np.empty(len(values))
-            self._pack_into(row, 0, *values)
-            if not hypot(*values) < self.largest and np.fmax.reduce(abs(row)) > self.largest:
-                return None
+            self.values = ()
+            self._fill_row(*values)
         except (KeyError, TypeError, ValueError, OverflowError, struct.error):
             return None
-        self._latest = values, row
-        return row
+        # The length is NaN if a cell is, and only then are the cells looked at.
+        if not hypot(*values) < self.largest and np.fmax.reduce(abs(self._row)) > self.largest:
+            return None
+        self.values = values
+        return self._row
 
     def known_row(self, x: Mapping[Any, Any]) -> Floats | None:
         """As `whole_row`, for a sample that may lack some features."""

@@ -21,6 +21,7 @@ from streampca.core.record import Fields, Record
 _MiniBatch: Any = getattr(base, "MiniBatchTransformer", base.Transformer)
 _SupervisedMiniBatch: Any = getattr(base, "MiniBatchSupervisedTransformer", base.Transformer)
 _Supervised: Any = getattr(base, "SupervisedTransformer", object)
+_USUAL_WEIGHT = 1.0
 
 
 class Transforming(Estimator):
@@ -39,6 +40,7 @@ class Transforming(Estimator):
         ),
     }
     _own_attributes: ClassVar = {*Estimator._own_attributes, "_keys"}
+    _bounds: Bounds | None = None
     _keys: tuple[str, ...] = ()  # of the latest outputs
 
     def _prepare(self) -> None:
@@ -53,7 +55,8 @@ class Transforming(Estimator):
         if row is None:
             row = features.sparse_row(x) if features.is_sparse else features.row(x)
         if features.columns:
-            outputs = self.model.transform_one(self._to_read(row)).tolist()
+            row = self._bounds.clipped(row) if self._bounds else row
+            outputs = self.model.transform_one(row).tolist()
         else:
             outputs = [0.0] * self._first_width(len(x))
         if len(keys := self._keys) != len(outputs):
@@ -64,7 +67,10 @@ class Transforming(Estimator):
         """The outputs for each row, in a frame of the same library and with the same index."""
         given = Table(X, self._features.largest)
         if self._features.columns:
-            outputs = self.model.transform_many(self._to_read(self._rows_of(given)))
+            rows = self._rows_of(given)
+            if self._bounds:
+                rows = np.reshape([self._bounds.clipped(row).copy() for row in rows[:]], rows.shape)
+            outputs = self.model.transform_many(rows)
         else:
             outputs = np.zeros((len(given), self._first_width(len(given.names))), self.model.dtype)
         keys = self._output_keys(outputs.shape[1])
@@ -88,10 +94,6 @@ class Transforming(Estimator):
         prefix = type(self).__name__.lower() if self.prefix is None else self.prefix
         count = self._first_width(1) if count is None else count
         return tuple(f"{prefix}_{number}" for number in range(count))
-
-    def _to_read(self, rows: Any) -> Any:
-        """What the model is to transform, for one row or a frame's."""
-        return rows
 
     def _first_width(self, n_features: int) -> int:
         """How many outputs the model will have after its first row."""
@@ -131,9 +133,18 @@ class Transformer(Transforming, _MiniBatch):
 class WeightedTransformer(Transformer):
     """Takes river's `w`: a whole weight counts as that many copies of the sample."""
 
-    def learn_one(self, x: Sample, w: float = 1.0) -> None:
+    def learn_one(self, x: Sample, w: float = _USUAL_WEIGHT) -> None:
         """Learn one sample."""
-        self._learn_one(x, (), checked_weight(w))
+        features = self._features
+        if (
+            w is _USUAL_WEIGHT
+            and self._trial is None
+            and (row := features.whole_row(x)) is not None
+        ):
+            self.model.learn_one(row)  # as `_learn_one` would, three calls sooner
+            features.last_learned = features.values
+        else:
+            self._learn_one(x, (), checked_weight(w))
 
     def learn_many(self, X: Any, w: Any = 1.0) -> None:
         """Learn the rows of a data frame in order. `w` is one weight for all, or one for each."""
@@ -190,7 +201,10 @@ class SupervisedTransformer(Transforming, _SupervisedMiniBatch, _Supervised):
 
     def _teach_row(self, row: Any, labels: tuple[Any, ...], weight: Any) -> None:
         try:
-            Estimator._teach_row(self, row, labels, weight)
+            if weight is None:
+                self.model.learn_one(row, *labels)
+            else:
+                self.model.learn_one(row, *labels, weights=weight)
             if self._bounds:
                 self._bounds.learn(row, weight)
         except BaseException:  # an interrupt may have come between the two
@@ -212,13 +226,6 @@ class SupervisedTransformer(Transforming, _SupervisedMiniBatch, _Supervised):
         super()._resize(width, past)
         if self._bounds:
             self._bounds.widen(width, past)
-
-    def _to_read(self, rows: Any) -> Any:
-        if not self._bounds:
-            return rows
-        if type(rows) is np.ndarray:
-            return self._bounds.clipped(rows)
-        return np.reshape([self._bounds.clipped(row) for row in rows[:]], rows.shape)
 
     def _given(self, y: Any) -> tuple[Any, ...]:
         """The arguments that pass `y` on to the model."""
