@@ -148,7 +148,7 @@ def test_a_pipeline_learns_in_batches(library):
 
 @pytest.mark.parametrize("library", [pd, pl])
 def test_the_classifier_is_the_core_classifier(library):
-    model, x = sp.LDAClassifier(), SEGMENTS[0][0]
+    model, x = sp.LDAClassifier(half_life=None), SEGMENTS[0][0]
     frame = library.DataFrame([x])
     assert model.predict_one(x) is None and model.predict_proba_one(x) == {}
     assert model.predict_many(frame).to_list() == [None]
