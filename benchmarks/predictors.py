@@ -1,8 +1,8 @@
 """The river predictors beside river's own, with defaults: python -m benchmarks.predictors
 
 Each sample is predicted and then learned. A cell is the accuracy in percent, or the mean absolute
-error from sample 100 on, and in brackets the microseconds that a sample took. Streams whose files
-are not in the data folder are left out.
+error from sample 100 on, and in brackets the microseconds of processor time for a sample. Streams
+whose files are not in the data folder are left out.
 """
 
 import time
@@ -57,12 +57,12 @@ def regression():
 
 def guesses(model, X, y):
     samples = [{f"x{i}": value for i, value in enumerate(row)} for row in X.tolist()]
-    answers, start = [], time.perf_counter()
+    answers, start = [], time.process_time()
     with warnings.catch_warnings(action="ignore"):
         for x, truth in zip(samples, y.tolist(), strict=True):
             answers.append(model.predict_one(x))
             model.learn_one(x, truth)
-    return answers, 1e6 * (time.perf_counter() - start) / len(y)
+    return answers, 1e6 * (time.process_time() - start) / len(y)
 
 
 def accuracy(answers, y):

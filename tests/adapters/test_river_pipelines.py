@@ -39,6 +39,7 @@ def accuracy(stream, model):
 
 def taught(model, n=60):
     for x, y in SEGMENTS[:n]:
+        y = len(y) if isinstance(model, sp.PLS) else y
         model.learn_one(x, y) if model._supervised else model.learn_one(x)
     return model
 

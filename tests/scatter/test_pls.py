@@ -116,6 +116,14 @@ def test_before_the_first_target_it_transforms_to_zero_and_does_not_predict():
         model.predict_one(X[0])
 
 
+def test_a_row_without_weight_counts_for_nothing_even_as_the_first():
+    model = sp.PLS()
+    model.learn_one(1e9 * X[0], 1e9, weights=0)
+    assert copy.deepcopy(model).predict_one(X[0]) == 0
+    model.learn_many(X, Y)
+    assert_allclose(model.predict_many(X_TEST), fitted().predict_many(X_TEST))
+
+
 @pytest.mark.parametrize("half_life", [None, "auto"])
 def test_missing_inputs_are_made_up_from_the_others(half_life):
     rng = np.random.default_rng(0)

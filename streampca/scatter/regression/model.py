@@ -169,9 +169,9 @@ class PLSModel(LinearModel[Regression]):
         m = self._pairs.n_targets
         joint = np.full((len(rows), m + rows.shape[1]), np.nan)
         joint[:, : targets.shape[1]], joint[:, m:] = targets, rows
-        if weights is not None:
-            joint[weights == 0] = np.nan
-        self._ranges.screen(joint, self.n_components is None)
+        counts = slice(None) if weights is None else weights > 0
+        self._ranges.screen(screened := joint[counts], self.n_components is None)
+        joint[counts] = screened
         has_target = ~np.isnan(joint[:, :m]).all(axis=1)
         if self._short and has_target.any():
             self._short.learn(
