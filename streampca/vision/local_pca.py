@@ -41,7 +41,7 @@ def denoised_tile(noisy: Floats, n_scales: int = 2) -> Floats:
         coarse = denoised_tile(2 * _halved(noisy), n_scales - 1) / 2  # halving halves the noise
     pilot = noisy
     # Each pass takes one window in `spacing`, and has a cluster for every `area` pixels.
-    for shrink, spacing, area in ((_thresholded, 4, 16_000), (_wiener, 2, 2_500)):
+    for shrink, spacing, area in ((_thresholded, 4, 16_000), (_wiener, 3, 2_500)):
         n_clusters = max(noisy.shape[0] * noisy.shape[1] // area, 1)
         pilot = _filtered(noisy, pilot, shrink, _corners(noisy.shape, spacing), n_clusters)
         if coarse is not None:

@@ -9,10 +9,15 @@ from streampca.core.arrays import Floats
 
 # Rows of brightness and two colour differences. Being orthonormal, they keep white noise white.
 _OPPONENT = np.array([[1, 1, 1], [1, 0, -1], [1, -2, 1]]) / np.sqrt([[3], [2], [6]])
-_SIDE, _N_WINDOWS = 8, 8192
+_SIDE, _N_WINDOWS = 8, 4096
 _FINE = 10  # cosines whose two frequencies add up to this measure the noise; the rest, the texture
 _SMOOTH_SHARE = 0.1  # of the windows
-_MOST_CLIPPED = 0.25  # of a window's values; with more it shows too little of the noise
+# A window with more of its values at black or white is used only if its spectrum is as flat as
+# noise's, for otherwise it is print or a drawing.
+_MUCH_CLIPPED, _FLAT = 0.1, 1.5
+_MOST_CLIPPED = 0.6  # noise on pure black or white is clipped in only half of its values
+_LEAST_USED = 0.1  # of the windows; with fewer the picture is taken for a clean drawing
+_CLIPPING_LOSS = 1.32  # the share of variance that clipping takes is about this times its own share
 
 
 def estimate_noise(image: ArrayLike) -> float:
@@ -51,16 +56,16 @@ def noise_levels(pixels: np.ndarray) -> Floats:
     places = np.random.default_rng(0).integers(view.shape[:2], size=(_N_WINDOWS, 2))
     windows = (view[*places.T].astype(float) - low) / (high - low)
     clipped = ((windows == 0) | (windows == 1)).mean(axis=(1, 2, 3))
-    # Clipping hides noise, and makes a window look smooth, so the less clipped half is used.
-    windows = windows[clipped <= min(np.median(clipped), _MOST_CLIPPED)]
-    if len(windows) < _N_WINDOWS // 100:  # a drawing in black and white
-        return np.zeros(channels)
-    energies = (
-        dctn(np.einsum("ac,ncyx->anyx", colour_axes(pixels), windows), axes=(2, 3), norm="ortho")
-        ** 2
-    )
+    planes = np.einsum("ac,ncyx->anyx", colour_axes(pixels), windows)
+    energies = dctn(planes, axes=(2, 3), norm="ortho") ** 2
     frequency = np.add.outer(np.arange(_SIDE), np.arange(_SIDE))
-    texture = energies[..., (frequency > 0) & (frequency < _FINE)].sum(axis=2)
-    smoothest = np.argsort(texture)[:, : int(_SMOOTH_SHARE * len(windows))]
-    fine = np.take_along_axis(energies[..., frequency >= _FINE].mean(axis=2), smoothest, axis=1)
-    return (high - low) * np.sqrt(fine.mean(axis=1))
+    coarse = energies[..., (frequency > 0) & (frequency < _FINE)].mean(axis=2)
+    fine = energies[..., frequency >= _FINE].mean(axis=2)
+    is_flat = coarse.sum(axis=0) < _FLAT * fine.sum(axis=0)
+    is_used = (clipped < _MUCH_CLIPPED) | (is_flat & (clipped < _MOST_CLIPPED))
+    if is_used.mean() < _LEAST_USED:
+        return np.zeros(channels)
+    kept = 1 - _CLIPPING_LOSS * clipped[is_used]
+    smoothest = np.argsort(coarse[:, is_used] / kept)[:, : int(_SMOOTH_SHARE * is_used.sum())]
+    variances = np.take_along_axis(fine[:, is_used] / kept, smoothest, axis=1)
+    return (high - low) * np.sqrt(variances.mean(axis=1))

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from skimage import data
 
 from benchmarks.denoising import noisy, peers_best, psnr
@@ -36,6 +36,22 @@ def test_the_noise_is_estimated_in_spite_of_black_borders(sigma):
 @pytest.mark.parametrize("clean", [GREY, COLOUR, data.page(), data.horse() * np.uint8(255)])
 def test_a_clean_picture_is_nearly_unchanged(clean):
     assert np.std(denoise(clean) - clean.astype(float)) < 1.2
+
+
+@pytest.mark.parametrize("size", [9, 12, 20])
+def test_clean_print_is_not_taken_for_noise(size):
+    page = Image.new("L", (200, 200), 255)
+    for top in range(0, 200, size + 1):
+        words = "Pack my box with five dozen liquor jugs, and then some more"[top % 7 :]
+        ImageDraw.Draw(page).text((0, top), words, 0, ImageFont.load_default(size))
+    assert_array_equal(denoise(page), page)
+
+
+def test_a_noisy_drawing_is_cleaned_though_half_its_pixels_are_clipped():
+    clean = data.horse()[:200, :200] * np.uint8(255)
+    picture = noisy(clean, 25)
+    assert estimate_noise(picture) == pytest.approx(25, rel=0.25)
+    assert psnr(clean, denoise(picture)) > psnr(clean, picture) + 6
 
 
 def test_depth_scale_and_grey_stored_as_colour_make_no_difference():
