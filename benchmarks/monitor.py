@@ -1,16 +1,17 @@
-"""The monitor: detection on seven plants beside its peers, trials, simulated rigs, and speed.
+"""The monitor: 13 labelled data sets, machines with inputs, trials, simulated rigs, and speed.
 
-`python -m benchmarks.monitor [plants|trade|constants|trials|speed ...]` prints those parts, or all.
+`python -m benchmarks.monitor [PART ...]` prints those parts, or all. The parts are plants, peers,
+trade, constants, inputs, trials and speed.
 """
 
 import copy
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from functools import cache, partial
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 from river import anomaly
 from scipy.signal import lfilter
 from sklearn.ensemble import IsolationForest
@@ -21,19 +22,25 @@ from benchmarks.measures import reference_path
 from streampca.monitor import Monitor
 
 ONSET = 160  # the first faulty row of each Tennessee Eastman run
-PLANTS = ("tep", "batadal", "gecco", "gecco_short", "pronto", "wells", "servers")
-MEASURES = ("Found", "False", "Margin", "AUC", "Announced", "Nuisance")
+# The constants were varied on the first half, and the second half was kept as a check.
+FIRST_HALF = ("tep", "gecco", "gecco_short", "pronto", "battery", "wells", "servers_b")
+SECOND_HALF = ("batadal", "cranfield", "lbnl", "wells_b", "wells_healthy", "servers")
+PLANTS = FIRST_HALF + SECOND_HALF
+ALONE = ("Found", "False", "Shown", "Adrift", "AUC", "Announced", "Nuisance")
+ANSWERED = ("Flagged faulty", "Flagged healthy", "Margin", "Answers")
+DAY, CRACK = 144, 10_594  # the wind turbine's rows in a day, and its first faulty row
+ROUND = 100  # rows between an operator's looks
 RIGS = ("settling", "walking", "smooth", "cycling", "coarse", "common", "heavy-tailed")
 CONSTANTS = {
-    "mode.RIDGE": (0.001, 0.01),
-    "limits.ERROR_MARGIN": (1.4, 2.4),
-    "limits.LEAST_SHIFT": (2.0, 3.5),
-    "limits.LEAST_JUMP": (4.0, 6.5),
-    "wander.SPEED": (6.0, 25.0),
-    "history.DELAY": (1.0, 4.0),
+    "limits.ERROR_MARGIN": (1.5, 2.4),
+    "limits.SHIFT_MARGIN": (2.5, 4.5),
+    "limits.EVIDENCE_MARGIN": (1.8, 2.5),
+    "limits.DRIFT_MARGIN": (2.0, 3.0),
+    "limits.SPEED": (6.0, 24.0),
+    "mixture.WANDER_ROWS": (15, 70),
 }
 Run = tuple[np.ndarray, np.ndarray, int]  # rows, which are faulty, and how many lead as healthy
-Verdicts = tuple[np.ndarray, np.ndarray, np.ndarray]  # score / limit, alarm, start of an event
+Verdicts = tuple[np.ndarray, ...]  # score / limit, alarm, drift, and the start of an event
 
 
 @cache
@@ -54,27 +61,48 @@ def plant_runs(name: str) -> list[Run]:
 
 
 def measure(detect: Callable[[np.ndarray, int], Verdicts], name: str) -> np.ndarray:
-    """The MEASURES over the rows after each run's healthy start. docs/monitor.md defines them."""
+    """ALONE, over the rows after each run's healthy start. docs/monitor.md defines the measures."""
     pooled, areas, announced = [], [], []
     for X, labels, n in plant_runs(name):
-        ratio, alarm, starts = (column[n:] for column in detect(X, n))
+        ratio, alarm, drift, starts = (column[n:] for column in detect(X, n))
         faulty = labels[n:]
-        pooled.append([faulty, alarm, starts])
+        pooled.append([faulty, alarm, drift, starts])
         if faulty.any() and not faulty.all():
             areas.append(roc_auc_score(faulty, ratio))
         edges = np.flatnonzero(np.diff(np.r_[False, faulty, False]))
         announced += [starts[a:b].any() for a, b in zip(edges[::2], edges[1::2], strict=True)]
-    faulty, alarm, starts = np.hstack(pooled)
-    found, false, nuisance = alarm[faulty].mean(), alarm[~faulty].mean(), starts[~faulty].mean()
-    shares = [found, false, found - false, np.mean(areas), np.mean(announced), 10 * nuisance]
-    return 100 * np.array(shares)
+    faulty, alarm, drift, starts = np.hstack(pooled)
+    rows = (alarm[faulty], alarm[~faulty], (alarm | drift)[faulty], drift[~faulty])
+    return np.array([*map(_percent, (*rows, areas, announced)), 10 * _percent(starts[~faulty])])
+
+
+def answered(name: str) -> np.ndarray:
+    """ANSWERED, with an operator who calls a round's flags false if all its rows were healthy."""
+    pooled, n_answers = [], 0
+    for X, labels, n in plant_runs(name):
+        monitor = warmed(X[:n], warmup=n)
+        for start in range(n, len(X), ROUND):
+            rows, faulty = X[start : start + ROUND], labels[start : start + ROUND]
+            readings = monitor.observe_many(rows)
+            flags = readings.alarm | readings.drift
+            pooled.append([faulty, flags])
+            if flags.any() and not faulty.any():
+                monitor.accept() if flags[-1] else monitor.learn_normal(rows)
+                n_answers += 1
+    faulty, flags = np.hstack(pooled)
+    found, false = _percent(flags[faulty]), _percent(flags[~faulty])
+    return np.array([found, false, found - false, 1000 * n_answers / (~faulty).sum()])
+
+
+def _percent(values) -> float:
+    return 100 * np.mean(values) if len(values) else np.nan
 
 
 def by_monitor(X: np.ndarray, n: int, **options) -> Verdicts:
     monitor, starts = Monitor(warmup=n, **options), np.zeros(len(X), bool)
     readings = monitor.observe_many(X)
-    starts[[event.start for event in monitor.notices() if event.kind == "alarm"]] = True
-    return readings.score / readings.limit.clip(1e-9), readings.alarm, starts
+    starts[[event.start for event in monitor.notices() if event.kind in ("alarm", "drift")]] = True
+    return readings.score / readings.limit.clip(1e-9), readings.alarm, readings.drift, starts
 
 
 def _by_peer(score: Callable, X: np.ndarray, n: int) -> Verdicts:
@@ -90,7 +118,7 @@ def _by_peer(score: Callable, X: np.ndarray, n: int) -> Verdicts:
     ratio = scores / max(np.quantile(scores[:n], 0.99), 1e-9)
     high, starts = n + np.flatnonzero(ratio[n:] > 1), np.zeros(len(X), bool)
     starts[high[np.diff(high, prepend=-99) > 25]] = True
-    return ratio, ratio > 1, starts
+    return ratio, ratio > 1, np.zeros(len(X), bool), starts
 
 
 def _pca(Z: np.ndarray, n: int, statistic: str) -> np.ndarray:
@@ -115,52 +143,84 @@ PEERS = {
 }
 
 
-def _on_each_plant(detect: Callable) -> np.ndarray:
-    return np.array([measure(detect, name) for name in PLANTS])
+def _mean(detect: Callable, plants: tuple[str, ...] = PLANTS) -> np.ndarray:
+    return np.nanmean([measure(detect, name) for name in plants], axis=0)
 
 
-def _print_measures(title: str, lines: dict[str, np.ndarray]) -> None:
-    print(f"\n| {title} | {' | '.join(MEASURES)} |\n|---|{'--:|' * len(MEASURES)}")
+def _print_measures(title: str, names: tuple[str, ...], lines: dict[str, np.ndarray]) -> None:
+    print(f"\n| {title} | {' | '.join(names)} |\n|---|{'--:|' * len(names)}")
     for name, cells in lines.items():
-        print(f"| {name} | {' | '.join(f'{cell:.1f}' for cell in cells)} |", flush=True)
+        print(
+            f"| {name} | {' | '.join(f'{x:.1f}' for x in cells).replace('nan', '')} |", flush=True
+        )
 
 
 def print_plants() -> None:
-    ours = _on_each_plant(by_monitor)
-    _print_measures("Plant", dict(zip(PLANTS, ours, strict=True)))
-    peers = {name: _on_each_plant(partial(_by_peer, score)) for name, score in PEERS.items()}
-    _print_measures("Mean", {k: v.mean(axis=0) for k, v in ({"Monitor": ours} | peers).items()})
+    groups = {"First half": FIRST_HALF, "Second half": SECOND_HALF, "All": PLANTS}
+    for names, score in (ALONE, partial(measure, by_monitor)), (ANSWERED, answered):
+        lines = {name: score(name) for name in PLANTS}
+        means = {f"**{k}**": np.nanmean([lines[x] for x in v], axis=0) for k, v in groups.items()}
+        _print_measures("Data set", names, lines | means)
+
+
+def print_peers() -> None:
+    lines = {name: _mean(partial(_by_peer, score)) for name, score in PEERS.items()}
+    _print_measures("Peer", ALONE, lines)
 
 
 def print_trade() -> None:
-    lines = {}
-    for name, values in {"sensitivity": (0.5, 2), "min_duration": (5, 20)}.items():
-        for value in values:
-            table = _on_each_plant(partial(by_monitor, **{name: value}))
-            lines[f"`{name}={value}`"] = table.mean(axis=0)
-    _print_measures("Option", lines)
+    changes = [("sensitivity", 0.5), ("sensitivity", 2), ("min_duration", 5), ("adapt", False)]
+    lines = {f"`{k}={v}`": _mean(partial(by_monitor, **{k: v})) for k, v in changes}
+    _print_measures("Option", ALONE, lines)
 
 
 def print_constants() -> None:
-    """Vary each constant. Then score each plant with the values that are best on the other six."""
-    default, varied = _on_each_plant(by_monitor), {}
+    lines = {"Defaults": _mean(by_monitor, FIRST_HALF)}
     for name, values in CONSTANTS.items():
         for value in values:
             with patch(f"streampca.monitor.{name}", value):
-                varied[name, value] = _on_each_plant(by_monitor)
-    _print_measures("Constant", {f"{n} = {v}": t.mean(axis=0) for (n, v), t in varied.items()})
-    lines = {}
-    for plant in PLANTS:
-        others = [i for i, other in enumerate(PLANTS) if other[:5] != plant[:5]]  # gecco goes whole
-        gains = {key: (table - default)[others, 2:4].sum() for key, table in varied.items()}
-        best = [
-            max(((name, v) for v in values), key=gains.get) for name, values in CONSTANTS.items()
-        ]
-        with ExitStack() as patches:
-            for name, value in (key for key in best if gains[key] > 0):
-                patches.enter_context(patch(f"streampca.monitor.{name}", value))
-            lines[plant] = measure(by_monitor, plant)
-    _print_measures("Left out", lines | {"Mean": np.mean(list(lines.values()), axis=0)})
+                lines[f"{name} = {value}"] = _mean(by_monitor, FIRST_HALF)
+    _print_measures("First half", ALONE, lines)
+
+
+def turbine(heat_from: int | None = None) -> tuple[Monitor, np.ndarray]:
+    """Which rows are flagged after 30 days of warm-up. A bearing may gain 5 K over 14 days."""
+    table = pd.read_csv(reference_path("machines/wind_turbine.csv"), index_col=0)
+    if heat_from:
+        table = table[:CRACK].copy()
+        table["b_temp"] += 5 * ((np.arange(CRACK) - heat_from) / (14 * DAY)).clip(0, 1)
+    monitor = Monitor(warmup=30 * DAY, inputs=["env_temp", "wind_speed", "hub_speed", "power"])
+    readings = monitor.observe_many(table)
+    return monitor, readings.alarm | readings.drift
+
+
+def inverters() -> tuple[float, float]:
+    """The flagged percentages of the rows at 0 kW in sun, and of the other rows."""
+    table, pooled = pd.read_csv(reference_path("machines/solar.csv.gz"), index_col=0), []
+    for _, own in table.groupby("inverter"):
+        monitor = Monitor(inputs=["irradiation", "module_T", "ambient"])
+        readings = monitor.observe_many(own.drop(columns="inverter"))
+        is_out = (own["ac_kw"] == 0) & (own["irradiation"] > 0.2)
+        columns = np.array([is_out, readings.alarm | readings.drift])
+        pooled.append(columns[:, readings.ready & own["ac_kw"].notna()])
+    is_out, flags = np.hstack(pooled)
+    return _percent(flags[is_out]), _percent(flags[~is_out])
+
+
+def print_inputs() -> None:
+    flags = turbine()[1]
+    healthy, cracked = _percent(flags[30 * DAY : CRACK]), _percent(flags[CRACK:])
+    print(
+        f"\nTurbine: {cracked:.1f}% of the crack's rows flagged, and {healthy:.1f}% of the healthy"
+    )
+    for start in range(32 * DAY, 58 * DAY, 5 * DAY):
+        monitor, flags = turbine(start)
+        (event,) = (event for event in monitor.open_events_ if event.kind == "drift")
+        day, held = (event.start - start) / DAY, _percent(flags[start + 14 * DAY :])
+        print(
+            f"5 K from row {start}: {event.sensors[0]} on day {day:.1f}, then {held:.0f}% flagged"
+        )
+    print("Inverters: {:.1f}% of the outages' rows, and {:.1f}% of the others".format(*inverters()))
 
 
 def rig(kind: str, seed: int, n_rows: int = 3500) -> np.ndarray:
@@ -319,6 +379,8 @@ def rows() -> Iterator[Row]:
 if __name__ == "__main__":
     parts = {
         "plants": print_plants,
+        "peers": print_peers,
+        "inputs": print_inputs,
         "trade": print_trade,
         "constants": print_constants,
         "trials": print_trials,

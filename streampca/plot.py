@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from streampca.core import options
+from streampca.core.extras import needs
 from streampca.streams.image_mosaic import mosaic, window_shape
 
-try:
+with needs("matplotlib", "streampca.plot"):
     from matplotlib.axes import Axes
     from matplotlib.ticker import MaxNLocator, PercentFormatter
-except ImportError as error:
-    raise ImportError("streampca.plot needs matplotlib: pip install 'streampca[plot]'") from error
 
 __all__ = ["component_images", "loadings", "scores", "scree"]
 

@@ -17,18 +17,21 @@ from streampca.core import options
 from streampca.core.interrupts import uninterrupted
 from streampca.monitor import Expected, Reading
 
+_KEY_OPTIONS = "angles", "inputs", "muted"
+
 
 @adapts(streampca.Monitor)
 class Monitor(Detector):
     """A detector that is safe in a score-then-learn loop, since it learns no row near an alarm.
 
     It should see every row, so it needs no filter. Events name sensors by their keys;
-    `feature_names` only puts those keys first among the model's columns. `angles` holds keys too,
-    never column numbers.
+    `feature_names` only puts those keys first among the model's columns. `angles`, `inputs` and
+    `muted` hold keys too, never column numbers.
     """
 
     feature_names: Iterable[Hashable] | None
     angles: Iterable[Hashable] | None
+    inputs: Iterable[Hashable] | None
     _options: ClassVar = {
         "absent": Option("missing", str, 'A sensor that a sample lacks is "missing", or "zero".')
     }
@@ -36,10 +39,9 @@ class Monitor(Detector):
 
     def _prepare(self) -> None:
         options.choice("absent", self.absent, ("missing", "zero"))
-        for name in "feature_names", "angles":
-            if isinstance(keys := getattr(self, name), str) or not isinstance(
-                keys, Iterable | None
-            ):
+        for name in "feature_names", *_KEY_OPTIONS:
+            keys = getattr(self, name)
+            if isinstance(keys, str) or not isinstance(keys, Iterable | None):
                 raise TypeError(f"{name} must be a list of keys, not {keys!r}")
             vars(self)[name] = None if keys is None else list(dict.fromkeys(keys))
         super()._prepare()
@@ -88,9 +90,17 @@ class Monitor(Detector):
             self._admit(names)
             self.model.learn_normal([features.filled(sample) for sample in samples])
 
-    def accept(self) -> None:
-        """Add the present state to the normal ones, which ends the open alarm."""
-        self.model.accept()
+    def accept(self, event: int | None = None) -> None:
+        """Take the open event, or the one with this id, as a normal state."""
+        self.model.accept(event)
+
+    def confirm(self, event: int) -> None:
+        """Say that this event is a real fault, so that it is never learned."""
+        self.model.confirm(event)
+
+    def retract(self, event: int) -> None:
+        """Undo `accept` or `confirm` of this event."""
+        self.model.retract(event)
 
     def rebaseline(self) -> None:
         """Forget what is normal, and start a new warm-up."""
@@ -101,13 +111,15 @@ class Monitor(Detector):
         self.model.mark_gap()
 
     def _new_model(self, **overrides: Any) -> Any:
-        angles = None if self.angles is None else [str(key) for key in self.angles]
-        return super()._new_model(feature_names=None, angles=angles)  # until it has columns
+        given = {name: getattr(self, name) for name in _KEY_OPTIONS}
+        names = {name: keys and list(map(str, keys)) for name, keys in given.items()}
+        return super()._new_model(feature_names=None, **names)  # until it has columns
 
     def _options_for(self, model: Any, usual: Any) -> dict[str, Any]:
         changes, keys = super()._options_for(model, usual), self._names_in(model)
-        if angles := changes.get("angles"):  # which may be column numbers
-            changes["angles"] = [keys[a] if keys and isinstance(a, int) else a for a in angles]
+        for name in _KEY_OPTIONS:
+            if keys and changes.get(name):  # they may be column numbers
+                changes[name] = [keys[k] if isinstance(k, int) else k for k in changes[name]]
         return changes
 
     def _names_in(self, model: Any) -> list[str]:
@@ -125,8 +137,10 @@ class Monitor(Detector):
         first = list(self.feature_names or ())
         if not (first or (names := list(names))):
             return []
-        # An angle that never comes is then among the sensors that are said to be unwatched.
-        new = super()._new_features({*names, *first, *(self.angles or ())}, absent)
+        # An angle or input that comes late, or is mistyped, still gets its column and its role.
+        new = super()._new_features(
+            {*names, *first, *(self.angles or ()), *(self.inputs or ())}, absent
+        )
         return list(dict.fromkeys([*first, *new]))
 
     def _name_columns(self, new: list[Hashable]) -> None:

@@ -1,236 +1,197 @@
-"""Kernels that read a row: which mode it is in, what was expected, and which sensor is to blame.
+"""Kernels that explain a row: what was expected, what is to blame, and whether that is new.
 
-z is the newest row, standardised, less its mode's mean.
+z is a standardised row, and y the same less the offsets. A verdict has three rows: each sensor's
+blame, its deviation from its expected value, and that value.
 """
 
 import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import inlined_kernel, kernel
-from streampca.monitor.chart import RELEASE, center, clip, standardise
-from streampca.monitor.gaussian import diagnose, multiply
-from streampca.monitor.mode import Predictor, select
-from streampca.monitor.tables import Entry, Table, fields
+from streampca.core.linalg import add_scaled
+from streampca.monitor.charts import CLIP, QUICK, SLOW
+from streampca.monitor.events import MOST_SUSPECTS, ONSET_ROWS, QUIET_ROWS
+from streampca.monitor.gaussian import FAR, diagnose, nearest, transform
+from streampca.monitor.residuals import BLIND, Scorer, beside, clip, count_seen
+from streampca.monitor.tables import Entry, Table
 
-# A sensor during an alarm event. `mean` is its recent level, and `origin` that level when a further
-# fault came. Its change from `mean` is followed alone and given the others' changes, each with an
-# EWMA and a variance.
-CHANGE = fields(floats="mean origin own own_variance residual residual_variance", flags="blamed")
-FIRST_MOVING_ROWS = 3  # before a move can be told from a fault
-_MOST_SUSPECTS = 5
-_BAND = 3.0  # standard deviations
-_SWITCH_EVIDENCE = 10.0  # the log of the likelihood ratio at which the mode changes
-_AWAY = 3.0  # standard deviations
-_CHANGE_SMOOTHING = 0.3
-_CHANGE_LIMIT = 4.5  # standard deviations of the changes during the event so far
-_CHANGE_MEMORY = 50  # rows
-_ONSET = 25  # rows in which changes are still the start of one upset
-_SETTLING_ROWS = 12  # after a change, before the next can be told from it
+# The rows of `changes`, for each sensor during an alarm event: its recent level, that level when a
+# further fault came, and the chart and variance of its change, given the others' changes.
+_MEAN, _ORIGIN, _CHART, _VARIANCE = range(4)
+BAND = 3.0  # standard deviations
 
 
 @inlined_kernel
-def _softened(square: float) -> float:
-    """A squared residual whose growth slows past 10 sd, so that one spike outweighs no event."""
-    return 100 * np.log1p(square / 100) if square > 1 else square
-
-
-@kernel
-def best_mode(status: Entry, modes: Predictor, window: Floats) -> int:
-    """The present mode, until a CUSUM of log likelihood ratios favours one that the row fits.
-
-    A few wild sensors count for little, so that a faulty plant is still followed.
-    """
-    d, current = window.shape[1], status["mode"]
-    z, own_cost, best, best_cost = np.empty(d), 0.0, current, np.inf
-    for m in range(len(modes.mean)):
-        mode = select(modes, m)
-        standardise(window[-1:], mode.sensors, mode.units, z)
-        center(z, mode.mean[-d:], mode.spread, mode.offset)
-        result, distance, cost = diagnose(mode.row_precision, z, min((d - 1) // 2, 3))
-        cost += distance + mode.log_determinant[0]
-        for j in range(d):
-            sensor, present = mode.sensors[j], modes.sensors[current, j]
-            if not np.isnan(window[-1, j]) and sensor["watched"] and present["watched"]:
-                cost += 2 * (np.log(sensor["scale"]) - np.log(present["scale"]))
-            cost += _softened(result[2, j]) if result[2, j] > 16 else 0.0
-        if m == current:
-            own_cost = cost
-        elif cost < best_cost and distance < 3 * d + 20:
-            best, best_cost = m, cost
-    status["evidence"] = max(status["evidence"] + (own_cost - best_cost) / 2, 0.0)
-    return best if status["evidence"] > _SWITCH_EVIDENCE else current
+def _blame(square: float) -> float:
+    """A squared residual beyond noise. Past 10 sd it grows slowly, or one spike would lead."""
+    return 100 * np.log1p((square - BAND**2) / 100) if square > 1.01 * BAND**2 else square / 100
 
 
 @kernel
 def is_moving(
-    status: Entry, mode: Predictor, z: Floats, row: Floats, ratio: float, bounds: Floats, most: int
+    status: Entry, mixture: Scorer, residual: Floats, row: Floats, most_rows: int
 ) -> bool:
-    """Whether a row beyond the limit belongs to a move between modes, of at `most` so many rows.
+    """Whether a row that does not fit belongs to a move between modes.
 
-    A move keeps within the warm-up's `bounds`, and soon takes more than one sensor can explain.
+    A move keeps within the warm-up's values, and soon takes more than one sensor can explain.
     """
     n_away, is_within = 0, True
-    for j in range(len(z)):
-        n_away += abs(z[j]) > _AWAY * mode.spread[j]
-        is_within &= not (row[j] < bounds[0, j] or row[j] > bounds[1, j])
-    is_away = n_away >= min(2, len(z))
-    if is_away and len(z) > 2:
-        is_away = diagnose(mode.row_precision, z, 1)[1] > 2.5 * len(z)
-    # The time allowed for arriving runs out fast once every sensor is there.
-    status["rows_in_mode"] += 1 if n_away else 1 + most // _SETTLING_ROWS
-    status["rows_moving"] = status["rows_moving"] + 1 if ratio > 1 or is_away else 0
-    if ratio <= 1 or status["alarm"] or not is_within:
-        return False
-    allowed = most if is_away else min(most, FIRST_MOVING_ROWS)
-    return status["rows_in_mode"] < most or status["rows_moving"] <= allowed
+    for j in range(len(row)):
+        n_away += abs(residual[j]) > BAND * mixture.spreads[0, j]
+        is_within &= not (row[j] < mixture.sensors[j]["low"] or row[j] > mixture.sensors[j]["high"])
+    is_away = n_away >= min(2, len(row))
+    if is_away and len(row) > 2:
+        is_away = diagnose(mixture.precision, residual, 1)[1] > 2.5 * len(row)
+    allowed = most_rows if is_away or status["arriving"] else min(most_rows, 3)
+    return is_within and status["rows_off"] <= allowed
 
 
 @kernel
-def expect(mode: Predictor, z: Floats, row: Floats, expected: Floats) -> None:
-    """Write each sensor's expected value and band into the three rows of `expected`."""
-    result, _, _ = diagnose(mode.row_precision, z, min(_MOST_SUSPECTS, len(z) - 1))
+def _predict(mixture: Scorer, z: Floats, center: Floats, trust: Floats, far: float) -> Floats:
+    """What `diagnose` says of a row about a centre, with predictions of z itself.
+
+    A sensor that is `far` from its centre, and further than from what the others imply, is measured
+    from the centre, since sensors that leave together explain each other.
+    """
+    residual = (z - center) * trust
+    result = diagnose(mixture.precision, residual, MOST_SUSPECTS)[0]
     for j in range(len(z)):
-        value = _in_units(mode, j, result[0, j], row[j]) if mode.sensors[j]["watched"] else np.nan
-        band = _BAND * np.sqrt(result[1, j]) * mode.sensors[j]["scale"]
-        expected[0, j], expected[1, j], expected[2, j] = value, value - band, value + band
+        variance = mixture.spreads[0, j] ** 2
+        if residual[j] ** 2 > max(result[2, j], far**2) * variance:
+            result[0, j], result[1, j], result[2, j] = 0.0, variance, residual[j] ** 2 / variance
+        result[0, j] = center[j] + result[0, j] / trust[j]
+    return result
 
 
 @inlined_kernel
-def _in_units(mode: Predictor, j: int, z: float, actual: float) -> float:
-    """An angle comes out within half a turn of the actual one."""
-    sensor = mode.sensors[j]
-    value = sensor["center"] + sensor["scale"] * (
-        z + mode.offset[j] + mode.mean[j - len(mode.sensors)]
-    )
-    if sensor["angle"]:
-        value -= 360 * np.rint((value - (180.0 if np.isnan(actual) else actual)) / 360)
-    return value
+def _in_units(sensor: Entry, z: float, explained: float, actual: float) -> float:
+    """`explained` is the inputs' share. An angle comes out within half a turn of the actual one."""
+    value = explained + sensor["origin"] + sensor["scale"] * z
+    return beside(value, 180.0 if np.isnan(actual) else actual) if sensor["angle"] else value
 
 
 @kernel
-def assign_blame(
-    status: Entry,
-    charts: Table,
-    changes: Table,
-    mode: Predictor,
-    z: Floats,
-    row: Floats,
-    errors: Floats,
-    verdict: Floats,
-) -> float:
-    """Write each sensor's blame and deviation into `verdict`. Returns the largest deviation, in sd.
+def expect(
+    mixture: Scorer, mode: int, z: Floats, row: Floats, effects: Floats, expected: Floats
+) -> None:
+    """Write each sensor's expected value and band into the three rows of `expected`.
 
-    Blame is the squared residual given the other sensors, beyond what noise gives. The sensors that
-    lead the error, shift and jump charts get those heights on top. After a further fault only the
-    change since then counts.
+    A row without values is taken to be in the present `mode`.
     """
-    d, first = len(z), len(mode.mean) - len(z)
-    origin = np.zeros(d)
-    for j in range(d if status["stacked"] else 0):
-        origin[j] = changes[j]["origin"]
-    result, _, _ = diagnose(mode.row_precision, z - origin, min(_MOST_SUSPECTS, d - 1))
-    gradient, has_jumped = np.zeros(d), False
+    k = int(np.argmax(mixture.modes == mode))
+    if count_seen(z, mixture.sensors)[1]:
+        k = nearest(z, mixture.precision, mixture.centers, mixture.pulls)
+    trust = mixture.trusts[k] * effects[1]
+    result = _predict(mixture, z, mixture.centers[k], trust, np.inf)
+    for j, sensor in enumerate(mixture.sensors):
+        value = _in_units(sensor, result[0, j], effects[0, j], row[j])
+        value = value if sensor["watched"] and mixture.trusts[k, j] > BLIND else np.nan
+        band = BAND * np.sqrt(result[1, j]) * sensor["scale"] / trust[j]
+        expected[0, j], expected[1, j], expected[2, j] = value, value - band, value + band
+
+
+@kernel
+def blame_alarm(
+    stream: Entry, mixture: Scorer, y: Floats, row: Floats, errors: Floats, trust: Floats
+) -> None:
+    """Blame is the squared conditional residual, beyond what noise gives.
+
+    A sensor that has jumped gets that height on top, or else the one that most surprised the
+    predictor does. After a further fault only the change since then counts.
+    """
+    status, charts, verdict, d = stream.status[0], stream.charts, stream.verdicts[0], len(y)
+    center = mixture.centers[status["center"]]
+    result = _predict(
+        mixture, y, stream.changes[_ORIGIN] if status["stacked"] else center, trust, FAR
+    )
+    first, gradient = len(mixture.window_precision) - d, np.zeros(d)
     for a in range(d):
-        weights = mode.whitener[a, first:]
-        for j in range(d):
-            gradient[j] += weights[j] * errors[a]
-    abrupt, shifted, surprise, drift, height = 0, 0, 0.0, 0.0, 0.0
+        add_scaled(gradient, errors[a], mixture.whitener[a, first:])
+    is_explained, abrupt, surprise, total = status["stacked"], 0, 0.0, 0.0
     for j in range(d):
-        verdict[0, j] = verdict[1, j] = 0.0
-        if np.isnan(z[j]) or not mode.sensors[j]["watched"]:
+        sensor, chart, verdict[0, j] = mixture.sensors[j], charts[j], 0.0
+        if np.isnan(y[j]) or not sensor["watched"]:
             continue
-        verdict[0, j] = _softened(max(result[2, j] - _BAND**2, 0.01 * result[2, j]))
-        verdict[1, j] = row[j] - _in_units(mode, j, result[0, j] + origin[j], row[j])
-        height = max(height, abs(z[j] - origin[j] - result[0, j]) / mode.spread[j])
-        shifted = j if charts[j]["drift"] > drift else shifted
-        drift = max(drift, charts[j]["drift"])
-        if status["stacked"]:
-            continue
-        if charts[j]["rows_jumped"]:
-            has_jumped = True
-            verdict[0, j] += _softened(((z[j] - charts[j]["level"]) / mode.spread[j]) ** 2)
-        square = gradient[j] ** 2 / mode.precision[first + j, first + j]
-        abrupt = j if square > surprise else abrupt
-        surprise = max(surprise, square)
-    if not (has_jumped or status["stacked"]):  # a jump throws the other sensors' charts out too
-        verdict[0, abrupt] += _softened(max(surprise - _BAND**2, 0.0))
-        if drift > RELEASE and result[2].max() < (2 * _BAND) ** 2:  # else the row itself tells
-            verdict[0, shifted] += _softened((_AWAY * drift) ** 2)
-    total = verdict[0].sum()
+        value = _in_units(sensor, chart["offset"] + result[0, j], stream.effects[0, j], row[j])
+        verdict[0, j], verdict[1, j], verdict[2, j] = _blame(result[2, j]), row[j] - value, value
+        if chart["jump"] and not status["stacked"]:
+            is_explained = True  # a jump throws the others' predictions out too
+            verdict[0, j] += _blame(((y[j] - chart["level"]) / mixture.spreads[0, j]) ** 2)
+        square = gradient[j] ** 2 / mixture.window_precision[first + j, first + j]
+        if square > surprise:
+            abrupt, surprise = j, square
+        total += verdict[0, j]
+    verdict[0, abrupt] += 0.0 if is_explained else _blame(surprise)
     for j in range(d):
-        if not np.isnan(z[j]):
-            is_out = charts[j]["rows_jumped"] > 0 or (j == shifted and drift > 1)
-            changes[j]["blamed"] = is_out or verdict[0, j] > max(total / 3, _BAND**2)
-    return height
+        if not np.isnan(y[j]):
+            charts[j]["blamed"] = verdict[0, j] > max(total / 3, BAND**2)
+
+
+@kernel
+def blame_drift(charts: Table, mixture: Scorer, k: int, row: Floats, verdict: Floats) -> None:
+    """The same for the sensors' smoothed residuals from the baseline, whose noise is smaller."""
+    d, gain = len(charts), np.sqrt((2 - QUICK) / QUICK)
+    bias = np.array([chart["bias"] for chart in charts])
+    result = _predict(mixture, bias, np.zeros(d), np.full(d, gain), gain * BAND)
+    for j, sensor in enumerate(mixture.sensors):
+        deviation = (bias[j] - result[0, j]) * sensor["scale"] / mixture.trusts[k, j]
+        verdict[0, j] = _blame(result[2, j] + BAND**2) * sensor["watched"]
+        verdict[1, j], verdict[2, j] = deviation, row[j] - deviation
 
 
 @kernel
 def further_fault(
-    status: Entry, changes: Table, mode: Predictor, z: Floats, n_rows: int, may_move: bool
+    status: Entry, changes: Floats, mixture: Scorer, y: Floats, n_rows: int, may_move: bool
 ) -> bool:
     """Whether an abrupt change during an alarm event starts a new one. Healing does not.
 
     A change is measured against the event's own changes so far, so a restless fault stays one.
     On a plant that `may_move` between modes, a change of most sensors is such a move.
     """
-    d = len(z)
+    d, spreads, center = len(y), mixture.spreads, mixture.centers[status["center"]]
     age = status["rows_steady"] = status["rows_steady"] + 1 if n_rows else 1
-    step, gradient = np.empty(d), np.empty(d)
+    mean, step, gradient = changes[_MEAN], np.zeros(d), np.empty(d)
     for j in range(d):
-        step[j] = 0.0 if np.isnan(z[j]) or age == 1 else z[j] - changes[j]["mean"]
-    multiply(mode.row_precision, step, gradient)
-    limit = _CHANGE_LIMIT * np.sqrt(max(np.log10(d), 1.0))  # more sensors give more chances
+        if age == 1:
+            mean[j] = center[j] if np.isnan(y[j]) else y[j]
+            changes[_CHART, j], changes[_VARIANCE, j] = 0.0, 1.0
+        step[j] = 0.0 if np.isnan(y[j]) else y[j] - mean[j]
+    transform(mixture.precision, step, gradient)
+    limit = FAR * max(np.log10(d), 1.0)  # more sensors give more chances
     leader, largest, is_changed, n_changed = 0, 0.0, False, 0
     for j in range(d):
-        change = changes[j]
-        if age == 1:
-            change["mean"] = 0.0 if np.isnan(z[j]) else z[j]
-            change["own"] = change["residual"] = 0.0
-            change["own_variance"] = change["residual_variance"] = 1.0
-        elif not np.isnan(z[j]):
-            residual = gradient[j] * mode.residual_spread[j]
-            change["own"], change["own_variance"] = _follow_change(
-                change["own"], change["own_variance"], step[j] / mode.spread[j], age
-            )
-            change["residual"], change["residual_variance"] = _follow_change(
-                change["residual"], change["residual_variance"], residual, age
-            )
-            height = max(abs(change["own"]), abs(change["residual"]))
-            is_changed |= height > limit
-            n_changed += abs(step[j]) > _AWAY * mode.spread[j]
-            if height > _CHANGE_LIMIT / 2 and abs(residual) > largest:
-                leader, largest = j, abs(residual)
-    if not (is_changed and age > _SETTLING_ROWS):
-        for j in range(d):
-            changes[j]["mean"] += step[j] * max(2 / (age + 1), 1 / _CHANGE_MEMORY)
+        conditional = gradient[j] * spreads[1, j]
+        height = 0.0 if np.isnan(y[j]) else abs(_follow_change(changes[:, j], conditional, age))
+        is_changed |= height > limit
+        n_changed += abs(step[j]) > BAND * spreads[0, j]
+        if height > limit / 2 and abs(conditional) > largest:
+            leader, largest = j, abs(conditional)
+    if not is_changed:
+        add_scaled(mean, 0.0 if largest else max(2 / (age + 1), SLOW), step)
         return False
     status["rows_steady"] = 0
     if (may_move and 2 * n_changed > d) or not status["alarm"]:
         return False
-    origin = changes[leader]["origin"] if status["stacked"] else 0.0
-    before = (changes[leader]["mean"] - origin) / mode.spread[leader]
-    after = (z[leader] - origin) / mode.spread[leader]
-    if status["stacked"] and abs(after) < _AWAY < abs(before):
+    origin = changes[_ORIGIN, leader] if status["stacked"] else center[leader]
+    before, after = mean[leader] - origin, y[leader] - origin
+    is_back = abs(after) < BAND * spreads[0, leader] < abs(before)
+    if status["stacked"] and is_back:
         status["stacked"] = False  # the further fault has cleared, and the first is news again
         return True
-    growth = 0.0  # of the row's squared distance
-    for j in range(d):
-        growth += gradient[j] * (2 * changes[j]["mean"] + step[j])
-    is_inward = abs(after) < abs(before) and (after * before > 0 or abs(after) < _AWAY)
-    if (is_inward and growth < 0) or n_rows < _ONSET:
+    if is_back or 0 < after / before < 1 or n_rows < QUIET_ROWS:
         return False
-    status["stacked"] = True
-    for change in changes:
-        change["origin"] = change["mean"]
+    status["stacked"], changes[_ORIGIN] = True, mean
     return True
 
 
 @inlined_kernel
-def _follow_change(ewma: float, variance: float, step: float, age: int) -> tuple[float, float]:
+def _follow_change(change: Floats, step: float, age: int) -> float:
     """Once settled, a step is clipped: it must last a few rows, and cannot inflate its scale."""
-    if age <= _SETTLING_ROWS:
-        return 0.0, max(variance + (step * step - variance) * 2 / (age + 1), 1.0)
-    variance = max(variance, 1.0)  # a sensor added during the event starts at 0
+    variance = max(change[_VARIANCE], 1.0)
+    if age <= ONSET_ROWS:
+        change[_VARIANCE] = variance + (step * step - variance) * 2 / (age + 1)
+        return 0.0
     ratio = step / np.sqrt(variance)
-    variance *= 1 + (clip(ratio, _AWAY) ** 2 - 1) / min(age, _CHANGE_MEMORY)
-    return ewma + _CHANGE_SMOOTHING * (clip(ratio, 2 * _CHANGE_LIMIT) - ewma), max(variance, 1.0)
+    change[_VARIANCE] = variance * (1 + (clip(ratio, BAND) ** 2 - 1) * max(1 / age, SLOW))
+    change[_CHART] += QUICK * (clip(ratio, CLIP * FAR) - change[_CHART])
+    return change[_CHART]

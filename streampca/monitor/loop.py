@@ -1,195 +1,127 @@
 """What happens at each row, as kernels. They hand back to Python when there is news."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.core.checks import read_only
-from streampca.core.jit import IS_COMPILED, inlined_kernel, kernel
-from streampca.monitor.borrowing import borrowed
-from streampca.monitor.chart import (
-    RELEASE,
-    center,
-    classic,
+from streampca.core.jit import LazyRowKernel, borrowed, inlined_kernel, kernel
+from streampca.core.linalg import dot
+from streampca.monitor.charts import CLIP, QUICK, RELEASE, SLOW, follow_wander, update, update_jump
+from streampca.monitor.diagnosis import blame_alarm, blame_drift, expect, further_fault, is_moving
+from streampca.monitor.events import ALARM, DRIFT, LOST, QUIET_ROWS, STUCK, follow, tally
+from streampca.monitor.gaussian import prediction_error, transform
+from streampca.monitor.inputs import predict
+from streampca.monitor.residuals import (
+    BLIND,
+    FARTHEST,
+    Scorer,
     clip,
-    departure,
-    drift_chart,
-    error_chart,
-    ewma_chart,
-    jump_chart,
-    signal,
+    count_seen,
+    locate,
+    log_distance,
     standardise,
+    subtract,
 )
-from streampca.monitor.diagnosis import (
-    FIRST_MOVING_ROWS,
-    assign_blame,
-    best_mode,
-    expect,
-    further_fault,
-    is_moving,
-)
-from streampca.monitor.events import ALARM, DRIFT, LOST, STUCK, follow, tally
-from streampca.monitor.mode import Predictor, select
-from streampca.monitor.sensors import MOST_DECIMALS, check, count_decimals
+from streampca.monitor.sensors import check, follow_decimals
 from streampca.monitor.tables import Table, fields
-from streampca.monitor.wander import follow_levels
 
-# `level` is the error chart's EWMA, and `ratio` the worst chart's. `decimals` is how many the rows
-# come with, and the latest `n_rounded` values have needed only `rounded_to`.
+# `error` is the alarm's chart of the prediction error, and `distance` drift's chart of the whole
+# row. `departure` is the EWMA of both their signals, which ranks the rows within the limit.
+# `ratio` is the score over its limit, and `onset` the peak of the alarm event's first rows.
+# `rows_over` counts rows above the limit, and `rows_off` those that may be a move between modes.
 STATUS = fields(
-    floats="level ratio evidence",
-    integers="mode n_in_window rows_over quiet_rows rows_moving rows_in_mode "
-    "rows_steady decimals rounded_to n_rounded",
-    flags="alarm drift stacked is_rounded_anew",
+    floats="error distance departure ratio onset",
+    integers="center mode drift_mode rows_over rows_off rows_steady decimals rounded_to n_rounded",
+    flags="alarm drift was_adrift arriving stacked follows_gap",
 )
-SCRATCH_ROWS = 6
-QUIET_ROWS = 25  # an alarm event ends after this many rows without an alarm
-_ROUNDED_VALUES = 6  # at most two a row; each lacks its last decimal by a chance of one in ten
-_LASTING_ROWS = 10  # after which the end of a jump is the end of a fault, not a lull in a burst
-_DEADBAND = 0.25  # the limits narrow by this share during an alarm, so that it does not chatter
-_ESCALATION = 10.0  # times its peak so far, at which an event gives way to a new one
-_RISING_ROWS = 5  # in which a rise is still the start of one fault
-_HIGHEST_RATIO = 1e6
-_compiled: list[Any] = []
+# The rows of the scratch array. What `locate` gives takes four, and the window takes the rest.
+_Z, _Y, _ERRORS, _CENTER, _FOLLOWED, _, _, _, _VOUCHED, _, _, _, WINDOW = range(13)
+_PATIENCE = 1000  # rows in alarm, over which offsets regain their speed
+_ESCALATION = 10.0  # times the peak of its onset, at which an alarm event gives way to a new one
 
 
 class Stream(NamedTuple):
     """All that a row changes, but for the history."""
 
     status: Table  # (1,)
-    window: Floats  # (lags + 1, d) the latest rows, in the plant's units
+    window: Floats  # (lags + 1, d) the latest rows, less what the inputs explain
     health: Table  # (d,)
     charts: Table  # (d,)
-    changes: Table  # (d,)
+    changes: Floats  # (4, d) the state of `further_fault`
+    lags: Floats  # (4, q) the state of `predict`
     episodes: Table
     tallies: Table
-    verdict: Floats  # (2, d) the blame and the deviations of the latest row that needed them
-    scratch: Floats  # (SCRATCH_ROWS + lags + 1, d)
+    effects: Floats  # (3, d) what the inputs explain of each sensor, the trust in that, and ones
+    verdicts: Floats  # (2, 3, d) the latest for the alarm and for drift
+    scratch: Floats  # (WINDOW + lags + 1, d)
 
 
 class Policy(NamedTuple):
     sensitivity: float
     min_duration: int
     accept_after: int
-    move_rows: int
-    most_decimals: int
     always_blame: bool
     may_wander: bool
     warmup: int
 
 
 @kernel
-def collect(rows: Floats, stream: Stream, windows: Floats, n_collected: int) -> tuple[int, int]:
-    """Keep the windows of a warm-up until they are full. Returns the rows taken, and the count."""
-    for t in range(len(rows)):
-        _slide(stream, rows[t])
-        is_empty = True
-        for j in range(rows.shape[1]):
-            check(stream.health[j], rows[t, j], False, False)
-            is_empty = is_empty and np.isnan(rows[t, j])
-        if not is_empty:
-            for lag in range(len(stream.window)):
-                for j in range(rows.shape[1]):
-                    windows[n_collected, lag, j] = stream.window[lag, j]
-            n_collected += 1
-            if n_collected == len(windows):
-                return t + 1, n_collected
-    return len(rows), n_collected
+def check_all(rows: Floats, stream: Stream) -> None:
+    """Learn the sensors' habits from rows of a warm-up."""
+    for row in rows:
+        follow_decimals(stream.status[0], row)
+        for j in range(len(row)):
+            check(stream.health[j], row[j], False, False)
 
 
-def observe(arguments: tuple[Any, ...]) -> tuple[int, bool]:
-    """`_observe`, whose arguments always have the same types, without numba's check of those."""
-    if not _compiled:
-        types = (
-            tuple(map(numba.typeof, (read_only(arguments[0]), *arguments[1:])))
-            if IS_COMPILED
-            else ()
-        )
-        _compiled.append(cast(Any, _observe).compile(types) if types else _observe)
-    return _compiled[0](*arguments)
+@LazyRowKernel
+def observe(rows: Floats, now: int, state: Any, policy: Any, outputs: Any) -> tuple[int, bool]:
+    """`_observe`, without numba's check of the arguments' types, which takes longer than a row."""
+    return _observe(rows, now, state, Policy(*policy), outputs)
 
 
 @kernel
-def _observe(
-    rows: Floats,
-    now: int,
-    stream: Stream,
-    modes: Predictor,
-    move_range: Floats,
-    policy_parts: Any,
-    history: Floats,
-    marks: Table,
-    readings: Table,
-    expected: Floats,
-) -> tuple[int, bool]:
+def _observe(rows: Floats, now: int, state: Any, policy: Policy, outputs: Any) -> tuple[int, bool]:
     """Score rows from number `now` on. Returns how many, and whether the last brought news.
 
-    `expected` is (n, 3, d), or has no rows if it is not wanted.
+    The state is the stream, the mixture's `Scorer` and the inputs' `Curves`. The outputs are the
+    history's rows and marks, the readings, and (n, 3, d) expected values, or (0, 3, d) for none.
     """
-    rows, stream, modes, history = borrowed((rows, stream, modes, history))
-    policy, scratch = Policy(*policy_parts), stream.scratch
-    status, window, d = stream.status[0], stream.window, rows.shape[1]
-    mode = select(modes, status["mode"])
-    z, errors, residuals = scratch[2], scratch[3], scratch[4:SCRATCH_ROWS]
-    v = scratch[SCRATCH_ROWS:].reshape(-1)
+    rows, (stream, mixture, curves), outputs = borrowed((rows, state, outputs))
+    history, marks, readings, expected = outputs
+    status, summary, charts, d = stream.status[0], mixture.summary[0], stream.charts, rows.shape[1]
+    z, y, v = stream.scratch[_Z], stream.scratch[_Y], stream.scratch[WINDOW:].reshape(-1)
     for t in range(len(rows)):
-        row, slot = rows[t], (now + t) % len(history)
-        decimals = min(status["decimals"], policy.most_decimals)
+        row, reading, slot = rows[t], readings[t], (now + t) % len(history)
+        decimals = min(status["decimals"], summary["most_decimals"])
+        follow_decimals(status, row)
+        is_news = decimals != min(status["decimals"], summary["most_decimals"])
+        is_beyond = len(curves.columns) > 0 and predict(curves, stream.lags, row, stream.effects)
         _slide(stream, row)
-        is_news = status["is_rounded_anew"] = decimals != min(
-            status["decimals"], policy.most_decimals
-        )
-        best = best_mode(status, modes, window) if len(modes.mean) > 1 else 0
-        if best != status["mode"]:
-            enter(stream, best, modes.summary[best, 0]["baseline"], len(window) - 1)
-            mode = select(modes, best)
-        summary = mode.summary[0]
-        sensitivity = policy.sensitivity * (1 + _DEADBAND * status["alarm"])
-        limit = summary["baseline"] + (summary["limit"] - summary["baseline"]) / sensitivity
-
-        standardise(window, mode.sensors, mode.units, v)
-        center(v, mode.mean, mode.spread, mode.offset)
-        has_values = False
-        kept, newest, sensors = history[slot], v[len(v) - d :], mode.sensors
+        standardise(stream.window, mixture.sensors, mixture.units, v)
+        kept, newest = history[slot], v[len(v) - d :]
         for j in range(d):
-            kept[j], z[j] = row[j], newest[j]
-            has_values |= sensors[j]["watched"] and not np.isnan(z[j])
+            kept[j], z[j], y[j] = row[j], newest[j], newest[j] - charts[j]["offset"]
         if len(expected):
-            expect(mode, z, row, expected[t])
+            expect(mixture, status["mode"], z, row, stream.effects, expected[t])
 
-        reading, mark, is_settled = readings[t], marks[slot], has_values
+        sensitivity = policy.sensitivity / (RELEASE if status["alarm"] else 1.0)
+        limit = min(np.exp(summary["error_width"] / sensitivity) + 1e-9, FARTHEST)
+        n_seen, has_values = count_seen(z, mixture.sensors)
         reading["t2"] = reading["spe"] = 0.0
         if has_values:
-            log_error = signal(v, mode, errors, residuals)
-            reading["t2"], reading["spe"] = classic(mode, v, scratch)
-            ratio = _update_charts(stream, mode, z, log_error, residuals, limit, sensitivity)
-            if policy.move_rows:
-                is_move = is_moving(status, mode, z, row, ratio, move_range, policy.move_rows)
-                has_arrived = status["rows_in_mode"] >= policy.move_rows
-                if is_move:
-                    if status["rows_moving"] > FIRST_MOVING_ROWS or not has_arrived:
-                        restart_charts(stream, summary["baseline"])
-                    ratio = np.exp(summary["baseline"] - limit)
-                if ratio <= 1:  # a move is no part of either mode
-                    is_settled = has_arrived and not status["rows_moving"]
-            # Within the limit, a plant that has been followed far from its warm-up scores higher.
-            status["ratio"] = (
-                ratio if ratio > 1 else 1 - (1 - ratio) / (1 + departure(stream.charts, mode))
-            )
-            is_news |= _follow_alarm(stream, mode, z, row, errors, now + t, limit, policy)
-            if policy.may_wander and is_settled:
-                follow_levels(
-                    stream.charts, mode, z, residuals[1], status["rows_over"], policy.warmup
-                )
-        is_news |= _follow_sensors(stream, mode, row, now + t)
+            _score(stream, mixture, n_seen, sensitivity, limit, policy)
+            reading["t2"], reading["spe"] = _classic(stream, mixture)
+            is_news |= _follow_events(stream, mixture, row, now + t, limit, policy)
+        is_news |= _follow_sensors(stream, mixture, row, now + t)
 
-        mark["mode"], mark["n_past"] = status["mode"], max(status["n_in_window"] - 1, 0)
-        mark["settled"], mark["exceeded"] = is_settled, status["ratio"] > 1
-        reading["ready"], reading["mode"] = True, status["mode"]
-        reading["limit"] = np.exp(limit)
-        reading["score"] = status["ratio"] * reading["limit"]
+        mark, is_amiss = marks[slot], status["ratio"] > 1 or status["drift"] or status["rows_off"]
+        mark["alarm"], mark["quiet"] = status["alarm"], has_values and not (is_amiss or is_beyond)
+        mark["follows_gap"], status["follows_gap"] = status["follows_gap"], False
+        reading["ready"], reading["extrapolating"] = True, is_beyond
+        reading["mode"] = status["mode"]
+        reading["score"], reading["limit"] = status["ratio"] * limit, limit
         reading["alarm"], reading["drift"] = status["alarm"], status["drift"]
         reading["t2_limit"], reading["spe_limit"] = summary["t2_limit"], summary["spe_limit"]
         if is_news:
@@ -197,160 +129,243 @@ def _observe(
     return len(rows), False
 
 
-@kernel
-def enter(stream: Stream, mode: int, baseline: float, n_forgotten: int) -> None:
-    """Go on in another mode, without the oldest rows of the window."""
-    status = stream.status[0]
-    status["mode"], status["evidence"], status["stacked"] = mode, 0.0, False
-    status["n_in_window"] = len(stream.window) - n_forgotten
-    status["rows_in_mode"] = status["rows_moving"] = status["rows_steady"] = 0
-    stream.window[:n_forgotten] = np.nan
-    restart_charts(stream, baseline)
-
-
-@kernel
-def restart_charts(stream: Stream, baseline: float) -> None:
-    stream.status[0]["level"] = baseline
-    for chart in stream.charts:
-        chart["shift"] = chart["settled"] = chart["residual"] = 0.0
-        chart["level"] = chart["drift"] = 0.0
-        chart["rows_jumped"], chart["has_level"] = 0, False
-
-
 @inlined_kernel
 def _slide(stream: Stream, row: Floats) -> None:
-    """Move the window on by a row, and follow the number of decimals that rows come with."""
-    status, window, charts = stream.status[0], stream.window, stream.charts
-    newest = window[-1]
+    window, charts, newest = stream.window, stream.charts, stream.window[-1]
     for j in range(len(row)):
-        if charts[j]["rows_jumped"]:  # a faulty value must not predict the next
+        if charts[j]["jump"]:  # a faulty value must not predict the next
             newest[j] = np.nan
-    for lag in range(len(window)):
-        older, newer = window[lag], window[min(lag + 1, len(window) - 1)]
+    for lag in range(len(window) - 1):
+        older, newer = window[lag], window[lag + 1]
         for j in range(len(row)):
             older[j] = newer[j]
     for j in range(len(row)):
-        newest[j] = row[j]
-    status["n_in_window"] = min(status["n_in_window"] + 1, len(window))
+        newest[j] = row[j] - stream.effects[0, j]
 
-    before = status["decimals"]
-    decimals, n_values = count_decimals(row, min(before + 1, MOST_DECIMALS))
-    if decimals > before:
-        status["decimals"] = count_decimals(row, MOST_DECIMALS)[0]
-    if decimals >= before:
-        status["n_rounded"] = status["rounded_to"] = 0
-    else:
-        status["n_rounded"] += min(n_values, 2)
-        status["rounded_to"] = max(status["rounded_to"], decimals)
-        if status["n_rounded"] >= _ROUNDED_VALUES:
-            status["decimals"] = status["rounded_to"]
-            status["n_rounded"] = status["rounded_to"] = 0
+
+@kernel
+def restart_alarm(stream: Stream) -> None:
+    """Lower the alarm's charts, and score the next row without a past."""
+    status = stream.status[0]
+    status["error"], status["rows_steady"], status["follows_gap"] = 0.0, 0, True
+    stream.window[:-1] = np.nan
+    for chart in stream.charts:
+        chart["shift"] = chart["evidence"] = chart["jump"] = 0.0
+        chart["has_level"] = chart["blamed"] = False
+
+
+@kernel
+def _score(
+    stream: Stream, mixture: Scorer, n_seen: int, sensitivity: float, limit: float, policy: Policy
+) -> None:
+    """Update both tiers' charts with a row that has values, and settle `ratio` and `drift`."""
+    status, summary, scratch = stream.status[0], mixture.summary[0], stream.scratch
+    z, y, center, v = scratch[_Z], scratch[_Y], scratch[_CENTER], scratch[WINDOW:].reshape(-1)
+    followed, vouched = scratch[_FOLLOWED:_VOUCHED], scratch[_VOUCHED:WINDOW]
+    k, distance = locate(y, mixture, stream.effects[1], followed)
+    distance = log_distance(distance, n_seen, summary["n_varying"]) - summary["distance_median"]
+    fits, is_same = distance < CLIP * summary["distance_width"], True
+    if mixture.modes[k] != status["mode"]:
+        status["mode"], status["arriving"] = mixture.modes[k], True
+        if fits:
+            v[: len(v) - len(z)] = np.nan
+            restart_alarm(stream)
+    for j in range(len(z)):
+        center[j] = mixture.centers[k, j] + stream.charts[j]["offset"]
+        is_same &= stream.charts[j]["offset"] == 0 and stream.effects[1, j] == 1
+    subtract(v, center, followed[2])
+    error = prediction_error(mixture.whitener, mixture.window_precision, v, scratch[_ERRORS])
+    error = log_distance(error, n_seen, summary["n_varying"]) - summary["error_median"]
+    transform(mixture.bias_gain, scratch[_ERRORS], followed[3])
+    if is_same:
+        vouched = followed
+    else:  # limits that an input has widened must not end a drift
+        least = distance - summary["distance_width"]
+        distance = locate(z, mixture, stream.effects[2 if status["drift"] else 1], vouched)[1]
+        distance = log_distance(distance, n_seen, summary["n_varying"]) - summary["distance_median"]
+        if distance < min(least, summary["distance_width"]):  # what was followed has gone away
+            for chart in stream.charts:
+                chart["level"], chart["offset"] = chart["level"] + chart["offset"], 0.0
+    has_cleared = _update_jumps(stream, mixture, vouched[0], 1 / np.sqrt(policy.sensitivity))
+    if has_cleared and error < summary["error_width"]:
+        _end_echo(stream)
+    ratio = _update_alarm(stream, mixture, error, sensitivity)
+    is_off = summary["move_rows"] > 0 and (ratio > 1 or not fits)
+    status["center"], status["rows_off"] = k, status["rows_off"] + 1 if is_off else 0
+    status["arriving"] &= is_off
+    may_move = is_off and not status["alarm"]
+    if may_move and is_moving(status, mixture, followed[0], z, summary["move_rows"]):
+        if status["arriving"] or status["rows_off"] > CLIP:  # before that it may be a fault
+            restart_alarm(stream)
+            stream.window[-1] = np.nan
+        status["ratio"] = 1 / limit
+        return
+    _update_drift(stream, mixture, distance, vouched, policy.sensitivity)
+    signal = min((error + distance) / 2, np.log(FARTHEST))
+    status["departure"] += QUICK * (signal - status["departure"])
+    usual = np.exp(status["departure"])
+    status["ratio"] = min(ratio, FARTHEST) if ratio > 1 else usual / (usual + limit - 1)
+    if policy.may_wander:
+        # In an alarm the offsets stop, so that a fault is not followed. An alarm that only wander
+        # keeps up must end, so they start again slowly, but only while drift shows the fault.
+        share = min((status["rows_over"] + 1) / _PATIENCE, 0.9) * status["drift"]
+        outward = share if ratio > 1 else 1.0
+        follow_wander(mixture, stream.charts, y, followed[1], outward, policy.warmup)
 
 
 @inlined_kernel
-def _update_charts(
-    stream: Stream,
-    mode: Predictor,
-    z: Floats,
-    log_error: float,
-    residuals: Floats,
-    limit: float,
-    sensitivity: float,
-) -> float:
-    """Returns the worst ratio, and settles whether the plant is adrift."""
-    status, baseline = stream.status[0], mode.summary[0]["baseline"]
-    charts, changes, sensors, spreads = stream.charts, stream.changes, mode.sensors, mode.spread
-    noises, offsets, jump, drift, has_cleared = mode.noise, mode.offset, 0.0, 0.0, False
-    margin, biases, apart = 1 / sensitivity, residuals[0], residuals[1]
-    for j in range(len(z)):
-        if not np.isnan(z[j]):
-            chart = charts[j]
-            was_away = chart["rows_jumped"] > _LASTING_ROWS
-            jump = max(jump, jump_chart(chart, sensors[j], z[j], noises[j], sensitivity))
-            has_cleared |= was_away and not chart["rows_jumped"]
-    if has_cleared:  # the EWMAs would echo; a fault that goes on takes them out again at once
-        status["level"] = min(status["level"], limit)
-        for j in range(len(z)):
-            chart, sensor = charts[j], sensors[j]
-            chart["shift"] = clip(chart["shift"], sensor["shift_limit"] * margin)
-            chart["residual"] = clip(chart["residual"], sensor["residual_limit"] * margin)
-    status["level"], ratio = error_chart(status["level"], log_error, baseline, limit)
-    gross = np.exp(log_error - mode.summary[0]["gross"]) * sensitivity
-    ratio = max(ratio, jump, gross if gross > 1 else 0.0)
-    for j in range(len(z)):
-        chart, sensor, spread = charts[j], sensors[j], spreads[j]
-        if not np.isnan(z[j]):
-            weight, bound = sensor["smoothing"], sensor["shift_limit"] * margin
-            chart["shift"], ratio = ewma_chart(chart["shift"], biases[j], weight, bound, ratio)
-            bound = sensor["residual_limit"] * margin
-            chart["residual"], ratio = ewma_chart(chart["residual"], apart[j], weight, bound, ratio)
-            drift_chart(chart, sensor, spread, offsets[j], sensitivity)
-            changes[j]["blamed"] = False
-        elif status["alarm"] and changes[j]["blamed"]:
+def _update_jumps(stream: Stream, mixture: Scorer, residual: Floats, margin: float) -> bool:
+    """Returns whether a sensor has just come back from a fault, and no other is away."""
+    y, followed = stream.scratch[_Y], stream.scratch[_FOLLOWED:_VOUCHED]
+    has_cleared = is_away = False
+    for j in range(len(y)):
+        chart, sensor, before = stream.charts[j], mixture.sensors[j], stream.charts[j]["jump"]
+        if not np.isnan(y[j]):
+            update_jump(chart, sensor, y[j], followed[:, j], sensor["jump_bound"] * margin)
+            is_back = abs(chart["bias"]) > CLIP * max(abs(residual[j]), mixture.spreads[0, j])
+            is_away |= stream.effects[1, j] < RELEASE  # a doubtful input proves nothing
+            if is_back and stream.effects[1, j] >= RELEASE:
+                chart["drift"], has_cleared = clip(chart["drift"], 0.5), True
+        has_cleared |= before > 0
+        is_away |= chart["jump"] > 0
+    return has_cleared and not is_away
+
+
+@inlined_kernel
+def _end_echo(stream: Stream) -> None:
+    """Lower the charts that a fault has left high, but for those of an earlier drift."""
+    status = stream.status[0]
+    most = np.inf if status["was_adrift"] else 0.5
+    status["error"], status["distance"] = min(status["error"], 0.5), min(status["distance"], most)
+    for chart in stream.charts:
+        chart["shift"], chart["evidence"] = clip(chart["shift"], 0.5), clip(chart["evidence"], 0.5)
+        chart["drift"] = clip(chart["drift"], most)
+
+
+@inlined_kernel
+def _update_alarm(stream: Stream, mixture: Scorer, error: float, sensitivity: float) -> float:
+    """Returns the height of the highest chart."""
+    status, summary, scratch = stream.status[0], mixture.summary[0], stream.scratch
+    width, y, residuals = summary["error_width"], scratch[_Y], scratch[_FOLLOWED:_VOUCHED]
+    unclipped = status["error"] + QUICK * (error / width - status["error"])
+    status["error"] = update(status["error"], error / width, QUICK)
+    ratio = np.exp(error - summary["gross_error"] / np.sqrt(sensitivity))
+    if status["error"] * sensitivity > 1:
+        ratio = max(ratio, np.exp(width * (max(unclipped, status["error"]) - 1 / sensitivity)))
+    for j in range(len(y)):
+        chart, sensor = stream.charts[j], mixture.sensors[j]
+        if not np.isnan(y[j]):
+            shift = residuals[1, j] / sensor["shift_limit"]
+            evidence = residuals[3, j] / sensor["evidence_limit"]
+            chart["shift"] = update(chart["shift"], shift, sensor["quick"])
+            chart["evidence"] = update(chart["evidence"], evidence, sensor["quick"])
+            chart["blamed"] = False
+        elif status["alarm"] and chart["blamed"]:
             ratio = max(ratio, status["ratio"])  # a faulty sensor's silence is no recovery
-        drift = max(drift, chart["drift"])
-    is_free = not stream.episodes[ALARM]["open"]  # an alarm event says it all
-    status["drift"] = drift > RELEASE if status["drift"] else is_free and drift > 1 >= ratio
-    return min(ratio, _HIGHEST_RATIO)
+        height = max(abs(chart["shift"]), abs(chart["evidence"]))
+        ratio = max(ratio, chart["jump"], height * sensitivity)
+    return ratio
 
 
 @inlined_kernel
-def _follow_alarm(
-    stream: Stream,
-    mode: Predictor,
-    z: Floats,
-    row: Floats,
-    errors: Floats,
-    now: int,
-    limit: float,
-    policy: Policy,
+def _update_drift(
+    stream: Stream, mixture: Scorer, distance: float, residuals: Floats, sensitivity: float
+) -> None:
+    status, z, width = stream.status[0], stream.scratch[_Z], mixture.summary[0]["distance_width"]
+    height = status["distance"] = update(status["distance"], distance / width, SLOW)
+    for j in range(len(z)):
+        chart, sensor, residual = stream.charts[j], mixture.sensors[j], residuals[0, j]
+        if not np.isnan(z[j]):
+            signal = residuals[1, j] / sensor["drift_bound"]
+            chart["drift"] = update(chart["drift"], signal, sensor["slow"])
+            bias = chart["bias"] + sensor["quick"] * (residual - chart["bias"])
+            chart["bias"] = clip(bias, abs(residual) + CLIP * mixture.spreads[0, j])
+        height = max(height, abs(chart["drift"]))
+    status["drift"] = height * sensitivity > (RELEASE if status["drift"] else 1.0)
+
+
+@inlined_kernel
+def _classic(stream: Stream, mixture: Scorer) -> tuple[float, float]:
+    """With y = components z: T² = sum(y² / variances), and SPE = |z|² - |y|².
+
+    Missing cells are filled, and a row in another mode than the first is taken about its centre.
+    """
+    center, residuals = stream.scratch[_CENTER], stream.scratch[_FOLLOWED:_VOUCHED]
+    z, components, d = stream.scratch[_VOUCHED], mixture.components, len(center)
+    for j in range(d):
+        x = stream.scratch[_Z, j]
+        z[j] = center[j] + residuals[0, j] / residuals[2, j] if np.isnan(x) else x
+        z[j] -= center[j] if stream.status[0]["mode"] else 0.0
+        if mixture.sensors[j]["constant"]:
+            z[j] /= mixture.spreads[0, j]
+    t2, spe = 0.0, dot(z, z)
+    for a in range(len(components)):
+        square = dot(z, components[a]) ** 2
+        t2, spe = t2 + square / max(components[a, d], 1e-9), spe - square
+    return t2, max(spe, 0.0)
+
+
+@inlined_kernel
+def _follow_events(
+    stream: Stream, mixture: Scorer, row: Floats, now: int, limit: float, policy: Policy
 ) -> bool:
     """Extend the alarm and drift events by a row that has values. Returns whether that is news."""
     status, alarm, drift = stream.status[0], stream.episodes[ALARM], stream.episodes[DRIFT]
+    scratch, y, verdicts = stream.scratch, stream.scratch[_Y], stream.verdicts
     status["rows_over"] = status["rows_over"] + 1 if status["ratio"] > 1 else 0
     status["alarm"] = status["rows_over"] >= policy.min_duration
-    status["quiet_rows"] = 0 if status["alarm"] else status["quiet_rows"] + 1
-    score = status["ratio"] * np.exp(limit)
-    is_due = status["alarm"] or (alarm["open"] and status["quiet_rows"] < QUIET_ROWS)
+    status["was_adrift"] = status["was_adrift"] if status["rows_over"] else status["drift"]
+    score, is_due = status["ratio"] * limit, _is_due(alarm, status["alarm"], QUIET_ROWS)
+    status["stacked"] &= is_due
+    may_move = mixture.summary[0]["move_rows"] > 0  # and a move would dwarf any fault
     if is_due:
-        age = alarm["open"] * alarm["n_rows"]
-        may_move = policy.move_rows > 0  # and a move would dwarf any fault
-        is_far_worse = age > _RISING_ROWS and score > _ESCALATION * alarm["peak"] and not may_move
-        is_further = further_fault(status, stream.changes, mode, z, age, may_move)
-        alarm["renewed"] = is_further or is_far_worse
-    elif alarm["open"]:  # what the fault left in the charts starts no drift
-        status["stacked"] = False
-        for chart in stream.charts:
-            chart["shift"] *= status["drift"]
-            chart["settled"] *= status["drift"]
-    height = 0.0
-    if status["alarm"] or status["drift"] or policy.always_blame:
-        height = assign_blame(
-            status, stream.charts, stream.changes, mode, z, row, errors, stream.verdict
-        )
-
+        age = alarm["n_rows"]
+        status["onset"] = alarm["peak"] if age <= QUIET_ROWS else status["onset"]
+        is_far_worse = age > 5 and score > _ESCALATION * status["onset"] and not may_move
+        is_further = further_fault(status, stream.changes, mixture, y, age, may_move)
+        alarm["renewed"] = is_further or (is_far_worse and status["alarm"])
+    if status["alarm"] or policy.always_blame:
+        blame_alarm(stream, mixture, y, row, scratch[_ERRORS], scratch[_FOLLOWED + 2])
     is_news = follow(alarm, is_due, status["alarm"], now, score)
-    if is_due and not is_news:
-        alarm["n_rows"] += 1
-        if status["alarm"]:
-            tally(stream.tallies[ALARM], now - alarm["start"], stream.verdict)
-            is_news = 0 < policy.accept_after <= alarm["n_rows"]
-    if follow(drift, status["drift"], True, now, height):
+    if status["alarm"] and not is_news:
+        tally(stream.tallies[ALARM], now - alarm["start"], verdicts[ALARM])
+        is_news = 0 < policy.accept_after <= alarm["n_rows"]
+
+    # An alarm event says it all, so drift's event starts only outside one.
+    is_adrift = status["drift"] and (drift["open"] or not (status["rows_over"] or is_due))
+    is_tallied, height = is_adrift and not is_due and (not drift["open"] or now % 8 == 0), 0.0
+    for j in range(len(row) if is_adrift else 0):
+        height = max(height, abs(stream.charts[j]["bias"]) / mixture.spreads[0, j])
+    if is_tallied:  # not at every row, since its blame changes slowly
+        blame_drift(stream.charts, mixture, status["center"], row, verdicts[DRIFT])
+    # A fault may show in only one of the modes that the plant moves between.
+    is_held = is_adrift or (may_move and drift["open"] and status["mode"] != status["drift_mode"])
+    if is_adrift and height >= drift["peak"] / 2 and not status["rows_off"]:
+        status["drift_mode"] = status["mode"]
+    if follow(drift, _is_due(drift, is_held, 4 * QUIET_ROWS), is_adrift, now, height):
         return True
-    if status["drift"] and not is_due:
-        tally(stream.tallies[DRIFT], now - drift["start"], stream.verdict)
+    if is_tallied:
+        tally(stream.tallies[DRIFT], now - drift["start"], verdicts[DRIFT])
     return is_news
 
 
 @inlined_kernel
-def _follow_sensors(stream: Stream, mode: Predictor, row: Floats, now: int) -> bool:
-    healths, sensors, episodes, is_news = stream.health, mode.sensors, stream.episodes, False
+def _is_due(episode: Any, is_high: bool, quiet_rows: int) -> bool:
+    episode["rows_quiet"] = 0 if is_high else episode["rows_quiet"] + 1
+    return is_high or (episode["open"] and episode["rows_quiet"] < quiet_rows)
+
+
+@inlined_kernel
+def _follow_sensors(stream: Stream, mixture: Scorer, row: Floats, now: int) -> bool:
+    healths, sensors, episodes, is_news = stream.health, mixture.sensors, stream.episodes, False
+    trusts = mixture.trusts[min(stream.status[0]["center"], len(mixture.trusts) - 1)]
     for j in range(len(row)):
         health, sensor = healths[j], sensors[j]
-        check(health, row[j], not sensor["constant"], sensor["watched"] or health["lost"])
+        is_used = (sensor["watched"] and trusts[j] > BLIND) or health["is_input"]
+        is_used &= not health["muted"]
+        check(health, row[j], is_used and (health["is_input"] or not sensor["constant"]), is_used)
         stuck, lost = episodes[STUCK + 2 * j], episodes[LOST + 2 * j]
-        if not (health["stuck"] | health["lost"] | stuck["open"] | lost["open"]):
-            continue
-        is_news |= follow(stuck, health["stuck"], True, now, float(health["rows_held"]))
-        is_news |= follow(lost, health["lost"], True, now, float(health["rows_missing"]))
+        if health["stuck"] | health["lost"] | stuck["open"] | lost["open"]:
+            is_news |= follow(stuck, health["stuck"], True, now, float(health["rows_held"]))
+            is_news |= follow(lost, health["lost"], True, now, float(health["rows_missing"]))
     return is_news

@@ -16,12 +16,13 @@ class Reading(NamedTuple):
         score: The worst of the control charts: about 1 in normal operation.
         limit: The control limit for `score`.
         alarm: Whether `score > limit`, and has been for `min_duration` rows.
-        drift: Whether some sensor has settled away from its expected value.
+        drift: Whether the plant is away from the baseline that somebody vouched for.
         t2: Hotelling's T² in the principal components of the warm-up.
         t2_limit: Its textbook 99% limit. It raises no alarm.
         spe: The squared distance from those components, also known as Q.
         spe_limit: Its textbook 99% limit. It raises no alarm.
         mode: The operating mode that the row was scored in, counting from 0.
+        extrapolating: Whether an input is outside the range learned, which widens the limits.
     """
 
     ready: bool = False
@@ -34,6 +35,7 @@ class Reading(NamedTuple):
     spe: float = 0.0
     spe_limit: float = 0.0
     mode: int = 0
+    extrapolating: bool = False
 
 
 class Readings(NamedTuple):
@@ -49,12 +51,13 @@ class Readings(NamedTuple):
     spe: Floats
     spe_limit: Floats
     mode: Ints
+    extrapolating: NDArray[np.bool_]
 
 
 class Expected(NamedTuple):
-    """What each sensor should read, given the others, in its own units.
+    """What each sensor should read at the baseline, given the others, in its own units.
 
-    All are NaN during a warm-up, and for a sensor that is not watched.
+    All are NaN during a warm-up, and for an input or a sensor that is not watched.
 
     Attributes:
         value: The expected value.

@@ -1,21 +1,22 @@
-"""Checks on each sensor alone: whether it is stuck or lost, and how finely it reads."""
+"""Checks on each sensor alone: whether it is stuck or lost, and how many decimals it has."""
 
 import numpy as np
 
-from streampca.core.arrays import Floats
+from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import inlined_kernel, kernel
 from streampca.monitor.tables import Entry, fields
 
 HEALTH = fields(
     floats="value finest_step spacing",
     integers="rows_held longest_hold normal_holds n_changes rows_missing longest_gap n_values",
-    flags="stuck lost",
+    flags="stuck lost is_input muted",
 )
 MOST_DECIMALS = 9
-_LEAST_ROWS = 20  # before a sensor is stuck or lost
-_LEAST_CHANGES = 20  # a tag that has changed less often may be a set point
+LEAST_VALUES = 6  # from which a sensor can be learned
+_LEAST_ROWS = 20  # before a sensor is stuck or lost; a tag with fewer changes may be a set point
 _MARGIN = 4  # times the longest normal hold or gap
-_STEP_RANK = 5  # fewer steps than this are faults or set points, not a resolution
+_FOLD_ROWS = 50
+_ROUNDED_VALUES = 6  # at most two a row; each lacks its last decimal by a chance of one in ten
 
 
 @inlined_kernel
@@ -49,7 +50,7 @@ def check(sensor: Entry, value: float, may_stick: bool, may_be_lost: bool) -> No
         sensor["n_changes"] += 1
         held = 0
     sensor["value"], sensor["rows_held"], sensor["stuck"] = value, held + 1, False
-    if may_stick and held >= _LEAST_ROWS and sensor["n_changes"] >= _LEAST_CHANGES:
+    if may_stick and held >= _LEAST_ROWS and sensor["n_changes"] >= _LEAST_ROWS:
         longest, mean = sensor["longest_hold"], sensor["normal_holds"] / sensor["n_changes"]
         sensor["stuck"] = held >= longest * max(_MARGIN, longest / max(mean, 1.0))
 
@@ -71,22 +72,22 @@ def count_decimals(values: Floats, enough: int) -> tuple[int, int]:
     return decimals, count
 
 
-@kernel
-def resolutions(rows: Floats) -> Floats:
-    """Each sensor's fifth smallest step between values; 0 if it made fewer, or never held one."""
-    n, d = rows.shape
-    result, smallest = np.zeros(d), np.empty(_STEP_RANK)
-    for j in range(d):
-        smallest[:], last, has_held = np.inf, np.nan, False
-        for t in range(n):
-            step = abs(rows[t, j] - last)
-            has_held |= step == 0
-            if 1e-12 * abs(last) < step < smallest[-1]:
-                for rank in range(_STEP_RANK):
-                    smallest[rank], step = min(smallest[rank], step), max(smallest[rank], step)
-            last = last if np.isnan(rows[t, j]) else rows[t, j]
-        result[j] = smallest[-1] if has_held and smallest[-1] < np.inf else 0.0
-    return result
+@inlined_kernel
+def follow_decimals(status: Entry, row: Floats) -> None:
+    """Keep `decimals` at the number that rows come with, since an export may start to round them.
+
+    The latest `n_rounded` values have needed only `rounded_to`.
+    """
+    before = status["decimals"]
+    decimals, n_values = count_decimals(row, min(before + 1, MOST_DECIMALS))
+    if decimals > before:
+        status["decimals"] = count_decimals(row, MOST_DECIMALS)[0]
+    status["n_rounded"] += min(n_values, 2)
+    status["rounded_to"] = max(status["rounded_to"], decimals)
+    if decimals < before and status["n_rounded"] >= _ROUNDED_VALUES:
+        status["decimals"] = status["rounded_to"]
+    if status["decimals"] == status["rounded_to"] or decimals >= before:
+        status["n_rounded"] = status["rounded_to"] = 0
 
 
 def mean_angles(degrees: Floats) -> tuple[Floats, Floats]:
@@ -94,3 +95,17 @@ def mean_angles(degrees: Floats) -> tuple[Floats, Floats]:
     arrows = np.exp(1j * np.radians(degrees))
     mean = np.nansum(arrows, axis=0) / np.maximum(np.isfinite(degrees).sum(axis=0), 1)
     return np.degrees(np.angle(mean)) % 360, np.abs(mean)
+
+
+def mean_and_scale(column: Floats) -> tuple[float, float]:
+    """The mean and standard deviation of the values that are there, however small they are."""
+    values = column[np.isfinite(column)]
+    if not len(values) or not (span := np.ptp(values)):
+        return (values[0] if len(values) else 0.0), 1e-300
+    unit = (values - values[0]) / span
+    return values[0] + span * unit.mean(), max(span * unit.std(), 1e-300)
+
+
+def folds_of(n_rows: int) -> Ints:
+    """Five folds of interleaved blocks. One long stretch could be a set point of its own."""
+    return np.arange(n_rows) // max(1, min(_FOLD_ROWS, n_rows // 10)) % 5

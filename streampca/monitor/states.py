@@ -3,24 +3,30 @@
 import numpy as np
 
 from streampca.core.arrays import Floats, Ints
-from streampca.monitor.sensors import resolutions
+from streampca.core.resolution import resolutions
+from streampca.monitor.gaussian import FAR
+from streampca.monitor.sensors import mean_angles
+from streampca.monitor.tables import Flags
 
 MOVING = -1
 MOST_STATES = 4  # more are set points of one process, which will also run between and beyond them
 _LEAST_ROWS = 30  # of a state, and at least a twentieth of all rows
 _LEAST_STAY = 20  # rows on average; a plant that switches faster is better predicted as one state
 _VALLEY = 6.0  # how much sparser than its flanks: two bell curves about 7 sd apart
-_SETTLED = 4.0  # standard deviations
 _APART = 2.0  # times the sum of two states' standard deviations
 _WIDER = 2.5  # a slow sensor spreads this much wider over a stay than within a third of it
 _MOST_BAD = 0.3  # share of a sensor's values, on either side
-_GAP = 4.0  # times the span of the values between those shares, which is about one sd
-_ABSURD = 100.0  # likewise
+_ABSURD = 100.0  # times the span of the values between those shares, which is about one sd
 _FEW_BURSTS = 3
 
 
-def find_states(rows: Floats) -> tuple[Ints, int]:
+def find_states(rows: Floats, angles: Flags) -> tuple[Ints, int]:
     """Each row's state, the largest first, or MOVING; and the rows of the longest move."""
+    rows = (
+        np.where(angles, (rows - mean_angles(rows * angles)[0] + 180) % 360, rows)
+        if angles.any()
+        else rows
+    )
     least = max(_LEAST_ROWS, len(rows) // 20)
     groups: list[Ints] = []
     pending = [np.arange(len(rows))]
@@ -40,8 +46,8 @@ def find_states(rows: Floats) -> tuple[Ints, int]:
     distances = np.array([np.abs(rows - c) for c in centers])
     costs = np.log(np.hypot(spreads[:, None], distances)) * 2 - np.log(spreads[:, None])
     states = np.where(np.isnan(costs).any(axis=0), 0, costs).sum(axis=2).argmin(axis=0)
-    is_far = distances[states, np.arange(len(rows))] > _SETTLED * spreads[states]
-    differs = np.fmax.reduce(np.abs(centers - centers[0])) > _SETTLED * np.fmin.reduce(spreads)
+    is_far = distances[states, np.arange(len(rows))] > FAR * spreads[states]
+    differs = np.fmax.reduce(np.abs(centers - centers[0])) > FAR * np.fmin.reduce(spreads)
     settled = np.r_[-1, np.flatnonzero(~is_far[:, differs].any(axis=1)), len(rows)]
     longest = 0
     for switch in np.flatnonzero(np.diff(states)) + 1:
@@ -128,7 +134,7 @@ def remove_bad_cells(windows: Floats) -> None:
             continue
         n_outer = int(_MOST_BAD * len(x))
         center, span = x[len(x) // 2], x[-1 - n_outer] - x[n_outer]
-        gap = _GAP * span * (1 + _LEAST_ROWS / len(x))  # a few values leave gaps by chance
+        gap = FAR * span * (1 + _LEAST_ROWS / len(x))  # a few values leave gaps by chance
         for side, outward in ((1, x[-1 - n_outer :]), (-1, x[n_outer::-1])):
             distances = side * (outward - center)
             for edge in np.flatnonzero(np.diff(distances) > np.maximum(gap, distances[:-1])):

@@ -85,3 +85,27 @@ def test_the_limits_can_change_on_the_way():
     assert keen.model.feature_names == NAMES
     with pytest.raises(ValueError, match="angles"):
         keen.angles = ["x0"]
+
+
+@pytest.mark.parametrize("key", ["load", 0])
+def test_inputs_and_muted_sensors_are_keys(key):
+    load = np.random.default_rng(1).normal(size=700)
+    samples = [x | {key: u, "x0": x["x0"] + 5 * u} for x, u in zip(SAMPLES, load, strict=False)]
+    monitor = taught(sp.Monitor(inputs=[key]), [SAMPLES[0], *samples[1:]])
+    assert monitor.model.inputs == [str(key)] and monitor.clone().inputs == [key]
+    assert np.isnan(monitor.expected(samples[-1])[key].value)
+    shares = monitor.contributions(samples[-1])
+    assert max(shares, key=shares.get) == "x3" and shares[key] == 0
+    monitor.muted = ["x3"]
+    assert not taught(monitor, samples[-20:]).observe_one(samples[-1]).alarm
+
+
+def test_events_are_answered_by_id():
+    monitor = taught(sp.Monitor(), SAMPLES[:700])
+    event = monitor.model.open_events_[0].id
+    monitor.confirm(event)
+    monitor.accept()
+    assert monitor.observe_one(SAMPLES[700]).alarm
+    monitor.retract(event)
+    monitor.accept(event)
+    assert np.mean([monitor.observe_one(x).alarm for x in SAMPLES[701:]]) < 0.05

@@ -41,8 +41,9 @@ RELEARNED = {
     ("format-1", "PSA-gappy"): 0.005,
     ("format-1", "Brockett-gappy"): 0.15,
     **{("format-1", f"{name}-widened"): 0.22 for name in ("CRLS", "PSA", "Brockett")},
-    # The monitor keeps what it learned, and scores it by another method.
-    **{("format-1", f"Monitor{kind}"): 0.1 for kind in ("", "-gappy", "-widened")},
+    # The monitor keeps what it learned, but its score within the limit is now another statistic,
+    # up to 31% off. tests/monitor/test_migration.py compares its alarms and events.
+    **{(f"format-{n}", f"Monitor{x}"): 0.35 for n in "12" for x in ("", "-gappy", "-widened")},
 }
 
 

@@ -191,8 +191,8 @@ def test_a_trend_is_followed_only_when_adapting(adapt):
     monitor = Monitor(adapt=adapt)
     alarm = monitor.observe_many(X[:-1]).alarm
     assert not alarm.any() if adapt else alarm[3000:].all()
-    _, low, high = monitor.expected(X[-1])
-    assert (low[0] < X[-1, 0] < high[0]) == adapt
+    assert monitor.drifting_[0] == 0
+    assert X[-1, 0] - monitor.expected(X[-1]).value[0] > 40  # that goes by the baseline
 
 
 def test_an_alarm_on_a_cycling_plant_ends_with_the_fault():
@@ -347,6 +347,8 @@ def test_the_log_is_bounded():
         {"min_duration": 0},
         {"angles": "a"},
         {"angles": [0.5]},
+        {"inputs": "load"},
+        {"muted": [-1]},
     ],
 )
 def test_bad_options_are_named(options):

@@ -1,8 +1,10 @@
-"""Monitor from format version 1.
+"""Monitor from format version 1, as those fields of version 2 that the next step reads.
 
-Its model becomes the only mode, with the limits that it had. The levels that it had followed go
-into the mean. Rows that were queued for learning are dropped, and old events have no deviations.
+Its model becomes the only mode, with the limits that it had. Rows that were queued for learning are
+dropped, and old events have no deviations.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -10,18 +12,11 @@ from streampca.core.arrays import padded
 from streampca.core.record import Record
 from streampca.migration.version1 import common, journal
 from streampca.migration.version1.common import Old
-from streampca.monitor import events, limits, loop, mode, wander
-from streampca.monitor.chart import SENSOR_CHART
-from streampca.monitor.diagnosis import CHANGE
-from streampca.monitor.gaussian import Moments
-from streampca.monitor.history import History
-from streampca.monitor.sensors import HEALTH, MOST_DECIMALS, count_decimals
-from streampca.monitor.tables import Table, table_record
 
 _OPTIONS = "warmup lags adapt feature_names half_life accept_after n_components"
 _HOLDS = ("value", "rows_held", "longest_hold", "finest_step", "n_changes", "normal_holds")
-_RIDGE = 1e-5
-_SMOOTHING = 0.15  # of each sensor's chart
+_EPISODE = ("id", "start", "last", "peak_row", "n_rows")
+_KINDS = ("alarm", "drift", "stuck")
 
 
 def upgrade(old: Old) -> Record:
@@ -30,111 +25,114 @@ def upgrade(old: Old) -> Record:
 
 
 def _state(old: Old) -> Record:
-    d, detector = old["_n_features"], old["_detector"]
-    status, charts = np.zeros(1, loop.STATUS), np.zeros(d, SENSOR_CHART)
-    status["decimals"] = MOST_DECIMALS
-    collected, normal = old["_collected"][: old["_n_collected"]], None
+    d, detector, opened = old["_n_features"], old["_detector"], old["_log"]["open"]
+    collected = old["_collected"][: old["_n_collected"]]
+    is_alarm = "alarm" in opened and opened["alarm"]["last"] == old["_n_rows"] - 1
+    status = {"alarm": is_alarm, "drift": "drift" in opened, "rows_over": int(is_alarm)}
+    status |= {"level": 0.0, "ratio": 1.01 * is_alarm, "mode": 0, "decimals": 9}
+    charts = {name: np.zeros(d) for name in ("shift", "residual", "level", "rows_jumped")}
+    normal = None
     if detector:
-        only = _mode(old, detector)
-        _resume_charts(old, only, status, charts)
-        normal = {
-            "modes": [only.record()],
-            "history": _history(old, collected).record(),
-            "move_rows": 0,
-            "move_range": np.full((2, d), np.nan),
-            "steps": np.zeros(d),
-        }
+        mode, chart, columns = (
+            _mode(old, detector),
+            detector["chart"],
+            detector["sensors"]["columns"],
+        )
+        normal = {"modes": [mode], "history": _history(old, collected), "move_rows": 0}
+        normal |= {"move_range": np.full((2, d), np.nan), "steps": np.zeros(d)}
+        status["level"] = 3 * np.log(max(chart["level"], 0.1))  # it held the error's cube root
+        charts["shift"][columns] = chart["leans"] * chart["_lean_limits"]
+        charts["rows_jumped"][columns] = detector["jumps"]["_table"][3]
+        # For a sensor that had jumped, the window held its value from before.
+        z = (old["_window"][-1] - mode["sensors"]["center"]) / mode["sensors"]["scale"]
+        charts["level"] = np.nan_to_num(z - mode["mean"][-d:] - mode["offset"])
     return {
-        "status": table_record(status),
-        "health": table_record(_health(old)),
-        "charts": table_record(charts),
-        "changes": table_record(np.zeros(d, CHANGE)),
+        "status": {name: np.array([value]) for name, value in status.items()},
+        "health": _health(old),
+        "charts": charts,
+        "changes": {"blamed": np.zeros(d, bool)},
         "window": old["_window"],
         "warmup_windows": collected[:0] if detector else collected,
         "normal": normal,
-        "events": _log(old).record(),
+        "events": _log(old),
     }
 
 
-def _mode(old: Old, detector: Old) -> mode.Mode:
+def _mode(old: Old, detector: Old) -> Record:
     units, model, baseline = detector["sensors"], detector["_model"], detector["baseline"]
     (depth, d), columns = old["_window"].shape, units["columns"]
-    origin = baseline["_model"]["mean"]  # T² and SPE are measured from here
-    known = mode.unwatched(len(columns))
-    known["watched"], known["constant"], known["scale"] = True, units["constant"], units["scale"]
-    known["center"] = units["center"] + units["scale"] * origin
-    known["resolution"] = units["step"] * units["scale"]
-    known["decimals"] = [count_decimals(x, MOST_DECIMALS)[0] for x in old["_window"].T[columns]]
-    if followed := detector["_wander"]:
-        speeds = followed["_table"][6, : len(columns)]
-        known["slowness"] = np.minimum(baseline["sway"], 1.0) ** 2 * (speeds > 0)
-        known["speed"] = wander.speed(known["slowness"], detector["_least_weight"])
-    known["smoothing"], known["shift_limit"] = _SMOOTHING, detector["chart"]["_lean_limits"]
-    known["drift_limit"] = baseline["_table"][4]
-    known["jump_limit"] = np.maximum(2 * detector["jumps"]["_table"][0], limits.LEAST_JUMP)
-    known["residual_limit"] = 2 * np.maximum(known["shift_limit"], known["drift_limit"])
-    known["step_limit"] = known["jump_limit"]
-    sensors = mode.unwatched(d)
-    sensors[columns] = known
+    origin, shift_limit = baseline["_model"]["mean"], detector["chart"]["_lean_limits"]
 
+    def spread_out(values: Any, elsewhere: Any) -> np.ndarray:
+        column = np.full(d, elsewhere)
+        column[columns] = values
+        return column
+
+    wandered = (
+        detector["_wander"]["_table"][6, : len(columns)] > 0 if detector["_wander"] else False
+    )
+    slowness = np.minimum(baseline["sway"], 1.0) ** 2 * wandered
+    sensors = {
+        "center": spread_out(units["center"] + units["scale"] * origin, 0.0),  # that of T² and SPE
+        "scale": spread_out(units["scale"], 1.0),
+        "resolution": spread_out(units["step"] * units["scale"], 0.0),
+        "speed": spread_out(12 * (slowness - 0.035).clip(0) / detector["_least_weight"], 0.0),
+        "smoothing": np.full(d, 0.05),
+        "shift_limit": spread_out(shift_limit, 1.0),
+        "drift_limit": spread_out(baseline["_table"][4], 1.0),
+        "residual_limit": spread_out(2 * np.maximum(shift_limit, baseline["_table"][4]), 1.0),
+        "jump_limit": spread_out(np.maximum(2 * detector["jumps"]["_table"][0], 5.0), 1.0),
+        "decimals": np.zeros(d, np.int64),
+        "anchor": np.zeros(d, np.int64),
+        "watched": spread_out(True, False),
+        "constant": spread_out(units["constant"], True),
+        "angle": np.zeros(d, bool),
+    }
     cells = (d * np.arange(depth)[:, None] + columns).ravel()
     mean, covariance = np.zeros(depth * d), np.zeros((depth * d, depth * d))
-    mean[cells] = model["mean"] + np.tile(detector["_offset"] - origin, depth)
+    mean[cells] = model["mean"] - np.tile(origin, depth)
     covariance[np.ix_(cells, cells)] = model["covariance"]
     components = np.zeros((len(baseline["_variances"]), d + 1))
     components[:, columns], components[:, d] = baseline["_components"], baseline["_variances"]
-    limit = 3 * np.log(detector["chart"]["line"])  # the old chart held the error's cube root
-    gross = 3 * np.log(detector["chart"]["_spike"])
-    summary = (limit / 4, limit, gross, _RIDGE, baseline["t2_limit"], baseline["spe_limit"], False)
-    moments = Moments(mean, covariance, model["weight"], model["squared_weight"])
-    return mode.Mode(np.array([summary], mode.SUMMARY), sensors, moments, components)
+    limit, gross = 3 * np.log([detector["chart"]["line"], detector["chart"]["_spike"]])
+    summary = {"baseline": limit / 4, "limit": limit, "gross": gross, "taught": False}
+    summary |= {name: baseline[name] for name in ("t2_limit", "spe_limit")}
+    return {
+        "summary": {name: np.array([value]) for name, value in summary.items()},
+        "sensors": sensors,
+        "offset": spread_out(detector["_offset"], 0.0),
+        "mean": mean,
+        "covariance": covariance,
+        "weight": model["weight"],
+        "components": components,
+    }
 
 
-def _resume_charts(old: Old, only: mode.Mode, status: Table, charts: Table) -> None:
-    detector, d = old["_detector"], old["_n_features"]
-    chart, columns = detector["chart"], detector["sensors"]["columns"]
-    status["level"] = 3 * np.log(max(chart["level"], 0.1))
-    status["ratio"] = max((chart["level"] / chart["line"]) ** 3, np.abs(chart["leans"]).max())
-    status["drift"] = "drift" in old["_log"]["open"]
-    if alarm := old["_log"]["open"].get("alarm"):
-        status["quiet_rows"] = old["_n_rows"] - 1 - alarm["last"]
-        status["alarm"] = status["rows_over"] = status["quiet_rows"] == 0
-        status["ratio"] = np.maximum(status["ratio"], 1.01 * status["alarm"])
-    charts["shift"][columns] = chart["leans"] * chart["_lean_limits"]
-    # For a sensor that had jumped, the window held its value from before.
-    level = only.standardised(old["_window"][None])[0, -d:] - only.moments.mean[-d:]
-    charts["level"], charts["has_level"] = np.nan_to_num(level), ~np.isnan(level)
-    charts["last"], charts["settled"] = charts["level"], charts["shift"]
-    charts["rows_jumped"][columns] = detector["jumps"]["_table"][3]
-
-
-def _health(old: Old) -> Table:
-    health = np.zeros(old["_n_features"], HEALTH)
-    for name, values in zip(_HOLDS, old["_holds"]["_table"], strict=True):
-        health[name] = values
-    health["stuck"] = old["_holds"]["stuck"]
+def _health(old: Old) -> Record:
+    health = dict(zip(_HOLDS, old["_holds"]["_table"], strict=True))
     health["n_values"] = health["normal_holds"] + health["rows_held"]
     health["longest_gap"] = health["spacing"] = old["_n_rows"] / health["n_values"].clip(1)
-    return health
+    health["rows_missing"] = 0 * health["n_values"]
+    for name in health.keys() - {"value", "finest_step", "spacing"}:
+        health[name] = health[name].astype(np.int64)
+    return health | {"stuck": old["_holds"]["stuck"], "lost": np.zeros(old["_n_features"], bool)}
 
 
-def _history(old: Old, collected: np.ndarray) -> History:
+def _history(old: Old, collected: np.ndarray) -> Record:
     """The rows collected for a late sensor, and in an alarm the latest values, for `accept`."""
-    now, lags, alarm = old["_n_rows"], old["lags"], old["_log"]["open"].get("alarm")
-    history = History.after(old["_detector"]["_least_weight"], lags, old["_n_features"])
-    stop = alarm["start"] if alarm else now
-    numbers = history.held(stop - len(collected), now)
-    slots = numbers[numbers < stop] % len(history.rows)
-    history.rows[slots] = collected[len(collected) - len(slots) :, -1]
-    history.marks["settled"][slots], history.marks["n_past"][slots] = True, lags
+    now, alarm = old["_n_rows"], old["_log"]["open"].get("alarm")
+    rows = np.full((len(collected) + 1000, old["_n_features"]), np.nan)
+    stop = max(alarm["start"] if alarm else now, now - 1000)
+    rows[np.arange(stop - len(collected), stop) % len(rows)] = collected[:, -1]
     if alarm:
         values, n_held = old["_holds"]["_table"][:2]
-        history.rows[alarm["last"] % len(history.rows)] = np.where(n_held > 0, values, np.nan)
-    return history
+        rows[alarm["last"] % len(rows)] = np.where(n_held > 0, values, np.nan)
+    flags = np.zeros(len(rows), bool)
+    return {"rows": rows, "marks": {"settled": flags, "exceeded": flags, "n_past": ~flags}}
 
 
-def _log(old: Old) -> events.EventLog:
-    log, names = events.EventLog(old["_n_features"]), old["feature_names"] or []
+def _log(old: Old) -> Record:
+    d, names, notices = old["_n_features"], old["feature_names"] or [], []
     ids: dict[tuple[str, int, int], int] = {}
 
     def identify(kind: str, start: int, column: int) -> int:
@@ -143,20 +141,23 @@ def _log(old: Old) -> events.EventLog:
     for notice in old["_log"]["notices"]:
         kind, start, end = notice["kind"], notice["start"], notice["end"]
         columns = [names.index(s) if isinstance(s, str) else s for s in notice["sensors"]]
-        parts = (np.array(columns, int), np.array(notice["shares"]), np.zeros(0))
-        leaders = [padded(part, (events.MOST_LEADERS,)).tolist() for part in parts]
-        head = (notice["reported"], events.KINDS.index(kind), int(end is not None))
-        rows = (start, start if end is None else end, notice["peak_row"], notice["peak"])
-        log.notices.append((*head, identify(kind, start, sum(columns)), *rows, *leaders, *leaders))
+        fields = {"kind": _KINDS.index(kind), "outcome": int(end is not None), "last": end or start}
+        fields["id"] = identify(kind, start, sum(columns))
+        for name, part in ("columns", columns), ("shares", notice["shares"]), ("deviations", [0.0]):
+            fields[name] = fields[f"onset_{name}"] = padded(np.array(part), (5,))
+        notices.append(notice | fields)
+    episodes = {name: np.zeros(2 + 2 * d, np.int64) for name in _EPISODE}
+    episodes |= {"peak": np.zeros(2 + 2 * d), "open": np.zeros(2 + 2 * d, bool)}
+    tallies = {name: np.zeros((2, 2, d)) for name in ("blame", "weight", "deviation")}
     for key, opened in old["_log"]["open"].items():
-        i = events.KINDS.index(key) if isinstance(key, str) else events.STUCK + 2 * key
-        episode = log.episodes[i]
-        for name in ("start", "last", "peak", "peak_row"):
-            episode[name] = opened[name]
-        episode["id"] = identify(opened["kind"], opened["start"], key)
-        episode["open"] = episode["due"] = True
-        episode["n_rows"] = old["_n_rows"] - opened["start"]
-        if i <= events.DRIFT:
-            log.tallies["blame"][i][:, opened["columns"]] = opened["blame"]
-    log.n_events = len(ids)
-    return log
+        i, number = (
+            _KINDS.index(key) if isinstance(key, str) else 2 + 2 * key,
+            identify(opened["kind"], opened["start"], key),
+        )
+        values = opened | {"id": number, "open": True, "n_rows": old["_n_rows"] - opened["start"]}
+        for name, column in episodes.items():
+            column[i] = values[name]
+        if isinstance(key, str):
+            tallies["blame"][i][:, opened["columns"]] = opened["blame"]
+    by_name = {name: [each[name] for each in notices] for name in notices[0]} if notices else {}
+    return {"episodes": episodes, "tallies": tallies, "notices": by_name, "n_events": len(ids)}
