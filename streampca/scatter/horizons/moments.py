@@ -41,7 +41,7 @@ class ShortMoments:
         self.weights = padded(np.ones((n, 1)), (n, 1 + n_classes))
 
     def learn(self, rows: Floats, codes: Ints, weights: Floats) -> None:
-        _learn(rows, codes, weights, self.matrices, self.means, self.weights)
+        learn_rows(rows, codes, weights, self.matrices, self.means, self.weights)
         self.n_rows += len(rows)
 
     def add_classes(self, n_classes: int) -> None:
@@ -122,7 +122,7 @@ def standardised(value: float, factor: float) -> float:
 
 
 @kernel
-def _learn(
+def learn_rows(
     rows: Floats, codes: Ints, given: Floats, matrices: Floats, means: Floats, weights: Floats
 ) -> None:
     """Welford's update, for a row that is the share g of all weight and a of its class's:

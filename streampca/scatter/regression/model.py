@@ -125,17 +125,11 @@ class PLSModel(LinearModel[Regression]):
         return (solution.filled(rows) if np.isnan(rows).any() else rows) - solution.mean
 
     def _predicted(self, solution: Regression, rows: Floats) -> Floats:
-        targets = np.empty((len(rows), 1, self._pairs.n_targets))
-        self._predict(solution, *self._cleaned(rows), targets)
+        clean, targets = np.empty(rows.shape), np.empty((len(rows), 1, self._pairs.n_targets))
+        if without_glitches(rows, self._ranges.table, self.n_components is None, clean):
+            clean = solution.filled(clean)
+        regress(clean, solution.moments, solution.coefficients, targets)
         return targets[:, 0]
-
-    def _cleaned(self, rows: Floats) -> tuple[Floats, bool]:
-        clean = np.empty(rows.shape)
-        return clean, without_glitches(rows, self._ranges.table, self.n_components is None, clean)
-
-    def _predict(self, solution: Regression, rows: Floats, has_gaps: bool, out: Floats) -> None:
-        rows = solution.filled(rows) if has_gaps else rows
-        _apply(rows, solution.moments, solution.coefficients, out)
 
     def _targets(self, y: Any, n_rows: int) -> tuple[Floats, bool]:
         """Checked targets, with no column if none is given; and whether each was one number."""
@@ -236,7 +230,7 @@ class PLSModel(LinearModel[Regression]):
 
 
 @kernel
-def _apply(rows: Floats, moments: Floats, coefficients: Floats, answers: Floats) -> None:
+def regress(rows: Floats, moments: Floats, coefficients: Floats, answers: Floats) -> None:
     """The targets of complete rows, into the first horizon of `answers`."""
     m = len(coefficients)
     for t in range(len(rows)):

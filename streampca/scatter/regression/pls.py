@@ -12,16 +12,18 @@ from streampca.core.linalg import add_scaled, dot
 from streampca.scatter.horizons.base import HALF_LIVES, Horizons
 from streampca.scatter.horizons.moments import (
     ShortMoments,
+    learn_rows,
     observed_factors,
     standardised,
     units_of,
 )
 from streampca.scatter.horizons.voting import VOTE, blend, charge_errors, is_asked
 from streampca.scatter.regression.extraction import MOST_CHOSEN, extract
-from streampca.scatter.regression.glitches import screen_pair
-from streampca.scatter.regression.model import PLSModel
+from streampca.scatter.regression.glitches import screen_pair, without_glitches
+from streampca.scatter.regression.model import PLSModel, regress
 
-_ONE, _FIRST_CLASS = np.ones(1), np.zeros(1, np.int64)
+_ONE = np.ones(1)
+_NOT_ASKED: tuple[Floats, Floats] = np.empty((0, 0)), np.empty((0, 0))
 
 
 class PLS(Horizons, PLSModel):
@@ -83,11 +85,15 @@ class PLS(Horizons, PLSModel):
             return self._learn_unusual(x, y, weights)
         answers = self._answers(row) if short and is_number else None
         target, joint = float(y) if is_number else np.nan, np.empty((1, 1 + len(row)))
-        if screen_pair(target, row, self._ranges.table, self.n_components is None, joint):
-            pairs.learn_one(pair := joint[0])
-            if short and answers is not None:
-                short.learn(joint, _FIRST_CLASS, _ONE)
-                charge_errors(answers, pair, _ONE, 1.0, self._tally)
+        screen = target, row, self._ranges.table, self.n_components is None, joint
+        if short and answers is not None:
+            moments = short.matrices, short.means, short.weights
+            has_target = _screen_and_learn(*screen, answers, self._tally, *moments)
+            short.n_rows += has_target
+        else:
+            has_target = screen_pair(*screen)
+        if has_target:
+            pairs.learn_one(joint[0])
         else:
             self._others.learn_one(joint[0, 1:])
         self._n_rows, self._latest = self._n_rows + 1, None
@@ -138,7 +144,7 @@ class PLS(Horizons, PLSModel):
         slopes = solution.coefficients
         if self._short:  # a blend is linear too, so it is read off one step in each input
             steps = mean + np.vstack([0 * mean, np.diag(solution.scale)])
-            blended = self._answer_clean(steps, False)[:, -1]
+            blended = self._answer(steps)[:, -1]
             targets, slopes = blended[0], (blended[1:] - blended[0]).T / solution.scale
         return np.column_stack([targets - slopes @ mean, slopes])
 
@@ -154,16 +160,17 @@ class PLS(Horizons, PLSModel):
             charge_errors(answers, targets.copy(), units, weight, self._tally)
 
     def _answer(self, rows: Floats) -> Floats:
-        return self._answer_clean(*self._cleaned(rows))
-
-    def _answer_clean(self, rows: Floats, has_gaps: bool) -> Floats:
-        short, is_young = self._short, self._is_young()
+        short, is_young, own = self._short, self._is_young(), _NOT_ASKED
         assert short
         answers = np.zeros((len(rows), len(HALF_LIVES) + 1, self._pairs.n_targets))
         if not is_young and self._tally.item(VOTE, 0):
-            self._predict(self._current(), rows, has_gaps, answers)
+            solution = self._current()
+            own = solution.moments, solution.coefficients
+        options = self._tally, is_young, self.n_components or 0, self._ranges.table
         moments = short.matrices, short.means, short.weights
-        _predict_short(rows, answers, self._tally, is_young, self.n_components or 0, *moments)
+        if not _predict_horizons(rows, answers, *options, *own, *moments):
+            answers[:, 0] = self._predicted(solution, rows)
+            _predict_horizons(rows, answers, *options, *_NOT_ASKED, *moments)
         return answers
 
     def _prepare(self, n_features: int, n_targets: int, is_scalar: bool) -> None:
@@ -180,18 +187,44 @@ class PLS(Horizons, PLSModel):
 
 
 @kernel
-def _predict_short(
-    rows: Floats,
+def _screen_and_learn(
+    y: float, x: Floats, ranges: Floats, is_screened: bool, joint: Floats,
+    answers: Floats, tally: Floats, matrices: Floats, means: Floats, weights: Floats,
+) -> bool:  # fmt: skip
+    """`screen_pair`; and if the target stands, charge the horizons and teach the short ones."""
+    has_target, one = screen_pair(y, x, ranges, is_screened, joint), np.ones(1)
+    if has_target:
+        charge_errors(answers, joint[0], one, 1.0, tally)
+        learn_rows(joint, np.zeros(1, np.int64), one, matrices, means, weights)
+    return has_target
+
+
+@kernel
+def _predict_horizons(
+    given: Floats,
     answers: Floats,
     tally: Floats,
     is_young: bool,
     n_components: int,
+    ranges: Floats,
+    own_moments: Floats,
+    own_coefficients: Floats,
     matrices: Floats,
     means: Floats,
     weights: Floats,
-) -> None:
-    """Fit each short horizon to the inputs that a row has."""
-    rows, matrices, means, weights = borrowed((rows, matrices, means, weights))
+) -> bool:
+    """Predict by the model's own regression, if given, and by a fit at each short horizon.
+
+    A short horizon is fitted to the inputs that a row has. The own regression needs them all, so
+    this returns False, with nothing done, if it is given and a cell is missing.
+    """
+    rows = np.empty(given.shape)
+    has_gaps = without_glitches(given, ranges, not n_components, rows)
+    if len(own_coefficients):
+        if has_gaps:
+            return False
+        regress(rows, own_moments, own_coefficients, answers)
+    matrices, means, weights = borrowed((matrices, means, weights))
     d, m = rows.shape[1], answers.shape[2]
     k, slopes, z = n_components or min(d, MOST_CHOSEN), np.empty((m, d)), np.empty(d)
     axes, loadings = np.empty((k, d)), np.empty((k, 1 + m + d))
@@ -213,3 +246,4 @@ def _predict_short(
             for j in range(m):
                 answers[t, 1 + h, j] = units[0, j] + units[1, j] * dot(slopes[j], z)
     blend(answers, tally, is_young)
+    return True
