@@ -115,7 +115,7 @@ class Features:
             if len(x) < 2 or self.is_sparse:
                 return None
             self._row = np.empty(len(x))
-            self._fill_row = partial(struct.Struct(f"{len(x)}d").pack_into, self._row, 0)
+            self._fill_row = partial(struct.Struct(f"{len(x)}d").pack_into, self._row.data, 0)
             getter = self._getter = itemgetter(*self.columns)
         try:
             values = getter(x)

@@ -125,7 +125,8 @@ class PLSModel(LinearModel[Regression]):
         return (solution.filled(rows) if np.isnan(rows).any() else rows) - solution.mean
 
     def _predicted(self, solution: Regression, rows: Floats) -> Floats:
-        clean, targets = np.empty(rows.shape), np.empty((len(rows), 1, self._pairs.n_targets))
+        clean: Floats = np.empty(rows.shape)
+        targets = np.empty((len(rows), 1, self._pairs.n_targets))
         if without_glitches(rows, self._ranges.table, self.n_components is None, clean):
             clean = solution.filled(clean)
         regress(clean, solution.moments, solution.coefficients, targets)

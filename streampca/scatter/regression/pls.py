@@ -218,7 +218,7 @@ def _predict_horizons(
     A short horizon is fitted to the inputs that a row has. The own regression needs them all, so
     this returns False, with nothing done, if it is given and a cell is missing.
     """
-    rows = np.empty(given.shape)
+    rows: Floats = np.empty(given.shape)
     has_gaps = without_glitches(given, ranges, not n_components, rows)
     if len(own_coefficients):
         if has_gaps:
