@@ -1,5 +1,6 @@
 import io
 from contextlib import nullcontext
+from itertools import chain, cycle, islice
 from types import SimpleNamespace
 from unittest import mock
 
@@ -28,15 +29,22 @@ class Feed(io.RawIOBase):
         return len(piece)
 
 
+def dribbled(data):
+    """The first lines one by one, and then a few at a time."""
+    lines, sizes = iter(data.splitlines(keepends=True)), chain([1] * 12, cycle([1, 7, 2, 19]))
+    while piece := b"".join(islice(lines, next(sizes))):
+        yield piece
+
+
 @pytest.fixture(scope="session")
 def read(tmp_path_factory):
-    """Reads text or bytes as a "file", a "pipe", a "slow pipe" of single lines, or given pieces."""
+    """Reads text or bytes as a "file", a "pipe", a "slow pipe", or given pieces."""
     path = tmp_path_factory.mktemp("tables") / "table"
 
     def read(content, how="file", **options):
         data = content.encode() if isinstance(content, str) else content
         path.write_bytes(data)
-        pieces = data.splitlines(keepends=True) if how == "slow pipe" else [data]
+        pieces = list(dribbled(data)) if how == "slow pipe" else [data]
         pieces = how if isinstance(how, list) else pieces
         pipe = mock.patch.object(
             tables.formats, "open", return_value=io.BufferedReader(Feed(pieces)), create=True

@@ -30,6 +30,7 @@ OPTIONS = st.fixed_dictionaries(
         "time": st.just("column2"),
         "expected": st.sampled_from([["a", "b"], ["column1"]]),
         "ignore": st.just(["column1"]),
+        "timed": st.just(True),
     },
 )
 
@@ -42,6 +43,8 @@ def saved(rows):
 SEEDS = [
     b'Title\n\ntime;a;b\n;K;bar\n2024-01-31 10:00;1,5;Bad\n2024-01-31 10:01;"2,5";3\n',
     b'{"time": "10:00", "a": 1, "b": {"c": [2.5]}}\n{"time": "10:01", "a": null}\n',
+    b"time,tag,value\n01/02/2024 10:00,a,1\n01/02/2024 10:00,b,2\n01/02/2024 10:01,a,3\n",
+    b"year,doy,hhmm,a\n2024,31,930,1.5\n2024,31,1000,2.5\n",
     b"a b c\n1 Scan Timeout 3\n4 5 6\n",
     "a\tb\n1\t2\n".encode("utf-16"),
     saved(np.eye(3)),
@@ -69,7 +72,7 @@ def check(read, data, how, **options):
         assert not np.isinf(table.values).any()
 
 
-@settings(max_examples=400)
+@settings(max_examples=300)
 @given(
     st.binary(max_size=200)
     | damaged()

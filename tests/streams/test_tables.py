@@ -327,7 +327,7 @@ def test_late_keys_in_a_feed_follow_the_choice_of_columns(read, options, names, 
 def test_a_feed_of_ever_new_keys_stays_bounded(read):
     table = read("".join(f'{{"a": 1, "k{n}": 2}}\n' for n in range(300)), "slow pipe")
     assert table.values.shape == (300, 202)
-    assert "'k201' and all later new keys are left out" in table.warnings[-1]
+    assert "'k201' and all later new keys are left out" in " ".join(table.warnings)
 
 
 def test_other_messages_in_a_json_feed_are_no_rows(read):

@@ -23,13 +23,12 @@ from streampca.streams.tables.text import TOO_LONG, TableError
 _TOTALS = r"(?i:^\s*(?:(?:grand |sub)?totals?|sum|summe|gesamt)\W*$)"
 _STATISTICS = r"(?i:^\s*(?:average|avg|mean|min|max|minimum|maximum|count|std)\W*$)"
 _HEADER_AGAIN = "the header again"
-_GAP_LINES = 3  # broken lines in a row, after which the next row has no past
 
 
 class Converter:
     def __init__(self, source: Source, context: Context, prefix: str) -> None:
         """`prefix` starts the messages about lines, if the file is one of several."""
-        self._source, self._context, self._prefix, self._n_broken = source, context, prefix, 0
+        self._source, self._context, self._prefix = source, context, prefix
         name = PurePath(source.dialect.file.rpartition(", ")[2].removeprefix("sheet ")).name
         self._file = re.sub(r"(?i)(?:\.(?:csv|tsv|txt|dat|jsonl?|parquet|gz|bz2|xz))+$", "", name)
 
@@ -63,7 +62,7 @@ class Converter:
         keep = np.ones(len(lines), bool)
         keep[list(unfit)] = False
         faults += [(lines[row], why) for row, why in unfit.items() if why != _HEADER_AGAIN]
-        gaps = self._report(lines[keep], faults)
+        self._report(lines[keep], faults)
         if not keep.any():
             return
         values, columns, words, doubts = self._typed(frame.filter(keep) if unfit else frame)
@@ -76,9 +75,9 @@ class Converter:
             own = [c for c, name in enumerate(columns) if not span or name in span]
             walls, offsets, dates = stamp[:, 0], stamp[:, 1], stamp[:, 2].astype(np.int32)
             rows = Rows(
-                lines, stamp[:, :0], text, walls, offsets, dates, keep, numbers[0], numbers[1]
+                lines, stamp[:, :0], text, walls, offsets, dates, ~keep, numbers[0], numbers[1]
             )
-            rows = rows[keep].but(values=values[:, own] if span else values, gaps=gaps)
+            rows = rows[keep].but(values=values[:, own] if span else values)
             context.has_open_dates |= bool(rows.dates.any())
             yield Piece(rows, [columns[c] for c in own], words, doubts)
 
@@ -153,8 +152,7 @@ class Converter:
         are_statuses = all(n in self._context.taken or cells.is_status(cell) for n, cell in pairs)
         return None if has_values or (are_statuses and not roles.clocks) else "it holds no number"
 
-    def _report(self, lines: Ints, faults: Sequence[tuple[int, str]]) -> np.ndarray:
-        """Enter the faults in the ledger. Returns which rows follow several broken lines."""
+    def _report(self, lines: Ints, faults: Sequence[tuple[int, str]]) -> None:
         ledger, broken = self._context.ledger, dict[int, str]()
         for line, fault in sorted(faults):
             if fault == TOO_LONG and not self._source.live:
@@ -163,7 +161,3 @@ class Converter:
             broken |= {} if fault in (COMMENT, EMPTY) else {line: fault}
         every = np.union1d(lines, [*broken]) if broken else lines
         ledger.watch("lines", every, np.isin(every, [*broken]), max(broken.values(), default=""))
-        counts = np.bincount(np.searchsorted(lines, [*broken]), minlength=len(lines) + 1)
-        counts[0] += self._n_broken
-        self._n_broken = counts[-1]
-        return counts[:-1] >= _GAP_LINES

@@ -43,23 +43,14 @@ class Dialect:
 
 @dataclass
 class Grid:
-    """Evenly spaced times for uneven readings. All lengths are in seconds.
-
-    Attributes:
-        step: From one row to the next.
-        slack: A row takes the readings up to this long after its time.
-        averages: Whether a row is instead the mean of the step that starts at its time.
-        silence: With no reading of any sensor for longer than this, there is a gap and no rows.
-        holds: How long each sensor's value is held.
-        hold: The same for a sensor that was seen too seldom to tell.
-    """
+    """Evenly spaced times for uneven readings. All lengths are in seconds."""
 
     step: float
-    slack: float
-    averages: bool
-    silence: float
-    holds: dict[str, float]
-    hold: float
+    slack: float  # a row takes the readings up to this long after its time
+    averages: bool  # whether a row is instead the mean of the step that starts at its time
+    silence: float  # with no reading for longer than this, there is a gap and no rows
+    holds: dict[str, float]  # how long each sensor's value is held
+    hold: float  # the same for a sensor that was seen too seldom to tell
 
     def hold_of(self, name: str) -> float:
         return self.holds.get(name, self.hold)
@@ -67,26 +58,15 @@ class Grid:
 
 @dataclass
 class Timing:
-    """How the times are read.
+    """How the times are read."""
 
-    Attributes:
-        kind: "dates", "clock" for times of day, "elapsed" for a known unit, "numbers", or None.
-        dates: "day-first" or "month-first", once dates such as 01/02/2025 have been settled.
-        is_provisional: Whether such dates are taken as day-first until one shows otherwise.
-        is_zoned: Whether the times say their offset from UTC, or a time zone was given.
-        clock_changes: The nights on which times without a zone jump, as [wall time, shift].
-        step: The usual seconds between rows.
-        tick: The same between distinct times, which is more where rows share their time.
-        grid: The grid that the readings are put on, if any.
-    """
-
-    kind: str | None = None
-    dates: str | None = None
-    is_provisional: bool = False
-    is_zoned: bool = False
-    clock_changes: list[list[float]] = field(default_factory=list)
-    step: float | None = None
-    tick: float | None = None
+    kind: str | None = None  # dates, clock (times of day), elapsed (a known unit) or numbers
+    dates: str | None = None  # the order of dates such as 01/02/2025, once it is settled
+    is_provisional: bool = False  # whether they are day-first until one shows otherwise
+    is_zoned: bool = False  # whether the times say their offset from UTC, or a zone was given
+    clock_changes: list[list[float]] = field(default_factory=list)  # as [wall time, shift]
+    step: float | None = None  # the usual seconds between rows
+    tick: float | None = None  # and between distinct times, which is more if rows share them
     grid: Grid | None = None
 
     def record(self) -> dict[str, Any]:
@@ -138,31 +118,18 @@ class Bookmark:
 
 @dataclass
 class Guesses:
-    """How a table is understood. Printed, it is a line for each decision.
+    """How a table is understood. Printed, it is a line for each decision."""
 
-    Attributes:
-        dialects: One for each file, member of an archive or sheet.
-        shape: "wide", or how readings that come one by one are told apart.
-        time: The name of the time column, or None.
-        sensors: The columns of numbers.
-        units: The sensors' units, where the table gives them.
-        indices: Numeric times and row counters.
-        text: Columns or tags with words and no number.
-        unused: Columns or tags that the model does not have.
-        dropped: Columns of numbers that a pivot has no place for.
-        codes: For each sensor, the undeclared numbers that are taken as missing.
-    """
-
-    dialects: list[Dialect] = field(default_factory=list)
-    shape: str = "wide"
-    time: str | None = None
+    dialects: list[Dialect] = field(default_factory=list)  # one for each file, member or sheet
+    shape: str = "wide"  # or how readings that come one by one are told apart
+    time: str | None = None  # the name of its column
     sensors: list[str] = field(default_factory=list)
     units: dict[str, str] = field(default_factory=dict)
-    indices: list[str] = field(default_factory=list)
-    text: list[str] = field(default_factory=list)
-    unused: list[str] = field(default_factory=list)
-    dropped: list[str] = field(default_factory=list)
-    codes: dict[str, list[float]] = field(default_factory=dict)
+    indices: list[str] = field(default_factory=list)  # numeric times and row counters
+    text: list[str] = field(default_factory=list)  # columns or tags with words and no number
+    unused: list[str] = field(default_factory=list)  # those that the model does not have
+    dropped: list[str] = field(default_factory=list)  # columns of numbers that a pivot leaves out
+    codes: dict[str, list[float]] = field(default_factory=dict)  # undeclared, by sensor
     timing: Timing = field(default_factory=Timing)
 
     def __str__(self) -> str:

@@ -21,24 +21,15 @@ def is_blank(values: Floats) -> NDArray[np.bool_]:
 
 @dataclass
 class Rows:
-    """Arrays with an entry for each row.
-
-    Attributes:
-        values: (n, sensors). With `tags`, each row is one reading of that sensor: (n, 1).
-        times: The times as typed.
-        walls: The times by the plant's clock, in seconds; NaN if unreadable.
-        offsets: How far that clock is ahead of UTC; NaN until it is known.
-        dates: A date such as 01/02/2025, packed, until its order is settled.
-        gaps: Whether a row does not follow on from the one before.
-    """
+    """Arrays with an entry for each row."""
 
     lines: Ints
-    values: Floats
-    times: pl.Series
-    walls: Floats
-    offsets: Floats
-    dates: Ints
-    gaps: NDArray[np.bool_]
+    values: Floats  # (n, sensors), or with `tags` (n, 1): one reading of that sensor
+    times: pl.Series  # as typed
+    walls: Floats  # the seconds by the plant's clock, or NaN if the time is unreadable
+    offsets: Floats  # how far that clock is ahead of UTC, or NaN until it is known
+    dates: Ints  # a date such as 01/02/2025, packed, until its order is settled
+    gaps: NDArray[np.bool_]  # whether a row does not follow on from the one before
     assets: Ints
     labels: Ints
     tags: Ints | None = None

@@ -32,7 +32,7 @@ _DAMAGE = (
     *(pl.exceptions.PolarsError, pl.exceptions.PanicException),
 )
 _PACKERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY": bz2, rb"\xfd7zXZ": lzma}
-_ZIP, _OLD_WORKBOOK, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
+_ZIP, _OLD_WORKBOOK, _PARQUET, _ARRAY = b"PK\3\4", b"\xd0\xcf\x11\xe0", b"PAR1\x15", b"\x93NUMPY"
 _WORKBOOK_MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _BOOKKEEPING = re.compile(r"\.\w|__MACOSX|_SUCCESS|_\w*metadata|_delta_log|_temporary")
 _MOST_LAYERS = 3  # an archive can be made to hold itself
@@ -93,9 +93,9 @@ def _tables(name: str, stream: Any, live: bool, options: Options, depth: int) ->
         if packer := next((p for magic, p in _PACKERS.items() if re.match(magic, start)), None):
             unpacked = stack.enter_context(io.BufferedReader(packer.open(stream), READ_BYTES))
             yield from _tables(name, unpacked, False, options, depth + 1)
-        elif start.startswith(b"\x93NUMPY"):
-            yield typed.array_source(name, stream, is_on_disk, live)
-        elif start.startswith((_ZIP, _OLD_WORKBOOK, _PARQUET)) or start[257:262] == b"ustar":
+        elif (
+            start.startswith((_ZIP, _OLD_WORKBOOK, _PARQUET, _ARRAY)) or start[257:262] == b"ustar"
+        ):
             if not is_on_disk:  # these formats are not read from start to end
                 shutil.copyfileobj(stream, stream := stack.enter_context(tempfile.TemporaryFile()))
                 stream.seek(0)
@@ -107,6 +107,8 @@ def _tables(name: str, stream: Any, live: bool, options: Options, depth: int) ->
 def _indexed(name: str, file: Any, start: bytes, options: Options, depth: int) -> Iterator[Source]:
     if start.startswith(_PARQUET):
         yield typed.parquet_source(name, file, name.partition(", ")[2])
+    elif start.startswith(_ARRAY):
+        yield typed.array_source(name, file)
     elif not start.startswith((_ZIP, _OLD_WORKBOOK)):
         with tarfile.open(fileobj=file) as tar:
             entries = sorted((m.name, n) for n, m in enumerate(tar) if m.isfile())

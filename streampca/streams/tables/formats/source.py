@@ -41,18 +41,12 @@ def split_cells(data: bytes, separator: str, width: int, quote: str | None) -> p
 
 @dataclass
 class Source:
-    """One table in one file.
-
-    Attributes:
-        names: One for each column, empty where the table gives none. Messages may append some.
-        live: Whether reading may have to wait.
-        words: The columns that the format declares to be no numbers, whatever they hold.
-    """
+    """One table in one file."""
 
     dialect: Dialect
-    names: list[str]
+    names: list[str]  # empty where the table gives none; messages may append some
     chunks: Iterator[Chunk]
-    live: bool = False
+    live: bool = False  # whether reading may have to wait
     is_text: bool = True
     units: Sequence[str] = ()
-    words: Collection[str] = ()
+    words: Collection[str] = ()  # columns that the format declares to be no numbers

@@ -60,8 +60,7 @@ def _plain(column: pl.Series) -> pl.Series:
         return "x" + column.hash().cast(pl.String)
 
 
-def array_source(name: str, stream: io.BufferedReader, can_seek: bool, live: bool) -> Source:
-    """The rows are read a block at a time, since a memory map would count against the process."""
+def array_source(name: str, stream: IO[bytes]) -> Source:
     try:
         is_old = npy.read_magic(stream) == (1, 0)
         read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
@@ -70,27 +69,16 @@ def array_source(name: str, stream: io.BufferedReader, can_seek: bool, live: boo
         raise TableError(f"the .npy header is damaged: {error}") from None
     if len(shape) not in (1, 2) or min(shape) < 1 or kind.kind not in "biuf":
         raise TableError(f"the array must hold rows of real numbers, not {kind} of shape {shape}")
-    if by_column and not can_seek:
-        raise TableError("an array in Fortran order cannot come through a pipe; name its file")
-    n_rows, width = (*shape, 1)[:2]
+    (n_rows, width), start = (*shape, 1)[:2], stream.tell()
     check_width(width)
-    start, step = stream.tell() if by_column else 0, _CELLS_AT_ONCE // width
-
-    def read(n_values: int, position: int | None = None) -> np.ndarray:
-        if position is not None:
-            stream.seek(start + position * kind.itemsize)
-        if len(data := stream.read(n_values * kind.itemsize)) < n_values * kind.itemsize:
-            raise TableError(f"the file is too short for its array of shape {shape}")
-        return np.frombuffer(data, kind).astype(np.float64)
+    if stream.seek(0, io.SEEK_END) < start + n_rows * width * kind.itemsize:
+        raise TableError(f"the file is too short for its array of shape {shape}")
 
     def chunks() -> Iterator[Chunk]:
-        for first in range(0, n_rows, step):
-            n = min(step, n_rows - first)
-            if by_column:
-                rows = np.column_stack([read(n, c * n_rows + first) for c in range(width)])
-            else:
-                rows = read(n * width).reshape(n, width)
-            columns = list(map(str, range(width)))
-            yield Chunk(first + 1 + np.arange(n), pl.DataFrame(rows, columns, orient="row"))
+        for first in range(0, n_rows, step := _CELLS_AT_ONCE // width):
+            # A new map for each stretch, since the pages that were read count against the process.
+            array = np.memmap(stream, kind, "r", start, (n_rows, width), "F" if by_column else "C")
+            rows = pl.DataFrame(np.array(array[first : first + step], np.float64), orient="row")
+            yield Chunk(first + 1 + np.arange(len(rows)), rows)
 
-    return Source(Dialect(name, ARRAY), [""] * width, chunks(), live, is_text=False)
+    return Source(Dialect(name, ARRAY), [""] * width, chunks(), is_text=False)

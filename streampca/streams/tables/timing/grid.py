@@ -29,22 +29,16 @@ _LATE = "Readings that came after their row"
 
 @dataclass
 class _Asset:
-    """What is carried from one call to the next. A slot is a step's number, or else an instant.
-
-    Attributes:
-        first_open: The slot from which readings may still come.
-        recent: The slots of the last round of readings.
-        behind: Which of the last few rounds of readings came for a closed slot.
-        late: Those readings, which are used after all if the clock has been set back.
-    """
+    """What is carried from one call to the next. A slot is a step's number, or else an instant."""
 
     held: Floats
     held_since: Floats
     pending: Rows | None = None
-    late: Rows | None = None
+    late: Rows | None = None  # readings that are used after all if the clock was set back
     last_slot: float = -np.inf
-    first_open: float = -np.inf
-    recent: Floats = field(default_factory=lambda: np.empty(0))
+    first_open: float = -np.inf  # the slot from which readings may still come
+    recent: Floats = field(default_factory=lambda: np.empty(0))  # the last round's slots
+    # Which of the last few rounds of readings came for a closed slot.
     behind: np.ndarray = field(default_factory=lambda: np.empty(0, bool))
 
 
