@@ -241,7 +241,7 @@ class Fleet:
                 gaps = [(a, b) for why, a, b in asset.journal.pauses if why == "gap"]
                 # A clock that has lost its battery starts again years before the first row.
                 gaps += [(-np.inf, first - 365 * DAY) for first, _ in asset.journal.offsets[:1]]
-                bookmark.gaps[name or ""] = gaps
+                bookmark.gaps[name or ""] = gaps + asset.journal.recent.sparse_end()
         return bookmark
 
     def _places(self, block: Block) -> Iterator[tuple[str | None, Places]]:

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+from streampca.plant import Fleet
 from streampca.streams.tables import Bookmark
 from streampca.streams.tables.guesses import LastRow
 from streampca.streams.tables.timing import sequence
@@ -166,3 +167,12 @@ def test_scattered_broken_lines_are_no_spell(read):
     table = read("".join(lines), "pipe", timed=True)
     assert not table.skipping
     assert_array_equal(table.gaps, False)
+
+
+def test_a_fast_tag_at_the_end_of_a_run_costs_the_next_run_nothing(tmp_path):
+    fleet = Fleet()
+    for minutes, n_new in ((range(30), 35), (range(30), 0), (range(30, 60), 35)):
+        (path := tmp_path / "feed.jsonl").write_text(long(minutes, (5, 0, 0)))
+        n_before = fleet.n_rows
+        list(fleet.watch(path))
+        assert fleet.n_rows - n_before == n_new

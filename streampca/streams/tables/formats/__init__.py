@@ -28,7 +28,7 @@ from streampca.streams.tables.options import Options
 from streampca.streams.tables.text import READ_BYTES, TableError
 
 _DAMAGE = (
-    *(EOFError, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile, zlib.error, tarfile.TarError),
+    *(EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, tarfile.TarError),
     *(pl.exceptions.PolarsError, pl.exceptions.PanicException),
 )
 _PACKERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY": bz2, rb"\xfd7zXZ": lzma}
@@ -52,6 +52,8 @@ def naming(file: str) -> Iterator[None]:
             error.file, error.args = file, (f"{file}: {error}",)
         raise
     except _DAMAGE as error:
+        if getattr(error, "errno", None):  # the system's error, and not an unpacker's
+            raise
         why = cells.tidy(str(error))[:200]
         damage = TableError(f"{file}: the file or workbook is damaged or cut short ({why})")
         damage.file = file

@@ -47,7 +47,7 @@ class Sequencer:
 
     def resume(self, asset: int, last: LastRow, gaps: Sequence[tuple[float, float]]) -> None:
         """A last row that lies past a longer gap than there have been rows since may be a stray."""
-        unseen = [(start, end) for start, end in gaps if 0 <= last.instant - end < end - start]
+        unseen = [(start, end) for start, end in gaps if -1 < last.instant - end < end - start]
         if all(start == -inf for start, _ in unseen) and last.instant > time.time() + 365 * DAY:
             unseen = [(-inf, time.time() + DAY)]
         self._assets[asset] = _Asset(last.instant, last.values, (0, 0), last.instant, unseen)
@@ -116,7 +116,8 @@ class Sequencer:
 
     def _is_seen(self, asset: _Asset, instant: float, values: Floats) -> bool:
         if any(start < instant < end for start, end in asset.unseen):
-            return False
+            # Rows that hold only the tags with a fast clock were seen, if the last row is one.
+            return bool(min(np.isnan(values).mean(), np.isnan(asset.values).mean()) >= 0.5)
         # Where times are too coarse, the last read may have stopped among rows of one time.
         is_coarse = instant == asset.latest and self._timing.step != self._timing.tick
         if is_coarse and ((is_last := _are_same(values, asset.values)) or not asset.first_seen):

@@ -218,7 +218,7 @@ def are_day_numbers(texts: Sequence[str]) -> bool:
 
 def _are_seconds(name: str, texts: Sequence[str]) -> bool:
     """As fractions of a day, whole seconds have many decimals."""
-    seconds = np.array(cells.rough_values(texts)) * DAY
+    seconds = np.clip(cells.rough_values(texts), 0, 1e6) * DAY
     are_days = max(map(len, texts)) >= 10 and (np.abs(seconds - seconds.round()) < 0.06).all()
     return not (are_days or re.search("dat|stamp|stempel", name, re.IGNORECASE))
 
