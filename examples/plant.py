@@ -54,10 +54,10 @@ def export(rows: np.ndarray, path: Path) -> None:
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-INCIDENTS = """start,end,name
-03.03.2025 15:00,03.03.2025 17:00,Leak after FI101
-04.03.2025 02:00,04.03.2025 04:00,Level gauge frozen
-04.03.2025 12:00,04.03.2025 23:59,Cooler fouling
+INCIDENTS = """start,end,name,sensors
+03.03.2025 15:00,03.03.2025 17:00,Leak after FI101,FI10*
+04.03.2025 02:00,04.03.2025 04:00,Level gauge frozen,LI401
+04.03.2025 12:00,04.03.2025 23:59,Cooler fouling,TI202
 """
 
 if __name__ == "__main__":

@@ -7,27 +7,32 @@ models inside its function, so that `--help` and a mistyped option do not wait f
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import typer
 
 from streampca.cli import fit, show, transform
 from streampca.cli.compile import compile_kernels
 from streampca.cli.image import command as image_command
+from streampca.cli.monitor import answering
 from streampca.cli.monitor import command as monitor_command
 from streampca.cli.video import command as video_command
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for _command in (
-    image_command.image,
-    video_command.video,
-    monitor_command.monitor,
-    fit.fit,
-    transform.transform,
-    show.show,
-):
-    app.command()(_command)
-app.command("compile")(compile_kernels)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "image": image_command.image,
+    "video": video_command.video,
+    "monitor": monitor_command.monitor,
+    "events": answering.events,
+    "answer": answering.answer,
+    "set": answering.set_options,
+    "fit": fit.fit,
+    "transform": transform.transform,
+    "show": show.show,
+    "compile": compile_kernels,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(_command)
 
 
 @app.callback()

@@ -69,11 +69,11 @@ class Contents(NamedTuple):
 def write(
     path: FilePath, model: str, record: Record, check: Callable[[Record], Any] | None = None
 ) -> None:
-    """Save a record, unless `check`, the function that will read it back, refuses it."""
+    """Save a record. It replaces no file if `check`, which will read it back, refuses it."""
     arrays: dict[str, Any] = {}
     state = encode(record, arrays)
     try:
-        if check:
+        if check and os.path.exists(path):
             trial.restored(check, decode(state, arrays))
     except (ValueError, TypeError) as error:
         raise ModelFileError(

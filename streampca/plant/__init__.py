@@ -1,6 +1,7 @@
 """The job around a `Monitor`: a plant's assets through time, their events, a backtest, a report."""
 
 from streampca.monitor import Event
+from streampca.plant.answers import Answer, Reply
 from streampca.plant.backtest import Backtest, Verdict
 from streampca.plant.fleet import Fleet
 from streampca.plant.incidents import Incident, read_incidents
@@ -8,15 +9,18 @@ from streampca.plant.lock import locked
 from streampca.plant.metrics import metrics_text
 from streampca.plant.notices import Mark
 from streampca.plant.report import report_page
+from streampca.plant.requests import request
 from streampca.plant.results import Results
 from streampca.plant.watchdog import Watchdog
 
 __all__ = [
+    "Answer",
     "Backtest",
     "Event",
     "Fleet",
     "Incident",
     "Mark",
+    "Reply",
     "Results",
     "Verdict",
     "Watchdog",
@@ -24,4 +28,5 @@ __all__ = [
     "metrics_text",
     "read_incidents",
     "report_page",
+    "request",
 ]

@@ -15,6 +15,7 @@ from streampca.plant.notices import Mark, Notice
 from streampca.plant.periods import Periods
 from streampca.plant.results import Scored
 from streampca.streams.tables import Block
+from streampca.streams.tables.columns import column_names
 from streampca.streams.tables.guesses import LastRow
 
 Places = NDArray[np.intp]  # of rows in a block
@@ -37,6 +38,7 @@ class Asset:
         self.last: LastRow | None = None
         self.doubts: list[str] = []
         self.is_running = True
+        self._n_peers = len(column_names(monitor)) - len(names)  # their medians lead each row
         self._has_paused = False
         # A change between rows is reported under the next row, and must not be announced twice.
         self._n_announced = len(monitor.notices(self.n_read))
@@ -78,8 +80,7 @@ class Asset:
                 block.times[place][:LONGEST_TIME],
                 float(instants[end - 1]),
                 float(offsets[end - 1]),
-                block.values[place].copy(),
-                max(float(instants[start]) - earlier, 0.0) if gaps[end - 1] else 0.0,
+                block.values[place, self._n_peers :].copy(),
             )
         if journal.awaits_evidence:
             journal.keep_evidence(self.open_events())
@@ -94,6 +95,11 @@ class Asset:
                 monitor.widen(monitor.n_features_in_ + len(names) - len(known))
             monitor.feature_names = [*(monitor.feature_names or known), *names[len(known) :]]
             self.journal.names = names
+
+    def number_of(self, event: Event) -> int:
+        """The id that the monitor has for an alarm or drift, or -1 if it no longer knows it."""
+        known = [*self.monitor.notices(), *self.monitor.open_events_]
+        return next((e.id for e in known if (e.kind, e.start) == (event.kind, event.start)), -1)
 
     def rebaseline(self) -> list[Notice]:
         self.monitor.rebaseline()
@@ -152,7 +158,7 @@ class Asset:
         if (width := len(monitor.feature_names or ())) > values.shape[1]:
             values = padded(values, (len(values), width), np.nan)
         readings, expected = monitor.explain_many(values)
-        sensors = np.stack([values, *expected], axis=1)
+        sensors = np.stack([values, *expected], axis=1)[:, :, self._n_peers :]
 
         def keep(rows: slice) -> None:
             part = Readings._make(field[rows] for field in readings)
@@ -186,8 +192,7 @@ class Asset:
         last = self.last
         return {
             "n_read": self.n_read,
-            "last": last
-            and {n: getattr(last, n) for n in ("time", "instant", "offset", "values", "gap")},
+            "last": last and {n: getattr(last, n) for n in ("time", "instant", "offset", "values")},
             "is_running": self.is_running,
             "has_paused": self._has_paused,
             "doubts": self.doubts,
@@ -205,7 +210,6 @@ class Asset:
                 last.number("instant"),
                 last.number("offset"),
                 last.floats("values", (range(len(names) + 1),), missing=True),
-                last.number("gap", 0),
             )
         asset.is_running, asset._has_paused = saved.flag("is_running"), saved.flag("has_paused")
         asset.doubts = saved.texts("doubts")

@@ -1,8 +1,8 @@
 """Check that a warm-up showed normal operation, and say which option would give a better one."""
 
 import shlex
-import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -36,8 +36,7 @@ def warmup_doubts(
 
     if len(values) < _LEAST_POINTS:
         return []
-    with warnings.catch_warnings(action="ignore"):  # numpy warns of each sensor without values
-        doubts, upsets, trending = [], dict(_upsets(values)), _trending(values)
+    doubts, upsets = [], dict(_upsets(values))
     if upsets:
         first, last = next(iter(upsets.values()))
         sensors = [tidy(names[j]) for j, (a, b) in upsets.items() if a <= last and first <= b]
@@ -48,7 +47,7 @@ def warmup_doubts(
             f"{time_of(last)}, which may hide a fault like it. Start again with "
             f"--healthy {' --healthy '.join(periods)}."
         )
-    if sensors := [tidy(names[j]) for j in trending if j not in upsets]:
+    if sensors := [tidy(names[j]) for j in _trending(values) if j not in upsets]:
         longer = f", such as --warmup {4 * n_rows}" if n_rows else ""
         doubts.append(
             f"The warm-up has a trend in {listed(sensors)}, so later rows may be flagged for going "
@@ -59,8 +58,8 @@ def warmup_doubts(
 
 def _upsets(values: Floats) -> Iterator[tuple[int, tuple[int, int]]]:
     """The sensors that were far off in one spell only, and that spell; the farthest first."""
-    distances = np.abs(values - np.nanmedian(values, axis=0))
-    spreads = np.nanquantile(distances, 1 - _UPSET_SHARES[1], axis=0)  # 1.04 sd of normal noise
+    distances = np.abs(values - _quantile(values))
+    spreads = _quantile(distances, 1 - _UPSET_SHARES[1])  # 1.04 sd of normal noise
     sizes = np.nan_to_num(distances / np.where(spreads > 0, spreads, np.inf))
     for j in np.argsort(-sizes.max(axis=0)).tolist():
         if len(far := np.flatnonzero(sizes[:, j] > _UPSET_SPREADS)) < 3:
@@ -73,17 +72,27 @@ def _upsets(values: Floats) -> Iterator[tuple[int, tuple[int, int]]]:
 
 def _trending(values: Floats) -> list[int]:
     """The sensors whose level goes one way through the warm-up, the steepest first."""
-    parts = np.array_split(values, _PARTS)
-    levels = np.array([np.nanmedian(part, axis=0) for part in parts])
-    spreads = np.nanmedian([np.nanstd(part, axis=0) for part in parts], axis=0)
+    n = len(values) // _PARTS
+    parts = values[-n * _PARTS :].reshape(_PARTS, n, -1).swapaxes(0, 1)
+    levels = _quantile(parts)
+    spreads = _quantile(_quantile(np.abs(parts - levels), 0.7))  # about a standard deviation
     rises, travel = np.abs(levels[-1] - levels[0]), np.abs(np.diff(levels, axis=0))
     is_steady = (3 * rises > 2 * travel.sum(axis=0)) & (2 * travel.max(axis=0) < rises)
-    sizes = np.where(is_steady & (spreads > 0), rises / spreads, 0)
+    sizes = rises / np.where(is_steady & (spreads > 0), spreads, np.inf)
     return [j for j in np.argsort(-sizes).tolist() if sizes[j] > _TREND_SPREADS]
 
 
-def coverage_doubt(journal: Journal) -> str | None:
-    """If many rows are flagged, which sensors come and go beyond the range of the warm-up."""
+def _quantile(values: Floats, share: float = 0.5) -> Floats:
+    """Along the first axis, leaving out NaN. `np.nanquantile` would slow a large fleet down."""
+    places = np.rint(share * (np.isfinite(values).sum(axis=0, keepdims=True) - 1)).astype(int)
+    return np.take_along_axis(np.sort(values, axis=0), places, axis=0)[0]
+
+
+def coverage_doubt(journal: Journal, inputs: Collection[Any], time_kind: str | None) -> str | None:
+    """If many rows are flagged, which sensors come and go beyond the range of the warm-up.
+
+    With `inputs` only they count: a sensor that goes further than they explain has a fault.
+    """
     totals, stretches = journal.totals, journal.overview.stretches()
     is_scored = np.isfinite(stretches.scores)
     if max(totals["alarm"], totals["drift"]) <= _OFTEN * totals["scored"] or is_scored.all():
@@ -97,25 +106,35 @@ def coverage_doubt(journal: Journal) -> str | None:
     if n_learned == len(means):
         return None
 
+    counts = [not inputs or name in inputs for name in journal.names[: means.shape[1]]]
+
     def outside(n: int) -> np.ndarray:
         """Where the stretches after the first `n` are beyond the range of those."""
-        return (means[n:] < (lows - margins)[n - 1]) | (means[n:] > (highs + margins)[n - 1])
+        low, high = lows[n - 1] - margins[n - 1], highs[n - 1] + margins[n - 1]
+        return ((means[n:] < low) | (means[n:] > high)) & counts
+
+    def time_of(instant: float) -> str:
+        return spelt_time(instant + journal.offset_at(instant), time_kind)
 
     is_outside = outside(n_learned)
     shares, returns = is_outside.mean(axis=0), (is_outside[:-1] & ~is_outside[1:]).any(axis=0)
     columns = [j for j in np.argsort(-shares).tolist() if shares[j] > _OFTEN and returns[j]]
     if not columns:
         return None
-    names = [tidy(journal.names[j]) for j in columns]
     lengths = range(n_learned, max(3 * len(means) // 4, n_learned + 1))
-    left = np.array([outside(n)[:, columns].mean(axis=0).max() for n in lengths])
+    left = np.array([outside(n).any(axis=1).mean() for n in lengths])
     best = int(np.argmax(left <= left.min() + _SELDOM))  # the shortest that does about as well
-    remedy = "on a history that holds a whole cycle, and give that as --healthy"
-    if not start and left[best] < left[0] / 2:
-        n_rows = stretches.first_rows[lengths[best]]
-        remedy = f"with --warmup {n_rows:.0f}, which makes that {left[best]:.0%}"
+    if not start and left[best] < min(left[0] / 2, _OFTEN):
+        n_rows, until = (
+            stretches.first_rows[lengths[best]],
+            time_of(stretches.starts[lengths[best]]),
+        )
+        remedy = f"If there was no fault up to {until}, start again with --warmup {n_rows:.0f}."
+    else:
+        whole = shlex.quote(f"{time_of(stretches.starts[start])}..{time_of(stretches.ends[-1])}")
+        remedy = f"No first part covers the rest; if there was no fault, use --healthy {whole}."
+    sensors = listed([tidy(journal.names[j]) for j in columns])
     return (
-        f"The warm-up may have missed a cycle: {listed(names)} left its range and came back, and "
-        f"{names[0]} was outside it in {left[0]:.0%} of the later rows. If that was normal "
-        f"operation, start again {remedy}."
+        f"The warm-up may have missed a cycle: {sensors} left its range and came back, and "
+        f"{left[0]:.0%} of the later rows are outside it. {remedy}"
     )

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from math import inf
 
 import numpy as np
 
 from streampca.core.arrays import Floats, padded, reserve
+from streampca.monitor import Event
 from streampca.plant.asset import Places, held_over, positions
 from streampca.plant.periods import Periods
 from streampca.streams.tables import Block
@@ -27,13 +29,16 @@ class HealthyRows:
         self._latest: dict[str | None, tuple[int, bool, bool]] = {}  # rows, running, taken
         self._size = 0
 
-    def add(self, name: str | None, block: Block, places: Places) -> None:
+    def add(self, name: str | None, block: Block, places: Places, faults: list[Event]) -> None:
+        """Take an asset's rows of a block, but none that is in one of its confirmed `faults`."""
         n_before, was_running, was_taken = self._latest.get(name, (0, True, False))
         instants, offsets = positions(block, places, n_before)
         running = np.ones(len(places), bool)
         if block.running is not None:
             running = held_over(block.running[places], was_running)
         usable = running & ~self._excluded.hold(instants, offsets).any(axis=0)
+        for fault in faults:
+            usable &= (instants < fault.start_instant) | (instants > (fault.end_instant or inf))
         inside = self.periods.hold(instants, offsets) & usable
         self.counts += inside.sum(axis=1)
         taken = np.logical_or.reduce(inside)

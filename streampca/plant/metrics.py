@@ -17,6 +17,7 @@ _METRICS = {
     "alarm": ("1 while an alarm event is open.", None),
     "drift": ("1 while a drift event is open.", None),
     "open_events": ("Events that are open now.", "kind"),
+    "unanswered_events": ("Open events that nobody has answered.", None),
     "rows_read_total": ("Rows that have come, whether scored or left out.", None),
     "rows_skipped_total": ("Rows that were left out or could not be used.", "reason"),
     "last_row_timestamp_seconds": ("The time of the latest row.", None),
@@ -43,7 +44,9 @@ def metrics_text(fleet: Fleet, n_unusable: int = 0) -> str:
 
 
 def _samples(fleet: Fleet, n_unusable: int) -> Iterator[tuple[str, Iterable[str], float]]:
-    n_open = Counter((event.asset or "", event.kind) for event in fleet.open_entries())
+    events = fleet.open_entries()
+    n_open = Counter((event.asset or "", event.kind) for event in events)
+    n_unanswered = Counter(event.asset for event in events if not fleet.answers.verdict(event))
     yield "rows_skipped_total", ["", "unusable"], n_unusable
     for kind in FEED_FAULTS:
         yield "open_events", ["", kind], n_open["", kind]
@@ -56,6 +59,7 @@ def _samples(fleet: Fleet, n_unusable: int) -> Iterator[tuple[str, Iterable[str]
         yield "drift", [name], n_open[name, "drift"] > 0
         for kind in (*ASSET_KINDS, "silence") if name else ASSET_KINDS:
             yield "open_events", [name, kind], n_open[name, kind]
+        yield "unanswered_events", [name], n_unanswered[asset.name]
         yield "rows_read_total", [name], asset.n_read
         for reason in LEFT_OUT:
             yield "rows_skipped_total", [name, reason], journal.totals[reason]

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from streampca.monitor import Event
+from streampca.plant.answers import Answer
 from streampca.plant.asset import Asset
 from streampca.plant.backtest import Backtest, Verdict
 from streampca.plant.baseline import coverage_doubt
@@ -93,7 +94,7 @@ def trend(fleet: Fleet, event: Event) -> str:
     size, expected = journal.recent.lately(journal.names.index(sensor), _LATELY)
     differs = size and abs(size - event.deviations[0]) > abs(event.deviations[0]) / 4
     return (
-        f" That is on average; lately it is {deviation(fleet, sensor, size, expected)}."
+        f" That is on average; lately {tidy(sensor)} is {deviation(fleet, sensor, size, expected)}."
         if differs
         else ""
     )
@@ -108,6 +109,11 @@ def sentence(fleet: Fleet, event: Event) -> str:
     if event.end is None:
         course = f", for {length} so far" if length and event.kind not in FEED_FAULTS else ""
     return f"{finding(fleet, event)}{course}.{trend(fleet, event)}{onset}"
+
+
+def answered(answer: Answer) -> str:
+    what = "Undone" if answer.verdict == "undo" else f"Answered {answer.verdict}"
+    return tidy(f"{what} at {answer.time}{': ' * bool(answer.note)}{answer.note}")
 
 
 def ranked(fleet: Fleet, events: Sequence[Event]) -> list[Event]:
@@ -175,6 +181,10 @@ def omissions(fleet: Fleet, assets: Sequence[Asset] | None = None) -> Iterator[s
     if unwatched := Counter(str(name) for monitor in ready for name in monitor.unwatched_):
         where = "" if len(assets) == 1 else " on some assets"
         yield f"Not watched{where}, for lack of values: {listed(list(map(tidy, unwatched)))}"
+    muted = Counter(str(name) for asset in assets for name in asset.monitor.muted or ())
+    for sensor, count in muted.items():
+        muted_on = [tidy(a.name or "") for a in assets if sensor in (a.monitor.muted or ())]
+        yield f"Muted: {tidy(sensor)}" + (f", on {listed(muted_on)}" if count < len(assets) else "")
     if waiting:
         rows = getattr(waiting[0].monitor, "warmup_", 0)
         names = [tidy(asset.name) for asset in waiting if asset.name and len(assets) > 1]
@@ -186,9 +196,11 @@ def advice(fleet: Fleet) -> list[str]:
     """Doubts about the baselines, and what to do about an event that stays."""
     lines, stays = [], False
     for asset in fleet.assets.values():
-        doubts = filter(None, [*asset.doubts, coverage_doubt(asset.journal)])
+        cycle = coverage_doubt(asset.journal, asset.monitor.inputs or (), fleet.timing.kind)
+        doubts = filter(None, [*asset.doubts, cycle])
         lines += [f"{tidy(asset.name)}: {doubt}" if asset.name else doubt for doubt in doubts]
-        lengths = (asset.journal.length(e) for e in asset.open_events() if e.kind in EXCURSIONS)
+        unanswered = (e for e in asset.open_events() if not fleet.answers.verdict(e))
+        lengths = (asset.journal.length(e) for e in unanswered if e.kind in EXCURSIONS)
         stays |= any(length > asset.monitor.warmup_ for length in lengths)
     if len(lines) > _MOST_DOUBTS:
         lines[_MOST_DOUBTS:] = [f"Further doubts about warm-ups: {len(lines) - _MOST_DOUBTS:,}."]

@@ -18,6 +18,7 @@ import pytest
 
 import streampca
 from streampca.cli import main
+from streampca.cli.monitor import command as monitor_command
 from tests.cli.test_monitor_command import FRAME, NAMES, ROWS, TIMES, Page
 
 HEADER, *LINES = FRAME.to_csv(lineterminator="\n").splitlines(keepends=True)
@@ -32,6 +33,7 @@ SCRIPT = (
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(monitor_command, "LOCK_SECONDS", 0)
     FRAME.to_csv("plant.csv")
 
 
@@ -179,9 +181,9 @@ def test_the_documented_mqtt_recipe():
     recipe = recipe.replace("-h broker", local).replace(
         "streampca", f"{sys.executable} -m streampca"
     )
-    assert recipe.count(local) == 2
+    assert recipe.count(f"{local} -q 1") == 2
     FRAME[:580].to_csv("history.csv")
-    assert main(["monitor", "history.csv", "--state", "unit7.npz"]) == 0
+    assert main(["monitor", "history.csv", "--state", "pumps.npz"]) == 0
     messages = (
         FRAME[570:610].reset_index().melt("time", var_name="tag").sort_values("time", kind="stable")
     )
@@ -191,7 +193,7 @@ def test_the_documented_mqtt_recipe():
         listener = f"mosquitto_sub {local} -W 120 -t alarms/#".split()
         with running(listener, stdout=subprocess.PIPE) as alarms, running(recipe, shell=True):
             eventually(lambda: Path("log").read_text().count("Sending SUBACK") == 2)
-            publisher = f"mosquitto_pub {local} -q 1 -t plant/unit7/tags -l".split()
+            publisher = f"mosquitto_pub {local} -q 1 -t plant/pumps/tags -l".split()
             feed = messages.to_json(orient="records", lines=True)
             subprocess.run(publisher, input=feed, text=True, check=True, timeout=60)
             alarm = next_with(alarms, kind="alarm")

@@ -16,6 +16,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import streampca as sp
+from streampca.core import storage, trial
 from streampca.core.storage import FORMAT_VERSION
 from tests.contract.subjects import (
     WIDTH,
@@ -29,6 +30,7 @@ from tests.contract.subjects import (
     read_one,
     stream,
 )
+from tests.test_package import imported_names
 
 SAVED = Path(__file__).parent / "saved"
 FILES = sorted(SAVED.glob("format-*/*.npz"))
@@ -155,6 +157,53 @@ def test_a_field_of_another_size_is_refused_or_makes_a_sound_model(name):
         learn_each(edited, *stream(3))
         assert read_current(edited, PROBES).shape == shape, path
     assert n_refused > 10
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_edited_file_is_refused_or_makes_a_model_that_works(name):
+    def edits(value):
+        if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+            shuffled = np.random.default_rng(0).permuted(value)
+            return [
+                shuffled,
+                *(value * factor for factor in (0, -1, 1e-300, 1e25, 1e140, 1e300, np.nan)),
+            ]
+        return [0.0, -value, 1e300] if isinstance(value, float) else []
+
+    record = mid_stream(name).to_record()
+    for path, state in changed(record["state"], edits):
+        try:  # `load` does this, and turns any error into a ModelFileError
+            edited = trial.restored(getattr(sp, name).from_record, record | {"state": state})
+        except Exception:
+            continue
+        outputs = [read(edited, PROBES[:3])]
+        learn_each(edited, *stream(3))
+        assert np.isfinite([*outputs, read_current(edited, PROBES[:3])]).all(), path
+
+
+def test_a_file_whose_numbers_overflow_is_damaged(tmp_path):
+    record = mid_stream("CRLS").to_record()
+    record["state"]["weights"] = record["state"]["weights"] * 1e300
+    storage.write(tmp_path / "model.npz", "CRLS", record)
+    with pytest.raises(sp.ModelFileError, match="damaged"):
+        sp.load(tmp_path / "model.npz")
+
+
+def test_a_model_that_would_not_load_replaces_no_good_file(name, tmp_path):
+    model, path = mid_stream(name), tmp_path / "model.npz"
+    model.save(path)
+    model._n_rows = -1
+    with pytest.raises(sp.ModelFileError, match="was not written"):
+        model.save(path)
+    assert sp.load(path).n_samples_seen_ == 100
+
+
+def test_a_migration_imports_no_model():
+    """Only the format's own helpers, and the reader of typed times that format 1 needs."""
+    allowed = r"streampca\.(migration\.|core\.(record|encoding|arrays)\.|streams\.tables\.\w+$)"
+    for path in Path(sp.__file__).parent.glob("migration/version*/*.py"):
+        ours = [name for name in imported_names(path) if name.startswith("streampca")]
+        assert [name for name in ours if not re.match(allowed, name)] == [], path
 
 
 def at_rest(name):

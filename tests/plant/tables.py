@@ -25,7 +25,7 @@ def pumps(**frames):
 
 
 def watch(fleet, frame, **options):
-    frame.to_parquet("rows.parquet")
+    frame.to_parquet("rows.parquet", index=False)
     return list(fleet.watch("rows.parquet", **options))
 
 

@@ -63,3 +63,9 @@ def test_a_fault_that_stands_is_not_taken_for_a_cycle():
     frame.loc[900:, "heat"] += 15
     (line,) = wording.advice(watched(frame))
     assert "streampca answer" in line
+
+
+def test_a_sensor_that_goes_further_than_the_inputs_explain_is_not_taken_for_a_cycle():
+    frame = healthy(3000)
+    frame.loc[900:2000, "heat"] += 15
+    assert wording.advice(watched(frame, inputs="flow")) == []

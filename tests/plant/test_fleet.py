@@ -10,6 +10,7 @@ import streampca
 from streampca.adapters.dask import watch_fleet
 from streampca.plant import Backtest, Event, Fleet, Incident, report_page
 from streampca.plant.journal import ALONE
+from tests.plant.tables import healthy, watch
 
 RNG = np.random.default_rng(0)
 
@@ -102,3 +103,22 @@ def test_dask_gives_what_one_process_does(history, tmp_path, is_long):
 def test_dask_needs_times(history):
     with pytest.raises(ValueError, match="column of times"):
         watch_fleet(Fleet("unit"), dd.from_pandas(history.drop(columns="time"), npartitions=2))
+
+
+def test_a_saved_state_takes_a_new_sensor_but_not_one_that_was_ignored():
+    frame = healthy(2500).assign(setting=np.arange(2500) % 7)
+    frame.loc[2300:, "heat"] += 10
+    watch(fleet := Fleet(), frame[:700].drop(columns="heat"), ignore=["setting"])
+    for rows in (frame[700:1500], frame[1500:].drop(columns="setting")):
+        fleet.save("state.npz")
+        watch(fleet := Fleet.load("state.npz"), rows)
+    assert fleet.names == ["flow", "pressure", "heat"]
+    assert {(e.sensors[0], e.start // 10) for e in fleet.events()} == {("heat", 230)}
+
+
+def test_inputs_explain_the_other_sensors_and_take_no_blame():
+    frame = healthy()
+    frame.loc[700:, "flow"] += 10
+    watch(fleet := Fleet(inputs="FLO*"), frame)
+    assert fleet.assets[None].monitor.inputs == ["flow"]
+    assert not any("flow" in event.sensors for event in fleet.events())

@@ -67,7 +67,6 @@ def test_an_edited_state_is_refused_or_works(name, tmp_path):
     by_field = {}
     for field, edited in changed({"fleet": record, "asset": first}, edits):
         by_field.setdefault("".join(filter(str.isalpha, field)), []).append((field, edited))
-    by_field = {field: trials for field, trials in by_field.items() if "timing" not in field}
     n_refused = 0
     for turn, trials in enumerate(by_field.values()):
         field, edited = trials[turn % len(trials)]

@@ -9,8 +9,9 @@ import typer
 from streampca.cli import table_options as reading
 
 _TEACHING, _TUNING = "Teaching it", "Tuning it"
+LOCK_SECONDS = 3.0  # for which `streampca answer` may be holding an idle state
 _KEPT_IN_THE_STATE = (
-    *("group", "every", "running", "warmup", "lags", "adapt", "angles"),
+    *("group", "every", "running", "warmup", "lags", "adapt", "angles", "inputs"),
     *("sensitivity", "min_duration", "accept_after"),
 )
 
@@ -27,6 +28,11 @@ def monitor(
     context: typer.Context,
     data: reading.Data,
     group: Annotated[str | None, _option("COLUMN", "Keep a monitor for each asset in it.")] = None,
+    peers: Annotated[bool, _flag("--peers", "Compare each asset with the others' median.")] = False,
+    inputs: Annotated[
+        list[str] | None,
+        _option("NAMES", "Load, speed or weather: they explain the other sensors."),
+    ] = None,
     every: Annotated[str | None, _option("DURATION", "Resample, as in 1min.")] = None,
     state: Annotated[
         Path | None, _option("FILE", "Resume from this file if it exists, and save to it.")
@@ -134,12 +140,14 @@ def monitor(
     table_output.check_standard_output(sources)
     table_output.prepare_stdout()
 
-    with plant.locked(state) if state else nullcontext():
+    with plant.locked(state, LOCK_SECONDS) if state else nullcontext():
         if state and state.exists():
             fleet = plant.Fleet.load(state)
-            fleet.set_options(**kept)
         elif accept:
             raise ValueError("--accept needs the --state of an earlier run; see --accept-after")
+        elif state:
+            plant.requests.discard(state)
+        fleet.set_options(peers=peers, **kept)
         backtest = None
         if incidents:
             known = plant.read_incidents(incidents, fleet.group, warn=reading.warn)

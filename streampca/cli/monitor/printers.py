@@ -66,6 +66,9 @@ class Printer(ABC):
     def notices(self, notices: Sequence[Notice]) -> None: ...
 
     @abstractmethod
+    def change(self, request: dict[str, Any], text: str) -> None: ...
+
+    @abstractmethod
     def summary(self, table: Table | None, backtest: Backtest | None) -> None: ...
 
     def _print(self, lines: Iterable[str]) -> None:
@@ -104,6 +107,9 @@ class TextPrinter(Printer):
 
     def notices(self, notices: Sequence[Notice]) -> None:
         self._print(self._lines(notices, "starts"))
+
+    def change(self, request: dict[str, Any], text: str) -> None:
+        self._print([tidy(f"Operator: {text}")])
 
     def _lines(self, notices: Sequence[Notice], verb: str) -> Iterator[str]:
         """A line for each. Sensors that stick, or assets that warm up, together share one."""
@@ -162,6 +168,9 @@ class JsonPrinter(Printer):
 
     def notices(self, notices: Sequence[Notice]) -> None:
         self._dump(map(json_fields, notices))
+
+    def change(self, request: dict[str, Any], text: str) -> None:
+        self._dump([{"event": request["verb"], **request["arguments"], "text": text}])
 
     def summary(self, table: Table | None, backtest: Backtest | None) -> None:
         fleet = self.fleet

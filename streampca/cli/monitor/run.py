@@ -12,13 +12,14 @@ from streampca.cli.monitor.outputs import Outputs
 from streampca.cli.monitor.printers import Printer
 from streampca.cli.monitor.reader import Reader
 from streampca.cli.table_options import print_guesses, warn
-from streampca.plant import Backtest, Fleet, Results, Watchdog, metrics_text, report_page
+from streampca.plant import Backtest, Fleet, Results, Watchdog, metrics_text, report_page, requests
 from streampca.plant.notices import Notice
 from streampca.streams.tables import Table
 
 SAVE_SECONDS = 5.0
 _SAVING_SHARE = 0.1  # of the time, at most: a large fleet is saved less often
 _TICK_SECONDS = 0.1
+_REQUEST_SECONDS = 0.5
 _LULL_SECONDS = 3.0  # after which a pipe is taken for a live feed, and not for a file
 
 
@@ -38,7 +39,7 @@ class Run:
         self._n_earlier_rows = fleet.n_rows
         self._has_begun = self._may_save = self._is_unsaved = self._may_be_live = False
         self._heard_at = time.monotonic()
-        self._save_at = self._earliest_save = 0.0
+        self._save_at = self._earliest_save = self._serve_at = 0.0
         self._signal, self._is_skipping = 0, False
 
     def watch(
@@ -53,6 +54,7 @@ class Run:
         self._printer.still_open(fleet.open_entries())
         self._may_be_live = not all(Path(file).is_file() for file in data)
         with self._catching_signals(), closing(outputs):
+            self._serve()
             if change:  # it is saved before it is announced, whatever then becomes of the table
                 notices = change()
                 if not outputs.save_state():
@@ -93,12 +95,23 @@ class Run:
             self._check_skipping(reader.table, has_rows=bool(blocks))
             may_be_silent = self._is_live(reader.table) and not reader.is_done
             self._announce(self._watchdog.notices(may_start=may_be_silent))
+            self._serve()
             if is_last or self._has_no_listener(is_idle=may_be_silent and not blocks):
                 break
             if self._is_unsaved and time.monotonic() >= self._save_at:
                 self._save(reader.table, is_last=False)
         if reader.is_done or self._is_live(reader.table):
             self._take(fleet.finish(), reader.table)
+
+    def _serve(self) -> None:
+        """Carry out what `streampca answer` and `streampca set` have asked for."""
+        state, start = self._outputs.paths.get("--state"), time.monotonic()
+        if state and self._fleet.assets and start >= self._serve_at:
+            for request, reply in requests.serve(self._fleet, state, self._outputs.save_state):
+                self._printer.change(request, reply.text)
+                self._announce(reply.notices)
+                self._is_unsaved, self._save_at = True, 0.0
+            self._serve_at = start + max(_REQUEST_SECONDS, 2 * (time.monotonic() - start))
 
     def _check_skipping(self, table: Table | None, has_rows: bool) -> None:
         while table and table.skipping:

@@ -24,14 +24,15 @@ def upgrade(model: str, record: Record) -> Record:
 
 
 def _plant(old: Record) -> Record:
-    new = dict(old)
+    new: Record = old | {"peers": None, "answers": [], "replies": []}
     new["feed_events"] = list(map(_event, new.pop("silences")))
     return new
 
 
 def _journal(old: Record) -> Record:
-    totals, counts = old["totals"], old["counts"]
+    totals, counts, last = old["totals"], old["counts"], old["last"]
     return old | {
+        "last": last and {name: last[name] for name in ("time", "instant", "offset", "values")},
         "doubts": [],
         "totals": {
             n: totals.get(n, 0) for n in ("scored", "alarm", "drift", "excluded", "stopped")

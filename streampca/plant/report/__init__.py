@@ -52,6 +52,10 @@ def report_page(
         findings=[*wording.findings(fleet)],
         advice=wording.advice(fleet),
         notes=notes,
+        answers=[
+            (tidy(a.event), links.get(a.event), wording.answered(a))
+            for a in fleet.answers.log[: -_MOST_OPEN - 1 : -1]
+        ],
         score=backtest and wording.score(backtest, verdicts, bool(fleet.group)),
         incidents=[
             {

@@ -42,7 +42,12 @@ def verdict_of(fleet: Fleet, anchors: dict[str, str], most: int) -> View:
                 "since": wording.when(first.start_row, first.start_time),
                 "extent": wording.extent(fleet, first),
                 "events": [
-                    {"kind": event.kind, "id": tidy(event.id), "link": anchors.get(event.id)}
+                    {
+                        "kind": event.kind,
+                        "id": tidy(event.id),
+                        "link": anchors.get(event.id),
+                        "answer": _answer(fleet, event),
+                    }
                     for event in events
                 ],
             }
@@ -185,10 +190,16 @@ def event_of(fleet: Fleet, event: Event, anchor: str, has_charts: bool) -> View:
         "sensor": tidy(" ".join([*event.sensors[:1], *event.directions[:1]])),
         "start": wording.when(event.start_row, event.start_time),
         "end": event.end_row and wording.when(event.end_row, event.end_time),
+        "answer": _answer(fleet, event),
         "sentence": wording.sentence(fleet, event),
         "blames": {k: v for k, v in blames.items() if v and event.kind in EXCURSIONS},
         "charts": _charts(fleet, event, evidence) if evidence else [],
     }
+
+
+def _answer(fleet: Fleet, event: Event) -> str:
+    answer = fleet.answers.standing.get(event.id)
+    return wording.answered(answer) if answer else ""
 
 
 def _blame(

@@ -100,7 +100,6 @@ class LastRow(NamedTuple):
     instant: float
     offset: float
     values: Floats
-    gap: float = 0.0
 
 
 @dataclass

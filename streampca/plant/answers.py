@@ -1,0 +1,144 @@
+"""What operators have said of events, and what that does to a monitor."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+from streampca.core.record import Fields, Record
+from streampca.monitor import Event
+from streampca.plant.asset import Asset
+from streampca.plant.notices import EXCURSIONS, Notice
+
+VERDICTS = ("normal", "seen", "fault", "undo")
+_MOST_KEPT = 2000
+_LONGEST_NOTE = 2000  # characters
+
+
+class Answer(NamedTuple):
+    """One answer to an event.
+
+    Attributes:
+        event: The event's id.
+        verdict: "normal", "seen" or "fault"; or "undo", which takes back the answer before it.
+        time: When it took effect, by the computer's clock, in ISO 8601.
+    """
+
+    event: str
+    verdict: str
+    note: str
+    time: str
+
+
+class Reply(NamedTuple):
+    """What a change did: in a sentence or two, and as the notices that it caused."""
+
+    text: str
+    notices: list[Notice]
+
+
+class Answers:
+    """The latest answers.
+
+    Attributes:
+        log: All of them, oldest first.
+        standing: By event id, the latest one that has not been undone.
+    """
+
+    def __init__(self, saved: Sequence[Fields] = ()) -> None:
+        self.log: list[Answer] = []
+        self.standing: dict[str, Answer] = {}
+        for part in saved:
+            event, note, time = (part.value(name, str) for name in ("event", "note", "time"))
+            self._add(Answer(event, part.choice("verdict", VERDICTS), note, time))
+
+    def verdict(self, event: Event) -> str | None:
+        return self.standing[event.id].verdict if event.id in self.standing else None
+
+    def faults(self, asset: Asset) -> list[Event]:
+        """The asset's events that are confirmed as faults."""
+        return [event for event in asset.events() if self.verdict(event) == "fault"]
+
+    def refuse_to_learn_a_fault(self, asset: Asset, event: Event) -> None:
+        """While a confirmed fault stands, any other event since its start has it in its rows."""
+        for fault in self.faults(asset):
+            stands = fault.end is None and fault.kind in EXCURSIONS
+            if stands and (event.end is None or event.end >= fault.start):
+                raise ValueError(
+                    f"{event.id} has rows of {fault.id}, which is confirmed as a fault; "
+                    "undo that answer first"
+                )
+
+    def give(self, event: Event, asset: Asset | None, verdict: str, note: str) -> str:
+        """Carry an answer out, or raise `ValueError` and change nothing. Returns what was done."""
+        if verdict not in VERDICTS:
+            raise ValueError(f"the answer must be one of {', '.join(VERDICTS)}, not {verdict!r}")
+        if not isinstance(note, str) or len(note) > _LONGEST_NOTE:
+            raise ValueError(f"a note must be text of at most {_LONGEST_NOTE:,} characters")
+        before, asset = self.verdict(event), asset if event.kind in EXCURSIONS else None
+        if verdict == "undo":
+            done = self._undo(event, asset, before)
+        elif verdict == before:
+            note = note or self.standing[event.id].note
+            done = f"{event.id} was already answered {verdict}, so only the answer is noted again."
+        elif before in ("normal", "fault"):
+            raise ValueError(f"{event.id} was answered {before}; undo that answer first")
+        elif verdict == "normal":
+            done = self._teach(event, asset)
+        elif verdict == "fault":
+            with suppress(ValueError):  # a monitor cannot learn an event that it has forgotten
+                if asset:
+                    asset.monitor.confirm(asset.number_of(event))
+            done = f"{event.id} is confirmed as a fault, and will not be learned."
+        else:
+            done = f"{event.id} is acknowledged. Nothing was learned."
+        self._add(
+            Answer(event.id, verdict, note, datetime.now().astimezone().isoformat(" ", "seconds"))
+        )
+        return done
+
+    def _teach(self, event: Event, asset: Asset | None) -> str:
+        if asset is None:
+            raise ValueError(
+                f"only an alarm or a drift can be learned as normal; answer seen to {event.id}"
+                + (", or mute its sensor" if event.sensors else "")
+            )
+        self.refuse_to_learn_a_fault(asset, event)
+        try:
+            asset.monitor.accept(asset.number_of(event))
+        except ValueError:
+            raise ValueError(
+                f"the rows of {event.id} are no longer held, or are a confirmed fault's; "
+                "to teach old rows, run the monitor on their export with --healthy"
+            ) from None
+        whom = f" for {asset.name} alone" if asset.name else ""
+        return f"The rows of {event.id} are learned as normal{whom}."
+
+    def _undo(self, event: Event, asset: Asset | None, before: str | None) -> str:
+        if before is None:
+            raise ValueError(f"{event.id} has no answer to undo")
+        try:
+            if asset and before != "seen":
+                asset.monitor.retract(asset.number_of(event))
+        except ValueError:
+            if before == "normal":
+                raise ValueError(
+                    f"the answer to {event.id} is too old to undo; a new baseline forgets it: "
+                    "streampca set --rebaseline"
+                ) from None
+        unlearned = " Its rows are unlearned, and will be flagged again." * (before == "normal")
+        return f"The answer {before} to {event.id} is undone.{unlearned}"
+
+    def _add(self, answer: Answer) -> None:
+        self.log.append(answer)
+        self.standing[answer.event] = answer
+        if answer.verdict == "undo":
+            del self.standing[answer.event]
+        if len(self.log) > _MOST_KEPT and self.standing.get((old := self.log.pop(0)).event) is old:
+            del self.standing[old.event]
+
+    def record(self) -> list[Record]:
+        return [
+            {"event": event, "verdict": verdict, "note": note, "time": time}
+            for event, verdict, note, time in self.log
+        ]
