@@ -58,7 +58,7 @@ class Baseline:
         residuals[:, inputs] = values[:, 0]
         regression = Regression.of(residuals, inputs, angles)
         residuals = np.where(inputs, np.nan, regression.fit(residuals, ~inputs & ~angles))
-        windows = windows_of(residuals, settings.lags)[has_values(residuals)]
+        windows = windows_of(residuals, settings.lags, np.flatnonzero(has_values(residuals)))
         if not _has_enough_values(residuals).any():
             return None
         states, longest_move = find_states(windows[:, -1], angles)
@@ -98,14 +98,12 @@ class Baseline:
     def factor(self) -> None:
         self.scorer = self.mixture.scorer()
 
-    def windows(self, rows: Floats, settings: Settings, follows_gap: Flags) -> Floats:
-        """Those of consecutive rows, less what the inputs explain."""
-        return windows_of(self.regression.residuals(rows), settings.lags, follows_gap)
-
     def review(self, history: History, now: int, settings: Settings, health: Table) -> None:
         """Learn the rows that are due, measure resolutions, and take in sensors that came late."""
         interval, sensors = review_interval(len(self.scorer.window_precision)), self.scorer.sensors
-        learned = settings.adapt and self._learn(history, now, interval, settings, health["stuck"])
+        batch = interval * max(WARMUP // interval, 1)  # learning is late anyway, and costs more
+        is_due = settings.adapt and now % batch == 0
+        learned = is_due and self._learn(history, now, batch, settings, health["stuck"])
         rows = history.between(now - max(WARMUP, interval), now, now)[1]
         steps, scales = resolutions(rows[-WARMUP:]), sensors["scale"]
         # A fine step is not worth factoring for, and one between far values is a fault.
@@ -131,7 +129,8 @@ class Baseline:
         """A copy for which the chosen ones of these consecutive rows are normal."""
         new = Baseline(*deepcopy((self.regression, self.mixture)), self.spare, self.lessons)
         new.regression.extend(rows, chosen, self.mixture.sensors["origin"])
-        windows = new.windows(rows, settings, gaps | np.r_[True, ~chosen[:-1]])[chosen]
+        residuals, gaps = new.regression.residuals(rows), gaps | np.r_[True, ~chosen[:-1]]
+        windows = windows_of(residuals, settings.lags, np.flatnonzero(chosen), gaps)
         windows = windows[has_values(windows[:, -1, self.mixture.sensors["watched"]])]
         if len(windows) >= max(settings.warmup, WARMUP) and not self.mixture.summary["move_rows"]:
             remove_bad_cells(windows)
@@ -181,9 +180,12 @@ class Baseline:
         is_due &= n_amiss[after : after + len(rows)] == 0
         if n := int(is_due.sum()):
             rows[:, stuck & ~settings.inputs] = np.nan
+            # Windows overlap, so those that do not are nearly as much to learn from.
+            chosen = np.flatnonzero(is_due)[:: 1 if settings.half_life else settings.lags + 1]
             keep = 0.5 ** (n / settings.half_life) if settings.half_life else 1.0
             least = (settings.warmup - n) / self.mixture.weight  # or the covariance is too rough
-            windows = self.windows(rows, settings, marks["follows_gap"])[is_due]
+            residuals = self.regression.residuals(rows)
+            windows = windows_of(residuals, settings.lags, chosen, marks["follows_gap"])
             self.mixture.learn(windows, self.scorer, min(max(keep, least), 1.0))
         return n > 0
 

@@ -158,12 +158,13 @@ def further_fault(
         step[j] = 0.0 if np.isnan(y[j]) else y[j] - mean[j]
     transform(mixture.precision, step, gradient)
     limit = FAR * max(np.log10(d), 1.0)  # more sensors give more chances
-    leader, largest, is_changed, n_changed = 0, 0.0, False, 0
+    leader, largest, is_changed, n_changed, growth = 0, 0.0, False, 0, 0.0
     for j in range(d):
         conditional = gradient[j] * spreads[1, j]
         height = 0.0 if np.isnan(y[j]) else abs(_follow_change(changes[:, j], conditional, age))
         is_changed |= height > limit
         n_changed += abs(step[j]) > BAND * spreads[0, j]
+        growth += gradient[j] * (2 * (mean[j] - center[j]) + step[j])  # of the squared distance
         if height > limit / 2 and abs(conditional) > largest:
             leader, largest = j, abs(conditional)
     if not is_changed:
@@ -178,7 +179,8 @@ def further_fault(
     if status["stacked"] and is_back:
         status["stacked"] = False  # the further fault has cleared, and the first is news again
         return True
-    if is_back or 0 < after / before < 1 or n_rows < QUIET_ROWS:
+    is_inward = abs(after) < BAND * spreads[0, leader] or 0 < after / before < 1
+    if (is_inward and growth < 0) or n_rows < QUIET_ROWS:
         return False
     status["stacked"], changes[_ORIGIN] = True, mean
     return True

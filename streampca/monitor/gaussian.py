@@ -27,10 +27,17 @@ def inverse(covariance: Floats) -> Floats:
     return whitener.T @ whitener
 
 
-@inlined_kernel
+@kernel
 def transform(matrix: Floats, x: Floats, out: Floats) -> None:
-    """out = matrix x."""
-    for a in range(len(matrix)):
+    """out = matrix x, by four rows at a time, which share the loads of x."""
+    n = len(matrix) - len(matrix) % 4
+    for a in range(0, n, 4):
+        p = q = r = s = 0.0
+        for i in range(len(x)):
+            p, q = p + matrix[a, i] * x[i], q + matrix[a + 1, i] * x[i]
+            r, s = r + matrix[a + 2, i] * x[i], s + matrix[a + 3, i] * x[i]
+        out[a], out[a + 1], out[a + 2], out[a + 3] = p, q, r, s
+    for a in range(n, len(matrix)):
         out[a] = dot(x, matrix[a])
 
 

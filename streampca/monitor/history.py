@@ -28,14 +28,13 @@ def empty_history(n_rows: int, n_features: int) -> History:
     return History(np.full((n_rows, n_features), np.nan), np.zeros(n_rows, MARK))
 
 
-def windows_of(rows: Floats, lags: int, follows_gap: Flags | bool = False) -> Floats:
-    """Each row with the ones before it, (n, lags + 1, d). A gap or an empty row cuts them."""
-    windows = np.full((len(rows), lags + 1, rows.shape[1]), np.nan)
-    windows[:, -1] = rows
-    is_cut = np.r_[True, ~has_values(rows[:-1])][: len(rows)] | follows_gap
-    for lag in range(lags - 1, -1, -1):
-        windows[1:, lag] = windows[:-1, lag + 1]
-        windows[is_cut, lag] = np.nan
+def windows_of(rows: Floats, lags: int, chosen: Ints, follows_gap: Flags | bool = False) -> Floats:
+    """The chosen rows with those before them, (n, lags + 1, d). A gap or empty row cuts them."""
+    is_first = np.r_[True, ~has_values(rows[:-1])] | follows_gap
+    starts = np.maximum.accumulate(np.arange(len(rows)) * is_first)
+    places = chosen[:, None] - np.arange(lags, -1, -1)
+    windows = rows.take(places, axis=0, mode="clip")
+    windows[places < starts[chosen, None]] = np.nan
     return windows
 
 

@@ -32,7 +32,8 @@ from streampca.monitor.tables import Table, fields
 # `rows_over` counts rows above the limit, and `rows_off` those that may be a move between modes.
 STATUS = fields(
     floats="error distance departure ratio onset",
-    integers="center mode drift_mode rows_over rows_off rows_steady decimals rounded_to n_rounded",
+    integers="center mode drift_mode next_row rows_over rows_off rows_steady decimals rounded_to "
+    "n_rounded",
     flags="alarm drift was_adrift arriving stacked follows_gap",
 )
 # The rows of the scratch array. What `locate` gives takes four, and the window takes the rest.
@@ -120,7 +121,7 @@ def _observe(rows: Floats, now: int, state: Any, policy: Policy, outputs: Any) -
         mark["alarm"], mark["quiet"] = status["alarm"], has_values and not (is_amiss or is_beyond)
         mark["follows_gap"], status["follows_gap"] = status["follows_gap"], False
         reading["ready"], reading["extrapolating"] = True, is_beyond
-        reading["mode"] = status["mode"]
+        reading["mode"], status["next_row"] = status["mode"], now + t + 1
         reading["score"], reading["limit"] = status["ratio"] * limit, limit
         reading["alarm"], reading["drift"] = status["alarm"], status["drift"]
         reading["t2_limit"], reading["spe_limit"] = summary["t2_limit"], summary["spe_limit"]
@@ -154,7 +155,7 @@ def restart_alarm(stream: Stream) -> None:
         chart["has_level"] = chart["blamed"] = False
 
 
-@kernel
+@inlined_kernel
 def _score(
     stream: Stream, mixture: Scorer, n_seen: int, sensitivity: float, limit: float, policy: Policy
 ) -> None:
@@ -281,7 +282,10 @@ def _update_drift(
             bias = chart["bias"] + sensor["quick"] * (residual - chart["bias"])
             chart["bias"] = clip(bias, abs(residual) + CLIP * mixture.spreads[0, j])
         height = max(height, abs(chart["drift"]))
-    status["drift"] = height * sensitivity > (RELEASE if status["drift"] else 1.0)
+    # What an alarm that has just stopped leaves in the charts must not start a drift event.
+    episodes = stream.episodes
+    is_echo = episodes[ALARM]["open"] and not (status["alarm"] or episodes[DRIFT]["open"])
+    status["drift"] = height * sensitivity > (RELEASE if status["drift"] and not is_echo else 1.0)
 
 
 @inlined_kernel
@@ -333,11 +337,14 @@ def _follow_events(
 
     # An alarm event says it all, so drift's event starts only outside one.
     is_adrift = status["drift"] and (drift["open"] or not (status["rows_over"] or is_due))
-    is_tallied, height = is_adrift and not is_due and (not drift["open"] or now % 8 == 0), 0.0
+    is_tallied, height = is_adrift and (not drift["open"] or now % 8 == 0), 0.0
     for j in range(len(row) if is_adrift else 0):
         height = max(height, abs(stream.charts[j]["bias"]) / mixture.spreads[0, j])
     if is_tallied:  # not at every row, since its blame changes slowly
         blame_drift(stream.charts, mixture, status["center"], row, verdicts[DRIFT])
+        if is_due:  # an alarm on other sensors is no part of this drift
+            blames = np.array([entry["blame"] for entry in stream.tallies[DRIFT, 0]])
+            verdicts[DRIFT, 0] *= blames > blames.max() / 2
     # A fault may show in only one of the modes that the plant moves between.
     is_held = is_adrift or (may_move and drift["open"] and status["mode"] != status["drift_mode"])
     if is_adrift and height >= drift["peak"] / 2 and not status["rows_off"]:

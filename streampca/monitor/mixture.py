@@ -82,6 +82,8 @@ class Mixture:
         limits.set_sensor_limits(sensors, cells[:, -d:], residuals)
         precision = inverse(new._floored(within.T @ within / n))
         sensors["speed"] = limits.wander_speeds(within, precision)
+        # An offset lags behind a slow sensor, which would pass for evidence of a bias.
+        sensors["evidence_limit"] *= 1 + CLIP * sensors["speed"] * n / limits.SPEED
         sensors["wander"] = (WANDER_ROWS * sensors["speed"]) ** 2
         return new
 
@@ -241,7 +243,8 @@ class Mixture:
         """Standardised windows or rows, less the nearest centre, and times its trust."""
         near, d = self.nearest(cells, precision), len(precision)
         residuals = cells.reshape(len(cells), -1, d) - self.centers[near, None]
-        return (residuals * self.trusts[near, None]).reshape(cells.shape)
+        residuals *= self.trusts[near, None]
+        return residuals.reshape(cells.shape)
 
     def _filled(self, cells: Floats, states: Ints) -> tuple[Floats, Floats, Floats]:
         """By EM: the filled windows, the covariance that they lack, and rows about their state."""

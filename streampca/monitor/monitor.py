@@ -120,13 +120,17 @@ class Monitor(Learner):
         self._log = EventLog(0)
         self._reading = np.zeros(1, READING)
 
-    @uninterrupted
     def observe_one(self, x: Any) -> Reading:
         """Score a row, then learn from it as the policy allows."""
         row = self._checked_row(x)
-        if row is not x or not self._baseline:
-            self._begin(len(row), x)
-        self._run(row[None], self._reading)
+        try:  # holding signals back would take a fifth of a row's time
+            if row is not x or not self._baseline:
+                self._begin(len(row), x)
+            self._run(row[None], self._reading)
+        except BaseException:
+            if self._baseline:
+                self._take_news()
+            raise
         self._log.trim(self._n_rows - 2)
         return tuple.__new__(Reading, self._reading.item(0))
 
@@ -387,6 +391,7 @@ class Monitor(Learner):
             "use fewer sensors, fewer lags or a shorter warm-up",
         )
 
+    @uninterrupted
     def _begin(self, n_features: int, source: Any) -> None:
         """Fix the width and the names, once all input has passed."""
         if not self._n_features:
@@ -496,17 +501,14 @@ class Monitor(Learner):
         """Take rows through the kernels, stopping for news and for each review."""
         rows = self._unmuted(rows)
         while len(rows):
-            if baseline := self._baseline:
+            if self._baseline:
                 due = rows[: self._interval - self._n_rows % self._interval]
-                outputs = (*self._history, readings, expected)
-                n_done, is_news = self._score(due, self._stream, outputs)
+                n_done, is_news = self._score(
+                    due, self._stream, (*self._history, readings, expected)
+                )
                 self._n_rows += n_done
-                if is_news:
-                    self._take_news(baseline)
-                if self._n_rows % self._interval == 0:
-                    settings, health = self._settings(), self._stream.health
-                    with one_blas_thread:
-                        self._baseline.review(self._history, self._n_rows, settings, health)
+                if is_news or self._n_rows % self._interval == 0:
+                    self._take_news()
             else:
                 n_done = self._collect(rows)
                 readings[:n_done] = 0
@@ -522,7 +524,6 @@ class Monitor(Learner):
         state = (stream, self._baseline.scorer, self._baseline.regression.curves)
         return loop.observe.call(rows, self._n_rows, state, policy, outputs)
 
-    @uninterrupted
     def _try(self, x: Any, is_explained: bool = False) -> tuple[Table, Floats, Floats]:
         """The reading, blame and expectation of a row, from a copy of the stream."""
         self._require_fitted()
@@ -535,6 +536,7 @@ class Monitor(Learner):
             self._score(rows, stream, outputs, is_explained)
         return readings, stream.verdicts[ALARM, 0], expected.reshape(-1, rows.shape[1])
 
+    @uninterrupted
     def _collect(self, rows: Floats) -> int:
         """Take rows into the warm-up until it is full. Returns how many."""
         n_needed = self.warmup_ - self._n_collected  # none, if an exception has stopped the fit
@@ -573,8 +575,13 @@ class Monitor(Learner):
             stream.window[:] = np.where(is_wild | ~has_values(rows[-1:]), np.nan, window)
             stream.status["mode"] = mixture.modes[k]
 
-    def _take_news(self, baseline: Baseline) -> None:
-        now, status, alarm = self._n_rows - 1, self._stream.status[0], self._log.episodes[ALARM]
+    @uninterrupted
+    def _take_news(self) -> None:
+        """Catch up with the kernel, also after an interrupt: its events, and a review if due."""
+        status, alarm, baseline = self._stream.status[0], self._log.episodes[ALARM], self._baseline
+        assert baseline
+        self._n_rows = max(self._n_rows, int(status["next_row"]))
+        now, is_new, status["next_row"] = self._n_rows - 1, status["next_row"] > 0, 0
         adrift = set(self._adrift()) if alarm["open"] and not alarm["due"] else set()
         self._log.update(now, self._stream.verdicts, adrift)
         most = baseline.mixture.summary["most_decimals"][0]
@@ -582,6 +589,9 @@ class Monitor(Learner):
             self._factor(baseline)
         if status["alarm"] and 0 < (self.accept_after or 0) <= alarm["n_rows"]:
             self._accept_present(now)
+        if is_new and self._n_rows % self._interval == 0 and (baseline := self._baseline):
+            with one_blas_thread:
+                baseline.review(self._history, self._n_rows, self._settings(), self._stream.health)
 
     def _adrift(self) -> list[int]:
         """The sensors with a good share of the blame for drift, the farthest first."""

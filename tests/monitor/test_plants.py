@@ -79,6 +79,13 @@ def test_a_further_fault_starts_its_own_event(seed):
     assert first.id != second.id
 
 
+@SEEDS
+def test_the_repair_of_a_fault_within_the_usual_range_is_no_further_fault(seed):
+    X = plant(1000, seed)
+    X[700:820, 1] -= 2
+    assert [event.outcome for event in warmed(X).events_] == ["recovered"]
+
+
 def test_a_fault_that_dwarfs_a_young_event_starts_its_own():
     X = plant(800)
     X[700:, 1] += 8

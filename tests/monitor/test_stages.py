@@ -123,7 +123,7 @@ def test_codes_are_removed_and_a_pump_that_stops_is_kept():
 
 def test_no_window_reaches_over_a_gap_or_an_empty_row():
     rows = np.array([1, 2, 3, np.nan, 5, 6, 7, 8])[:, None]
-    windows = windows_of(rows, 2, np.arange(8) == 6)[[2, 4, 5, 6, 7], :, 0]
+    windows = windows_of(rows, 2, np.array([2, 4, 5, 6, 7]), np.arange(8) == 6)[:, :, 0]
     assert np.nan_to_num(windows).tolist() == [
         [1, 2, 3],
         [0, 0, 5],
