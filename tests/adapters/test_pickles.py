@@ -35,6 +35,12 @@ def opened(release, name, folder):
     return load_pickle(folder / "old.pkl")
 
 
+def solved_answers(kind, model):
+    if "filtered" in kind:  # a filter reads as it learns, so the next read would only take a step
+        model.anomaly_detector.model.refresh()
+    return answers(kind, model)
+
+
 def assert_same(table, expected):
     assert list(table) == list(expected)
     theirs = np.array(list(expected.values()), float).T
@@ -49,13 +55,13 @@ def test_an_old_pickle_opens_and_goes_on_learning(release, kind, tmp_path):
     assert type(model) is type(CASES[kind]())
     # The core models' answers are held to the old ones by their saved files, with due allowances.
     is_compared = " " in kind and "Monitor" not in kind
-    table = answers(kind, model)
+    table = solved_answers(kind, model)
     if is_compared:
         assert_same(table, now)
     else:
         assert getattr(model, "model", model).n_samples_seen_ == N_LEARNED
         assert table.shape == (6, len(now)) and np.isfinite(table).all(axis=None)
-    table = answers(kind, teach(kind, model, *stream(30, seed=2)))
+    table = solved_answers(kind, teach(kind, model, *stream(30, seed=2)))
     # The tracking rules have learned to make up for missing cells since the first release.
     if is_compared and (release, kind) != ("format-1", "river CRLS words"):
         assert_same(table, later)
