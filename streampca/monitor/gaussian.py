@@ -8,12 +8,13 @@ import numpy as np
 from scipy.linalg import lapack
 
 from streampca.core.arrays import Floats, Ints
-from streampca.core.jit import inlined_kernel, kernel
+from streampca.core.jit import VECTOR_BYTES, inlined_kernel, kernel, lanes_of, load, total
 from streampca.core.linalg import add_scaled, dot
 from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve, forward_substitute
 
 FAR = 4.0  # standard deviations at which a value is an outlier
 _LEAST_PIVOT = 1e-200
+_LAST_LANES = np.tri(VECTOR_BYTES // 8, k=-1)[:, ::-1].copy()  # row r ends in r ones
 
 
 def whitening(covariance: Floats) -> Floats:
@@ -29,15 +30,19 @@ def inverse(covariance: Floats) -> Floats:
 
 @kernel
 def transform(matrix: Floats, x: Floats, out: Floats) -> None:
-    """out = matrix x, by four rows at a time, which share the loads of x."""
-    n = len(matrix) - len(matrix) % 4
-    for a in range(0, n, 4):
-        p = q = r = s = 0.0
-        for i in range(len(x)):
-            p, q = p + matrix[a, i] * x[i], q + matrix[a + 1, i] * x[i]
-            r, s = r + matrix[a + 2, i] * x[i], s + matrix[a + 3, i] * x[i]
-        out[a], out[a + 1], out[a + 2], out[a + 3] = p, q, r, s
-    for a in range(n, len(matrix)):
+    """out = matrix x. Four rows share each load of x, which `dot` row by row cannot do."""
+    n, lanes, row = len(x), lanes_of(matrix), x[None]
+    n_rows = len(matrix) - len(matrix) % 4 if n >= lanes else 0
+    for a in range(0, n_rows, 4):  # the last vector overlaps the one before, with zeros there
+        end = load(row, 0, n - lanes) * load(_LAST_LANES, n % lanes, 0)
+        p, q = load(matrix, a, n - lanes) * end, load(matrix, a + 1, n - lanes) * end
+        r, s = load(matrix, a + 2, n - lanes) * end, load(matrix, a + 3, n - lanes) * end
+        for i in range(0, n - lanes + 1, lanes):
+            part = load(row, 0, i)
+            p, q = p + load(matrix, a, i) * part, q + load(matrix, a + 1, i) * part
+            r, s = r + load(matrix, a + 2, i) * part, s + load(matrix, a + 3, i) * part
+        out[a], out[a + 1], out[a + 2], out[a + 3] = total(p), total(q), total(r), total(s)
+    for a in range(n_rows, len(matrix)):
         out[a] = dot(x, matrix[a])
 
 

@@ -379,7 +379,9 @@ def _closest(rows: Floats, centers: Floats) -> Ints:
 
 def _k_means(rows: Floats, k: int) -> Floats:
     """Lloyd's method, from k consecutive stretches. A centre that loses its rows is dropped."""
-    rows = rows[:: 1 + len(rows) // 4000] if k > 1 else rows
+    if k > 1:  # medians of three rows, since a centre is where the plant stays, and no outlier
+        blocks = rows[len(rows) % 3 :].reshape(-1, 3, rows.shape[1])
+        rows = np.sort(blocks[:: 1 + len(blocks) // 4000], axis=1)[:, 1]
     labels: Ints = np.arange(len(rows)) * k // len(rows)
     for _ in range(8 if k > 1 else 1):
         members = (labels == np.unique(labels)[:, None]).astype(float)

@@ -67,6 +67,14 @@ def test_the_nearest_centre_goes_by_the_cells_that_are_there(seed, d, k):
     assert found == np.argmin([distance(covariance, z - center) for center in centers])
 
 
+@given(st.integers(0, 9), st.integers(1, 27))
+def test_a_product_of_any_shape_is_numpys(n_rows, width):
+    rng = np.random.default_rng(width)
+    matrix, x, out = rng.normal(size=(n_rows, width)), rng.normal(size=width), np.empty(n_rows)
+    gaussian.transform(matrix, x, out)
+    assert_allclose(out, matrix @ x, atol=1e-12)
+
+
 def test_em_finds_the_covariance():
     X, covariance = plant(3000), np.eye(8)
     gappy = np.where(np.random.default_rng(0).random(X.shape) < 0.2, np.nan, X)
