@@ -198,3 +198,25 @@ def test_the_documented_mqtt_recipe():
             subprocess.run(publisher, input=feed, text=True, check=True, timeout=60)
             alarm = next_with(alarms, kind="alarm")
     assert (alarm["start_time"], alarm["sensors"][0]) == (TIMES[600], "TI2")
+
+
+def test_a_feed_whose_rows_are_skipped_raises_an_event():
+    with started("- --metrics m.prom") as process:
+        process.stdin.write("".join([HEADER, *LINES[:100]]))
+        eventually(lambda: Path("m.prom").exists())
+        process.stdin.write("".join(line.rpartition(",")[0] + ",1,2\n" for line in LINES[100:160]))
+        start = next_with(process, kind="skipping", event="start")
+        eventually(lambda: 'kind="skipping"} 1.0' in Path("m.prom").read_text())
+        process.stdin.write("".join(LINES[160:260]))
+        assert next_with(process, kind="skipping", event="end")["id"] == start["id"]
+
+
+def test_a_clock_that_is_set_back_is_followed_with_a_notice():
+    back = FRAME[700:].set_axis(TIMES[400:600]).to_csv(header=False, lineterminator="\n")
+    with started(f"- {FILES}") as process:
+        process.stdin.write("".join([HEADER, *LINES[:700]]))
+        next_with(process, start_row=601)
+        process.stdin.write(back)
+        assert next_with(process, event="clock")["seconds"] == pytest.approx(5 * 3600, abs=120)
+        process.communicate("", 60)
+    assert saved_rows() == 900 and "row 600" in Page("r.html").text
