@@ -3,6 +3,7 @@
 It finds what another release of Python or of a library breaks. The suite in tests/ checks results.
 """
 
+import json
 import re
 import shlex
 import subprocess
@@ -61,7 +62,7 @@ def write_input(path, words=()):
     elif path.suffix in (".mp4", ".h264"):
         with av.open(str(path), "w") as container:
             stream = container.add_stream("libx264", 10)
-            stream.height, stream.width = FRAMES.shape[1:3]
+            stream.codec_context.height, stream.codec_context.width = FRAMES.shape[1:3]
             for frame in FRAMES:
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
             container.mux(stream.encode(None))
@@ -96,8 +97,19 @@ def test_a_pages_commands(page):
         assert main(words) == 0, words
 
 
-def test_the_manual_shows_every_command():
-    shown = {words[0] for page in PAGES for words in commands(page)}
+def test_an_answer(capsys):
+    """It needs an event's id, so the manual has no line that works on any table."""
+    faulty = table()
+    faulty.loc[2000:, "a"] += 50
+    faulty.to_csv("a.csv", index=False)
+    assert main(["monitor", "a.csv", "--state", "a.npz", "--json"]) == 0
+    events = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    alarm = [event for event in events if event.get("kind") == "alarm"][-1]
+    assert main(["answer", "--state", "a.npz", alarm["id"], "normal"]) == 0
+
+
+def test_every_command_is_used():
+    shown = {"answer"} | {words[0] for page in PAGES for words in commands(page)}
     assert shown == set(typer.main.get_command(app).commands)
 
 

@@ -15,6 +15,7 @@ AREAS = (
     "factors",
     "monitor",
     "plant",
+    "tables",
     "robust",
     "camera",
     "video",

@@ -39,18 +39,19 @@ def _mp4(path: Path, rate: float, is_exact: bool) -> Iterator[Write]:
         options = _LOSSLESS if is_exact else _QUALITY
         stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1001), options)
         assert isinstance(stream, av.VideoStream)
-        stream.codec_context.time_base = tick = Fraction(1, _TICKS)
+        codec = stream.codec_context
+        codec.time_base = tick = Fraction(1, _TICKS)
         last = -1
 
         def write(time: float, pixels: np.ndarray) -> None:
             nonlocal last
             if last < 0:
-                stream.height, stream.width = pixels.shape[:2]
+                codec.height, codec.width = pixels.shape[:2]
                 # Every player knows 4:2:0, but it needs even sides.
-                stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
+                codec.pix_fmt = "yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p"
             layout = "gray" if pixels.ndim == 2 else "rgb24"
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
-            frame = frame.reformat(format=stream.pix_fmt, dst_color_range="MPEG")
+            frame = frame.reformat(format=codec.pix_fmt, dst_color_range="MPEG")
             frame.time_base = tick
             frame.pts = last = max(round(time * _TICKS), last + 1)
             container.mux(stream.encode(frame))
