@@ -112,7 +112,7 @@ def _observe(rows: Floats, now: int, state: Any, policy: Policy, outputs: Any) -
         n_seen, has_values = count_seen(z, mixture.sensors)
         reading["t2"] = reading["spe"] = 0.0
         if has_values:
-            _score(stream, mixture, n_seen, sensitivity, limit, policy)
+            _score(stream, mixture, n_seen, limit, policy)
             reading["t2"], reading["spe"] = _classic(stream, mixture)
             is_news |= _follow_events(stream, mixture, row, now + t, limit, policy)
         is_news |= _follow_sensors(stream, mixture, row, now + t)
@@ -156,9 +156,7 @@ def restart_alarm(stream: Stream) -> None:
 
 
 @inlined_kernel
-def _score(
-    stream: Stream, mixture: Scorer, n_seen: int, sensitivity: float, limit: float, policy: Policy
-) -> None:
+def _score(stream: Stream, mixture: Scorer, n_seen: int, limit: float, policy: Policy) -> None:
     """Update both tiers' charts with a row that has values, and settle `ratio` and `drift`."""
     status, summary, scratch = stream.status[0], mixture.summary[0], stream.scratch
     z, y, center, v = scratch[_Z], scratch[_Y], scratch[_CENTER], scratch[WINDOW:].reshape(-1)
@@ -190,7 +188,7 @@ def _score(
     has_cleared = _update_jumps(stream, mixture, vouched[0], 1 / np.sqrt(policy.sensitivity))
     if has_cleared and error < summary["error_width"]:
         _end_echo(stream)
-    ratio = _update_alarm(stream, mixture, error, sensitivity)
+    ratio = _update_alarm(stream, mixture, error, policy.sensitivity)
     is_off = summary["move_rows"] > 0 and (ratio > 1 or not fits)
     status["center"], status["rows_off"] = k, status["rows_off"] + 1 if is_off else 0
     status["arriving"] &= is_off
@@ -247,24 +245,26 @@ def _end_echo(stream: Stream) -> None:
 def _update_alarm(stream: Stream, mixture: Scorer, error: float, sensitivity: float) -> float:
     """Returns the height of the highest chart."""
     status, summary, scratch = stream.status[0], mixture.summary[0], stream.scratch
-    width, y, residuals = summary["error_width"], scratch[_Y], scratch[_FOLLOWED:_VOUCHED]
+    y, residuals = scratch[_Y], scratch[_FOLLOWED:_VOUCHED]
+    # Sensitivity scales the signals, since the charts' heights are capped.
+    width, level = summary["error_width"] / sensitivity, RELEASE if status["alarm"] else 1.0
     unclipped = status["error"] + QUICK * (error / width - status["error"])
     status["error"] = update(status["error"], error / width, QUICK)
-    ratio = np.exp(error - summary["gross_error"] / np.sqrt(sensitivity))
-    if status["error"] * sensitivity > 1:
-        ratio = max(ratio, np.exp(width * (max(unclipped, status["error"]) - 1 / sensitivity)))
+    ratio = np.exp(error - summary["gross_error"] * np.sqrt(level / sensitivity))
+    if status["error"] > level:
+        ratio = max(ratio, np.exp(width * (max(unclipped, status["error"]) - level)))
     for j in range(len(y)):
         chart, sensor = stream.charts[j], mixture.sensors[j]
         if not np.isnan(y[j]):
-            shift = residuals[1, j] / sensor["shift_limit"]
-            evidence = residuals[3, j] / sensor["evidence_limit"]
+            shift = sensitivity * residuals[1, j] / sensor["shift_limit"]
+            evidence = sensitivity * residuals[3, j] / sensor["evidence_limit"]
             chart["shift"] = update(chart["shift"], shift, sensor["quick"])
             chart["evidence"] = update(chart["evidence"], evidence, sensor["quick"])
             chart["blamed"] = False
         elif status["alarm"] and chart["blamed"]:
             ratio = max(ratio, status["ratio"])  # a faulty sensor's silence is no recovery
         height = max(abs(chart["shift"]), abs(chart["evidence"]))
-        ratio = max(ratio, chart["jump"], height * sensitivity)
+        ratio = max(ratio, chart["jump"], height / level)
     return ratio
 
 
@@ -273,11 +273,11 @@ def _update_drift(
     stream: Stream, mixture: Scorer, distance: float, residuals: Floats, sensitivity: float
 ) -> None:
     status, z, width = stream.status[0], stream.scratch[_Z], mixture.summary[0]["distance_width"]
-    height = status["distance"] = update(status["distance"], distance / width, SLOW)
+    height = status["distance"] = update(status["distance"], sensitivity * distance / width, SLOW)
     for j in range(len(z)):
         chart, sensor, residual = stream.charts[j], mixture.sensors[j], residuals[0, j]
         if not np.isnan(z[j]):
-            signal = residuals[1, j] / sensor["drift_bound"]
+            signal = sensitivity * residuals[1, j] / sensor["drift_bound"]
             chart["drift"] = update(chart["drift"], signal, sensor["slow"])
             bias = chart["bias"] + sensor["quick"] * (residual - chart["bias"])
             chart["bias"] = clip(bias, abs(residual) + CLIP * mixture.spreads[0, j])
@@ -285,7 +285,7 @@ def _update_drift(
     # What an alarm that has just stopped leaves in the charts must not start a drift event.
     episodes = stream.episodes
     is_echo = episodes[ALARM]["open"] and not (status["alarm"] or episodes[DRIFT]["open"])
-    status["drift"] = height * sensitivity > (RELEASE if status["drift"] and not is_echo else 1.0)
+    status["drift"] = height > (RELEASE if status["drift"] and not is_echo else 1.0)
 
 
 @inlined_kernel

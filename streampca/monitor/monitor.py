@@ -598,7 +598,7 @@ class Monitor(Learner):
         stream, verdict = self._stream, np.zeros((3, self._n_features))
         if self._baseline and stream.status["drift"]:
             blame_drift(stream.charts, self._baseline.scorer, 0, stream.effects[0], verdict)
-        is_high = np.abs(stream.charts["drift"]) * self.sensitivity > RELEASE
+        is_high = np.abs(stream.charts["drift"]) > RELEASE
         least = np.where(is_high, 0.05, 0.5) * verdict[0].max()
         order = np.argsort(-verdict[0], kind="stable")
         return order[(verdict[0] > least)[order]].tolist()

@@ -164,3 +164,11 @@ def test_any_sensitivity_gives_finite_scores(sensitivity):
     monitor = Monitor(sensitivity=sensitivity)
     assert np.isfinite(monitor.observe_many(plant(600))).all()
     assert copy.deepcopy(monitor).n_samples_seen_ == 600
+
+
+@pytest.mark.parametrize("sensitivity", [0.2, 0.5])
+def test_wide_limits_still_flag_a_large_fault_both_ways(sensitivity):
+    X = plant(1000)
+    X[700:, 1] += np.linspace(0, 12, 300)
+    readings = Monitor(sensitivity=sensitivity).observe_many(X)
+    assert readings.alarm[-50:].all() and readings.drift[-50:].all()

@@ -23,7 +23,7 @@ def monitor(tep):
     ("options", "least"), [({}, 82), ({"lags": 2, "adapt": False, "warmup": 500}, 83)]
 )
 def test_detection_and_false_alarms(tep, options, least):
-    """The second case finds 83.4%. Limits that find more pass 1% of false alarms on all runs."""
+    """The second case finds 83.2%. Limits that find more pass 1% of false alarms on all runs."""
     detection, false_alarms = trials.rates(trials.alarms(*tep, **options))
     assert detection >= least
     assert false_alarms <= 1
