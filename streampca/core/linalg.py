@@ -16,7 +16,6 @@ NO_FACTOR = np.empty((0, 0))
 EXACT = 1e-16  # the tolerance at which `jacobi` is exact to rounding
 _MOST_SWEEPS = 30
 _SMALL_ANGLE = 1e-4  # its fourth power is below rounding
-_DEPENDENT = 1e-12  # of an image's length: less outside the earlier images is rounding error
 
 
 @inlined_kernel
@@ -149,35 +148,8 @@ def _rotate(matrix: Floats, vectors: Floats, a: Any, b: Any) -> float:
     return sine
 
 
-@kernel
-def subspace_step(
-    matrix: Floats,
-    vectors: Floats,
-    images: Floats,
-    projected: Floats,
-    rotation: Floats,
-    scratch: Floats,
-    tolerance: float,
-) -> None:
-    """One step of subspace iteration on a symmetric (d, d) matrix C, with Rayleigh-Ritz.
-
-    It starts from the span of the (m, d) `images`: at first any guess, later the last step's.
-    It leaves Ritz vectors V in `vectors`, V C in `images`, and their values, largest first, on the
-    diagonal of the (m, m) `projected`. A dependent start gives a zero vector.
-    `rotation` (m, m) and `scratch` (m, d) are overwritten, and `tolerance` is `jacobi`'s.
-    """
-    orthonormalise(images, rotation, _DEPENDENT)
-    multiply(images, matrix, scratch)
-    for a in range(len(images)):
-        for b in range(a + 1):
-            projected[a, b] = projected[b, a] = dot(images[a], scratch[b])
-    jacobi(projected, rotation, tolerance)
-    multiply(rotation, images, vectors)
-    multiply(rotation, scratch, images)
-
-
 def iterate_subspace(times: Callable[[Floats], Floats], start: Floats, n_steps: int) -> Floats:
-    """Subspace iteration on a matrix too large for `subspace_step`, through BLAS and LAPACK.
+    """Subspace iteration through BLAS and LAPACK, for Python to call.
 
     `times` multiplies rows by the symmetric matrix. Returns orthonormal rows.
     """

@@ -55,16 +55,9 @@ def test_jacobi_keeps_the_digits_of_small_and_of_tied_eigenvalues(k, seed, decad
     assert np.log(values).sum() == pytest.approx(logarithm, abs=1e-10)
 
 
-def test_both_forms_of_subspace_iteration_find_the_leading_eigenvectors():
+def test_subspace_iteration_finds_the_leading_eigenvectors():
     rng = np.random.default_rng(0)
     axes, values = np.linalg.qr(rng.normal(size=(15, 15)))[0], 0.5 ** np.arange(15)
     matrix, images = axes.T * values @ axes, rng.normal(size=(6, 15))
     span = linalg.iterate_subspace(lambda rows: rows @ matrix, images, 12)
     assert_allclose(axes[:3] @ span.T @ span, axes[:3], atol=1e-10)
-
-    (vectors, scratch), (projected, rotation) = np.empty((2, 6, 15)), np.empty((2, 6, 6))
-    for _ in range(13):
-        linalg.subspace_step(matrix, vectors, images, projected, rotation, scratch, linalg.EXACT)
-    assert_allclose(projected.diagonal()[:3], values[:3])
-    assert_allclose(abs(vectors[:3] @ axes.T), np.eye(3, 15), atol=1e-10)
-    assert_allclose(images, vectors @ matrix, atol=1e-14)

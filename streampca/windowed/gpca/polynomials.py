@@ -15,8 +15,6 @@ from streampca.core.jit import kernel
 
 # Added to a divisor of order 1 that may vanish. Its square is still above zero.
 NOT_ZERO = 1e-100
-# Trimming goes by steps, since the worst outliers mask the others.
-_KEPT_SHARES = (0.95, 0.90, 0.85)
 # A smaller mean squared distance, for rows of unit mean square, is rounding error.
 _LEAST_ERROR = 1e-10
 # This share of its trace keeps a scatter matrix of monomials positive definite.
@@ -76,14 +74,6 @@ def veronese(points: np.ndarray, degree: int) -> tuple[np.ndarray, np.ndarray]:
     return lower, higher
 
 
-def _whitener(scatter: np.ndarray) -> np.ndarray:
-    """Return W with W S W' = I.
-
-    scipy's solvers bring a second BLAS, whose threads fight numpy's and slow a refit severalfold.
-    """
-    return np.linalg.inv(np.linalg.cholesky(scatter))
-
-
 class Polynomials(NamedTuple):
     """Coefficients, a polynomial in each column, and their mean squared distances to the rows."""
 
@@ -107,27 +97,19 @@ class Embedding:
         self._positions = positions[: rows.shape[1]]
         self._slopes = np.sqrt(degree * powers[: rows.shape[1]])
 
-    def typical_rows(self) -> np.ndarray:
-        """Return the indices of the rows with least leverage."""
-        count = self._monomials.shape[1]
-        kept = np.arange(count)
-        for share in _KEPT_SHARES:
-            white = _whitener(self._value_scatter(kept)) @ self._monomials
-            kept = np.argsort(np.einsum("mr,mr->r", white, white))[: math.ceil(share * count)]
-        return np.sort(kept)
-
-    def vanishing_polynomials(self, kept: np.ndarray) -> Polynomials:
-        """Minimise sum p(x)^2 / sum |grad p(x)|^2 over the kept rows, best polynomial first."""
-        values = self._value_scatter(kept)
-        lower = self._lower[:, kept]
-        lower_scatter = lower @ lower.T
+    def vanishing_polynomials(self) -> Polynomials:
+        """Minimise sum p(x)^2 / sum |grad p(x)|^2 over the rows, best polynomial first."""
+        values = self._monomials @ self._monomials.T
+        values.flat[:: len(values) + 1] += _RIDGE * values.trace() + NOT_ZERO
+        lower_scatter = self._lower @ self._lower.T
         gradients = np.zeros_like(values)
         for positions, slopes in zip(self._positions, self._slopes, strict=True):
             gradients[positions[:, None], positions] += slopes[:, None] * lower_scatter * slopes
         gradients.flat[:: len(values) + 1] += (
             _LEAST_ERROR * gradients.trace() / len(values) + NOT_ZERO
         )
-        whitener = _whitener(gradients)
+        # scipy's solvers would bring a second BLAS, whose threads fight numpy's.
+        whitener = np.linalg.inv(np.linalg.cholesky(gradients))
         errors, coefficients = np.linalg.eigh(whitener @ values @ whitener.T)
         return Polynomials(whitener.T @ coefficients, np.maximum(errors, _LEAST_ERROR))
 
@@ -141,9 +123,3 @@ class Embedding:
         derivatives = weighted[self._positions] * self._slopes[:, :, None]
         gradients = (self._lower[:, anchors].T @ derivatives).transpose(1, 0, 2)
         return np.linalg.eigh(gradients @ gradients.mT)[1].mT
-
-    def _value_scatter(self, kept: np.ndarray) -> np.ndarray:
-        monomials = self._monomials[:, kept]
-        scatter = monomials @ monomials.T
-        scatter.flat[:: len(scatter) + 1] += _RIDGE * scatter.trace() + NOT_ZERO
-        return scatter

@@ -1,7 +1,7 @@
 """From vanishing polynomials to a first segmentation of the rows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,32 +34,23 @@ class Seed(NamedTuple):
     dimensions: np.ndarray
 
 
-def algebraic_seeds(
-    rows: np.ndarray, count: int, dimensions: Sequence[int], affine: bool
-) -> Iterator[Seed]:
-    """Yield segmentations into `count` subspaces, each with one of the given dimensions.
-
-    The first ignores rows of high leverage, which may be outliers. The second keeps them, as
-    they may be a small subspace.
-    """
+def algebraic_seed(rows: np.ndarray, count: int, dimensions: Sequence[int], affine: bool) -> Seed:
+    """Split the rows into `count` subspaces, each with one of the given dimensions."""
     rows = rows / (math.sqrt(np.mean(rows**2)) or 1.0)
     embedding = Embedding(rows, count, affine)
     energy = np.einsum("rd,rd->r", rows, rows)
-    usable = energy >= (0.0 if affine else _LEAST_ENERGY * np.median(energy))
-    for kept in (embedding.typical_rows(), np.arange(len(rows))):
-        anchors = kept[usable[kept]] if usable[kept].any() else kept
-        anchors = anchors[spread(len(anchors), min(_ANCHORS_PER_SUBSPACE * count, _MOST_ANCHORS))]
-        polynomials = embedding.vanishing_polynomials(kept)
-        axes = np.ascontiguousarray(embedding.local_axes(polynomials, anchors))
-        origins = rows[anchors] if affine else np.zeros((len(anchors), rows.shape[1]))
-        noise = min(max(2 * polynomials.errors[0], _LEAST_NOISE), _MOST_NOISE)
-        gains = np.empty((len(anchors) * len(dimensions), len(rows)), np.float32)
-        _score_proposals(
-            np.ascontiguousarray(rows.T), origins, axes, np.array(dimensions), noise, gains
-        )
-        chosen = _choose_proposals(gains, count)
-        groups = np.where(gains[chosen].max(axis=0) > 0, gains[chosen].argmax(axis=0), -1)
-        yield Seed(groups, np.array(dimensions)[chosen % len(dimensions)])
+    anchors = np.flatnonzero(energy >= (0.0 if affine else _LEAST_ENERGY * np.median(energy)))
+    anchors = anchors[spread(len(anchors), min(_ANCHORS_PER_SUBSPACE * count, _MOST_ANCHORS))]
+    polynomials = embedding.vanishing_polynomials()
+    axes = np.ascontiguousarray(embedding.local_axes(polynomials, anchors))
+    origins = rows[anchors] if affine else np.zeros((len(anchors), rows.shape[1]))
+    noise = min(max(2 * polynomials.errors[0], _LEAST_NOISE), _MOST_NOISE)
+    gains = np.empty((len(anchors) * len(dimensions), len(rows)), np.float32)
+    columns = np.ascontiguousarray(rows.T)
+    _score_proposals(columns, origins, axes, np.array(dimensions), noise, gains)
+    chosen = _choose_proposals(gains, count)
+    groups = np.where(gains[chosen].max(axis=0) > 0, gains[chosen].argmax(axis=0), -1)
+    return Seed(groups, np.array(dimensions)[chosen % len(dimensions)])
 
 
 def spectral_groups(white: np.ndarray, count: int, affine: bool) -> np.ndarray:

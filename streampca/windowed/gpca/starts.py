@@ -7,7 +7,7 @@ import numpy as np
 from streampca.windowed.gpca.hyperplanes import hyperplane_seed
 from streampca.windowed.gpca.mixture import NOISE_FLOOR, Family, Subspaces, from_seed
 from streampca.windowed.gpca.polynomials import count_monomials
-from streampca.windowed.gpca.seeding import Seed, algebraic_seeds, spectral_groups, spread
+from streampca.windowed.gpca.seeding import Seed, algebraic_seed, spectral_groups, spread
 
 MOST_MONOMIALS = 1000  # their eigenproblem then takes about a second
 CHEAP_MONOMIALS = 240  # for searches that try many degrees or projections
@@ -15,8 +15,6 @@ _MOST_SPECTRAL_ROWS = 400  # the cost is quadratic, and EM places the other rows
 # Where no gap shows the right projection: the widest for the algebra, whose seeds are poor in more
 # noisy coordinates, and about how many to try for spectral clustering.
 _WIDEST_WHITENED, _N_SPECTRAL_WIDTHS = 7, 8
-# Seeds that agree on this share of the rows lead to the same fit.
-_SAME_SHARE = 0.98
 # With fewer rows than this for each entry of their normals, hyperplanes are not told from chance.
 _ROWS_PER_NORMAL_ENTRY = 5
 
@@ -33,7 +31,7 @@ class Starts:
         self._deviations = np.sqrt(np.maximum(variances[::-1], NOISE_FLOOR))
 
     def usual(self, count: int, budget: int) -> Iterator[Subspaces]:
-        """Yield up to three starts, using no more than `budget` monomials where that can be."""
+        """Yield up to two starts, using no more than `budget` monomials where that can be."""
         family, full = self._family, self._rows.shape[1]
         widest = self._span if count > 1 else full
         least = 1 if family.affine else 2
@@ -51,7 +49,7 @@ class Starts:
         if not use_algebra or (count > 1 and widest > max(width, count)):
             yield self._spectral(count, widest)
         if use_algebra:
-            yield from self._algebraic(self._scores[:, :width], count)
+            yield self._algebraic(self._scores[:, :width], count)
 
     def whitened(self, count: int) -> Iterator[Subspaces]:
         """Yield starts from projections of many widths, for when no gap shows the right one."""
@@ -59,7 +57,7 @@ class Starts:
         for width in range(2, full + 1):
             if width <= _WIDEST_WHITENED and self._affords(count, width, CHEAP_MONOMIALS):
                 white = self._scores[:, :width] / self._deviations[:width]
-                yield from self._algebraic(white, count)
+                yield self._algebraic(white, count)
             if width % max(1, full // _N_SPECTRAL_WIDTHS) == 0:
                 yield self._spectral(count, width)
 
@@ -80,12 +78,9 @@ class Starts:
         needed = count_monomials(count, width + self._family.affine)
         return needed <= min(budget, len(self._rows) // 2)
 
-    def _algebraic(self, scores: np.ndarray, count: int) -> Iterator[Subspaces]:
-        family, last = self._family, None
-        for seed in algebraic_seeds(scores, count, family.choices(scores.shape[1]), family.affine):
-            if last is None or not _same(seed, last):
-                yield self._subspaces(self._rows, seed)
-            last = seed
+    def _algebraic(self, scores: np.ndarray, count: int) -> Subspaces:
+        choices, affine = self._family.choices(scores.shape[1]), self._family.affine
+        return self._subspaces(self._rows, algebraic_seed(scores, count, choices, affine))
 
     def _spectral(self, count: int, width: int) -> Subspaces:
         some = spread(len(self._rows), _MOST_SPECTRAL_ROWS)
@@ -100,14 +95,3 @@ class Starts:
             allowed = self._family.choices(rows.shape[1])
             subspaces.dimensions = np.clip(seed.dimensions, allowed[0], allowed[-1])
         return subspaces
-
-
-def _same(one: Seed, other: Seed) -> bool:
-    """Tell whether two seeds agree on nearly every row, whatever they call their groups."""
-    if sorted(one.dimensions) != sorted(other.dimensions):
-        return False
-    side = len(one.dimensions) + 1
-    table = np.bincount((one.groups + 1) * side + other.groups + 1, minlength=side**2)
-    table = table.reshape(side, side)
-    agreeing = min(table.max(axis=0).sum(), table.max(axis=1).sum())
-    return bool(agreeing >= _SAME_SHARE * len(one.groups))

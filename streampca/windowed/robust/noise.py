@@ -14,8 +14,6 @@ from streampca.windowed.robust.regression import COUNTED, FLOOR, PRECISION, regr
 NARROW, WIDE = 2.0, 4.0
 # Under the wide loss a reweighted step falls short of Newton's by about this factor.
 RELAXATION = 1.2
-# What a sparse row's scales are divided by at each stage. A step gains more than this.
-_NARROWING = 4.0
 # A projection stops at steps of this many noise scales: roughly under the narrow loss, then finely.
 _ROUGH, _FINE = 1.0, 0.05
 # With fewer rows to a component than this, no feature is believed to be quieter than the typical.
@@ -86,12 +84,9 @@ class CellNoise:
         problem = (scores, rows, NO_WEIGHTS, np.zeros(axes.shape[1]), axes)
         # With no scores yet, a cell can only be judged by its distance from the mean.
         self.improve(*problem, NARROW, tolerances=np.maximum(self.spreads, self.tolerances))
-        # The loss narrows with a row's median residual. A sparse row's is tiny from the start.
-        scales = self.spreads
-        while self.is_sparse and self.discounts_cells and (scales > self.tolerances).any():
-            scales = np.maximum(scales, self.tolerances)
-            self.improve(*problem, WIDE, settled=_ROUGH, tolerances=scales)
-            scales = scales / _NARROWING
+        if self.is_sparse and self.discounts_cells:  # its median residual is tiny from the start
+            wide = np.maximum(self.spreads, self.tolerances)
+            self.improve(*problem, WIDE, settled=_ROUGH, tolerances=wide)
         if self.discounts_cells:
             self.improve(*problem, NARROW, settled=_ROUGH)
         if self.discounts_cells and polish:

@@ -12,7 +12,7 @@ from benchmarks.measures import sine
 from streampca.windowed.gpca.gaussians import Rows
 from streampca.windowed.gpca.polynomials import Embedding, count_monomials, veronese
 from streampca.windowed.gpca.projection import principal_axes
-from streampca.windowed.gpca.seeding import algebraic_seeds, spectral_groups, spread
+from streampca.windowed.gpca.seeding import algebraic_seed, spectral_groups, spread
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -30,7 +30,7 @@ def test_the_veronese_map_has_the_polynomial_kernel(degree, width, seed):
 def test_differentiation_gives_the_subspace_through_a_point(width, dimensions):
     X, y, bases = union(width, dimensions, noise=0)
     embedding = Embedding(X, len(dimensions), affine=False)
-    polynomials = embedding.vanishing_polynomials(np.arange(len(X)))
+    polynomials = embedding.vanishing_polynomials()
     anchors = np.arange(20)
     for axes, label in zip(embedding.local_axes(polynomials, anchors), y[anchors], strict=True):
         assert sine(axes[: dimensions[label]], bases[label]) < 1e-4
@@ -38,7 +38,7 @@ def test_differentiation_gives_the_subspace_through_a_point(width, dimensions):
 
 def test_the_least_error_of_a_polynomial_is_the_noise_variance():
     X, _, _ = union(3, [2, 2], noise=0.01)
-    errors = Embedding(X, 2, affine=False).vanishing_polynomials(np.arange(len(X))).errors
+    errors = Embedding(X, 2, affine=False).vanishing_polynomials().errors
     assert errors[0] == pytest.approx(0.01**2, rel=0.3)
     assert errors[1] > 100 * errors[0]
 
@@ -46,9 +46,9 @@ def test_the_least_error_of_a_polynomial_is_the_noise_variance():
 @pytest.mark.parametrize(("width", "dimensions"), [(3, [2, 2, 2, 2]), (5, [1, 2, 3])])
 def test_the_algebra_alone_segments_exact_rows(width, dimensions):
     X, y, _ = union(width, dimensions, noise=0)
-    for seed in algebraic_seeds(X, len(dimensions), range(1, width), affine=False):
-        assert sorted(seed.dimensions) == dimensions
-        assert error(y, seed.groups) < 0.5
+    seed = algebraic_seed(X, len(dimensions), range(1, width), affine=False)
+    assert sorted(seed.dimensions) == dimensions
+    assert error(y, seed.groups) < 0.5
 
 
 def test_the_kernel_alone_segments_independent_subspaces():
