@@ -5,17 +5,7 @@ from typing import Any
 import numpy as np
 
 from streampca.core.arrays import Floats, aligned_zeros
-from streampca.core.jit import (  # noqa: F401
-    IS_ONE_REGISTER,
-    VECTOR_BYTES,
-    intrinsic,
-    kernel,
-    lanes_of,
-    load,
-    spread,
-    store,
-    total,
-)
+from streampca.core.jit import VECTOR_BYTES, kernel
 
 
 def vector_rows(n_rows: int, width: int, dtype: Any = "float64") -> Floats:
