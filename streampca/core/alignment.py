@@ -87,7 +87,9 @@ def rotate_onto(patterns: Floats, previous: Floats, matrix: Floats, rotation: Fl
             break
         if n_steps == _MOST_STEPS - 2:  # exactly singular, so any rotation is as good
             n_used = 0
-        shrink = 1 / np.sqrt(bound) if bound > 2 else 1.0  # it diverges from 3 on
+        # It diverges from 3 on. After one step no singular value passes 1, and shrinking again
+        # would keep a tiny one from growing.
+        shrink = 1 / np.sqrt(bound) if bound > 2 and n_steps == 0 else 1.0
         for a in range(k):
             for b in range(k):
                 total = 0.0
