@@ -35,7 +35,7 @@ def imported_parts(path):
             yield part
 
 
-@pytest.mark.parametrize("part", [part for part in LAYERS if any(ROOT.glob(f"streampca/{part}*"))])
+@pytest.mark.parametrize("part", LAYERS)
 def test_imports_point_one_way(part):
     home = ROOT / "streampca" / part
     for path in home.rglob("*.py") if home.is_dir() else [home.with_suffix(".py")]:
@@ -80,7 +80,8 @@ def test_a_model_loads_no_heavy_library():
 def test_the_cache_notices_an_edit_to_a_kernel_in_another_file(tmp_path):
     core = tmp_path / "streampca" / "core"
     core.mkdir(parents=True)
-    shutil.copy(ROOT / "streampca/core/jit.py", core)
+    for name in "jit.py", "arrays.py", "errors.py":
+        shutil.copy(ROOT / "streampca/core" / name, core)
     (core.parent / "__init__.py").touch()
     head = "from streampca.core.jit import kernel\n"
     caller = "from streampca.core.shared import inner\n@kernel\ndef outer(): return inner()\n"

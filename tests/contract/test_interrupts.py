@@ -80,9 +80,10 @@ def test_an_interrupt_leaves_the_leading_rows(name, learn, short_blocks):
         assert_has_leading_rows(model, name)
 
 
-def test_an_interrupt_does_not_wait_for_the_whole_batch(short_blocks):
-    models = interrupted(lambda: make("PCA"), lambda model: model.learn_many(X))
-    assert any(0 < model.to_record()["n_rows"] < len(X) for model in models)
+def test_an_interrupt_does_not_wait_for_the_whole_batch():
+    rows = stream(100_000)[0]
+    models = interrupted(lambda: make("PCA"), lambda model: model.learn_many(rows))
+    assert any(0 < model.to_record()["n_rows"] < len(rows) for model in models)
 
 
 def test_an_interrupted_read_changes_nothing(transformer):
