@@ -1,4 +1,5 @@
 import os
+import signal
 
 # Small solves gain nothing from BLAS threads, and test workers would fight over the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -9,6 +10,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from benchmarks.measures import reference_path
+
+# A shell starts its background jobs with Ctrl-C ignored, and several tests send one.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
