@@ -44,6 +44,19 @@ class Moments:
         """The sum of the rows' weights, the newest weighing 1."""
         return self.totals.item(_SUM)
 
+    @property
+    def mean(self) -> Floats:
+        return self.table[_ORIGIN] + self.table[_OFFSET]
+
+    @property
+    def variance(self) -> Floats:
+        """Divided by the weight, as in scikit-learn's `StandardScaler`."""
+        return self.table[_VARIANCE].copy()
+
+    def update(self, rows: Floats) -> None:
+        """Learn checked rows."""
+        update_moments(rows, self.table, self.totals, self.decay, True, NO_LIMITS, True, 0)
+
     def features(self, center: bool, standardize: bool) -> Floats:
         """The table that `describe` fills, with a column for each feature."""
         result = np.empty((N_FEATURE_ROWS, self.table.shape[1]))
