@@ -9,7 +9,7 @@ import numpy as np
 
 from streampca.core import options, storage
 from streampca.core.arrays import Floats, Ints
-from streampca.core.checks import FLOAT64, LARGEST, Batch, as_row, check_rows
+from streampca.core.checks import FLOAT64, LARGEST, Batch, as_row, check_rows, read_only
 from streampca.core.columns import column_order, names_of
 from streampca.core.errors import NotFittedError
 from streampca.core.interrupts import uninterrupted
@@ -230,7 +230,7 @@ class Learner(ABC):
         if not (type(x) is np.ndarray and x.dtype is FLOAT64 and x.strides == (8,)):
             x = self._as_row(x)
         if not _is_good(x, self._n_features, self._largest):
-            check_rows(x[None], self._n_features, self._largest)  # passes a good first row
+            check_rows(read_only(x[None]), self._n_features, self._largest)  # passes a first row
         return x
 
     def _checked_batch(self, X: Any) -> Batch:
