@@ -19,18 +19,28 @@ from typing import Any
 import polars as pl
 
 from streampca.streams.tables import cells, formats
-from streampca.streams.tables.blocks import Block
+from streampca.streams.tables.blocks import Block, joined_blocks
+from streampca.streams.tables.columns import Finder, column_names
 from streampca.streams.tables.formats.recognise import HeaderOnly
-from streampca.streams.tables.guesses import Bookmark, Guesses
+from streampca.streams.tables.guesses import Bookmark, Guesses, LastRow, Timing
 from streampca.streams.tables.ledger import COMMENT, Skipping
 from streampca.streams.tables.options import Options
+from streampca.streams.tables.rows import groups
 from streampca.streams.tables.spool import Spool
 from streampca.streams.tables.table import Table
 from streampca.streams.tables.text import TableError
-from streampca.streams.tables.timing.dates import guess_times
+from streampca.streams.tables.timing.cadence import GAP_STEPS
+from streampca.streams.tables.timing.dates import ASK as ASK_DATE_ORDER
+from streampca.streams.tables.timing.dates import guess_times, read_times, redating
+from streampca.streams.tables.timing.durations import duration, spelt_duration
+from streampca.streams.tables.timing.sequence import SEEN
+from streampca.streams.tables.timing.stamps import DAY, EPOCH, is_numeric_date, spelt_time
 
-__all__ = ["Block", "Bookmark", "Guesses", "Options", "Skipping", "Table", "TableError"]
-__all__ += ["guess_times", "open_table", "read_cells"]
+__all__ = ["Block", "Bookmark", "Guesses", "LastRow", "Options", "Skipping", "Table", "TableError"]
+__all__ += ["Finder", "Timing", "cells", "column_names", "groups", "joined_blocks", "open_table"]
+__all__ += ["ASK_DATE_ORDER", "DAY", "EPOCH", "GAP_STEPS", "SEEN", "duration", "guess_times"]
+__all__ += ["is_numeric_date", "read_cells", "read_times", "redating", "spelt_duration"]
+__all__ += ["spelt_time"]
 
 FilePath = str | os.PathLike[str]
 
