@@ -4,7 +4,6 @@
 pairs the two under the methods' usual names.
 """
 
-from streampca.windowed.embedding.graph_embedding import GraphEmbedding
 from streampca.windowed.embedding.models import (
     CSA,
     DATER,
@@ -12,6 +11,7 @@ from streampca.windowed.embedding.models import (
     LLE,
     LPP,
     MFA,
+    GraphEmbedding,
     Isomap,
     KernelMFA,
     KernelPCA,

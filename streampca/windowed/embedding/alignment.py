@@ -7,7 +7,7 @@ import numpy as np
 from streampca.core.alignment import nearest_orthogonal, steady_signs
 from streampca.core.arrays import Floats, padded
 from streampca.windowed.embedding.class_window import places_in
-from streampca.windowed.embedding.fits import EmbeddingFit, TensorEmbeddingFit
+from streampca.windowed.embedding.fits import Fit, Shape, TensorFit
 
 _TIED = 0.2  # eigenvalues this close, relatively, are within a window's sampling error
 _MOST_DRIFT = 0.1  # of an output's size, at each refit
@@ -15,49 +15,30 @@ _ANCHORS = 200  # rows enough to fix a rotation
 _NOTHING: Floats = np.zeros((0, 0))
 
 
-def align(
-    fit: EmbeddingFit,
-    previous: EmbeddingFit | None,
-    rows: Floats,
-    ranks: tuple[int, ...],
-    steady: bool,
-) -> None:
+def align(fit: Fit, previous: Fit | None, rows: Floats, ranks: Shape, steady: bool) -> None:
     """Align `fit`, of the window `rows`, and give it its full number of outputs.
 
     Unless it is to be `steady`, only the outputs' signs are matched.
     """
-    if isinstance(fit, TensorEmbeddingFit):
-        _align_modes(fit, previous, rows, ranks, steady)
+    anchors = rows[:_ANCHORS]
+    if isinstance(fit, TensorFit):  # each mode is turned by itself
+        anchors, old_modes = anchors * fit.gain, (_NOTHING, _NOTHING)
+        if isinstance(previous, TensorFit):
+            weights = padded(previous.weights, (len(fit.weights), ranks[0]))  # rows may be wider
+            old_modes = replace(previous, weights=weights, mean=fit.mean).mode_outputs(anchors)
+        new_modes, values = fit.mode_outputs(anchors), (fit.eigenvalues, fit.column_eigenvalues)
+        fit.turn_modes(*map(_rotation, new_modes, old_modes, values, ranks, (steady, steady)))
         return
     old = _NOTHING
-    if previous is not None:
+    if previous:
         old = previous.embedding[places_in(fit.numbers, previous.numbers)]
         if len(old) < min(_ANCHORS, len(previous.embedding) / 2):  # too few are shared
-            old = _outputs_under(previous, rows[:_ANCHORS])
-    fit.turn(rotation(fit.embedding, old, fit.eigenvalues, ranks[0], steady))
+            old = np.nan_to_num(previous.place(anchors[:, : len(previous.gain)] * previous.gain))
+    turn = _rotation(fit.embedding, old, fit.eigenvalues, ranks[0], steady)
+    fit.embedding, fit.weights = fit.embedding @ turn, fit.weights @ turn
 
 
-def _outputs_under(previous: EmbeddingFit, rows: Floats) -> Floats:
-    return np.nan_to_num(previous.place(rows[:, : len(previous.gain)] * previous.gain))
-
-
-def _align_modes(
-    fit: TensorEmbeddingFit,
-    previous: EmbeddingFit | None,
-    rows: Floats,
-    ranks: tuple[int, ...],
-    steady: bool,
-) -> None:
-    anchors = rows[:_ANCHORS] * fit.gain
-    new, old = fit.mode_outputs(anchors), (_NOTHING, _NOTHING)
-    if isinstance(previous, TensorEmbeddingFit):
-        weights = padded(previous.weights, (len(fit.weights), ranks[0]))  # rows may have widened
-        old = replace(previous, weights=weights, mean=fit.mean).mode_outputs(anchors)
-    eigenvalues = fit.eigenvalues, fit.column_eigenvalues
-    fit.turn_modes(*map(rotation, new, old, eigenvalues, ranks, (steady, steady)))
-
-
-def rotation(new: Floats, old: Floats, eigenvalues: Floats, width: int, steady: bool) -> Floats:
+def _rotation(new: Floats, old: Floats, eigenvalues: Floats, width: int, steady: bool) -> Floats:
     """The matrix, `width` wide, that takes the solver's outputs `new` to those to publish.
 
     `old` holds the last published outputs of the first rows. The orthogonal matrix that fits them

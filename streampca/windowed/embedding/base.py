@@ -1,6 +1,7 @@
 """The refit that all graph embeddings share: prepare the window, draw a graph, solve, align."""
 
 from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
@@ -12,62 +13,27 @@ from streampca.core.model import Model
 from streampca.core.moments import standard_scale
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.ridge import checked_ridge, ridge_share
-from streampca.windowed.embedding import eigen, forms, graphs
+from streampca.windowed.embedding import eigen, forms
 from streampca.windowed.embedding.alignment import align
 from streampca.windowed.embedding.class_window import ClassWindow
-from streampca.windowed.embedding.fit_records import fit_record, restored_fit
-from streampca.windowed.embedding.fits import EmbeddingFit
-from streampca.windowed.embedding.pairwise import filled_from_nearest
+from streampca.windowed.embedding.fits import Fit, LocalFit, Shape, restored_fit
+from streampca.windowed.embedding.graphs import Graph, named_graph
+from streampca.windowed.embedding.pairwise import Similarity, filled_from_nearest
 from streampca.windowed.embedding.points import Points
-from streampca.windowed.embedding.similarity import KERNELS, Similarity
 
 Function = Callable[..., Any]
 
 FORMS = ("direct", "linear", "kernel", "tensor")
 GRAPHS = ("pca", "lda", "mfa", "laplacian", "lle", "isomap")
 LABELLED_GRAPHS = ("lda", "mfa")
+_MAY_BE_NONE = ("n_neighbors", "n_pairs", "ridge", "gamma", "shape")
 # A kernel can bend to fit single pairs of a margin, so it needs more than the usual ridge.
 _KERNEL_MARGIN_RIDGE = 1.0
 
 
-def _named_or_callable(name: str, value: Any, allowed: tuple[str, ...]) -> Any:
-    return value if callable(value) else options.choice(name, value, allowed)
+class _Settings:
+    """The values that stand for the options which a method does not have."""
 
-
-def _pair(name: str, value: Any) -> tuple[int, int]:
-    if not isinstance(value, tuple | list) or len(value) != 2:
-        raise TypeError(f"{name} must be a pair (rows, columns), not {value!r}")
-    return options.integer(name, value[0]), options.integer(name, value[1])
-
-
-def _optional(check: Function) -> Function:
-    return lambda name, value: None if value is None else check(name, value)
-
-
-_CHECKS: dict[str, Function] = {
-    "graph": partial(_named_or_callable, allowed=GRAPHS),
-    "form": partial(options.choice, allowed=FORMS),
-    "n_neighbors": _optional(options.integer),
-    "n_pairs": _optional(options.integer),
-    "ridge": _optional(lambda _, value: checked_ridge(value)),
-    "kernel": partial(_named_or_callable, allowed=KERNELS),
-    "gamma": _optional(options.positive),
-    "degree": options.integer,
-    "coef0": options.number,
-    "shape": _optional(_pair),
-    "window": options.integer,
-    "standardize": options.flag,
-    "steady": options.flag,
-}
-
-
-class Embedding(Model[EmbeddingFit]):
-    """A graph solved in a form. A subclass is a dataclass whose fields are its options.
-
-    The values here stand for the options that a method does not have.
-    """
-
-    n_components: int | tuple[int, int]
     graph: str | Function
     form: str
     n_neighbors: int | None = None
@@ -78,22 +44,53 @@ class Embedding(Model[EmbeddingFit]):
     degree: int = 3
     coef0: float = 1.0
     shape: tuple[int, int] | None = None
-    window: int
-    standardize: bool = False
     steady: bool = True
 
-    _points: Points | None = None  # of the last refit; not saved, since it only saves time
+
+def _pair(name: str, value: Any) -> Shape:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"{name} must be a pair (rows, columns), not {value!r}")
+    return options.integer(name, value[0]), options.integer(name, value[1])
+
+
+_CHECKS: dict[str, Function] = {
+    "graph": partial(options.choice, allowed=GRAPHS),
+    "form": partial(options.choice, allowed=FORMS),
+    "kernel": partial(options.choice, allowed=("rbf", "poly", "polynomial", "linear")),
+    "ridge": lambda _, value: checked_ridge(value),
+    "gamma": options.positive,
+    "coef0": options.number,
+    "shape": _pair,
+    **dict.fromkeys(["n_neighbors", "n_pairs", "degree", "window"], options.integer),
+    **dict.fromkeys(["standardize", "steady"], options.flag),
+}
+
+
+@dataclass(eq=False, repr=False)
+class Embedding(_Settings, Model[Fit]):
+    """A graph solved in a form. A subclass adds a field for each further option that it takes."""
+
+    n_components: int | tuple[int, int] = 2
+    _: KW_ONLY
+    window: int = 1000
+    standardize: bool = False
+    max_stale: float = 0.1
+    dtype: str = "float64"
 
     def __post_init__(self) -> None:
         super().__init__(max_stale=self.max_stale, dtype=self.dtype)
         for name, value in self.get_options().items():
-            if name in _CHECKS:
+            is_function = name in ("graph", "kernel") and callable(value)
+            if name in _CHECKS and not (is_function or (value is None and name in _MAY_BE_NONE)):
                 setattr(self, name, _CHECKS[name](name, value))
         is_pair = self.form == "tensor" and isinstance(self.n_components, tuple | list)
         check: Function = _pair if is_pair else options.integer
         self.n_components = check("n_components", self.n_components)
         if self.shape and self.form != "tensor":
             raise ValueError(f"shape is for the tensor form, not the {self.form} form")
+        self._shape = self.shape  # or the first sample's, if that is a matrix
+        self._similarity = Similarity(self.kernel, self.gamma, self.degree, self.coef0)
+        self._points: Points | None = None  # of the last refit; not saved, since it only saves time
 
     @property
     def embedding_(self) -> Floats:
@@ -112,7 +109,7 @@ class Embedding(Model[EmbeddingFit]):
         return 1 / np.where(gain > 0, gain, 1.0)
 
     @property
-    def _ranks(self) -> tuple[int, int]:
+    def _ranks(self) -> Shape:
         ranks = self.n_components
         return ranks if isinstance(ranks, tuple) else (ranks, 1)
 
@@ -125,8 +122,15 @@ class Embedding(Model[EmbeddingFit]):
         """A linear kernel's feature space is the rows' own, so it needs no table of pairs."""
         return "linear" if self.form == "kernel" and self.kernel == "linear" else self.form
 
-    def _sample_shape(self) -> tuple[int, int]:
-        return self._n_features, 1
+    @property
+    def _sample_shape(self) -> Shape:
+        return self._shape or (self._n_features, 1)
+
+    def _fit_with(self, attribute: str, *forms: str) -> Any:
+        """The current fit, for an attribute that `GraphEmbedding` has only in some forms."""
+        if self.form not in forms:
+            raise AttributeError(f"the {self.form} form has no {attribute}")
+        return self._current()
 
     def _reserve(self, n_features: int) -> None:
         n, form = self.window, self._solved_form
@@ -155,13 +159,14 @@ class Embedding(Model[EmbeddingFit]):
         self._window.widen(n_features, past)
 
     def _effective_count(self) -> float:
-        return len(self._window)
+        return len(self._window.codes)
 
-    def _measure(self, solution: EmbeddingFit, gauge: Floats) -> None:
+    def _measure(self, solution: Fit, gauge: Floats) -> None:
         gauge[:2] = solution.gauge
 
     def _class_weights(self) -> Floats:
-        return self._window.counts(len(getattr(self, "_labels", ())))
+        n_classes = len(getattr(self, "_labels", ()))
+        return np.bincount(self._window.codes + 1, minlength=n_classes + 1)[1:].astype(float)
 
     def _record(self) -> Record:
         return super()._record() | {"window": self._window.record()}
@@ -171,17 +176,14 @@ class Embedding(Model[EmbeddingFit]):
         n_classes = len(getattr(self, "_labels", ()))
         self._window.restore(saved.part("window"), self._largest, n_classes)
 
-    def _solution_record(self, solution: EmbeddingFit) -> Record:
-        return fit_record(solution)
+    def _solution_record(self, solution: Fit) -> Record:
+        return solution.record()
 
-    def _restored_solution(self, saved: Fields, width: Extent) -> EmbeddingFit:
-        shape = self._sample_shape() if self.form == "tensor" else None
+    def _restored_solution(self, saved: Fields, width: Extent) -> Fit:
+        shape = self._sample_shape if self.form == "tensor" else None
         return restored_fit(
-            saved, width, self._ranks, shape, self.window, self._n_neighbors, self._similarity()
+            saved, width, self._ranks, shape, self.window, self._n_neighbors, self._similarity
         )
-
-    def _similarity(self) -> Similarity:
-        return Similarity(self.kernel, self.gamma, self.degree, self.coef0)
 
     def _learn(self, rows: Floats) -> None:
         self._learn_labelled(rows, np.full(len(rows), -1))
@@ -192,14 +194,13 @@ class Embedding(Model[EmbeddingFit]):
         self._window.append(rows, codes)
 
     @np.errstate(over="ignore", under="ignore", invalid="ignore")
-    def _solve(self, previous: EmbeddingFit | None) -> EmbeddingFit:
-        rows, codes, numbers = self._window.ordered()
-        rows, gain = self._prepared(rows)
+    def _solve(self, previous: Fit | None) -> Fit:
+        rows, gain = self._prepared(self._window.ordered())
         if (rows == rows[:1]).all():
-            fit = forms.undetermined(rows * gain, self._solved_form, self._sample_shape())
+            fit = forms.undetermined(rows * gain, self._solved_form, self._sample_shape)
         else:
-            fit = self._fit(rows * gain, codes, numbers)
-        fit.numbers, fit.gain, fit.gauge = numbers, gain, np.zeros((2, len(gain)))
+            fit = self._fit(rows * gain)
+        fit.numbers, fit.gain, fit.gauge = self._window.numbers, gain, np.zeros((2, len(gain)))
         if len(rows):
             fit.gauge[0] = mean = rows.mean(axis=0)
             fit.gauge[1] = 1 / standard_scale(rows.var(axis=0), mean)
@@ -221,23 +222,21 @@ class Embedding(Model[EmbeddingFit]):
             fill = scale * filled_from_nearest(scaled, scaled, variance / scale**2)
         return np.where(missing, fill, rows), is_live / scale
 
-    def _fit(self, rows: Floats, codes: Ints, numbers: Ints) -> EmbeddingFit:
-        form, k = self._solved_form, self._ranks[0]
-        kernel = self._similarity()
-        points = self._points = Points(
-            rows, codes, numbers, kernel if form == "kernel" else None, self._points
-        )
+    def _fit(self, rows: Floats) -> Fit:
+        form, k, window = self._solved_form, self._ranks[0], self._window
+        kernel = self._similarity if form == "kernel" else None
+        points = self._points = Points(rows, window.codes, window.numbers, kernel, self._points)
         graph = self._draw(points)
         ridge = self._ridge(graph, points)
-        if form == "direct":
-            return forms.direct_form(points, graph, k, ridge, self._n_neighbors)
-        if form == "linear":
-            return forms.linear_form(points, graph, k, ridge)
-        if form == "kernel":
+        if kernel:
             return forms.kernel_form(points, graph, k, ridge, kernel)
-        return forms.tensor_form(points, graph, self._ranks, ridge, self._sample_shape())
+        if form == "direct":
+            return forms.direct_form(rows, graph, k, ridge, self._n_neighbors)
+        if form == "linear":
+            return forms.linear_form(rows, graph, k, ridge)
+        return forms.tensor_form(rows, graph, self._ranks, ridge, self._sample_shape)
 
-    def _ridge(self, graph: graphs.Graph, points: Points) -> float:
+    def _ridge(self, graph: Graph, points: Points) -> float:
         n_rows, n_features = points.rows.shape
         ridge, form = "auto" if self.ridge is None else self.ridge, self._solved_form
         if ridge == "auto" and form == "kernel" and self.graph == "mfa":
@@ -249,25 +248,51 @@ class Embedding(Model[EmbeddingFit]):
             n_rows = min(sizes[sizes > 0], default=0)
         return ridge_share(ridge, n_features, n_rows)
 
-    def _draw(self, points: Points) -> graphs.Graph:
-        match self.graph:
-            case "pca":
-                return graphs.variance_graph(points)
-            case "lda":
-                return graphs.class_graph(points)
-            case "mfa":
-                return graphs.margin_graph(points, self._n_neighbors, self.n_pairs)
-            case "laplacian":
-                return graphs.neighbour_graph(points, self._n_neighbors)
-            case "lle":
-                return graphs.reconstruction_graph(points, self._n_neighbors)
-            case _:
-                return graphs.geodesic_graph(points, self._n_neighbors)
+    def _draw(self, points: Points) -> Graph:
+        return named_graph(str(self.graph), points, self._n_neighbors, self.n_pairs)
 
     @np.errstate(over="ignore", under="ignore", invalid="ignore")
-    def _transform(self, solution: EmbeddingFit, rows: Floats) -> Floats:
+    def _transform(self, solution: Fit, rows: Floats) -> Floats:
         outputs = solution.place(rows * solution.gain)
         largest = np.finfo(self.dtype).max
         if not abs(outputs).max(initial=0) <= largest:  # a row absurdly far from the window
             return np.clip(np.nan_to_num(outputs), -largest, largest)
         return outputs
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class DirectForm(Embedding):
+    form = "direct"
+    n_neighbors: int = 10
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class LinearForm(Embedding):
+    form = "linear"
+    steady: bool = True
+
+    @property
+    def components_(self) -> Floats:
+        """(n_outputs, n_features): the outputs are `(x - mean_) / scale_ @ components_.T`."""
+        return self._published(self._fit_with("components_", "linear", "tensor").components())
+
+    @property
+    def mean_(self) -> Floats:
+        """The window's mean row. The Laplacian graph weights each row by its number of links."""
+        return self._fit_with("mean_", "linear", "tensor").mean * self.scale_
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class KernelForm(Embedding):
+    form = "kernel"
+    kernel: str | Function = "rbf"
+    gamma: float | None = None
+    degree: int = 3
+    coef0: float = 1.0
+
+    @property
+    def gamma_(self) -> float:
+        """The `gamma` in use: yours, or the one chosen at the last refit."""
+        fit = self._fit_with("gamma_", "kernel")
+        chosen = fit.kernel.gamma if isinstance(fit, LocalFit) and fit.kernel else self.gamma
+        return chosen or 1 / self._n_features

@@ -13,7 +13,6 @@ from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from streampca.core.arrays import Floats, Ints, reserve
-from streampca.core.jit import kernel
 from streampca.windowed.embedding.graphs import Graph, Operator
 
 Pairs = tuple[Floats, Floats]  # eigenvalues, and eigenvectors as columns
@@ -76,37 +75,21 @@ def smoothest(laplacian: Operator, mass: Floats, k: int) -> Pairs:
     tails = np.repeat(np.arange(n), np.diff(matrix.indptr))
     matrix.data /= root[tails] * root[matrix.indices]
     n_pieces, pieces = connected_components(matrix, directed=False)
-    piece_mass = np.bincount(pieces, mass)
-    flat = root / np.sqrt(piece_mass[pieces])  # on each piece, its eigenvector of eigenvalue 0
-    largest = np.argsort(-piece_mass, kind="stable")[: min(k, n_pieces - 1)]
-    steps = flat[:, None] * (pieces[:, None] == largest)
-    vectors = np.linalg.qr(np.column_stack([root, steps]))[0][:, 1:]
-    values = np.zeros(len(largest))
+    largest = np.argsort(-np.bincount(pieces, mass), kind="stable")[: min(k, n_pieces - 1)]
+    flat = np.linalg.qr(np.column_stack([root, root[:, None] * (pieces[:, None] == largest)]))[0]
+    values, vectors = np.zeros(len(largest)), flat[:, 1:]
     if n_more := min(k, n - 1) - len(largest):
         shift = 100 * _ROUNDING * matrix.diagonal().max()
         solve = _banded_solver(matrix, tails, shift)
 
-        def apply(vectors: Floats) -> Floats:
-            return _deflated(solve(_deflated(vectors, flat, pieces)), flat, pieces)
+        def deflated(vectors: Floats) -> Floats:
+            return vectors - flat.dot(flat.T.dot(vectors))
 
-        _, more = leading(apply, n, n_more)
+        _, more = leading(lambda vectors: deflated(solve(deflated(vectors))), n, n_more)
         quotients = np.einsum("ij,ij->j", more, matrix @ more)
         values = np.append(values, np.where(quotients > shift / 100, quotients, 0.0))
         vectors = np.hstack([vectors, more])
     return values, vectors / root[:, None]
-
-
-@kernel
-def _deflated(vectors: Floats, flat: Floats, pieces: Ints) -> Floats:
-    """v - sum of f (f . v) for each column v, where each f is `flat` on one of the pieces."""
-    result, along = np.empty(vectors.shape), np.empty(len(flat))
-    for j in range(vectors.shape[1]):
-        along.fill(0.0)
-        for i in range(len(flat)):
-            along[pieces[i]] += flat[i] * vectors[i, j]
-        for i in range(len(flat)):
-            result[i, j] = vectors[i, j] - flat[i] * along[pieces[i]]
-    return result
 
 
 def _banded_solver(matrix: csr_array, tails: Ints, shift: float) -> Callable[[Floats], Floats]:

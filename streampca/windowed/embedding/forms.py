@@ -5,11 +5,18 @@ from scipy.linalg import solve_triangular
 
 from streampca.core.arrays import Floats
 from streampca.core.subspace import determined_variances
-from streampca.windowed.embedding import eigen, fits
+from streampca.windowed.embedding import eigen
 from streampca.windowed.embedding.eigen import Pairs
+from streampca.windowed.embedding.fits import (
+    Fit,
+    LinearFit,
+    LocalFit,
+    TensorFit,
+    flattened_matrices,
+)
 from streampca.windowed.embedding.graphs import Graph
+from streampca.windowed.embedding.pairwise import Similarity
 from streampca.windowed.embedding.points import Points
-from streampca.windowed.embedding.similarity import Similarity
 
 _MOST_SWEEPS = 10
 _SETTLED = 1e-8
@@ -17,9 +24,7 @@ _MOST_GAIN = 4.0
 _EPSILON = float(np.finfo(float).eps)
 
 
-def direct_form(
-    points: Points, graph: Graph, k: int, ridge: float, n_neighbors: int
-) -> fits.EmbeddingFit:
+def direct_form(rows: Floats, graph: Graph, k: int, ridge: float, n_neighbors: int) -> Fit:
     """Solve for the outputs y themselves."""
     if graph.penalty is None and graph.intrinsic is not None:
         values, embedding = eigen.smoothest(graph.intrinsic, graph.mass, k)
@@ -28,28 +33,26 @@ def direct_form(
         embedding = vectors * np.sqrt(values)
     else:  # each row is a feature of its own
         values, embedding, _ = _dual_axes(np.eye(len(graph.mass)), graph, k, ridge)
+    weights = embedding
+    if graph.extension == "paths":
+        weights = embedding / values
+    elif graph.extension == "mean":
+        # By the eigenvalue equation, the neighbours' mean is (1 - value) times a row's own output.
+        weights = embedding / np.maximum(1 - values, 1 / _MOST_GAIN)
+    fit = LocalFit(values, embedding, weights, graph.extension, rows, n_neighbors)
     if graph.paths is not None:
-        weights, centre = embedding / values, graph.penalty.mean(axis=0)
-        return fits.GeodesicFit(
-            values, embedding, weights, points.rows, n_neighbors, centre, graph.paths
-        )
-    # By the eigenvalue equation, the mean over a row's neighbours is (1 - value) times its output.
-    gain = 1 / np.maximum(1 - values, 1 / _MOST_GAIN) if graph.extension == "mean" else 1.0
-    return fits.NeighbourFit(
-        values, embedding, embedding * gain, points.rows, n_neighbors, graph.extension
-    )
+        fit.centre, fit.paths = graph.penalty.mean(axis=0), graph.paths
+    return fit
 
 
-def linear_form(points: Points, graph: Graph, k: int, ridge: float) -> fits.EmbeddingFit:
+def linear_form(rows: Floats, graph: Graph, k: int, ridge: float) -> Fit:
     """y = X w."""
-    mean, deviations = _centred(points.rows, graph.mass)
+    mean, deviations = _centred(rows, graph.mass)
     values, axes = _axes(deviations[:, None], graph, k, ridge)
-    return fits.LinearEmbeddingFit(values, deviations @ axes, axes, mean)
+    return LinearFit(values, deviations @ axes, axes, mean)
 
 
-def kernel_form(
-    points: Points, graph: Graph, k: int, ridge: float, kernel: Similarity
-) -> fits.EmbeddingFit:
+def kernel_form(points: Points, graph: Graph, k: int, ridge: float, kernel: Similarity) -> Fit:
     """y = K a: the linear form in the kernel's feature space."""
     kernel = kernel.tuned(points.table)
     products = kernel.finish(points.table)
@@ -60,18 +63,18 @@ def kernel_form(
     else:
         values, embedding, weights = _dual_axes(products, graph, k, ridge)
     centre = graph.mass / graph.mass.sum() @ products
-    return fits.KernelFit(values, embedding, weights, points.rows, centre, kernel)
+    return LocalFit(values, embedding, weights, "kernel", points.rows, centre=centre, kernel=kernel)
 
 
 def tensor_form(
-    points: Points, graph: Graph, ranks: tuple[int, int], ridge: float, shape: tuple[int, int]
-) -> fits.EmbeddingFit:
+    rows: Floats, graph: Graph, ranks: tuple[int, int], ridge: float, shape: tuple[int, int]
+) -> Fit:
     """Y = U1' X U2: the linear form for one mode with the other fixed, in turns.
 
     The turns always start from U2 = I. They have local optima, so to start from the last refit
     would make the answer depend on when the model was read.
     """
-    mean, deviations = _centred(points.rows, graph.mass)
+    mean, deviations = _centred(rows, graph.mass)
     matrices = deviations.reshape(-1, *shape)
     reduced = matrices
     right: Floats = np.empty((0, 0))
@@ -82,17 +85,17 @@ def tensor_form(
         reduced = matrices @ right
         if earlier.shape == right.shape and np.allclose(abs(earlier), abs(right), 0, _SETTLED):
             break
-    embedding = fits.flat(left.T @ reduced)
-    return fits.TensorEmbeddingFit(row_values, embedding, left, mean, column_values, right)
+    embedding = flattened_matrices(left.T @ reduced)
+    return TensorFit(row_values, embedding, left, mean, column_values, right)
 
 
-def undetermined(rows: Floats, form: str, shape: tuple[int, int]) -> fits.EmbeddingFit:
+def undetermined(rows: Floats, form: str, shape: tuple[int, int]) -> Fit:
     """The fit of a window in which no two rows differ, and which may be empty."""
     values, embedding, mean = np.zeros(0), np.zeros((len(rows), 0)), rows[:1].sum(axis=0)
     if form == "tensor":
         left, right = (np.zeros((size, 0)) for size in shape)
-        return fits.TensorEmbeddingFit(values, embedding, left, mean, values, right)
-    return fits.LinearEmbeddingFit(values, embedding, np.zeros((len(mean), 0)), mean)
+        return TensorFit(values, embedding, left, mean, values, right)
+    return LinearFit(values, embedding, np.zeros((len(mean), 0)), mean)
 
 
 def _centred(rows: Floats, mass: Floats) -> tuple[Floats, Floats]:

@@ -6,6 +6,7 @@ from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
+from streampca.windowed.embedding.pairwise import CEILING
 from streampca.windowed.embedding.points import Points
 
 _LANES = 64
@@ -23,6 +24,13 @@ def shortest_paths(points: Points, n_neighbors: int) -> Floats:
     sources = reverse_cuthill_mckee(edges, symmetric_mode=True)
     starts, ends, sources = (a.astype(np.int64) for a in (edges.indptr, edges.indices, sources))
     return _all_pairs(starts, ends, edges.data, sources)
+
+
+def path_products(paths: Floats) -> Floats:
+    """The inner products that these distances imply, but for centring."""
+    products = np.square(paths)
+    products *= -0.5
+    return np.maximum(products, -CEILING, out=products)
 
 
 def _edges(tails: Ints, heads: Ints, squared_lengths: Floats, n: int) -> csr_array:

@@ -13,10 +13,9 @@ from scipy.sparse import csr_array, diags_array, eye_array, issparse
 from scipy.sparse.linalg import aslinearoperator
 
 from streampca.core.arrays import Floats, Ints
-from streampca.windowed.embedding.geodesics import shortest_paths
-from streampca.windowed.embedding.neighbours import OTHER_CLASS, SAME_CLASS
-from streampca.windowed.embedding.pairwise import CEILING, barycentres
-from streampca.windowed.embedding.points import Points
+from streampca.windowed.embedding.geodesics import path_products, shortest_paths
+from streampca.windowed.embedding.pairwise import barycentres
+from streampca.windowed.embedding.points import OTHER_CLASS, SAME_CLASS, Points
 
 Operator = Any  # (n, n), and multiplies with @: an array, a sparse array or a LinearOperator
 
@@ -45,24 +44,30 @@ class Graph:
     paths: Floats | None = None
 
 
-def variance_graph(points: Points) -> Graph:
-    """PCA: keep every row away from every other."""
-    return Graph(np.ones(len(points.rows)))
-
-
-def class_graph(points: Points) -> Graph:
-    """LDA: S_ij = 1 / n_c within class c; A = Lap(S); B = S, on centred outputs."""
-    _, classes, counts = np.unique(points.codes, return_inverse=True, return_counts=True)
-    n = len(classes)
-    members = aslinearoperator(csr_array((counts[classes] ** -0.5, (np.arange(n), classes))))
-    class_means = members @ members.T
-    return Graph(np.ones(n), aslinearoperator(eye_array(n)) - class_means, class_means)
-
-
-def margin_graph(points: Points, n_neighbors: int, n_pairs: int | None) -> Graph:
-    """MFA: pull in each row's nearest classmates; push apart each class's shortest pairs out."""
-    classmates, _ = points.neighbours(n_neighbors, SAME_CLASS)
-    return _paired(_either_way(classmates), _margins(points, n_pairs), len(classmates))
+def named_graph(name: str, points: Points, n_neighbors: int, n_pairs: int | None) -> Graph:
+    n = len(points.rows)
+    ones = np.ones(n)
+    match name:
+        case "pca":  # keep every row away from every other
+            return Graph(ones)
+        case "lda":  # S_ij = 1 / n_c within class c; A = Lap(S); B = S, on centred outputs
+            _, classes, counts = np.unique(points.codes, return_inverse=True, return_counts=True)
+            members = aslinearoperator(_links(classes[:, None], counts[classes, None] ** -0.5))
+            class_means = members @ members.T
+            return Graph(ones, aslinearoperator(eye_array(n)) - class_means, class_means)
+        case "mfa":  # pull in each row's nearest classmates, and push the margins apart
+            classmates, _ = points.neighbours(n_neighbors, SAME_CLASS)
+            return _paired(_either_way(classmates), _margins(points, n_pairs), n)
+        case "laplacian":  # S links neighbours; A = Lap(S); B = diag(S 1)
+            links = _either_way(points.neighbours(n_neighbors)[0])
+            return Graph(links.sum(axis=1), _laplacian(links), extension="mean")
+        case "lle":  # row i of M rebuilds row i from its neighbours; A = (I - M)'(I - M); B = I
+            index, _ = points.neighbours(n_neighbors)
+            residual = eye_array(n) - _links(index, barycentres(points.rows, points.rows, index))
+            return Graph(ones, (residual.T @ residual).tocsr(), extension="barycentre")
+        case _:  # Isomap: B = -G^2 / 2 on centred outputs, with G the shortest paths
+            paths = shortest_paths(points, n_neighbors)
+            return Graph(ones, None, path_products(paths), "paths", paths)
 
 
 def _margins(points: Points, n_pairs: int | None) -> csr_array:
@@ -95,33 +100,6 @@ def _margins(points: Points, n_pairs: int | None) -> csr_array:
     kept = ranks(tails, np.append(lengths[listed], table[within])) <= 0
     links = csr_array((np.ones(kept.sum()), (tails[kept], heads[kept])), shape=(n, n))
     return links.maximum(links.T)
-
-
-def neighbour_graph(points: Points, n_neighbors: int) -> Graph:
-    """Laplacian eigenmap and LPP: S links neighbours; A = Lap(S); B = diag(S 1)."""
-    links = _either_way(points.neighbours(n_neighbors)[0])
-    return Graph(links.sum(axis=1), _laplacian(links), extension="mean")
-
-
-def reconstruction_graph(points: Points, n_neighbors: int) -> Graph:
-    """LLE: row i of M rebuilds row i from its neighbours; A = (I - M)'(I - M); B = I."""
-    index, _ = points.neighbours(n_neighbors)
-    weights = barycentres(points.rows, points.rows, index)
-    residual = eye_array(len(index)) - _links(index, weights)
-    return Graph(np.ones(len(index)), (residual.T @ residual).tocsr(), extension="barycentre")
-
-
-def geodesic_graph(points: Points, n_neighbors: int) -> Graph:
-    """Isomap: B = -G^2 / 2, cell by cell and on centred outputs, with G the shortest paths."""
-    paths = shortest_paths(points, n_neighbors)
-    return Graph(np.ones(len(paths)), None, path_products(paths), "paths", paths)
-
-
-def path_products(paths: Floats) -> Floats:
-    """The inner products that these distances imply, but for centring."""
-    products = np.square(paths)
-    products *= -0.5
-    return np.maximum(products, -CEILING, out=products)
 
 
 def custom_graph(weights: Any, n: int) -> Graph:

@@ -9,10 +9,8 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import kneighbors_graph
 
 from streampca.windowed.embedding.geodesics import shortest_paths
-from streampca.windowed.embedding.neighbours import ANY_CLASS, OTHER_CLASS, SAME_CLASS, nearest
-from streampca.windowed.embedding.pairwise import filled_from_nearest
-from streampca.windowed.embedding.points import Points
-from streampca.windowed.embedding.similarity import Similarity
+from streampca.windowed.embedding.pairwise import Similarity, filled_from_nearest, nearest
+from streampca.windowed.embedding.points import ANY_CLASS, OTHER_CLASS, SAME_CLASS, Points
 
 SEEDS = st.integers(0, 2**32 - 1)
 

@@ -18,11 +18,11 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import streampca as sp
 from benchmarks.embedding import error_up_to_rotation, error_up_to_sign, rings, swiss_roll
-from streampca.windowed import embedding
+from streampca.windowed.embedding import models
 from streampca.windowed.embedding.base import FORMS, GRAPHS
 from streampca.windowed.embedding.class_window import ClassWindow
 
-MODELS = [getattr(embedding, name) for name in embedding.__all__]
+MODELS = [getattr(sp, name) for name in sp.__all__ if hasattr(models, name)]
 ROLL, ALONG = swiss_roll(2200)
 HALVES = np.median(ALONG) < ALONG
 
@@ -165,9 +165,8 @@ def test_a_new_row_replaces_the_oldest_that_its_class_can_spare(capacity, blocks
                 counts = Counter(code for _, code in held)
                 kept = math.ceil(capacity // len(counts) / 2)
                 held.remove(next(each for each in held if counts[each[1]] > kept))
-        rows, classes, positions = window.ordered()
-        assert list(zip(positions, classes, strict=True)) == held
-        assert_array_equal(rows[:, 0], positions)
+        assert list(zip(window.numbers, window.codes, strict=True)) == held
+        assert_array_equal(window.ordered()[:, 0], window.numbers)
 
 
 @pytest.mark.parametrize("model", [sp.KernelPCA(3, kernel="linear"), sp.CSA(3)], ids=repr)
@@ -232,9 +231,12 @@ def test_a_window_that_was_accepted_is_not_refused_at_a_refit(kind, k, monkeypat
 
 
 @pytest.mark.parametrize("kind", MODELS)
-def test_the_docstring_explains_every_option(kind):
-    explained = re.findall(r"^    (\w+): ", inspect.getdoc(kind), re.MULTILINE)
-    assert sorted(explained) == sorted(kind().get_options())
+def test_the_docstring_lists_its_options_and_graph_embedding_explains_them(kind):
+    lines = re.findall(r"^    ([\w, ]+): ", inspect.getdoc(sp.GraphEmbedding), re.MULTILINE)
+    explained = set(", ".join(lines).split(", "))
+    listed = re.search(r"`GraphEmbedding`:([^.]+)\.", kind.__doc__)
+    named = set(re.findall(r"\w+", listed[1])) - {"and"} if listed else explained
+    assert named == set(kind().get_options()) <= explained
 
 
 @pytest.mark.parametrize(
