@@ -119,7 +119,9 @@ class LocalFit(Fit):
     def place(self, rows: Floats) -> Floats:
         if np.count_nonzero(missing := np.isnan(rows)):
             filled = pairwise.filled_from_nearest(rows, self.rows, np.zeros(len(self.gain)))
-            return np.where(missing[:, self.gain > 0].all(axis=1)[:, None], 0.0, self.place(filled))
+            outputs = self.place(filled)
+            outputs[missing[:, self.gain > 0].all(axis=1)] = 0.0
+            return outputs
         if len(rows) == 1:
             return self._place_whole(rows)
         outputs = np.empty((len(rows), self.weights.shape[1]))

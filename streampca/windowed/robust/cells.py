@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from streampca.core.arrays import Floats, Ints
+from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
-from streampca.core.resolution import NOISE_IN_STEPS, resolutions
-from streampca.windowed.robust.medians import median, medians_and_spreads
-from streampca.windowed.robust.sparsity import departure_spreads, departures
+from streampca.core.resolution import NOISE_IN_STEPS
+from streampca.windowed.robust import spreads as measure
 
 # In these units: the least noise that a fit assumes, and a size whose square is still safe to sum.
 RESOLUTION = 1e-9
@@ -19,8 +18,6 @@ ROUNDING = 1e-13
 _GRADED = 1e-6  # of the largest spread: below it, ten digits are left of a feature
 # Fewer equal rows in a run than this may be chance.
 _LEAST_FROZEN = 10
-# A feature is searched for a step if, of so many pairs of rows, at least so many agree in it.
-_PAIRS, _LEAST_EQUAL = 64, 4
 NO_WEIGHTS: Floats = np.empty((0, 0))
 
 
@@ -31,8 +28,7 @@ def in_units(rows: Floats, origin: Floats, units: Floats) -> Floats:
     for i in range(rows.shape[0]):
         for p in range(rows.shape[1]):
             cell = (rows[i, p] - origin[p]) / units[p]
-            cell = _FARTHEST if cell > _FARTHEST else cell
-            result[i, p] = -_FARTHEST if cell < -_FARTHEST else cell
+            result[i, p] = np.copysign(_FARTHEST, cell) if abs(cell) > _FARTHEST else cell
     return result
 
 
@@ -41,42 +37,17 @@ def frozen_rows(rows: Floats) -> np.ndarray:
 
     Copies fit each other exactly, so a frozen feed would pass for the best of the data.
     """
-    is_repeat = _repeats(rows.view(np.int64))  # as bits, so that missing cells compare equal
-    if np.count_nonzero(is_repeat) < _LEAST_FROZEN - 1:
-        return np.zeros(len(rows), bool)
+    is_repeat = np.append(False, measure.repeats(rows[1:], rows[:-1]))
     runs = np.cumsum(~is_repeat)
     is_frozen = np.bincount(runs)[runs] >= _LEAST_FROZEN
     return is_frozen & is_repeat & (2 * is_frozen.sum() <= len(rows))
 
 
-@kernel
-def _repeats(rows: Ints) -> np.ndarray:
-    """Whether each row equals the one before."""
-    is_repeat = np.zeros(len(rows), np.bool_)
-    for i in range(1, len(rows)):
-        p = 0
-        while p < rows.shape[1] and rows[i, p] == rows[i - 1, p]:
-            p += 1
-        is_repeat[i] = p == rows.shape[1]
-    return is_repeat
-
-
-@kernel
-def count_observed(rows: Floats, is_counted: np.ndarray) -> Ints:
-    """How many cells each row has in the counted features."""
-    counts = np.empty(len(rows), np.int64)
-    for i in range(len(rows)):
-        count = 0
-        for p in range(rows.shape[1]):
-            count += (rows[i, p] == rows[i, p]) & is_counted[p]
-        counts[i] = count
-    return counts
-
-
 class Cells:
-    """(x - origin) / (unit * scale) for the rows of a window. It takes over `weights`.
+    """(x - origin) / (unit * scale) for those rows of a window that say anything.
 
     Attributes:
+        used: The places of those rows in the window.
         rows, features: The cells, (n, d), and their transpose. Missing ones are NaN.
         origin, scale: (d,). The scale is 1 unless standardised.
         unit: The spread of a typical feature, or less if some are far smaller.
@@ -90,25 +61,49 @@ class Cells:
     """
 
     def __init__(
-        self, rows: Floats, weights: Floats | None, *, center: bool, standardize: bool, robust: bool
+        self, rows: Floats, weights: Floats | None, outliers: str, center: bool, standardize: bool
     ) -> None:
-        self.center = center
-        self.origin, spreads = medians_and_spreads(rows.T, center)
+        self.center, self.is_robust = center, outliers != "none"
+        self.discounts_cells = outliers in ("cells", "both")
+        self.discounts_rows = outliers in ("rows", "both")
+        if weights is not None:
+            rows[weights == 0] = np.nan
+        self.used = np.flatnonzero(~np.isnan(rows).all(axis=1))
+        if self.discounts_rows:
+            self.used = self.used[~frozen_rows(rows)[self.used]]
+        if not len(self.used):  # one row of zeros determines nothing, as it should
+            self.used, rows[-1], weights = np.array([len(rows) - 1]), 0.0, None
+        if len(self.used) < len(rows):
+            rows = rows[self.used]
+        self._choose_units(rows, standardize)
+        self.rows = in_units(rows, self.origin, self.unit * self.scale)
+        self.features = self.rows.T.copy()
+        self.counts = ((rows == rows) & (self.spreads > 0)).sum(axis=1)
+        self.row_trust = np.ones(len(rows))
+        self.row_weights = self.feature_weights = NO_WEIGHTS
+        if weights is not None:
+            is_seen = rows == rows
+            self.row_weights, means = _relative(weights[self.used], is_seen)
+            self.feature_weights, _ = _relative(self.row_weights.T.copy(), is_seen.T)
+            self.row_trust = means / means.mean()
+
+    def _choose_units(self, rows: Floats, standardize: bool) -> None:
+        self.origin, spreads = measure.medians_and_spreads(rows.T, self.center)
         self.departs = None
         least_noise: Floats = np.zeros(len(spreads))
-        if not robust:
-            spreads = _plain_spreads(rows - self.origin, center)
-        else:
-            usual, about = (self.origin, spreads) if center else medians_and_spreads(rows.T)
-            self.departs = departures(rows, usual, about)
-            if self.departs is not None:
-                spreads = np.maximum(spreads, departure_spreads(rows - usual, self.departs))
-            least_noise = NOISE_IN_STEPS * _steps(rows)
+        if self.is_robust:
+            usual = (self.origin, spreads) if self.center else measure.medians_and_spreads(rows.T)
+            self.departs = departs = measure.departures(rows, *usual)
+            if departs is not None:
+                spreads = np.maximum(spreads, measure.departure_spreads(rows - usual[0], departs))
+            least_noise = NOISE_IN_STEPS * measure.reading_steps(rows)
             spreads = np.maximum(spreads, least_noise)
+        else:
+            spreads = _plain_spreads(rows - self.origin, self.center)
         self.scale = np.where(spreads > 0, spreads, 1.0) if standardize else np.ones(len(spreads))
         spreads /= self.scale
         if spreads.any():
-            typical, least = median(spreads[spreads > 0]), spreads[spreads > 0].min()
+            typical, least = measure.median(spreads[spreads > 0]), spreads[spreads > 0].min()
             self.unit = min(typical, max(_MOST_UNIT * least, _LEAST_UNIT * typical))
         else:  # whatever differs from the common value must stand out
             sizes = np.abs(rows - self.origin)
@@ -116,32 +111,6 @@ class Cells:
         self.spreads = np.minimum(spreads, _FARTHEST * self.unit) / self.unit
         self.least_noise = np.minimum(least_noise / self.scale, _FARTHEST * self.unit) / self.unit
         self.is_graded = bool(((spreads > 0) & (spreads < _GRADED * spreads.max())).any())
-        self.rows = in_units(rows, self.origin, self.unit * self.scale)
-        self.features = self.rows.T.copy()
-        self.counts = count_observed(rows, spreads > 0)
-
-        self.row_trust = np.ones(len(rows))
-        self.row_weights = self.feature_weights = NO_WEIGHTS
-        if weights is not None:
-            weights[np.isnan(rows)] = np.nan
-            means = _divide_by_means(weights)
-            self.row_trust = means / means.mean()
-            self.row_weights, self.feature_weights = weights, weights.T.copy()
-            _divide_by_means(self.feature_weights)
-            for array in (self.row_weights, self.feature_weights):
-                array[np.isnan(array)] = 1.0
-
-
-def _steps(rows: Floats) -> Floats:
-    """The resolution of each feature that has few values; 0 for the others.
-
-    The rows are shuffled, so that a flag which changes only once is found too.
-    """
-    order, steps = np.random.default_rng(0).permutation(len(rows)), np.zeros(rows.shape[1])
-    some = rows[order[: _PAIRS + 1]]
-    if (is_coarse := (some[1:] == some[:-1]).sum(axis=0) >= _LEAST_EQUAL).any():
-        steps[is_coarse] = resolutions(rows.compress(is_coarse, axis=1)[order])
-    return steps
 
 
 def _plain_spreads(rows: Floats, center: bool) -> Floats:
@@ -154,9 +123,9 @@ def _plain_spreads(rows: Floats, center: bool) -> Floats:
     return peaks * np.sqrt(np.einsum("ip,ip->p", rows, rows) / counts - means**2)
 
 
-def _divide_by_means(lines: Floats) -> Floats:
-    """Give each line's observed cells mean 1, in place. Returns the old means."""
-    counts = (lines == lines).sum(axis=1)
-    means = np.nansum(lines, axis=1) / np.maximum(counts, 1)
-    lines /= np.where(means > 0, means, 1.0)[:, None]
-    return means
+def _relative(weights: Floats, is_seen: np.ndarray) -> tuple[Floats, Floats]:
+    """Give each line's observed cells a mean weight of 1, in place. Also returns the old means."""
+    means = weights.sum(axis=1, where=is_seen) / np.maximum(is_seen.sum(axis=1), 1)
+    weights /= np.where(means > 0, means, 1.0)[:, None]
+    weights[~is_seen] = 1.0
+    return weights, means

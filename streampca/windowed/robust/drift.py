@@ -11,9 +11,8 @@ import numpy as np
 from streampca.core.resolution import NOISE_IN_STEPS
 from streampca.windowed.robust.cells import NO_WEIGHTS
 from streampca.windowed.robust.fit import Fit
-from streampca.windowed.robust.medians import median
-from streampca.windowed.robust.noise import WIDE
-from streampca.windowed.robust.regression import SCALE
+from streampca.windowed.robust.regression import SCALE, WIDE, Steps
+from streampca.windowed.robust.spreads import median
 
 # A step between rows of white noise is √2 typical misfits. One above this is a jump.
 _JUMP = 2.0
@@ -31,7 +30,7 @@ _NEW_ROW_MARGIN = 3.5
 
 def drift_factor(fit: Fit) -> float:
     """The noise scale to expect of new rows, as a multiple of the window's: 1 without drift."""
-    if not fit.discounts_cells or fit.cells.counts.max() <= _LEAST_CELLS:
+    if not fit.cells.discounts_cells or fit.cells.counts.max() <= _LEAST_CELLS:
         return 1.0
     # Readings in steps often repeat exactly, and a fit can then follow them closer than rounding.
     fitted = median(fit.misfits)
@@ -42,9 +41,10 @@ def drift_factor(fit: Fit) -> float:
         return 1.0
 
     changes = np.diff(fit.scores, axis=0), np.diff(fit.cells.rows, axis=0)
-    table = fit.noise.improve(*changes, NO_WEIGHTS, 0 * fit.mean, fit.axes, WIDE, relaxation=0.0)
+    problem = (*changes, NO_WEIGHTS, 0 * fit.mean, fit.axes)
+    sizes = fit.noise.improve(problem, Steps(WIDE, relaxation=0.0))[SCALE]
     # steps[i] leads to row i. Rows with no cell in common say nothing of their distance.
-    steps = np.r_[np.inf, np.where(table[SCALE] > 0, table[SCALE] / typical, np.inf), np.inf]
+    steps = np.r_[np.inf, np.where(sizes > 0, sizes / typical, np.inf), np.inf]
     is_joined, is_near = steps < _JUMP, np.r_[False, ~is_far, False]
 
     farthest = 0.0

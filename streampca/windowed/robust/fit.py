@@ -4,10 +4,10 @@ import numpy as np
 from scipy.linalg.lapack import dgejsv
 
 from streampca.core.arrays import Floats
+from streampca.windowed.robust import regression
 from streampca.windowed.robust.cells import RESOLUTION, ROUNDING, Cells
-from streampca.windowed.robust.noise import WIDE, estimate_noise
-from streampca.windowed.robust.regression import COUNTED, ENERGY, FLOOR, GAIN, SCALE, TRUST, regress
-from streampca.windowed.robust.sparsity import departure_spreads
+from streampca.windowed.robust.regression import ENERGY, SCALE, WIDE, CellNoise, Steps
+from streampca.windowed.robust.spreads import departure_spreads, median
 
 # A row with less trust than this counts as rejected: its excess misfit has used up the slack.
 ACCEPTED = 0.25
@@ -27,6 +27,8 @@ _FAR_INSIDE, _USUAL_QUANTILE = 3.0, 0.9
 _LARGEST_EXCESS = 1e35
 # The errors of sparse data, such as counts, grow with the cell: they get a loss this much wider.
 _SPARSE_SLACK = 2.0
+# With fewer rows to a component than this, no feature is believed to be quieter than the typical.
+_ROWS_PER_COMPONENT = 10
 
 
 class Fit:
@@ -44,32 +46,21 @@ class Fit:
     """
 
     def __init__(
-        self,
-        cells: Cells,
-        outliers: str,
-        mean: Floats,
-        axes: Floats,
-        scores: Floats,
-        trust: Floats,
-        scales: Floats,
-        variances: Floats | None = None,
+        self, cells: Cells, factors: tuple[Floats, ...], trust: Floats, scales: Floats
     ) -> None:
-        """With `variances`, the axes are taken to be the scores' principal ones already."""
-        self.cells, self.mean, self.axes, self.scores = cells, mean, axes, scores
-        self.trust, self.scales, self.energies = trust, scales, scales**2
-        self.discounts_cells = outliers in ("cells", "both")
-        self.discounts_rows = outliers in ("rows", "both")
+        """`factors` is (mean, axes, scores), and the variances if the axes are principal ones."""
+        self.mean, self.axes, self.scores, *variances = factors
+        self.cells, self.trust, self.scales, self.energies = cells, trust, scales, scales**2
         # A row with no more cells than components always fits, and says nothing of the noise.
-        n_spare = cells.counts - len(axes)
+        n_spare = cells.counts - len(self.axes)
         self._has_spare_cells = n_spare.max() > 0
         self._is_testable = n_spare > 0 if self._has_spare_cells else np.full(len(trust), True)
         self.chance = _CHANCE / np.sqrt(np.maximum(n_spare, 1))
         self.rate = SLOWEST
-        self.is_robust = outliers != "none"
-        if variances is None:
-            self._rotate()
+        if variances:
+            (self.variances,) = variances
         else:
-            self.variances = variances
+            self._rotate()
         self._update_noise()
 
     @property
@@ -78,45 +69,32 @@ class Fit:
 
     def sweep(self, width: float, relaxation: float = 1.0) -> float:
         """Improve everything once. Returns how far the loadings moved, in standard errors."""
-        self._step_rows(width, relaxation)
+        self.misfits = self._step_rows(Steps(width, relaxation=relaxation))
+        if self.cells.discounts_rows:
+            self.trust = self._trust(self.misfits, width)
+        self._rotate()
         return self._step_features(width, relaxation)
 
     def residual_variance(self) -> float:
         """The variance of good cells about the subspace, summed over the features."""
-        if self.discounts_cells and self.cells.departs is None:
+        if self.cells.discounts_cells and self.cells.departs is None:
             return float(self.scales @ self.scales)
         return float(np.nansum(self.energies)) * self._weights.sum() / self._freedom
 
     def misfits_by(self, tolerances: Floats) -> Floats:
         """How far each row is from the subspace, in multiples of `tolerances`."""
-        cells = self.cells
-        problem = (self.scores, cells.rows, cells.row_weights, self.mean, self.axes)
-        table = self.noise.improve(*problem, WIDE, relaxation=0.0, tolerances=tolerances)
-        return self._misfits(table) / self.noise.typical
+        return self._step_rows(Steps(WIDE, relaxation=0.0), tolerances) / self.noise.typical
 
-    def _step_rows(self, width: float, relaxation: float) -> None:
+    def _step_rows(self, steps: Steps, tolerances: Floats | None = None) -> Floats:
+        """Improve the scores, and return each row's misfit."""
         cells = self.cells
-        table = self.noise.improve(
-            self.scores,
-            cells.rows,
-            cells.row_weights,
-            self.mean,
-            self.axes,
-            width,
-            relaxation=relaxation,
-        )
-        self.misfits = self._misfits(table)
-        if self.discounts_rows:
-            self.trust = self._trust(self.misfits, width)
-        self._rotate()
-
-    def _misfits(self, table: Floats) -> Floats:
+        problem = self.scores, cells.rows, cells.row_weights, self.mean, self.axes
+        table = self.noise.improve(problem, steps, tolerances)
         # Where cells are not discounted, one bad cell makes a bad row.
-        sizes = table[SCALE] if self.discounts_cells else np.sqrt(table[ENERGY])
+        sizes = table[SCALE] if cells.discounts_cells else np.sqrt(table[ENERGY])
         # The usual cells of a sparse row fit far better than noise.
-        return np.fmax(
-            sizes, RESOLUTION if self.cells.departs is None else _SPARSE_SLACK * self.noise.typical
-        )
+        least = RESOLUTION if cells.departs is None else _SPARSE_SLACK * self.noise.typical
+        return np.fmax(sizes, least)
 
     def _trust(self, misfits: Floats, width: float) -> Floats:
         k, tested = len(self.axes), misfits[self._is_testable]
@@ -165,23 +143,13 @@ class Fit:
         ridge[:k] = np.minimum(d * (self.noise.typical / lengths) ** 2, 1)
 
         by_row, by_feature = np.ones((3, n)), np.empty((4, d))
-        by_row[COUNTED] = np.where(self.accepted & self._is_testable, 1, np.nan)
-        by_row[TRUST] = self._weights
-        by_feature[GAIN], by_feature[FLOOR] = self._gains, self._floors
+        by_row[regression.COUNTED] = np.where(self.accepted & self._is_testable, 1, np.nan)
+        by_row[regression.TRUST] = self._weights
+        by_feature[regression.GAIN], by_feature[regression.FLOOR] = self._gains, self._floors
         before = loadings.copy()
-        regress(
-            cells.features,
-            cells.feature_weights,
-            np.zeros(n),
-            basis,
-            ridge,
-            by_row,
-            by_feature,
-            loadings,
-            width if self.discounts_cells else np.inf,
-            np.inf,
-            relaxation,
-        )
+        problem = loadings, cells.features, cells.feature_weights, np.zeros(n), basis
+        steps = Steps(width if cells.discounts_cells else np.inf, relaxation=relaxation)
+        regression.regress(*problem, ridge, by_row, by_feature, *steps)
         self.scales, self.energies = by_feature[SCALE], by_feature[ENERGY]
 
         # Movement inside the subspace is undone by the next scores, so it does not count.
@@ -212,13 +180,28 @@ class Fit:
         return np.linalg.svd(matrix, full_matrices=False)
 
     def _update_noise(self) -> None:
-        self.noise, self._gains, self._floors = estimate_noise(
-            self.scales,
-            self.cells,
-            self.axes,
-            self.variances,
-            n_rows=self.trust.sum(),
-            discounts_cells=self.discounts_cells,
-        )
-        if self.cells.departs is not None:  # a feature's median residual is then no guide
-            self._floors = _SPARSE_SLACK * self.noise.tolerances
+        """Set `noise`, and the gains and floors by which tolerances = max(gain x scale, floor)."""
+        cells, spreads, k = self.cells, self.cells.spreads, len(self.axes)
+        # Residuals understate the noise by the share of the rows that the fit has used up.
+        used = (k + 1) / max(self.trust.sum(), k + 2)
+        scales = self.scales / (1 - used)
+        typical = max(median(np.maximum(scales, cells.least_noise)[spreads > 0]), RESOLUTION)
+        ridge = typical**2 / np.maximum(self.variances, typical**2)
+
+        # A cell with leverage h draws the fit to itself, and lies 1 / (1 - h) times as far from
+        # what the others predict. Else a feature that is a component by itself is all outliers.
+        inflations = 1 / np.clip(1 - 1 / (1 + ridge) @ self.axes**2, np.finfo(float).eps, 1)
+        ceilings = np.maximum(spreads, typical)
+        from_others = np.minimum(typical * np.sqrt(inflations - 1), ceilings)
+        inflations = np.clip(ceilings / np.maximum(scales, RESOLUTION), 1, inflations)
+
+        # A scale from few rows, or from a feature that mostly holds one value, may be far too low.
+        share = np.where(spreads > cells.least_noise, min(1.0, _ROWS_PER_COMPONENT * used), 1.0)
+        least = np.maximum(typical * share, cells.least_noise)
+        resolution = np.maximum(ROUNDING * spreads, RESOLUTION)
+        floors = np.maximum(np.maximum(least, from_others), resolution)
+        tolerances = np.maximum(scales * inflations, floors)
+        sparse = cells.departs is not None  # a feature's median residual is then no guide
+        self.noise = CellNoise(typical, tolerances, spreads, ridge, cells.discounts_cells, sparse)
+        self._gains = inflations / (1 - used)
+        self._floors = _SPARSE_SLACK * tolerances if sparse else floors

@@ -14,15 +14,14 @@ from streampca.core.record import Extent, Fields, Record
 from streampca.core.subspace import Subspace
 from streampca.core.window import Window
 from streampca.windowed.base import Windowed
-from streampca.windowed.robust.cells import RESOLUTION, Cells, count_observed, frozen_rows
+from streampca.windowed.robust.cells import RESOLUTION, Cells, in_units
 from streampca.windowed.robust.drift import drift_factor
-from streampca.windowed.robust.medians import median
 from streampca.windowed.robust.refit import RobustSubspace, refit
-from streampca.windowed.robust.user_weights import checked_weights
+from streampca.windowed.robust.spreads import median
 
 # The arrays of the window's size that are alive at the peak of a refit.
-_COPIES = 7
-_COPIES_WITH_WEIGHTS = 10
+_COPIES, _COPIES_WITH_WEIGHTS = 7, 10
+_HEAVIEST = LARGEST["float64"]
 # In the units of `Cells`, a component this weak is too near the resolution to be told from it.
 _LEAST_VARIANCE = (10 * RESOLUTION) ** 2
 
@@ -98,7 +97,7 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
         batch = Batch(self._checked_row(x)[None])
         order = self._weight_order(x, weights, batch.width)
         listed = [weights if np.ndim(weights) else [weights]]
-        self._learn_weighted(batch, checked_weights(listed, batch, order), x)
+        self._learn_weighted(batch, _checked_weights(listed, batch, order), x)
 
     def learn_many(self, X: Any, y: Any = None, *, weights: Any = None) -> None:
         """Learn the rows of `X` in order. If one of them is bad, none is learned.
@@ -110,7 +109,9 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
             return super().learn_many(X)
         batch = self._checked_batch(X)
         order = self._weight_order(X, weights, batch.width, n_axes=2)
-        self._learn_weighted(batch, checked_weights(weights, batch, order), X, expires=True)
+        checked = _checked_weights(weights, batch, order)
+        self._expire()
+        self._learn_weighted(batch, checked, X)
 
     @property
     def row_weights_(self) -> Floats:
@@ -150,11 +151,7 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
         return column_order(given, names if order is None else [names[i] for i in order], width)
 
     @uninterrupted
-    def _learn_weighted(
-        self, batch: Batch, weights: Batch, given: Any, expires: bool = False
-    ) -> None:
-        if expires:
-            self._expire()
+    def _learn_weighted(self, batch: Batch, weights: Batch, given: Any) -> None:
         if not batch.n_rows:
             return
         self._reserve(batch.width, is_weighted=True)
@@ -180,7 +177,7 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
         if saved.has("cell_weights"):
             self._reserve(self._n_features, is_weighted=True)
             self._weights = Window(self.window, (self._n_features,))
-            self._weights.restore(saved.part("cell_weights"), 0, LARGEST["float64"])
+            self._weights.restore(saved.part("cell_weights"), 0, _HEAVIEST)
             is_whole = self._weights.n_added == self._n_rows and (self._weights.slots >= 0).all()
             saved.require(is_whole, "cell_weights", "must have a number for every cell")
 
@@ -193,10 +190,12 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
         return RobustSubspace.restored(subspace, saved, rows, self.outliers in ("cells", "both"))
 
     def _solve(self, previous: Subspace | None) -> Subspace:
-        cells, numbers = self._cells()
+        weights = self._weights.ordered() if self._weights else None
+        cells = Cells(self._window.ordered(), weights, self.outliers, self.center, self.standardize)
+        numbers = self._window.numbers()[cells.used]
         k = min(self.n_components, *cells.rows.shape)
         last = _robust(previous) if previous else None
-        fit, summary = refit(cells, numbers, last, self.outliers, k, self.seed)
+        fit, summary = refit(cells, numbers, last, k, self.seed)
         variances = np.where(fit.variances > _LEAST_VARIANCE, fit.variances, 0.0)
         subspace = self._publish(
             previous,
@@ -222,31 +221,12 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
             summary=summary,
         )
 
-    def _cells(self) -> tuple[Cells, np.ndarray]:
-        """The window's rows that say anything, and their positions in the stream."""
-        rows, numbers = self._window.ordered(), self._window.numbers()
-        weights = self._weights.ordered() if self._weights else None
-        if weights is not None:
-            rows[weights == 0] = np.nan
-        is_used = count_observed(rows, np.full(rows.shape[1], True)) > 0
-        if self.outliers in ("rows", "both"):
-            is_used &= ~frozen_rows(rows)
-        if not is_used.any():  # one row of zeros determines nothing, as it should
-            rows, numbers, weights = np.zeros_like(rows[-1:]), numbers[-1:], None
-        elif not is_used.all():
-            rows, numbers = rows[is_used], numbers[is_used]
-            weights = None if weights is None else weights[is_used]
-        robust = self.outliers != "none"
-        cells = Cells(
-            rows, weights, center=self.center, standardize=self.standardize, robust=robust
-        )
-        return cells, numbers
-
     def _scores(self, solution: Subspace, rows: Floats) -> Floats:
         fitted = _robust(solution)
         k = len(fitted.cell_noise.ridge)
         scores = np.zeros((len(rows), self.n_components))
-        scores[:, :k] = fitted.cell_noise.project(fitted.standard(rows), fitted.components[:k])
+        standard = in_units(rows, fitted.mean, fitted.unit * fitted.scale)
+        scores[:, :k] = fitted.cell_noise.project(standard, fitted.components[:k])
         return scores * fitted.unit
 
     def _noise_scale(self, solution: Subspace) -> Floats:
@@ -260,3 +240,25 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
 def _robust(solution: Subspace) -> RobustSubspace:
     assert isinstance(solution, RobustSubspace)
     return solution
+
+
+def _checked_weights(weights: Any, rows: Batch, order: Ints | None) -> Batch:
+    """One weight for each of the `rows`, or for each cell, taken in this `order` of columns."""
+    n_rows, width = rows.n_rows, rows.width
+    shape = tuple(weights.shape) if hasattr(weights, "shape") else np.array(weights, object).shape
+    if shape not in ((n_rows, width), (n_rows, 1), (n_rows,)):
+        raise ValueError(
+            f"weights: their shape is {shape}, but ({n_rows}, {width}) is expected, "
+            f"or ({n_rows},) for one weight a row"
+        )
+    if len(shape) == 1:
+        weights = np.asanyarray(weights)[:, None]
+    try:
+        batch = Batch(weights, order if shape[1:] == (width,) else None)
+        for start, block in batch.blocks():
+            for row, column in np.argwhere(~((block >= 0) & (block <= _HEAVIEST))):
+                where = f"row {start + row}, column {column}"
+                raise ValueError(f"{where}: {block[row, column]} is not between 0 and {_HEAVIEST}")
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"weights: {error}") from None
+    return batch

@@ -8,9 +8,9 @@ from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace
 from streampca.windowed.robust import search
-from streampca.windowed.robust.cells import RESOLUTION, Cells, in_units
+from streampca.windowed.robust.cells import RESOLUTION, Cells
 from streampca.windowed.robust.fit import ACCEPTED, SLOWEST, Fit
-from streampca.windowed.robust.noise import CellNoise
+from streampca.windowed.robust.regression import CellNoise
 
 # A warm fit clings to an obsolete subspace, so it is checked against a cold one when any part of
 # its summary has moved by this factor, which a steady stream does not reach by chance.
@@ -21,30 +21,17 @@ _REJECTED_ANYWAY = 0.1
 
 @dataclass(eq=False)
 class RobustSubspace(Subspace):
-    """Adds what a robust transform needs, and what the next refit starts from.
+    """Adds what a robust transform needs, and what the next refit starts from."""
 
-    Attributes:
-        unit: What (x - mean) / scale is divided by to be in the units of `cell_noise`.
-        residual_scales: (d,), in those units.
-        drift: How many times noisier than the window's rows new ones are expected to be.
-        numbers: (n,), the positions in the stream of the rows fitted.
-        scores, trust: (n, k) and (n,), of those rows. Scores are in the same units.
-        rate: How quickly the sweeps converged.
-        summary: That of the last fit that was checked against a cold one.
-    """
-
-    unit: float
+    unit: float  # (x - mean) / scale is divided by it, to be in the units of the other fields
     cell_noise: CellNoise
     residual_scales: Floats
-    drift: float
-    numbers: Ints
+    drift: float  # how many times noisier than the window's rows new ones are expected to be
+    numbers: Ints  # the positions in the stream of the rows fitted
     scores: Floats
     trust: Floats
-    rate: float
-    summary: Floats
-
-    def standard(self, rows: Floats) -> Floats:
-        return in_units(rows, self.mean, self.unit * self.scale)
+    rate: float  # how quickly the sweeps converged
+    summary: Floats  # of the last fit that was checked against a cold one
 
     def fit_record(self) -> Record:
         """What is saved beside the subspace itself."""
@@ -109,21 +96,19 @@ def _summary(fit: Fit) -> Floats:
 
 
 def refit(
-    cells: Cells, numbers: Ints, last: RobustSubspace | None, outliers: str, k: int, seed: int
+    cells: Cells, numbers: Ints, last: RobustSubspace | None, k: int, seed: int
 ) -> tuple[Fit, Floats]:
     """The fit of the rows with these `numbers`, and the `summary` to keep."""
-    warm = _warm_fit(cells, numbers, last, outliers, k) if last else None
+    warm = _warm_fit(cells, numbers, last, k) if last else None
     if last and warm and np.abs(_summary(warm) - last.summary).max() <= np.log(_CHANGED):
         return warm, last.summary
-    fit = search.cold_fit(cells, outliers, k, seed)
-    if warm and fit.is_robust and search.fits_better(warm, fit):
+    fit = search.cold_fit(cells, k, seed)
+    if warm and cells.is_robust and search.fits_better(warm, fit):
         fit = warm
     return fit, _summary(fit)
 
 
-def _warm_fit(
-    cells: Cells, numbers: Ints, last: RobustSubspace, outliers: str, k: int
-) -> Fit | None:
+def _warm_fit(cells: Cells, numbers: Ints, last: RobustSubspace, k: int) -> Fit | None:
     """None unless `last` has the same shape, a use for each component, most rows and like units."""
     if len(last.mean) != len(cells.origin):
         return None
@@ -131,11 +116,8 @@ def _warm_fit(
     stretches = np.log(last.unit * last.scale) - np.log(units)
     places = np.minimum(last.numbers.searchsorted(numbers), len(last.numbers) - 1)
     is_new = last.numbers[places] != numbers
-    if not (
-        np.count_nonzero(last.variances) == last.scores.shape[1] == k
-        and 2 * np.count_nonzero(is_new) < len(numbers)
-        and abs(stretches).max() < 1
-    ):
+    is_alike = np.count_nonzero(last.variances) == last.scores.shape[1] == k
+    if not (is_alike and 2 * is_new.sum() < len(numbers) and abs(stretches).max() < 1):
         return None
     stretch = np.exp(stretches)
     mean, axes = (last.mean - cells.origin) / units, last.components[:k]
@@ -143,12 +125,13 @@ def _warm_fit(
     newcomers = (cells.rows[is_new] - mean) / stretch
     scores[is_new] = last.cell_noise.project(newcomers, axes, polish=False)
     # New rows are not trusted until the first sweep has seen how they fit.
-    trust[is_new] = outliers in ("cells", "none")
+    trust[is_new] = not cells.discounts_rows
+    factors: tuple[Floats, ...]
     if (stretch == stretch[0]).all():
-        scores, variances = scores * stretch[0], last.variances[:k] / cells.unit**2
+        factors = mean, axes, scores * stretch[0], last.variances[:k] / cells.unit**2
     else:
         columns, triangle = np.linalg.qr((axes * stretch).T)
-        axes, scores, variances = columns.T, scores @ triangle.T, None
-    fit = Fit(cells, outliers, mean, axes, scores, trust, last.residual_scales * stretch, variances)
+        factors = mean, columns.T, scores @ triangle.T
+    fit = Fit(cells, factors, trust, last.residual_scales * stretch)
     fit.rate = last.rate
     return search.settle(fit)

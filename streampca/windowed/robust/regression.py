@@ -1,13 +1,24 @@
 """Robust regression of each line of a matrix on one basis. A line is a row, or a feature."""
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
-from streampca.core.linalg import add_scaled, dot
+from streampca.core.linalg import add_scaled, dot, multiply
 from streampca.core.solvers import cholesky, cholesky_solve
-from streampca.windowed.robust.medians import MAD_TO_DEVIATION
+from streampca.windowed.robust.cells import NO_WEIGHTS
+from streampca.windowed.robust.spreads import MAD_TO_DEVIATION
 
+# A cell's weight is a quarter at this many scales. A narrow loss finds the good cells more
+# surely, and a wide one then wastes less of them.
+NARROW, WIDE = 2.0, 4.0
+# Under the wide loss a reweighted step falls short of Newton's by about this factor.
+RELAXATION = 1.2
+# A projection stops at steps of this many noise scales: roughly under the narrow loss, then finely.
+_ROUGH, _FINE = 1.0, 0.05
 # A median is sought on a log scale: 128 octaves, quartered seven times.
 _LEAST_SIZE = np.float32(2.0**-40)
 _LEAPS = (2.0**2.0 ** np.arange(5, -8, -2)).astype(np.float32)
@@ -24,6 +35,56 @@ _VECTOR_CELLS = 64
 # The rows of `regress`'s two tables.
 PRECISION, COUNTED, TRUST = range(3)
 GAIN, FLOOR, SCALE, ENERGY = range(4)
+
+
+class Steps(NamedTuple):
+    width: float  # of the loss, in noise scales
+    settled: float = np.inf  # steps go on until their root mean square is under so many scales
+    relaxation: float = 1.0  # multiplies each step, so 0 only measures
+
+
+@dataclass(eq=False)
+class CellNoise:
+    """What a row's cells are judged by, in the units of `Cells`."""
+
+    typical: float  # the scale of a typical feature's residual
+    tolerances: Floats  # the scale of each cell's distance from what the other cells predict
+    spreads: Floats  # the scale of its distance from the mean; 0 if it mostly holds one value
+    ridge: Floats  # noise over each component's variance, and at most 1
+    discounts_cells: bool  # False gives every observed cell its full weight
+    is_sparse: bool  # whether most cells hold their feature's usual value
+
+    def improve(
+        self, problem: tuple[Floats, ...], steps: Steps, tolerances: Floats | None = None
+    ) -> Floats:
+        """Step the scores in `problem`, which is (scores, rows, weights, mean, axes), in place."""
+        scores, rows, weights, mean, axes = problem
+        by_cell, by_row = np.ones((3, len(mean))), np.ones((4, len(rows)))
+        by_cell[PRECISION] = self.typical / (self.tolerances if tolerances is None else tolerances)
+        # Constant features fit any row, and so say nothing of how well it fits.
+        by_cell[COUNTED] = np.where(self.spreads > 0, by_cell[PRECISION], np.nan)
+        by_row[FLOOR] = self.typical
+        steps = steps if self.discounts_cells else steps._replace(width=np.inf)
+        regress(scores, rows, weights, mean, axes, self.ridge, by_cell, by_row, *steps)
+        return by_row
+
+    def project(self, rows: Floats, axes: Floats, polish: bool = True) -> Floats:
+        """The scores of centred rows, each found from nothing but the row.
+
+        Without `polish`, the steps under the wide loss are left to the caller.
+        """
+        scores = np.zeros((len(rows), len(axes)))
+        problem = (scores, rows, NO_WEIGHTS, np.zeros(axes.shape[1]), axes)
+        # With no scores yet, a cell can only be judged by its distance from the mean.
+        wide = np.maximum(self.spreads, self.tolerances)
+        self.improve(problem, Steps(NARROW), wide)
+        if self.discounts_cells:
+            if self.is_sparse:  # its median residual is tiny from the start
+                self.improve(problem, Steps(WIDE, _ROUGH), wide)
+            self.improve(problem, Steps(NARROW, _ROUGH))
+            if polish:
+                self.improve(problem, Steps(WIDE, _FINE, RELAXATION))
+        return scores
 
 
 @kernel
@@ -55,22 +116,8 @@ def _scale(residual: Floats, factors: Floats, sizes: Floats) -> float:
 
 
 @kernel
-def _subtract(line: Floats, offset: Floats, basis: Floats, x: Floats, residual: Floats) -> None:
-    """residual = line - offset - x basis, four axes to a pass."""
-    k, m = basis.shape
-    for p in range(m):
-        residual[p] = line[p] - offset[p]
-    for j in range(0, k - 3, 4):
-        x0, x1, x2, x3 = x[j], x[j + 1], x[j + 2], x[j + 3]
-        b0, b1, b2, b3 = basis[j], basis[j + 1], basis[j + 2], basis[j + 3]
-        for p in range(m):
-            residual[p] -= x0 * b0[p] + x1 * b1[p] + x2 * b2[p] + x3 * b3[p]
-    for j in range(k - k % 4, k):
-        add_scaled(residual, -x[j], basis[j])
-
-
-@kernel
 def regress(
+    coefficients: Floats,
     lines: Floats,
     weights: Floats,
     offset: Floats,
@@ -78,7 +125,6 @@ def regress(
     ridge: Floats,
     by_cell: Floats,
     by_line: Floats,
-    coefficients: Floats,
     width: float,
     settled: float,
     relaxation: float,
@@ -97,13 +143,11 @@ def regress(
     steps, but not where they end. P = diag(ridge B² (v l)) is a prior that stands in for the
     lost cells. ENERGY = Σ v u w (r PRECISION)² / Σ v u w.
 
-    Steps end when their root mean square is under `settled` times the scale. A `relaxation` of
-    0 only measures. The capitals are the rows of `by_cell` (3, m) and `by_line` (4, n).
+    The last three arguments are `Steps`. The capitals are rows of `by_cell` and `by_line`.
     """
     k, m = basis.shape
     residual, kept, spare = np.empty(m), np.empty(m), np.empty(m)
-    places = np.empty(m, np.uint64)
-    picked = np.empty((k, m))
+    fitted, picked, places = np.empty((1, m)), np.empty((k, m)), np.empty(m, np.uint64)
     matrix, step = np.empty((k, k)), np.empty(k)
     precision, counted, trust = by_cell[PRECISION], by_cell[COUNTED], by_cell[TRUST]
     sizes = np.full(-(-m // _VECTOR_CELLS) * _VECTOR_CELLS, np.nan, np.float32)
@@ -113,7 +157,9 @@ def regress(
         if len(weights):
             user = weights[line]
         for _ in range(_MOST_STEPS):
-            _subtract(lines[line], offset, basis, x, residual)
+            multiply(coefficients[line : line + 1], basis, fitted)
+            for p in range(m):
+                residual[p] = lines[line, p] - offset[p] - fitted[0, p]
             by_line[SCALE, line] = _scale(residual, counted, sizes)
             scale = max(by_line[GAIN, line] * by_line[SCALE, line], by_line[FLOOR, line])
             sharpness = 1 / (width * scale)

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 from streampca.windowed.robust.cells import NO_WEIGHTS, frozen_rows
-from streampca.windowed.robust.medians import medians_and_spreads
 from streampca.windowed.robust.regression import FLOOR, GAIN, SCALE, TRUST, regress
+from streampca.windowed.robust.spreads import medians_and_spreads
 
 CELLS = st.one_of(st.integers(-3, 3), st.floats(-1e6, 1e6), st.just(np.nan))
 
@@ -41,7 +41,7 @@ def run(line, weights, basis, by_cell, x, width, relaxation=1.0):
     by_line[GAIN], by_line[FLOOR] = 0, 0.1
     offset, ridge = np.zeros(len(line)), np.zeros(len(x))
     regress(
-        line[None], weights, offset, basis, ridge, by_cell, by_line, found, width, 0.0, relaxation
+        found, line[None], weights, offset, basis, ridge, by_cell, by_line, width, 0.0, relaxation
     )
     return found[0], by_line
 
