@@ -22,7 +22,7 @@ from streampca.streams.tables import cells, formats
 from streampca.streams.tables.blocks import Block, joined_blocks
 from streampca.streams.tables.columns import Finder, column_names
 from streampca.streams.tables.formats.recognise import HeaderOnly
-from streampca.streams.tables.guesses import Bookmark, Guesses, LastRow, Timing
+from streampca.streams.tables.guesses import Bookmark, Guesses, LastRow, Timing, with_landmarks
 from streampca.streams.tables.ledger import COMMENT, Skipping
 from streampca.streams.tables.options import Options
 from streampca.streams.tables.rows import groups
@@ -40,7 +40,7 @@ __all__ = ["Block", "Bookmark", "Guesses", "LastRow", "Options", "Skipping", "Ta
 __all__ += ["Finder", "Timing", "cells", "column_names", "groups", "joined_blocks", "open_table"]
 __all__ += ["ASK_DATE_ORDER", "DAY", "EPOCH", "GAP_STEPS", "SEEN", "duration", "guess_times"]
 __all__ += ["is_numeric_date", "read_cells", "read_times", "redating", "spelt_duration"]
-__all__ += ["spelt_time"]
+__all__ += ["spelt_time", "with_landmarks"]
 
 FilePath = str | os.PathLike[str]
 

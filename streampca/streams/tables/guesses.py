@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
-from streampca.core.arrays import Floats
+import numpy as np
+
+from streampca.core.arrays import Floats, padded
 from streampca.core.record import Fields
 from streampca.streams.tables.cells import listed
 from streampca.streams.tables.timing.durations import spelt_duration
@@ -113,6 +115,22 @@ class Bookmark:
     codes: dict[str, list[float]] = field(default_factory=dict)
     last_rows: dict[str, LastRow] = field(default_factory=dict)
     gaps: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
+    landmarks: dict[str, Floats] = field(default_factory=dict)
+
+
+def with_landmarks(earlier: Floats, instants: Floats, values: Floats) -> Floats:
+    """Add an asset's rows to its landmarks, and thin those out the more, the older they are.
+
+    A landmark is a row's number, instant and values. A later read compares its rows with them,
+    to tell a table that comes a second time from one whose clock was set back.
+    """
+    numbers = earlier[-1:, 0].sum() + 1 + np.arange(len(instants))
+    new = np.column_stack([numbers, instants, values])
+    marks = np.vstack([padded(earlier, (len(earlier), new.shape[1]), np.nan), new])
+    rows = marks[:, 0].astype(np.int64)
+    is_due = rows[-1] - rows < 32 * (rows & -rows)  # of multiples of 2^k, for 32 * 2^k rows
+    is_last = np.diff(marks[:, 1], append=-np.inf) < 0  # of all, or before a clock is set back
+    return marks[is_due | is_last | np.roll(is_last, 1)][-1000:]
 
 
 @dataclass
