@@ -4,35 +4,48 @@ import math
 
 import numpy as np
 
-from streampca.core.arrays import TINY
+from streampca.core.arrays import TINY, Floats
 from streampca.core.jit import kernel
-from streampca.core.linalg import dot
+from streampca.core.linalg import add_scaled, dot, multiply
 from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve
 
-_NEGLIGIBLE = 1e-8  # a membership below this adds nothing to a scatter matrix
-_LEAST_LOG = -20.0  # nor does one whose log is below this, which saves an exponential
+_LEAST_LOG = -20.0  # a membership whose log is below this counts as zero, which saves its work
+
+
+class Rows:
+    """The rows that a mixture is fitted to. Put the complete ones first: they are quicker."""
+
+    def __init__(self, values: Floats) -> None:
+        self.count, self.width = values.shape
+        self.n_complete = int(np.append(np.isnan(values).any(axis=1), True).argmax())
+        self.filled = np.nan_to_num(values)
+        self._incomplete = np.ascontiguousarray(values[self.n_complete :])
+        self._columns = np.ones((self.width + 1, self.n_complete))  # each row and then a 1
+        self._columns[:-1] = values[: self.n_complete].T
+
+    def expect(
+        self, centres: Floats, axes: Floats, variances: Floats, shares: Floats
+    ) -> tuple[float, Floats, Floats, Floats]:
+        """Return the log likelihood, the memberships m, the moments and the completed rows.
+
+        Each Gaussian has orthonormal `axes` as rows and a variance along each. Its moments are the
+        sum of m E[z z'], where z is a row and then a 1.
+        """
+        whiteners = axes / np.sqrt(variances)[:, :, None]
+        constants = (np.log(shares) - 0.5 * np.log(variances).sum(axis=1))[:, None]
+        maps = np.concatenate([whiteners, -whiteners @ centres[..., None]], axis=2).copy()
+        memberships = constants.repeat(self.n_complete, axis=1)
+        likelihood, moments = _expect_complete(self._columns, maps, memberships)
+        if not len(rows := self._incomplete):
+            return likelihood, memberships, moments, self.filled
+        others, filled = constants.repeat(len(rows), axis=1), self.filled.copy()
+        gaussians = centres, whiteners.mT @ whiteners
+        likelihood += _add_incomplete(rows, *gaussians, others, moments, filled[self.n_complete :])
+        return likelihood, np.hstack([memberships, others]), moments, filled
 
 
 @kernel
-def score_complete(
-    columns: np.ndarray, centres: np.ndarray, whiteners: np.ndarray, scores: np.ndarray
-) -> None:
-    """scores[j, r] -= |W_j (x_r - c_j)|^2 / 2, with one row of data in each column."""
-    width, count = columns.shape
-    coordinate = np.empty(count)
-    for j in range(len(centres)):
-        for axis in range(width):
-            coordinate[:] = 0.0
-            for i in range(width):
-                weight, centre = whiteners[j, axis, i], centres[j, i]
-                for row in range(count):
-                    coordinate[row] += weight * (columns[i, row] - centre)
-            for row in range(count):
-                scores[j, row] -= 0.5 * coordinate[row] ** 2
-
-
-@kernel
-def normalise(scores: np.ndarray) -> float:
+def _normalise(scores: Floats) -> float:
     """Turn log densities into memberships in place, and return sum_r log sum_j exp(scores)."""
     likelihood = 0.0
     for row in range(scores.shape[1]):
@@ -41,9 +54,7 @@ def normalise(scores: np.ndarray) -> float:
             top = max(top, scores[j, row])
         for j in range(len(scores)):
             excess = scores[j, row] - top
-            scores[j, row] = (
-                0.0 if excess < _LEAST_LOG else 1.0 if excess == 0 else math.exp(excess)
-            )
+            scores[j, row] = math.exp(excess) if _LEAST_LOG < excess < 0 else excess == 0
             total += scores[j, row]
         for j in range(len(scores)):
             scores[j, row] /= total
@@ -52,142 +63,66 @@ def normalise(scores: np.ndarray) -> float:
 
 
 @kernel
-def add_complete(
-    columns: np.ndarray, memberships: np.ndarray, sums: np.ndarray, scatters: np.ndarray
-) -> None:
-    """sums[j] += sum_r m_jr x_r and scatters[j] += sum_r m_jr x_r x_r'."""
-    width, count = columns.shape
-    weighted = np.empty(count)
-    for j in range(len(sums)):
-        for a in range(width):
-            total = 0.0
-            for row in range(count):
-                weighted[row] = memberships[j, row] * columns[a, row]
-                total += weighted[row]
-            sums[j, a] += total
-            for b in range(a + 1):
-                scatters[j, a, b] += dot(weighted, columns[b])
-
-
-@kernel
-def _condition(
-    row: np.ndarray,
-    centre: np.ndarray,
-    precision: np.ndarray,
-    holes: np.ndarray,
-    offset: np.ndarray,
-    factor: np.ndarray,
-    scratch: np.ndarray,
-) -> int:
-    """Condition a Gaussian on the observed cells o of a row, and count its missing cells h.
-
-    offset_o = x_o - c_o,  factor = cholesky(P_hh),  offset_h = -inv(P_hh) P_ho offset_o.
-    """
-    missing = 0
-    for i in range(len(row)):
-        offset[i] = row[i] - centre[i]
-        if math.isnan(row[i]):
-            offset[i], holes[missing] = 0.0, i
-            missing += 1
-    for a in range(missing):
-        scratch[a] = -dot(precision[holes[a]], offset)
+def _expect_complete(columns: Floats, maps: Floats, scores: Floats) -> tuple[float, Floats]:
+    """scores[j, r] -= |maps[j] z_r|² / 2 for each column z_r. They then become memberships."""
+    size, n = columns.shape
+    work, moments = np.empty((size - 1, n)), np.empty((len(maps), size, size))
+    for j in range(len(maps)):
+        multiply(maps[j], columns, work)
+        for a in range(size - 1):
+            for r in range(n):
+                scores[j, r] -= 0.5 * work[a, r] ** 2
+    likelihood = _normalise(scores)
+    for j, a in np.ndindex(len(maps), size):
+        for r in range(n):
+            work[0, r] = scores[j, r] * columns[a, r]
         for b in range(a + 1):
-            factor[a, b] = precision[holes[a], holes[b]]
-    cholesky(factor, missing, TINY)
-    cholesky_solve(factor, scratch, missing)
-    for a in range(missing):
-        offset[holes[a]] = scratch[a]
-    return missing
+            moments[j, a, b] = moments[j, b, a] = dot(work[0], columns[b])
+    return likelihood, moments
 
 
 @kernel
-def score_incomplete(
-    rows: np.ndarray, centres: np.ndarray, precisions: np.ndarray, scores: np.ndarray
-) -> None:
-    """scores[j, r] -= (e' P_j e + log det P_j,hh) / 2, where e is the completed offset."""
-    width = rows.shape[1]
-    holes, offset = np.empty(width, np.int64), np.empty(width)
-    factor, scratch = np.empty((width, width)), np.empty(width)
-    for j in range(len(centres)):
-        for row in range(len(rows)):
-            missing = _condition(
-                rows[row], centres[j], precisions[j], holes, offset, factor, scratch
-            )
-            misfit = 0.0
-            for a in range(missing):
-                misfit += 2 * math.log(factor[a, a])
-            for a in range(width):
-                misfit += offset[a] * dot(precisions[j, a], offset)
-            scores[j, row] -= 0.5 * misfit
+def _add_incomplete(
+    rows: Floats, centres: Floats, inverses: Floats, scores: Floats, moments: Floats, filled: Floats
+) -> float:
+    """As `Rows.expect`, in place. `scores` go in as log constants, and come out as memberships.
 
-
-@kernel
-def add_incomplete(
-    rows: np.ndarray,
-    centres: np.ndarray,
-    precisions: np.ndarray,
-    memberships: np.ndarray,
-    sums: np.ndarray,
-    scatters: np.ndarray,
-    filled: np.ndarray,
-) -> None:
-    """sums[j] += m E_j[x], scatters[j] += m E_j[x x'] and filled[r] += m E_j[x], for m = m_jr."""
-    width = rows.shape[1]
-    holes, expected = np.empty(width, np.int64), np.empty(width)
-    covariance, scratch = np.empty((width, width)), np.empty(width)
-    for j in range(len(sums)):
-        for row in range(len(rows)):
-            weight = memberships[j, row]
-            if weight < _NEGLIGIBLE:
+    Given the observed cells o, a Gaussian with centre c and inverse covariance P expects the offset
+    e_h = -inv(P_hh) P_ho (x_o - c_o) in the holes h, with covariance inv(P_hh). The row's log
+    density is its constant less (e'P e + log det P_hh) / 2.
+    """
+    (count, width), likelihood = centres.shape, 0.0
+    offsets, factors = np.empty(centres.shape), np.empty(inverses.shape)
+    guess, z, own = np.empty(width), np.ones(width + 1), np.empty((count, 1))
+    for r in range(len(rows)):
+        holes = np.flatnonzero(np.isnan(rows[r]))
+        for j in range(count):
+            offset, factor, own[j, 0] = offsets[j], factors[j], scores[j, r]
+            for i in range(width):
+                offset[i] = 0.0 if math.isnan(rows[r, i]) else rows[r, i] - centres[j, i]
+            for a, hole in enumerate(holes):
+                guess[a] = -dot(inverses[j, hole], offset)
+                for b in range(a + 1):
+                    factor[a, b] = inverses[j, hole, holes[b]]
+            cholesky(factor, len(holes), TINY)
+            cholesky_solve(factor, guess, len(holes))
+            for a, hole in enumerate(holes):
+                offset[hole] = guess[a]
+                own[j, 0] -= math.log(factor[a, a])
+            for i in range(width):
+                own[j, 0] -= 0.5 * offset[i] * dot(inverses[j, i], offset)
+        likelihood += _normalise(own)
+        for j in range(count):
+            weight = scores[j, r] = own[j, 0]
+            if weight == 0:
                 continue
-            missing = _condition(
-                rows[row], centres[j], precisions[j], holes, expected, covariance, scratch
-            )
-            cholesky_invert(covariance, missing)
-            for a in range(width):
-                expected[a] += centres[j, a]
-                sums[j, a] += weight * expected[a]
-                filled[row, a] += weight * expected[a]
-                for b in range(a + 1):
-                    scatters[j, a, b] += weight * expected[a] * expected[b]
-            for a in range(missing):
-                for b in range(a + 1):
-                    scatters[j, holes[a], holes[b]] += weight * covariance[a, b]
-
-
-class Rows:
-    """The rows that a mixture is fitted to. Put the complete ones first: they are quicker."""
-
-    def __init__(self, values: np.ndarray) -> None:
-        self.count, self.width = values.shape
-        self.n_complete = int(np.append(np.isnan(values).any(axis=1), True).argmax())
-        self.filled = np.nan_to_num(values)
-        self._columns = np.ascontiguousarray(values[: self.n_complete].T)
-        self._incomplete = np.ascontiguousarray(values[self.n_complete :])
-
-    def expect(
-        self, centres: np.ndarray, axes: np.ndarray, variances: np.ndarray, shares: np.ndarray
-    ) -> tuple[float, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Return the log likelihood, memberships, sums, scatters and completed rows.
-
-        Each Gaussian has orthonormal `axes` as rows and a variance along each. Only the lower
-        triangles of the scatter matrices are filled.
-        """
-        whiteners = axes / np.sqrt(variances)[:, :, None]
-        constants = (np.log(shares) - 0.5 * np.log(variances).sum(axis=1))[:, None]
-        sums, scatters = np.zeros(centres.shape), np.zeros(axes.shape)
-        memberships = constants.repeat(self.n_complete, axis=1)
-        score_complete(self._columns, centres, whiteners, memberships)
-        likelihood = normalise(memberships)
-        add_complete(self._columns, memberships, sums, scatters)
-        if self.n_complete == self.count:
-            return likelihood, memberships, sums, scatters, self.filled
-
-        precisions = whiteners.mT @ whiteners
-        others = constants.repeat(len(self._incomplete), axis=1)
-        score_incomplete(self._incomplete, centres, precisions, others)
-        likelihood += normalise(others)
-        filled = np.zeros(self._incomplete.shape)
-        add_incomplete(self._incomplete, centres, precisions, others, sums, scatters, filled)
-        filled = np.concatenate([self._columns.T, filled])
-        return likelihood, np.hstack([memberships, others]), sums, scatters, filled
+            for i in range(width):
+                z[i] = offsets[j, i] + centres[j, i]
+            for i in range(width + 1):
+                add_scaled(moments[j, i], weight * z[i], z)
+            cholesky_invert(factors[j], len(holes))
+            for a, hole in enumerate(holes):
+                filled[r, hole] += weight * z[hole]
+                for b in range(len(holes)):
+                    moments[j, hole, holes[b]] += weight * factors[j, a, b]
+    return likelihood

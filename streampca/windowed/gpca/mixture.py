@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 
+from streampca.core.arrays import Floats, Ints
+from streampca.core.jit import kernel
+from streampca.windowed.gpca.algebra import NOT_ZERO, Seed
 from streampca.windowed.gpca.gaussians import Rows
-from streampca.windowed.gpca.polynomials import NOT_ZERO
-from streampca.windowed.gpca.seeding import Seed
 
 # The least variance, which keeps the likelihood of exact rows finite and their precisions usable.
 NOISE_FLOOR = 1e-10
-# The outliers' class is at least twice as wide as the data, so that it does not compete for them.
+# The outliers' class has twice the variance of the data, so that it does not compete for them.
 _OUTLIER_VARIANCE = 2.0
 # Its share starts small, stays above zero so that it can grow again, and never explains the bulk.
 _FIRST_OUTLIERS, _LEAST_OUTLIERS, _MOST_OUTLIERS = 0.05, 1e-4, 0.3
@@ -42,20 +43,21 @@ class Family(NamedTuple):
     affine: bool
     dimensions: int | tuple[int, ...] | None
     coloured: bool = False
+    exactly: int | None = None  # the number of subspaces, if that is known
+    most: int = 1  # the most to look for if it is not
 
-    def choices(self, width: int) -> list[int]:
+    def choices(self, width: int) -> Ints:
         """Return the dimensions that a proper subspace may have in `width` coordinates."""
         if self.dimensions is None:
-            return list(range(0 if self.affine else 1, width))
-        return sorted({min(int(k), width - 1) for k in np.atleast_1d(self.dimensions)})
+            return np.arange(0 if self.affine else 1, width)
+        return np.array(sorted({min(k, width - 1) for k in np.ravel(self.dimensions).tolist()}))
 
-    def parameters(self, dimensions: np.ndarray, width: int) -> np.ndarray:
-        """Count the free parameters of subspaces: orientation, covariance, share and centre."""
-        k = dimensions
-        covariance = k * (width - k) + k * (k + 1) / 2
+    def parameters(self, k: Ints, width: int) -> Floats:
+        """Count the parameters for each dimension k: orientation, covariance, share and centre."""
+        covariance = k * (width + 0.5 - k / 2)
         if self.coloured:
             covariance += (width - k) * (width - k - 1) / 2
-        return covariance + 1 + (width if self.affine else 0)
+        return covariance + (1 + width * self.affine)
 
 
 @dataclass
@@ -85,8 +87,8 @@ class Subspaces:
 
     def noise(self) -> float:
         """Return the pooled variance along the normals."""
-        weights = ~self.inside * self.sizes[:, None]
-        return max(float(np.vdot(weights, self.spectra) / (weights.sum() or 1.0)), NOISE_FLOOR)
+        n_values = self.sizes.dot(self.spectra.shape[1] - self.dimensions) or 1.0
+        return max(sum(self.sizes.dot(~self.inside * self.spectra)) / n_values, NOISE_FLOOR)
 
     def variances(self, coloured: bool) -> np.ndarray:
         """Return the model's variance along every axis."""
@@ -107,49 +109,40 @@ class Fit(NamedTuple):
     filled: np.ndarray
 
     @property
-    def groups(self) -> np.ndarray:
-        """Each row's likeliest subspace, or the number of subspaces for an outlier."""
-        return self.memberships.argmax(axis=0)
-
-    @property
     def n_outliers(self) -> float:
         return float(self.memberships[-1].sum())
 
-    @property
-    def outlier_share(self) -> float:
-        return self.n_outliers / len(self.filled)
+    def members(self, j: int) -> Floats:
+        """The rows that subspace j explains best; the outliers if j is the number of subspaces."""
+        return self.filled[self.memberships.argmax(axis=0) == j]
 
 
-def from_seed(rows: np.ndarray, seed: Seed, affine: bool) -> Subspaces:
+def from_seed(rows: Floats, seed: Seed, family: Family) -> Subspaces:
     """Fit a subspace to each group of complete rows."""
-    members = seed.groups == np.arange(len(seed.dimensions))[:, None]
-    scatters = np.array([rows[member].T @ rows[member] for member in members])
-    return _from_moments(members.sum(axis=1), members @ rows, scatters, seed.dimensions, affine)
+    (groups, dimensions), points = seed, np.column_stack([rows, np.ones(len(rows))])
+    if family.dimensions is not None:  # a projection may have cut them short
+        dimensions = dimensions.clip(*family.choices(rows.shape[1])[[0, -1]])
+    moments = [points[groups == j].T @ points[groups == j] for j in range(len(dimensions))]
+    return _from_moments(np.array(moments), dimensions, family.affine)
 
 
-def _from_moments(
-    sizes: np.ndarray, sums: np.ndarray, scatters: np.ndarray, dimensions: np.ndarray, affine: bool
-) -> Subspaces:
-    sizes = sizes + _EMPTY
-    centres = sums / sizes[:, None] if affine else np.zeros(sums.shape)
-    covariances = scatters / sizes[:, None, None] - centres[:, :, None] * centres[:, None, :]
-    spectra, axes = np.linalg.eigh(covariances)
+def _from_moments(moments: Floats, dimensions: Ints, affine: bool) -> Subspaces:
+    sizes = moments[:, -1, -1] + _EMPTY
+    means = moments[:, :, :-1] / sizes[:, None, None]
+    centres = means[:, -1] * affine
+    spectra, axes = np.linalg.eigh(means[:, :-1] - centres[:, :, None] * centres[:, None, :])
     spectra = np.maximum(spectra[:, ::-1], NOISE_FLOOR)
     return Subspaces(sizes, centres, axes.mT[:, ::-1], spectra, dimensions)
 
 
 def refine(
-    rows: Rows,
-    subspaces: Subspaces,
-    family: Family,
-    rival: float = math.inf,
-    ceilings: np.ndarray | None = None,
+    rows: Rows, start: Subspaces, family: Family, rival: float = np.inf, most: Ints | None = None
 ) -> Fit:
     """Run EM until it settles, or its cost, which is BIC, plainly will not get below `rival`.
 
-    `ceilings` holds the largest dimension that each subspace may take.
+    `most` holds the largest dimension that each subspace may take.
     """
-    count = len(subspaces)
+    subspaces, count = start, len(start)
     centres = np.zeros((count + 1, rows.width))
     axes = np.tile(np.eye(rows.width), (count + 1, 1, 1))
     variances = np.full((count + 1, rows.width), _OUTLIER_VARIANCE)
@@ -160,20 +153,13 @@ def refine(
         centres[:count], axes[:count] = subspaces.centres, subspaces.axes
         variances[:count] = subspaces.variances(family.coloured)
         shares[:count] = (1 - shares[count]) * subspaces.sizes / subspaces.sizes.sum()
-        likelihood, memberships, sums, scatters, filled = rows.expect(
-            centres, axes, variances, shares
-        )
-        parameters = family.parameters(subspaces.dimensions, rows.width).sum()
-        cost = parameters * math.log(rows.count) - 2 * likelihood
-
-        sizes = memberships.sum(axis=1)
-        shares[count] = min(max(sizes[count] / rows.count, _LEAST_OUTLIERS), most_outliers)
-        variances[count] = max(
-            scatters[count].trace() / (rows.width * sizes[count] + 1), _OUTLIER_VARIANCE
-        )
+        likelihood, memberships, moments, filled = rows.expect(centres, axes, variances, shares)
         before = subspaces.dimensions
-        subspaces = _from_moments(sizes[:-1], sums[:-1], scatters[:-1], before, family.affine)
-        subspaces.dimensions = _best_dimensions(subspaces, family, rows.count, ceilings)
+        cost = family.parameters(before, rows.width).sum() * math.log(rows.count) - 2 * likelihood
+
+        shares[count] = min(max(moments[-1, -1, -1] / rows.count, _LEAST_OUTLIERS), most_outliers)
+        subspaces = _from_moments(moments[:-1], before, family.affine)
+        subspaces.dimensions = _best_dimensions(subspaces, family, rows.count, most)
         progress, last = abs(last - cost), cost
         settled = progress < _SETTLED * rows.count and (before == subspaces.dimensions).all()
         if settled or cost - progress * min(remaining, _ROUNDS_AHEAD) > rival:
@@ -181,31 +167,39 @@ def refine(
     return Fit(subspaces, cost, memberships, filled)
 
 
-def _best_dimensions(
-    subspaces: Subspaces, family: Family, n_rows: int, ceilings: np.ndarray | None
-) -> np.ndarray:
+def _best_dimensions(subspaces: Subspaces, family: Family, n_rows: int, most: Ints | None) -> Ints:
     """Choose each subspace's dimension by BIC, at the present level of noise."""
     count, width = subspaces.spectra.shape
-    choices = np.array(family.choices(width))
+    choices = family.choices(width)
     if len(choices) == 1:
         return choices.repeat(count)
     ratios = subspaces.spectra / subspaces.noise()
-    # Freeing the variance along one more axis lowers -2 log likelihood by this much.
-    savings = subspaces.sizes[:, None] * (ratios - 1 - np.log(ratios))
-    is_noise = ratios < 1.0
-    if family.dimensions is None:
-        # Noise is seldom quite round: a weak axis is part of it if the wider gap lies above.
-        is_noise = ratios < _SURELY_NOISE
-        is_noise[:, 1:] |= (ratios[:, 1:] < _SURELY_SIGNAL) & (ratios[:, :-1] > ratios[:, 1:] ** 2)
-    savings[np.logical_or.accumulate(is_noise, axis=1)] = 0.0
-    saved = savings.cumsum(axis=1) - savings
+    saved = subspaces.sizes[:, None] * _savings(ratios, family.dimensions is None)
     if isinstance(family.dimensions, tuple):
         wanted = np.minimum(family.dimensions, width - 1)
         return wanted[scipy.optimize.linear_sum_assignment(-saved[:, wanted])[1]]
     costs = family.parameters(choices, width) * math.log(n_rows) - saved[:, choices]
-    if ceilings is not None:
-        costs[choices > ceilings[:, None]] = np.inf
+    if most is not None:
+        costs[choices > most[:, None]] = np.inf
     return choices[costs.argmin(axis=1)]
+
+
+@kernel
+def _savings(ratios: Floats, is_wary: bool) -> Floats:
+    """saved[j, k]: how far -2 log likelihood falls, for each row, if subspace j has k dimensions.
+
+    `ratios` are the variances over that of the noise. Noise is seldom quite round, so a wary choice
+    takes a weak axis for part of it if the wider gap lies above.
+    """
+    saved = np.zeros(ratios.shape)
+    for j in range(len(ratios)):
+        is_signal = True
+        for k in range(ratios.shape[1] - 1):
+            ratio = ratios[j, k]
+            is_weak = k > 0 and ratio < _SURELY_SIGNAL and ratios[j, k - 1] > ratio**2
+            is_signal &= (ratio >= _SURELY_NOISE and not is_weak) if is_wary else ratio >= 1
+            saved[j, k + 1] = saved[j, k] + (ratio - 1 - math.log(ratio)) * is_signal
+    return saved
 
 
 def single_gaussian(rows: Rows) -> Fit:
@@ -213,9 +207,9 @@ def single_gaussian(rows: Rows) -> Fit:
 
     Its cost is that of the best probabilistic PCA, as few rows cannot pay for a full covariance.
     """
-    everything = Seed(np.zeros(rows.count, int), np.array([rows.width - 1]))
+    everything = np.zeros(rows.count, int), np.array([rows.width - 1])
     family = Family(True, rows.width - 1)
-    fit = refine(rows, from_seed(rows.filled, everything, True), family)
+    fit = refine(rows, from_seed(rows.filled, everything, family), family)
     smallest = fit.subspaces.spectra[0, ::-1]
     pooled = np.arange(1, rows.width + 1)
     losses = pooled * np.log(smallest.cumsum() / pooled) - np.log(smallest).cumsum()

@@ -10,14 +10,12 @@ from streampca.core.alignment import steady_signs
 from streampca.core.arrays import Floats, Ints, reserve
 from streampca.core.record import Extent, Fields, Record
 from streampca.windowed.base import Windowed
-from streampca.windowed.gpca.labels import relabel
+from streampca.windowed.gpca.algebra import count_monomials
 from streampca.windowed.gpca.mixture import Family
-from streampca.windowed.gpca.normals import Normals
-from streampca.windowed.gpca.polynomials import count_monomials
 from streampca.windowed.gpca.projection import MOST_COORDINATES
-from streampca.windowed.gpca.segmentation import FoundSubspace, Request, segment
+from streampca.windowed.gpca.segmentation import segment
 from streampca.windowed.gpca.starts import MOST_MONOMIALS
-from streampca.windowed.gpca.union import Union
+from streampca.windowed.gpca.union import FoundSubspace, Normals, Union, relabel
 
 _MOST_SUBSPACES = 20  # polynomials of a higher degree lose all precision
 # Alive at the peak of a refit: copies of the window, and of its coordinates for each subspace.
@@ -74,11 +72,24 @@ class GPCA(Windowed[Union]):
         super().__init__(window=window, max_stale=max_stale, dtype=dtype)
         self.affine = options.flag("affine", affine)
         self.max_subspaces = options.integer("max_subspaces", max_subspaces)
-        self.n_subspaces = n_subspaces
-        if n_subspaces is not None:
-            self.n_subspaces = options.integer("n_subspaces", n_subspaces)
-        self.dimensions = _checked_dimensions(dimensions, self.n_subspaces, self.affine)
-        self._check_monomials(self._least_width)
+        count = None if n_subspaces is None else options.integer("n_subspaces", n_subspaces)
+        self.n_subspaces = count
+        self.dimensions = _checked_dimensions(dimensions, count, self.affine)
+        count = len(self.dimensions) if isinstance(self.dimensions, tuple) else count
+        self._family = Family(self.affine, self.dimensions, exactly=count, most=self.max_subspaces)
+        self._n_labels = count or self.max_subspaces
+        if self._n_labels > _MOST_SUBSPACES:
+            raise ValueError(
+                f"{self._n_labels} subspaces need polynomials of too many monomials, and the limit "
+                f"is {_MOST_SUBSPACES} subspaces: ask for fewer, or split the rows first"
+            )
+        degree, k = count or 2, int(np.max(self.dimensions or 0))
+        if degree > 1 and (needed := count_monomials(degree, k + 1 + self.affine)) > MOST_MONOMIALS:
+            raise ValueError(
+                f"{degree} subspaces of dimension {k} need {needed:,} monomials, and the "
+                f"limit is {MOST_MONOMIALS:,}: ask for fewer subspaces, or project the rows to "
+                "fewer features (with PCA, say) and ask for lower dimensions"
+            )
 
     def predict_one(self, x: Any) -> int:
         """The label of the subspace that one row belongs to, or -1 while there is none."""
@@ -124,7 +135,7 @@ class GPCA(Windowed[Union]):
     @property
     def centers_(self) -> Floats:
         """A point on each subspace: the mean of its rows if `affine`, else the origin."""
-        centres = np.array([subspace.centre for subspace in self._subspaces])
+        centres = np.array([subspace.center for subspace in self._subspaces])
         return centres.reshape(-1, self._n_features)
 
     @property
@@ -136,50 +147,19 @@ class GPCA(Windowed[Union]):
     def _subspaces(self) -> list[FoundSubspace]:
         return list(self._current().present.values())
 
-    @property
-    def _count(self) -> int | None:
-        return len(self.dimensions) if isinstance(self.dimensions, tuple) else self.n_subspaces
-
-    @property
-    def _n_labels(self) -> int:
-        return self._count or self.max_subspaces
-
-    @property
-    def _least_width(self) -> int:
-        """The fewest coordinates in which the subspaces are proper ones."""
-        if self.dimensions is None:
-            return 1 if self.affine else 2
-        return int(np.max(self.dimensions)) + 1
-
-    def _check_monomials(self, width: int) -> None:
-        degree = self._count or 2
-        if self._n_labels > _MOST_SUBSPACES:
-            raise ValueError(
-                f"{self._n_labels} subspaces need polynomials of too many monomials, and the limit "
-                f"is {_MOST_SUBSPACES} subspaces: ask for fewer, or split the rows first"
-            )
-        if degree > 1 and (needed := count_monomials(degree, width + self.affine)) > MOST_MONOMIALS:
-            raise ValueError(
-                f"{degree} subspaces of dimension {width - 1} need {needed:,} monomials, and the "
-                f"limit is {MOST_MONOMIALS:,}: ask for fewer subspaces, or project the rows to "
-                "fewer features (with PCA, say) and ask for lower dimensions"
-            )
-
     def _reserve(self, n_features: int) -> None:
-        if self.dimensions is not None and n_features < self._least_width:
+        if n_features <= (k := np.max(self.dimensions or 0)):
             raise ValueError(
-                f"dimensions={self.dimensions} needs rows of at least {self._least_width} "
-                f"features, but these have {n_features}"
+                f"dimensions={self.dimensions} needs rows of at least {k + 1} features, "
+                f"but these have {n_features}"
             )
-        per_row = _COPIES * n_features + _COPIES_PER_SUBSPACE * self._n_labels * min(
-            n_features, MOST_COORDINATES
-        )
+        n_coordinates = self._n_labels * min(n_features, MOST_COORDINATES)
+        per_row = _COPIES * n_features + _COPIES_PER_SUBSPACE * n_coordinates
         what = f"refitting a window of {self.window:,} rows of {n_features:,} features"
         reserve(self.window * per_row, what, "choose a smaller window")
 
     def _solve(self, previous: Union | None) -> Union:
-        request = Request(Family(self.affine, self.dimensions), self._count, self.max_subspaces)
-        found, units = segment(self._window.ordered(), request)
+        found, units = segment(self._window.ordered(), self._family)
         before, departed = (previous.present, previous.departed) if previous else ({}, {})
         known = {label: old.widened(len(units)) for label, old in (departed | before).items()}
         # Until the window has lost a row, a subspace that goes was a mistake: free its label.
@@ -196,19 +176,11 @@ class GPCA(Windowed[Union]):
         normals = dict(previous.normals) if previous else {}
         for label, new in present.items():
             old_basis = known[label].basis if label in known else new.basis[:0]
-            new.basis *= steady_signs(new.basis, old_basis)[:, None]
+            new.basis[:] *= steady_signs(new.basis, old_basis)[:, None]
             normals[label] = Normals.of(new.basis, normals.get(label))
-        return Union(
-            present=present,
-            departed={
-                label: old for label, old in known.items() if is_settled and label not in fitted
-            },
-            normals=normals,
-            units=units,
-            fitted=list(fitted.values()),
-            noise=found.noise if found else 0.0,
-            is_structure=bool(found and found.is_structure),
-        )
+        departed = {label: known[label] for label in known if is_settled and label not in fitted}
+        noise, is_structure = (found.noise, found.is_structure) if found else (0.0, False)
+        return Union(present, departed, normals, units, [*fitted.values()], noise, is_structure)
 
     def _solution_record(self, solution: Union) -> Record:
         return solution.record()
@@ -220,8 +192,8 @@ class GPCA(Windowed[Union]):
         """The order in which newcomers get labels: by dimension, then points left to right."""
         k = len(subspace.basis)
         if isinstance(self.dimensions, tuple) and k in self.dimensions:
-            return self.dimensions.index(k), -subspace.size
-        return k, -subspace.size if k else subspace.centre[0]
+            return self.dimensions.index(k), -subspace.n_rows
+        return k, -subspace.n_rows if k else subspace.center[0]
 
     def _transform(self, solution: Union, rows: Floats) -> Floats:
         return solution.distances(rows, self._n_labels)

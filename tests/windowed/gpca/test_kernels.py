@@ -9,10 +9,16 @@ from scipy.stats import multivariate_normal, ortho_group
 
 from benchmarks.gpca import error, union
 from benchmarks.measures import sine
+from streampca.windowed.gpca.algebra import (
+    algebraic_seed,
+    count_monomials,
+    local_axes,
+    spread,
+    veronese,
+)
 from streampca.windowed.gpca.gaussians import Rows
-from streampca.windowed.gpca.polynomials import Embedding, count_monomials, veronese
 from streampca.windowed.gpca.projection import principal_axes
-from streampca.windowed.gpca.seeding import algebraic_seed, spectral_groups, spread
+from streampca.windowed.gpca.starts import spectral_groups
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -29,16 +35,14 @@ def test_the_veronese_map_has_the_polynomial_kernel(degree, width, seed):
 @pytest.mark.parametrize(("width", "dimensions"), [(2, [1, 1, 1]), (3, [1, 2]), (5, [1, 2, 3])])
 def test_differentiation_gives_the_subspace_through_a_point(width, dimensions):
     X, y, bases = union(width, dimensions, noise=0)
-    embedding = Embedding(X, len(dimensions), affine=False)
-    polynomials = embedding.vanishing_polynomials()
-    anchors = np.arange(20)
-    for axes, label in zip(embedding.local_axes(polynomials, anchors), y[anchors], strict=True):
+    found, _ = local_axes(X, len(dimensions), affine=False, anchors=np.arange(20))
+    for axes, label in zip(found, y[:20], strict=True):
         assert sine(axes[: dimensions[label]], bases[label]) < 1e-4
 
 
 def test_the_least_error_of_a_polynomial_is_the_noise_variance():
     X, _, _ = union(3, [2, 2], noise=0.01)
-    errors = Embedding(X, 2, affine=False).vanishing_polynomials().errors
+    _, errors = local_axes(X, 2, affine=False, anchors=np.arange(1))
     assert errors[0] == pytest.approx(0.01**2, rel=0.3)
     assert errors[1] > 100 * errors[0]
 
@@ -46,9 +50,9 @@ def test_the_least_error_of_a_polynomial_is_the_noise_variance():
 @pytest.mark.parametrize(("width", "dimensions"), [(3, [2, 2, 2, 2]), (5, [1, 2, 3])])
 def test_the_algebra_alone_segments_exact_rows(width, dimensions):
     X, y, _ = union(width, dimensions, noise=0)
-    seed = algebraic_seed(X, len(dimensions), range(1, width), affine=False)
-    assert sorted(seed.dimensions) == dimensions
-    assert error(y, seed.groups) < 0.5
+    groups, found = algebraic_seed(X, len(dimensions), np.arange(1, width), affine=False)
+    assert sorted(found) == dimensions
+    assert error(y, groups) < 0.5
 
 
 def test_the_kernel_alone_segments_independent_subspaces():
@@ -83,13 +87,13 @@ def test_the_expectation_step_matches_conditioning_by_the_book(width, missing, s
         seconds[j, r] = covariance - gain @ covariance[seen] + np.outer(means[j, r], means[j, r])
     weights = np.exp(scores - logsumexp(scores, axis=0))
 
-    likelihood, memberships, sums, scatters, filled = Rows(X).expect(
-        centres, axes, variances, shares
-    )
+    likelihood, memberships, moments, filled = Rows(X).expect(centres, axes, variances, shares)
+    sizes, sums, scatters = moments[:, -1, -1], moments[:, -1, :-1], moments[:, :-1, :-1]
+    np.testing.assert_allclose(sizes, weights.sum(axis=1), atol=1e-6)
     assert likelihood == pytest.approx(logsumexp(scores, axis=0).sum())
     np.testing.assert_allclose(memberships, weights, atol=1e-7)
     np.testing.assert_allclose(sums, np.einsum("jr,jra->ja", weights, means), atol=1e-5)
-    expected = np.tril(np.einsum("jr,jrab->jab", weights, seconds))
+    expected = np.einsum("jr,jrab->jab", weights, seconds)
     np.testing.assert_allclose(scatters, expected, atol=1e-5)
     np.testing.assert_allclose(filled, np.einsum("jr,jra->ra", weights, means), atol=1e-5)
 
