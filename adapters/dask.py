@@ -1,17 +1,25 @@
 """Learn a Dask array or frame: each partition where it lies, then merges in a tree."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from itertools import pairwise
+from math import isnan
 from typing import Any, TypeVar
 
+import numpy as np
+
 from streampca.core.extras import needs
+from streampca.core.labels import checked_labels
 from streampca.core.learner import Learner
 
 with needs("dask[array,dataframe]", "streampca.adapters.dask"):
     import dask
+    import dask.array as da
+    from dask.task_spec import Task
 
     from streampca.adapters.dask_fleet import watch_fleet
-    from streampca.adapters.partitions import Partition, UnequalLengthsError, pairings, unlabelled
 
 __all__ = ["learn", "watch_fleet"]
 
@@ -19,6 +27,17 @@ Mergeable = TypeVar("Mergeable", bound=Learner)
 
 # How many models one task merges, and so holds at once.
 _FAN_IN = 4
+# The tasks that gather a frame's shuffled rows, in whichever order those arrive. Taking an array's
+# rows by number makes tasks named "shuffle-...", but keeps the order asked for.
+_SHUFFLE = re.compile(r"(disk|p2p|task|simple)shuffle|hashjoin")
+_SAFE_FORM = (
+    "keep the labels in the frame and pass their column's name, as in "
+    "learn(model, frame[[*columns, 'label']], 'label')"
+)
+
+
+class _UnequalLengthsError(ValueError):
+    """A partition has more or fewer labels than rows."""
 
 
 def learn(model: Mergeable, X: Any, y: Any = None) -> Mergeable:
@@ -27,13 +46,11 @@ def learn(model: Mergeable, X: Any, y: Any = None) -> Mergeable:
     Only models travel between workers, never rows. If a partition fails, `model` stays as it was.
 
     Args:
-        model: Any model that has `merge`, without a `half_life`. What it has learned is kept.
+        model: Any model that has `merge`, without a `half_life`. It keeps what it has learned, and
+            is returned.
         X: A two-dimensional Dask array, or a Dask data frame.
         y: For a model that needs labels: a Dask array or series, anything like a list, or the name
             of a column of `X`, which is then not a feature.
-
-    Returns:
-        `model` itself.
 
     Raises:
         ValueError: `X` and `y` come from different runs of a shuffle, which may order rows anew.
@@ -44,55 +61,28 @@ def learn(model: Mergeable, X: Any, y: Any = None) -> Mergeable:
             f"X must be a two-dimensional Dask array or a Dask frame, not {type(X).__name__}; "
             "model.learn_many takes data that is not partitioned"
         )
-    column, names = None, getattr(X, "columns", ())
-    if isinstance(y, str | int):
-        if y not in names:
-            raise ValueError(f"y={y!r} is not a column of X")
-        column, y = y, None
-    elif not getattr(model, "needs_labels", False):
-        y = None
-    elif y is None:
+    needs_labels = getattr(model, "needs_labels", False)
+    named = [y] if isinstance(y, str | int) else []
+    if named and y not in getattr(X, "columns", ()):
+        raise ValueError(f"y={y!r} is not a column of X")
+    if needs_labels and y is None:
         raise TypeError(f"{type(model).__name__} needs labels: pass them as y")
-    if len(names):
-        X = _in_order_of(model, X, column)
+    if hasattr(X, "columns"):  # the features go in the order of the names that were learned
+        features = X._meta.drop(columns=named)
+        if (order := model._column_order(features)) is not None:
+            X = X[[*features.columns[order], *named]]
 
     blank = partial(type(model), **model.get_options())
-    if y is None:
-        return merge(_tree(blank, unlabelled(X), column).compute())
-    for partitions in pairings(X, y):
-        try:
-            return merge(_tree(blank, partitions).compute())
-        except UnequalLengthsError as error:
-            refusal = error
-    raise refusal
-
-
-def _tree(blank: Callable[[], Any], partitions: list[Partition], column: Any = None) -> Any:
-    """The delayed model of all the partitions."""
-    parts = [
-        dask.delayed(_learned)(blank, number, rows, labels, column)
-        for number, (rows, labels) in enumerate(partitions)
-    ]
-    while len(parts) > 1:
-        groups = (parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN))
-        parts = [dask.delayed(_merged)(blank, *group) for group in groups]
-    return parts[0]
-
-
-def _in_order_of(model: Learner, frame: Any, column: Any) -> Any:
-    """The frame with its features in the order of the names that the model has learned."""
-    labels = [] if column is None else [column]
-    features = frame._meta.drop(columns=labels)
-    order = model._column_order(features)
-    return frame if order is None else frame[[*features.columns[order], *labels]]
+    if needs_labels and not named:
+        return merge(_learned_by_position(blank, X, y))
+    rows = _pieces(X, optimize=True)
+    return merge(_learned(blank, rows, [y if named else None] * len(rows)))
 
 
 def _merge_of(model: Any) -> Callable[[Any], Any]:
     name = type(model).__name__
     if not isinstance(model, Learner):
-        raise TypeError(
-            f"model must be one of streampca's own, such as streampca.PCA(), not {name}"
-        )
+        raise TypeError(f"model must be one of streampca's own, such as PCA(), not {name}")
     if not hasattr(model, "merge"):
         raise TypeError(
             f"{name} has no merge: what it learns depends on the order of the rows, so it cannot "
@@ -106,12 +96,93 @@ def _merge_of(model: Any) -> Callable[[Any], Any]:
     return model.merge
 
 
-def _learned(blank: Callable[[], Any], number: int, rows: Any, labels: Any, column: Any) -> Any:
-    if column is not None:
-        rows, labels = rows.drop(columns=[column]), rows[column]
+def _learned_by_position(blank: Callable[[], Any], X: Any, y: Any) -> Any:
+    """Pair the partitions one for one if they may fit so. Otherwise cut the labels to fit."""
+    if not dask.is_dask_collection(y):
+        y = checked_labels(y, len(y) if hasattr(y, "__len__") else 0)
+        y = y if isinstance(y, np.ndarray) else np.fromiter(y, object)
+        y = da.from_array(y, -1, name=False)
+    if y.ndim != 1:
+        raise ValueError(f"y must have one dimension, a label for each row, but has {y.ndim}")
+    # Optimised apart, two collections would each repeat the work that they share, shuffles too.
+    may_share = isinstance(X, da.Array) == isinstance(y, da.Array)
+    rows, labels = _pieces(X, optimize=not may_share), _pieces(y, optimize=not may_share)
+    if _shuffles(rows) != _shuffles(labels):
+        raise ValueError(
+            "X and y do not come from one run of the same shuffle (shuffle, set_index, merge or "
+            f"sort_values), and each run may order the rows anew: {_SAFE_FORM}"
+        )
+    counts = _sizes(X, rows), _sizes(y, labels)
+    if len(rows) == len(labels) and any(isinstance(each, list) for each in counts):
+        with suppress(_UnequalLengthsError):  # trying is cheaper than a pass to count the rows
+            return _learned(blank, rows, labels)
+    sizes, label_sizes = dask.compute(*counts)
+    if sum(sizes) != sum(label_sizes):
+        raise ValueError(f"there are {sum(sizes)} rows but {sum(label_sizes)} labels")
+    starts, cuts = np.cumsum([0, *label_sizes]), []
+    for start, stop in pairwise(np.cumsum([0, *sizes]).tolist()):
+        first, last = np.searchsorted(starts, start, "right") - 1, np.searchsorted(starts, stop)
+        span = slice(start - starts[first], stop - starts[first])
+        cuts.append(dask.delayed(_joined)(*labels[first:last])[span])
+    return _learned(blank, rows, cuts)
+
+
+def _pieces(whole: Any, optimize: bool) -> list[Any]:
+    if isinstance(whole, da.Array):
+        whole = whole.rechunk({1: -1}) if whole.numblocks[1:] > (1,) else whole
+        return list(np.ravel(whole.to_delayed(optimize_graph=optimize)))
+    pieces = whole.to_delayed(optimize_graph=optimize)
+    # Persisting some columns of a Parquet frame fuses partitions, yet Dask goes on listing the old
+    # number. Those that exist hold all the rows.
+    graph = pieces[0].__dask_graph__()
+    return [piece for piece in pieces if piece.key in graph]
+
+
+def _shuffles(pieces: list[Any]) -> set[str]:
+    """The names of the shuffles that are yet to run. One that was persisted holds data instead."""
+    names = set()
+    for key, task in pieces[0].__dask_graph__().items():
+        name = str(key[0] if isinstance(key, tuple) else key)
+        is_work = isinstance(task, Task) or (isinstance(task, tuple) and callable(task[0]))
+        if _SHUFFLE.search(name) and is_work:
+            names.add(name)
+    return names
+
+
+def _sizes(whole: Any, pieces: list[Any]) -> Any:
+    """Each piece's number of rows: a tuple if they are known, else a list of delayed ones."""
+    is_known = isinstance(whole, da.Array) and not isnan(whole.shape[0])
+    return whole.chunks[0] if is_known else [piece.shape[0] for piece in pieces]
+
+
+def _joined(*pieces: Any) -> np.ndarray:
+    arrays = [np.asarray(piece) for piece in pieces if len(piece)] or [np.empty(0)]
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _learned(blank: Callable[[], Any], rows: list[Any], labels: list[Any]) -> Any:
+    """The model of all the partitions."""
+    each = enumerate(zip(rows, labels, strict=True))
+    parts = [dask.delayed(_learned_partition)(blank, number, *pair) for number, pair in each]
+    while len(parts) > 1:
+        groups = (parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN))
+        parts = [dask.delayed(_merged)(blank, *group) for group in groups]
+    return parts[0].compute()
+
+
+def _learned_partition(blank: Callable[[], Any], number: int, rows: Any, y: Any) -> Any:
+    """`y` is None, a column's name, or labels, which must not visibly belong to other rows."""
+    if isinstance(y, str | int):
+        rows, y = rows.drop(columns=[y]), rows[y]
+    elif y is not None and rows.shape[0] != len(y):
+        raise _UnequalLengthsError(f"a partition has {rows.shape[0]} rows but {len(y)} labels")
+    elif hasattr(rows, "iloc") and hasattr(y, "iloc"):
+        ours, theirs = rows.index, y.index
+        if not ours.equals(theirs) and ours.isin(theirs).all() and theirs.isin(ours).all():
+            raise ValueError(f"X and y have the same index in two different orders: {_SAFE_FORM}")
     model = blank()
     try:
-        model.learn_many(rows, labels)
+        model.learn_many(rows, y)
     except (TypeError, ValueError) as error:
         raise type(error)(f"partition {number}: {error}") from None
     return model

@@ -1,30 +1,38 @@
 """What every river adapter shares: a core model whose columns follow the features' names."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from copy import deepcopy
-from inspect import Parameter, signature
-from itertools import groupby
+from inspect import Parameter
+from itertools import groupby, repeat
 from math import isnan
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 from river import base
 
-from streampca.adapters.options import Adapter, Option
-from streampca.adapters.river.absent_keys import Absence, Trial
-from streampca.adapters.river.frames import Table, TableRows
-from streampca.adapters.river.inputs import Input, checked_weight
-from streampca.adapters.river.rows import Features, Values
-from streampca.core import options
+from streampca.adapters.base import Adapter, differences
+from streampca.adapters.river.absent_keys import MOST_SAMPLES, Absence, Values, is_category, verdict
+from streampca.adapters.river.frames import Table
+from streampca.adapters.river.rows import Features
+from streampca.core import labels, options
+from streampca.core.checks import as_row
 from streampca.core.interrupts import uninterrupted
-from streampca.core.labels import Supervised
 from streampca.core.record import Fields, Record
+from streampca.scatter.weights import checked_row_weights
 
 Sample = Mapping[Any, Any]
 
 # How many features stop a stream whose keys never end, such as one with an identifier among them.
-_MOST_FEATURES = 10_000
-_MOST_SPARSE_FEATURES = 1_000_000
+_MOST_FEATURES, _MOST_SPARSE_FEATURES = 10_000, 1_000_000
+_MOST_EMPTY_SAMPLES = 10_000  # that wait for the first feature
+_PLAIN_LABELS = frozenset({int, str, bool, float, type(None)})
+_USUAL_WEIGHT = 1.0
+
+
+class _Kept(NamedTuple):
+    sample: Values
+    y: Any
+    weight: float | None
 
 
 class Estimator(Adapter, base.Estimator):
@@ -33,58 +41,57 @@ class Estimator(Adapter, base.Estimator):
     Attributes:
         model: The core model. Its columns are the features in `feature_names_in_`. One that is
             assigned brings its options, and its columns' names become the keys.
+
+    Other Parameters:
+        absent: What a key that a sample lacks stands for: "zero", "missing", or "auto", which is
+            zero for counts and other sparse values, and missing for readings.
+        max_features: A new key widens the model, up to this many. One more is an error. None is
+            10,000, or a million where sparse dicts stay sparse.
     """
 
     model: Any
-    absent: str
-    max_features: int | None
-    _options: ClassVar = {
-        "absent": Option(
-            "auto",
-            str,
-            'What a key that a sample lacks stands for: "zero", "missing", or "auto", which is '
-            "zero for counts and other sparse values, and missing for readings.",
-        ),
-        "max_features": Option(
-            None,
-            int | None,
-            "A new key widens the model, up to this many. One more is an error. None is 10,000, "
-            "or a million where sparse dicts stay sparse.",
-        ),
-    }
+    absent: str = "auto"
+    max_features: int | None = None
     _library = "river"
-    _own_attributes: ClassVar = {"model", "_features", "_waiting", "_absence", "_trial"}
     # The adapter's own options that what it has learned depends on.
     _fixed_options: ClassVar[set[str]] = set()
 
-    def _prepare(self) -> None:
+    def _construct(self, *args: Any, **kwargs: Any) -> None:
+        super()._construct(*args, **kwargs)
+        self._check_options()
+        self._begin_with(self._new_model())
+
+    def _check_options(self) -> None:
         options.choice("absent", self.absent, ("auto", "missing", "zero"))
         if self.max_features is not None:
             options.integer("max_features", self.max_features)
-        self._begin_with(self._new_model())
 
     def _begin_with(self, model: Any) -> None:
         vars(self)["model"] = model
-        self._features = Features(self.model._largest)
-        # The labels and weights of empty samples that came before any feature.
-        self._waiting: Counter[tuple[Any, Any]] = Counter()
-        # With absent="auto", what an absent key means is None until a trial has settled it.
-        self._absence = None if self.absent == "auto" else Absence(self.absent)
-        self._trial: Trial | None = None
+        absence = Absence("zero" if self.absent == "zero" else "missing")
+        self._features = Features(model._largest, absence)
+        # The first samples, until there is a feature and it is settled what an absent key means.
+        self._kept: list[_Kept] | None = []
 
     @property
     def feature_names_in_(self) -> tuple[Hashable, ...]:
         """The features learned so far, in the order of the model's columns."""
         return tuple(self._features.columns)
 
+    def learn_one(self, x: Sample) -> None:
+        """Learn one sample."""
+        self._learn_one(x, None, _USUAL_WEIGHT)
+
+    def learn_many(self, X: Any) -> None:
+        """Learn the rows of a data frame in order. If one of them is bad, none is learned."""
+        self._learn_many(X, None, _USUAL_WEIGHT)
+
     def debug_one(self, x: Sample) -> str:
         """A table of the sample as the model sees it."""
-        cells = {
-            name: "missing" if isnan(value) else f"{value:.6g}"
-            for name, value in self._by_name(self._features.row(x)).items()
-        }
+        known = self._by_name(as_row(self._features.row(x)))
+        cells = {name: "missing" if isnan(v) else f"{v:.6g}" for name, v in known.items()}
         cells |= {name: "not learned yet" for name, _ in x.items() if name not in cells}
-        return table(cells)
+        return tabulated(cells)
 
     def clone(
         self, new_params: dict[str, Any] | None = None, include_attributes: bool = False
@@ -99,7 +106,7 @@ class Estimator(Adapter, base.Estimator):
             return fresh
         clone = deepcopy(self)
         if new_params:
-            clone._set_options({name: getattr(fresh, name) for name in self._option_names})
+            clone._set_options(fresh._options())
             vars(clone).update({name: getattr(fresh, name) for name in new_params})
         return clone
 
@@ -109,83 +116,64 @@ class Estimator(Adapter, base.Estimator):
         self._set_options(new_attrs)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self._option_names and "model" in vars(self):
+        if name in self._signature.parameters and "model" in vars(self):
             self._set_options({name: value})
         elif name == "model":
             self._adopt(value)
         else:
             super().__setattr__(name, value)
 
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        return {"absent", "max_features", *self._core._changeable} & set(self._options())
+
+    @classmethod
+    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
+        parameter = cls._signature.parameters.get("n_components")
+        yield {"n_components": 2} if parameter and parameter.default is Parameter.empty else {}
+
     def _is_recorded(self, attribute: str) -> bool:
-        return attribute in self._own_attributes
+        return attribute in ("model", "_features", "_kept", "_output_names", "_bounds")
 
     def _record(self) -> Record:
-        return {
-            "learned": self._learned_record(),
-            "absence": self._absence and self._absence.record(),
-            "trial": self._trial and self._trial.record(),
-        }
+        kept = None if self._kept is None else [each._asdict() for each in self._kept]
+        return {"model": self.model.to_record(), **self._features.record(), "first_samples": kept}
 
-    def _restore(self, options: dict[str, Any], saved: Fields) -> None:
-        self._construct(**options)
-        self._restore_learned(saved.part("learned"))
-        self._absence = Absence.restored(saved.part("absence")) if saved.has("absence") else None
-        if saved.has("trial"):
-            self._trial = Trial.restored(saved.part("trial"), self._features)
-
-    def _learned_record(self) -> Record:
-        """What learning a trial's samples again would change."""
-        waiting = [
-            {"labels": list(labels), "weight": weight, "count": count}
-            for (labels, weight), count in self._waiting.items()
-        ]
-        return {"model": self.model.to_record(), **self._features.record(), "waiting": waiting}
-
-    def _restore_learned(self, saved: Fields) -> None:
-        vars(self)["model"] = self._core.from_record(saved.value("model", dict))
-        self._features = Features(self.model._largest)
-        self._features.restore(saved, self.model._n_features)
-        self._waiting = Counter()
-        for part in saved.parts("waiting"):
-            labels, weight = tuple(part.value("labels", list)), checked_weight(part.value("weight"))
-            self._waiting[labels, weight] = part.integer("count")
+    def _restore(self, saved: Fields) -> None:
+        self._begin_with(self._core.from_record(saved.value("model", dict)))
+        features = self._features
+        features.restore(saved, self.model._n_features)
+        if not saved.has("first_samples"):
+            self._kept = None
+            return
+        self._kept = []
+        for part in saved.parts("first_samples"):
+            sample, weight = features.checked(part.value("sample", dict)), part.value("weight")
+            self._kept.append(_Kept(sample, part.value("y"), _checked_weight(weight)))
 
     @uninterrupted
     def _adopt(self, model: Any) -> None:
         """Wrap `model` in place of the present one, or raise and change nothing."""
-        changes, keys = self._options_for(model, self._new_model()), self._keys_for(model)
-        absence = self._absence if keys == list(self._features.columns) else None
-        vars(self).update(changes)
-        self._begin_with(model)
-        is_sparse = bool(keys) and getattr(model, "_is_all_sparse", False)
-        self._absence = self._absence or absence or (Absence("zero") if is_sparse else None)
-        self._features.is_sparse = is_sparse
-        self._features.extend(keys, "zero")
-        self._features.refill((self._absence or Absence("missing")).of_known)
-
-    def _keys_for(self, model: Any) -> list[Hashable]:
-        """The keys for a model's columns: its names, or the present keys if those fit."""
-        names, keys = self._names_in(model), list(self._features.columns)
-        if len(keys) == model._n_features and list(map(str, keys[: len(names)])) == names:
-            return keys
-        if len(names) != model._n_features:
+        changes, names = self._options_for(model), self._names_in(model)
+        keys, absence = list(self._features.columns), self._features.absence
+        are_same = len(keys) == model._n_features and list(map(str, keys[: len(names)])) == names
+        if not (are_same or len(names) == model._n_features):
             raise ValueError(
                 "this model's columns have no names, so they cannot be matched to keys: teach it "
                 "from a data frame, or save and load the adapter itself"
             )
-        return [*names]
+        vars(self).update(changes)
+        self._begin_with(model)
+        features = self._features
+        features.is_sparse = self.absent != "missing" and getattr(model, "_is_all_sparse", False)
+        if model._n_features:
+            self._kept = None
+            features.extend(keys if are_same else [*names])
+        if features.is_sparse or (keys and are_same):
+            features.refill(Absence("zero") if features.is_sparse else absence)
 
     def _names_in(self, model: Any) -> list[str]:
         return model._column_names
-
-    @property
-    def _mutable_attributes(self) -> set[str]:
-        return {"absent", "max_features", *self._core._changeable} & set(self._option_names)
-
-    @classmethod
-    def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
-        parameter = signature(cls).parameters.get("n_components")
-        yield {"n_components": 2} if parameter and parameter.default is Parameter.empty else {}
 
     def _by_name(self, row: Any) -> dict[Any, Any]:
         return dict(zip(self._features.columns, row.tolist(), strict=True))
@@ -193,218 +181,212 @@ class Estimator(Adapter, base.Estimator):
     @uninterrupted
     def _set_options(self, wanted: dict[str, Any]) -> None:
         """Make these options take effect, or raise and change nothing."""
-        if not (changes := self._differing(wanted)):
+        if not (changes := differences(wanted, self._options())):
             return
-        fresh = object.__new__(type(self))
-        vars(fresh).update(vars(self) | changes)
-        fresh._prepare()
-        if not (self._features.columns or self._waiting):
-            fresh.model.metadata = self.model.metadata
-            vars(self).update(vars(fresh))
-            return
-        if fixed := sorted(changes.keys() & self._fixed_options):
-            raise ValueError(
-                f"{', '.join(fixed)} cannot change once this {self} has learned; make a new model"
-            )
-        if fresh.max_features and fresh.max_features < len(self._features.columns):
-            raise ValueError(f"max_features is below the {len(self._features.columns)} learned")
-        self.model.set_options(
-            **{k: v for k, v in fresh.model.get_options().items() if k in changes}
-        )
-        vars(self).update({name: getattr(fresh, name) for name in changes})
-        if "absent" in changes:
-            if fresh._absence:
-                self._assume(fresh._absence)
-            self._absence, self._trial = fresh._absence, None
+        fresh, n_features = self._changed({}), len(self._features.columns)
+        fresh._construct(**self._options() | changes)
+        if not n_features:
+            fresh.model.metadata, fresh._kept = self.model.metadata, self._kept
+            return vars(self).update(vars(fresh))
+        if fixed := ", ".join(sorted(changes.keys() & self._fixed_options)):
+            raise ValueError(f"{fixed} cannot change once this {self} has learned; make a new one")
+        if fresh.max_features and fresh.max_features < n_features:
+            raise ValueError(f"max_features is below the {n_features} learned")
+        theirs = fresh.model.get_options()
+        self.model.set_options(**{name: theirs[name] for name in changes if name in theirs})
+        vars(self).update(fresh._options())
+        if "absent" in changes and self.absent == "auto":
+            self._kept = []
+        elif "absent" in changes:
+            self._assume(Absence(self.absent))
+            self._kept = None
 
-    def _learn_one(self, x: Sample, labels: tuple[Any, ...] = (), weight: Any = None) -> None:
-        """Learn a sample. `labels` holds its label, if the model is to have one."""
-        features = self._features
-        if self._trial is None and (row := features.whole_row(x)) is not None:
-            self._teach_row(row, labels, weight)
-            features.last_learned = features.values
-        elif features.is_sparse and self._absence:
-            self._learn_sparse(features.checked(x), weight)
-        elif self._absence and (row := features.known_row(x)) is not None:
-            self._teach_row(row, labels, weight)
-        else:
-            self._learn(Input(features.checked(x), labels, weight))
+    def _learn_one(self, x: Sample, y: Any, w: Any) -> None:
+        features, row = self._features, self._features.whole_row(x)
+        y = y if type(y) in _PLAIN_LABELS else _checked_label(y)
+        weight = None if w is _USUAL_WEIGHT else _checked_weight(w)
+        if row is None or self._kept is not None:
+            sample = features.checked(x)
+            if not (self._kept is None and sample.keys() <= features.columns.keys()):
+                return self._learn(sample, y, weight)
+            row = features.row_of(sample)
+        self._teach_row(row, y, weight)
+
+    def _learn_many(self, X: Any, y: Any, w: Any) -> None:
+        table = Table(X, self._features.largest)
+        if isinstance(y, list):
+            y = [_checked_label(label, row) for row, label in enumerate(y)]
+        if y is not None or getattr(self.model, "needs_labels", False):
+            y = labels.checked_labels(y, table.n_rows)
+        if hasattr(w, "__len__"):
+            w = checked_row_weights(w, table.n_rows)
+        elif (w := _checked_weight(w)) is not None:
+            w = np.full(table.n_rows, w)
+        if table.n_rows:
+            self._learn(table, y, w)
 
     @uninterrupted
-    def _learn_sparse(self, sample: Values, weight: Any) -> None:
-        """What `_learn` comes to for a sparse model, with fewer calls."""
-        features = self._features
-        if new := self._new_features(sample, "zero"):
-            self.model.widen(len(features.columns) + len(new), past="zero")
-            self._name_columns(new)
-            features.extend(new, "zero")
-        self.model.learn_one(features.listed(sample), weights=weight)
+    def _learn(self, rows: Values | Table, y: Any, weights: Any) -> None:
+        """Learn a table, or a sample that is early or has new keys. Check all before any change."""
+        absence, kept = self._judged(rows, y, weights)
+        new = self._new_features(rows, absence)
+        if self._supervised and (new or self._kept is not None):
+            self._check_labels(y if isinstance(rows, Table) and y is not None else [y])
+        if self._kept is not None:
+            self._assume(absence)
+        self._widen(new, rows)
+        self._kept = kept
+        if self._features.columns and isinstance(rows, Table):
+            self._teach_rows(rows.rows(self._features), y, weights)
+        elif self._features.columns and not isinstance(rows, Table):
+            self._teach_row(self._features.row_of(rows), y, weights)
 
-    def _learn_many(self, X: Any, labels: tuple[Any, ...] = (), weights: Any = None) -> None:
-        given = Input.of_table(Table(X, self._features.largest), labels, weights)
-        if len(given.rows):
-            self._learn(given)
-
-    @uninterrupted
-    def _learn(self, given: Input) -> None:
-        if self._absence:
-            return self._take(given, self._absence)
-        features, n_before = self._features, self._n_learned()
-        trial = self._trial if self._trial or features.columns else self._new_trial()
-        is_gap = bool(features.columns or self._waiting) and given.is_gap_in(features.columns)
-        absence: Absence | None = None
-        if given.is_sparse_table():
-            absence, trial = Absence("zero"), None
-        elif is_gap or (trial and trial.has_gap):
-            absence, trial = (trial or self._new_trial()).including(given)
+    def _judged(self, rows: Values | Table, y: Any, weights: Any) -> tuple[Absence, Any]:
+        """What an absent key means, given these rows too; and the samples to keep from now on."""
+        absence, has_keys = self._features.absence, bool(self._features.columns or list(rows))
+        if self._kept is None or (has_keys and self.absent != "auto"):
+            return absence, None
+        if not isinstance(rows, Table):
+            coming = [_Kept({**rows}, y, weights)]
+        elif rows.is_encoded():
+            return Absence("zero"), None
         else:
-            trial = trial and trial.still_without_gap(given)
-        try:
-            if absence:
-                self._assume(absence, given)
-            else:
-                self._take(given, Absence("missing"))
-                features.last_learned = features.filled(given.last_sample())
-        finally:  # an interrupt may have ended a table after some leading rows
-            if n_rows := self._n_learned() - n_before:
-                self._absence = None if trial else absence
-                self._trial = trial and trial.without_last(given.n_rows - n_rows)
-        return None
+            each = (repeat(None) if column is None else column for column in (y, weights))
+            coming = list(map(_Kept, rows.samples(MOST_SAMPLES), *each))
+        kept = self._kept[: self._n_learned() or None] + coming  # Ctrl-C may have cut a table short
+        if not has_keys:
+            return absence, kept[-_MOST_EMPTY_SAMPLES:]
+        absence, is_final = verdict([each.sample for each in kept], len(kept) - len(coming))
+        return absence, None if is_final else kept
 
     def _n_learned(self) -> int:
-        return self.model.n_samples_seen_ if self._features.columns else self._waiting.total()
+        return self.model.n_samples_seen_ if self._features.columns else 0
 
-    def _new_trial(self) -> Trial:
-        before = deepcopy(self._learned_record())
-        if not self._features.columns:
-            return Trial(before, 0, [{}], [])
-        last, columns = self._features.last_learned, self._features.columns
-        is_known = last is not None and len(last) == len(columns)
-        sample = dict(
-            zip(columns, map(float, last) if is_known else self._features.fills, strict=True)
-        )
-        return Trial(before, self.model.n_samples_seen_, [sample], [])
+    def _assume(self, absence: Absence) -> None:
+        """Give absent keys this meaning. If it is new and all samples were kept, start again."""
+        former, keys = self._features.absence, self._features.columns
+        kept = (self._kept or [])[: self._n_learned()]
+        is_same = all(absence.is_zero(key) == former.is_zero(key) for key in keys)
+        if keys and len(kept) == self._n_learned() and not (is_same and absence[0] == former[0]):
+            fresh = self._changed({})  # this adapter stays whole if the new model is too large
+            fresh._begin_with(self._core(**self.model.get_options()))
+            fresh.model.metadata = self.model.metadata
+            fresh._features.refill(absence)
+            first_with_keys = next(each.sample for each in kept if each.sample)
+            for sample, y, weight in kept:
+                fresh._widen(fresh._features.new_among(sample or first_with_keys), sample)
+                fresh._teach_row(fresh._features.row_of(sample), y, weight)
+            vars(self).update(vars(fresh), _kept=kept)
+        self._features.refill(absence)
 
-    def _assume(self, absence: Absence, *coming: Input) -> None:
-        """Learn under this meaning of an absent key. If it is new, learn the trial's rows again."""
-        features = self._features
-        if not self._trial or features.is_filled_by(absence.of_known):
-            for given in coming:
-                self._take(given, absence, is_new=True)
-            return features.refill(absence.of_known)
-        present, model = dict(vars(self)), self.model
-        try:
-            self._restore_learned(Fields(deepcopy(self._trial.before)))
-            changeable = {k: v for k, v in model.get_options().items() if k in model._changeable}
-            self.model.set_options(**changeable)
-            self.model.metadata = model.metadata
-            self._features.refill(absence.of_known)
-            for given in [*self._trial.inputs, *coming]:
-                self._take(given, absence)
-        except BaseException:
-            vars(self).update(present)
-            raise
-        return None
-
-    def _take(self, given: Input, absence: Absence, is_new: bool = False) -> None:
-        """Widen the model and teach it. All that may be refused is checked first."""
-        features = self._features
-        new = self._new_features(given.names, absence.usual)
-        if new or is_new or not features.columns:
-            self._check_labels(given, len(features.columns) + len(new))
-        if is_new:
-            features.refill(absence.of_known)
-        if new:
-            self._widen(new, given, absence)
-        if not features.columns:
-            self._waiting.update((each.labels, each.weights) for each in given.split())
-        elif isinstance(given.rows, Table):
-            self._teach_rows(self._rows_of(given.rows), given.labels, given.weights)
-        else:
-            self._teach_row(self._row_of(given.rows), given.labels, given.weights)
-
-    def _new_features(self, names: Iterable[Hashable], absent: str) -> list[Hashable]:
+    def _new_features(self, names: Iterable[Hashable], absence: Absence) -> list[Hashable]:
         new = self._features.new_among(names)
-        is_sparse = absent == "zero" and self._can_keep_sparse()
-        limit = self.max_features or (_MOST_SPARSE_FEATURES if is_sparse else _MOST_FEATURES)
-        room = limit - len(self._features.columns)
-        if len(new) > room:
+        usual_limit = _MOST_SPARSE_FEATURES if self._stays_sparse(absence) else _MOST_FEATURES
+        limit = self.max_features or usual_limit
+        if len(new) > (room := max(limit - len(self._features.columns), 0)):
             raise ValueError(
-                f"feature {new[room]!r} passes the limit of max_features={limit}: "
-                "raise it, or bound the features first, with preprocessing.FeatureHasher or "
-                "compose.Select"
+                f"feature {new[room]!r} passes the limit of max_features={limit}: raise it, or "
+                "bound the features first, with preprocessing.FeatureHasher or compose.Select"
             )
         return new
 
-    def _check_labels(self, given: Input, width: int) -> None:
-        if isinstance(self.model, Supervised):
-            waiting = (y for labels, _ in self._waiting for y in labels)
-            classes = self.model._labels.including([*given.each_label(), *waiting])
-            self.model._reserve_classes(len(classes), max(width, 1))
-        elif given.labels:  # targets
-            self.model._targets(list(given.each_label()), given.n_rows)
+    def _stays_sparse(self, absence: Absence) -> bool:
+        """Whether the model learns a row at a cost that follows its non-zero cells."""
+        if absence.usual != "zero" or not hasattr(self.model, "_may_keep_sparse"):
+            return False
+        return self._features.is_sparse or (
+            self._kept is not None and self.model._may_keep_sparse()
+        )
 
-    def _widen(self, new: list[Hashable], given: Input, absence: Absence) -> None:
+    def _check_labels(self, y: Any) -> None:
+        """The model would refuse a bad one only after it had been widened."""
+        if not isinstance(self.model, labels.Supervised):
+            self._core().learn_many(np.zeros((len(y), 1)), y)  # targets
+        elif self.model.needs_labels or y[0] is not None:
+            self.model._labels.including(y)
+
+    def _widen(self, new: list[Hashable], rows: Values | Table) -> None:
+        """Give the new keys of these rows their columns."""
         features = self._features
-        if absence.usual == "zero" or self.absent != "auto":
-            kinds = [(absence.usual, absence.usual)] * len(new)
-        else:
-            is_whole = len(given.names) == len(features.columns) + len(new)
-            values = given.values()
-            kinds = [absence.of_new(name, values[name], is_whole) for name in new]
-        if is_first := not features.columns:
-            is_sparse = absence.usual == "zero" and self._can_keep_sparse()
-            if is_sparse:  # which the model would otherwise see in its first row
-                self.model._is_all_sparse = True
-            self._resize(len(new), "missing")
-            features.is_sparse = is_sparse
-        each = zip(kinds, new, strict=True)
-        for (past, later), run in groupby(each, key=lambda pair: pair[0]):
-            names = [name for _, name in run]
-            if not is_first:
-                self._resize(len(features.columns) + len(names), past)
-            self._name_columns(names)
-            features.extend(names, later)
-        for labels, weight in self._waiting.elements():
-            self._teach_row(self._row_of({}), labels, weight)
-        self._waiting.clear()
+        if new and not features.columns:
+            return self._start(new)
+        pasts = dict.fromkeys(new, features.absence.usual)
+        if new and self.absent == "auto" and features.absence.usual == "missing":
+            values = rows.greatest() if isinstance(rows, Table) else rows
+            features.refill(features.absence.including(new, values))
+            for name in new:
+                if features.absence.is_zero(name) or is_category(values[name]):
+                    pasts[name] = "zero"
+        for past, run in groupby(new, pasts.__getitem__):
+            names = list(run)
+            self.model.widen(len(features.columns) + len(names), past=past)
+            self._add_columns(names, past)
 
-    def _resize(self, width: int, past: str) -> None:
-        if self._features.columns:
-            self.model.widen(width, past=past)
-        else:
-            self.model._start(width)
+    def _start(self, names: list[Hashable]) -> None:
+        """Give the model its first columns, and the empty samples that have waited for them."""
+        if is_sparse := self._stays_sparse(self._features.absence):
+            self.model._is_all_sparse = True  # which it would otherwise see in its first row
+        self.model._start(len(names))
+        self._features.is_sparse = is_sparse
+        self._add_columns(names, "missing")
+        for sample, y, weight in self._kept or []:
+            self._teach_row(self._features.row_of(sample), y, weight)
+        self._kept = None
 
-    def _name_columns(self, new: list[Hashable]) -> None:
-        """Let the model match frames by name too, for as long as the keys are text."""
+    def _add_columns(self, names: list[Hashable], past: str) -> None:
+        """The model matches frames by name too, for as long as the keys are text."""
         named = self.model._column_names
-        if len(named) == len(self._features.columns) and all(isinstance(n, str) for n in new):
-            named.extend(map(str, new))
+        if len(named) == len(self._features.columns) and all(isinstance(n, str) for n in names):
+            named.extend(map(str, names))
+        self._features.extend(names)
 
-    def _can_keep_sparse(self) -> bool:
-        """Whether the model can learn a sparse row at a cost that follows its non-zero cells."""
-        if self._features.columns:
-            return self._features.is_sparse
-        return hasattr(self.model, "_may_keep_sparse") and self.model._may_keep_sparse()
-
-    def _row_of(self, sample: Values) -> Any:
-        features = self._features
-        return features.listed(sample) if features.is_sparse else features.filled(sample)
-
-    def _rows_of(self, table: Table) -> Any:
-        rows = TableRows(table, self._features)
-        return rows.as_sparse() if self._features.is_sparse else rows
-
-    def _teach_row(self, row: Any, labels: tuple[Any, ...], weight: Any) -> None:
+    def _teach_row(self, row: Any, y: Any, weight: float | None) -> None:
         if weight is None:
-            self.model.learn_one(row, *labels)
+            self.model.learn_one(row, y)
         else:
-            self.model.learn_one(row, *labels, weights=weight)
+            self.model.learn_one(row, y, weights=weight)
 
-    def _teach_rows(self, rows: Any, labels: tuple[Any, ...], weights: Any) -> None:
-        self.model.learn_many(rows, *labels, **({} if weights is None else {"weights": weights}))
+    def _teach_rows(self, rows: Any, y: Any, weights: Any) -> None:
+        self.model.learn_many(rows, y, **({} if weights is None else {"weights": weights}))
 
 
-def table(cells: Mapping[Any, str]) -> str:
+class Weighted(Estimator):
+    """Takes river's `w`: a whole weight counts as that many copies of the sample."""
+
+    def learn_one(self, x: Sample, w: float = _USUAL_WEIGHT) -> None:
+        """Learn one sample."""
+        self._learn_one(x, None, w)
+
+    def learn_many(self, X: Any, w: Any = _USUAL_WEIGHT) -> None:
+        """Learn the rows of a data frame in order. `w` is one weight for all, or one for each."""
+        self._learn_many(X, None, w)
+
+
+class WeightedSupervised(Estimator):
+    """Takes labels or targets, and river's `w`."""
+
+    def learn_one(self, x: Sample, y: Any = None, w: float = _USUAL_WEIGHT) -> None:
+        """Learn one sample and its `y`. A whole weight counts as that many copies."""
+        self._learn_one(x, y, w)
+
+    def learn_many(self, X: Any, y: Any = None, w: Any = _USUAL_WEIGHT) -> None:
+        """Learn a frame's rows and their `y`. `w` is one weight for all, or one for each."""
+        self._learn_many(X, y, w)
+
+
+def _checked_label(y: Any, row: int = 0) -> Any:
+    if isinstance(y, list):
+        raise TypeError(f"row {row}: the label {y!r:.40} is a list, but a sample has one class")
+    return labels.plain_label(y)
+
+
+def _checked_weight(w: Any) -> float | None:
+    """A sample's weight, or None for the usual one."""
+    if w is None or (type(w) is float and w == 1) or options.number("w", w, least=0) == 1:
+        return None
+    return float(checked_row_weights([w], 1)[0])
+
+
+def tabulated(cells: Mapping[Any, str]) -> str:
     width = max((len(str(name)) for name in cells), default=0)
     return "\n".join(f"{name!s:<{width}}  {cell}" for name, cell in cells.items())

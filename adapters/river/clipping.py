@@ -1,10 +1,12 @@
 """Hold features within the farthest that any sample learned so far can be from their mean."""
 
-from typing import Any, Self
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from streampca.core.arrays import TINY, Floats, padded
+from streampca.core.checks import Batch
 from streampca.core.jit import LazyRowKernel
 from streampca.core.record import Fields, Record
 
@@ -19,8 +21,8 @@ class Bounds:
     """
 
     def __init__(self) -> None:
-        self._moments, self._row = np.zeros((3, 0)), np.empty(0)
-        self._totals = np.array([0.0, 0.0, 1.0])
+        self._moments: Floats = np.zeros((3, 0))
+        self._totals, self._row = np.array([0.0, 0.0, 1.0]), np.empty(0)
 
     @property
     def n_rows(self) -> int:
@@ -28,6 +30,11 @@ class Bounds:
 
     def learn(self, row: Floats, weight: Any) -> None:
         _learn.call(row, 1.0 if weight is None else float(weight), self._moments, self._totals)
+
+    def learn_many(self, rows: Any, weights: Any, n_rows: int) -> None:
+        each = (row for _, block in Batch(rows).blocks() for row in block.copy())
+        for t, row in enumerate(islice(each, n_rows)):
+            self.learn(row, None if weights is None else weights[t])
 
     def clipped(self, row: Floats) -> Floats:
         """In an array that the next call overwrites."""
@@ -40,22 +47,12 @@ class Bounds:
         self._moments[_WEIGHT, width:] = self._totals[_TOTAL_WEIGHT] * (past == "zero")
 
     def record(self) -> Record:
-        return {
-            "weight": float(self._totals[_TOTAL_WEIGHT]),
-            "least_weight": float(self._totals[_LEAST_WEIGHT]),
-            "feature_weights": self._moments[_WEIGHT],
-            "mean": self._moments[_MEAN],
-            "variance": self._moments[_VARIANCE],
-        }
+        _, weight, least_weight = self._totals.tolist()
+        return {"weight": weight, "least_weight": least_weight, "moments": self._moments}
 
-    @classmethod
-    def restored(cls, saved: Fields, n_rows: int, n_features: int) -> Self:
-        bounds, shape = cls(), (n_features,)
-        bounds._totals[:] = n_rows, saved.number("weight", 0), saved.number("least_weight", TINY, 1)
-        weights, mean = saved.floats("feature_weights", shape, 0), saved.floats("mean", shape)
-        bounds._moments = np.array([weights, mean, saved.floats("variance", shape, 0)])
-        bounds._row = np.empty(n_features)
-        return bounds
+    def restore(self, saved: Fields, n_rows: int, n_features: int) -> None:
+        self._totals[:] = n_rows, saved.number("weight", 0), saved.number("least_weight", TINY, 1)
+        self._moments, self._row = saved.floats("moments", (3, n_features)), np.empty(n_features)
 
 
 @LazyRowKernel

@@ -1,58 +1,41 @@
 """Anomaly detectors, which score 0.0 while warming up: anything else would starve a filter."""
 
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, ClassVar
 
-from river import base
+import numpy as np
+from river.base import AnomalyDetector
 
 import streampca
-from streampca.adapters.options import Option, adapts
+from streampca.adapters.river.absent_keys import Absence, Values
 from streampca.adapters.river.base import Estimator, Sample
+from streampca.adapters.river.frames import Table
 from streampca.core import options
+from streampca.core.interrupts import uninterrupted
+from streampca.monitor import Expected, Reading
 
 _SHARE = 0.95
 _LEAST_NOISE = 1e-6  # of a feature's mean variance
 _HIGHEST_SCORE = 1e300  # infinity would make a filter's quantile NaN
+_KEY_OPTIONS = "angles", "inputs", "muted"
 
 
-class Detector(Estimator, base.AnomalyDetector):
-    def learn_one(self, x: Sample) -> None:
-        """Learn one sample."""
-        self._learn_one(x)
-
-    def learn_many(self, X: Any) -> None:
-        """Learn the rows of a data frame in order. If one of them is bad, none is learned."""
-        self._learn_many(X)
-
-
-@adapts(streampca.PCA)
-class ReconstructionDetector(Detector):
+class ReconstructionDetector(Estimator, AnomalyDetector, core=streampca.PCA):
     """Scores a sample by how badly the principal components of those before it rebuild it.
 
     It learns whatever it is given. Put it in `anomaly.QuantileFilter` to keep anomalies out.
+
+    Other Parameters:
+        n_components: With a number or a share, the score is the squared reconstruction error. None
+            keeps 95% of the variance, counts the error in units of the noise, and adds Hotelling's
+            T², so that anomalies which were learned cannot hide in a component of their own.
+        standardize: Is on here, so that the features' units do not matter.
+        warmup: How many samples are learned before the first is scored.
     """
 
-    n_components: int | float | None
-    warmup: int
-    _options: ClassVar = {
-        "n_components": Option(
-            None,
-            int | float | None,
-            "With a number or a share, the score is the squared reconstruction error. None keeps "
-            "95% of the variance, counts the error in units of the noise, and adds Hotelling's T², "
-            "so that anomalies which were learned cannot hide in a component of their own.",
-        ),
-        "standardize": Option(True, bool, "Is on here, so that the features' units do not matter."),
-        "warmup": Option(30, int, "How many samples are learned before the first is scored."),
-    }
-
-    def _prepare(self) -> None:
-        options.integer("warmup", self.warmup, least=0)
-        super()._prepare()
-
-    def _new_model(self, **overrides: Any) -> Any:
-        return super()._new_model(
-            n_components=_SHARE if self.n_components is None else self.n_components
-        )
+    n_components: int | float | None = None
+    standardize: bool = True
+    warmup: int = 30
 
     def score_one(self, x: Sample) -> float:
         """How unusual the sample is, judged by the features it has; 0.0 during the warm-up."""
@@ -65,3 +48,131 @@ class ReconstructionDetector(Detector):
             noise = max(fit.noise, _LEAST_NOISE * fit.total / len(row)) or 1.0
             score = score / noise + model.t2_one(row)
         return min(score, _HIGHEST_SCORE)
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        options.integer("warmup", self.warmup, least=0)
+
+    def _new_model(self, **overrides: Any) -> Any:
+        count = _SHARE if self.n_components is None else self.n_components
+        return super()._new_model(n_components=count)
+
+
+class Monitor(Estimator, AnomalyDetector, core=streampca.Monitor):
+    """A detector that is safe in a score-then-learn loop, since it learns no row near an alarm.
+
+    It should see every row, so it needs no filter. Events name sensors by their keys;
+    `feature_names` only puts those keys first among the model's columns. `angles`, `inputs` and
+    `muted` hold keys too, never column numbers. `absent` is "missing" here, and cannot be "auto".
+    """
+
+    feature_names: Iterable[Hashable] | None
+    angles: Iterable[Hashable] | None
+    inputs: Iterable[Hashable] | None
+    absent: str = "missing"
+    _fixed_options: ClassVar = {"feature_names"}
+
+    def score_one(self, x: Sample) -> float:
+        """How unusual the sample is: about 1 when normal, and 0.0 during a warm-up."""
+        row = self._features.row(x)
+        return self.model.score_one(row) if len(row) else 0.0
+
+    def observe_one(self, x: Sample) -> Reading:
+        """Score a sample and learn it, in one call. The reading also has the limit and alarm."""
+        row: Any = self._features.whole_row(x)
+        if row is None:
+            self._admit(sample := self._features.checked(x))
+            if not len(row := self._features.row_of(sample)):
+                self.learn_one(x)
+                return Reading()
+        return self.model.observe_one(row)
+
+    def contributions(self, x: Sample) -> dict[Hashable, float]:
+        """Each feature's share of the blame for a sample that is about to be learned."""
+        row = self._features.row(x)
+        return self._by_name(self.model.contributions(row)) if len(row) else {}
+
+    def expected(self, x: Sample) -> dict[Hashable, Expected]:
+        """Each sensor's expected value and normal band, for a sample that is about to be learned.
+
+        They are NaN during a warm-up, and for a sensor that is not watched.
+        """
+        if not len(row := self._features.row(x)):
+            return {}
+        bands = self._by_name(np.transpose(self.model.expected(row)))
+        return {name: Expected(*band) for name, band in bands.items()}
+
+    def learn_normal(self, X: Any) -> None:
+        """Take consecutive samples that you vouch for as normal: a data frame, or dicts in turn."""
+        features = self._features
+        if isinstance(X, Mapping):
+            raise TypeError("learn_normal takes several samples: a list of dicts, or a data frame")
+        if hasattr(X, "columns"):
+            if (table := Table(X, features.largest)).n_rows:
+                self._admit(table)
+                self.model.learn_normal(table.rows(features))
+            return
+        samples = [{**features.checked(x)} for x in X]
+        if names := {name: 0.0 for sample in samples for name in sample}:
+            self._admit(names)
+            self.model.learn_normal([features.row_of(sample) for sample in samples])
+
+    def accept(self, event: int | None = None) -> None:
+        """Take the open event, or the one with this id, as a normal state."""
+        self.model.accept(event)
+
+    def confirm(self, event: int) -> None:
+        """Say that this event is a real fault, so that it is never learned."""
+        self.model.confirm(event)
+
+    def retract(self, event: int) -> None:
+        """Undo `accept` or `confirm` of this event."""
+        self.model.retract(event)
+
+    def rebaseline(self) -> None:
+        """Forget what is normal, and start a new warm-up."""
+        self.model.rebaseline()
+
+    def mark_gap(self) -> None:
+        """Say that the next sample does not follow the last."""
+        self.model.mark_gap()
+
+    def _new_model(self, **overrides: Any) -> Any:
+        given = {name: getattr(self, name) for name in _KEY_OPTIONS}
+        names = {name: keys and list(map(str, keys)) for name, keys in given.items()}
+        return super()._new_model(feature_names=None, **names)  # until it has columns
+
+    def _options_for(self, model: Any) -> dict[str, Any]:
+        changes, keys = super()._options_for(model), self._names_in(model)
+        for name in _KEY_OPTIONS:
+            if keys and changes.get(name):  # they may be column numbers
+                changes[name] = [keys[k] if isinstance(k, int) else k for k in changes[name]]
+        return changes
+
+    def _names_in(self, model: Any) -> list[str]:
+        return (model.feature_names or model._column_names) if model._n_features else []
+
+    def _check_options(self) -> None:
+        options.choice("absent", self.absent, ("missing", "zero"))
+        super()._check_options()
+        for name in "feature_names", *_KEY_OPTIONS:
+            keys = getattr(self, name)
+            if isinstance(keys, str) or not isinstance(keys, Iterable | None):
+                raise TypeError(f"{name} must be a list of keys, not {keys!r}")
+            vars(self)[name] = None if keys is None else list(dict.fromkeys(keys))
+
+    @uninterrupted
+    def _admit(self, rows: Values | Table) -> None:
+        self._widen(self._new_features(rows, self._features.absence), rows)
+
+    def _new_features(self, names: Iterable[Hashable], absence: Absence) -> list[Hashable]:
+        first = list(self.feature_names or ())
+        if self._features.columns or not (first or list(names)):
+            return super()._new_features(names, absence)
+        # An angle or input that comes late, or is mistyped, still gets its column and its role.
+        names = {*names, *first, *(self.angles or ()), *(self.inputs or ())}
+        return list(dict.fromkeys([*first, *super()._new_features(names, absence)]))
+
+    def _add_columns(self, names: list[Hashable], past: str) -> None:
+        super()._add_columns(names, past)
+        self.model.feature_names = list(map(str, self._features.columns))

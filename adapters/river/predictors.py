@@ -1,49 +1,38 @@
 """The classifiers and the regressor, which choose their own horizon by default."""
 
 from math import log
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from river import base
 from river.utils import dataframe
 
 import streampca
-from streampca.adapters.options import Option, adapts
-from streampca.adapters.river.base import Estimator, Sample
-from streampca.adapters.river.frames import Table, TableRows
-from streampca.adapters.river.inputs import PLAIN_LABELS, checked_label, checked_weight
+from streampca.adapters.river.base import Sample, WeightedSupervised
+from streampca.adapters.river.frames import Table
 
 # river 0.27 tells kinds of step apart by these bases. Later releases look at their methods.
 _Classifier: Any = getattr(base, "MiniBatchClassifier", base.Classifier)
 _Regressor: Any = getattr(base, "MiniBatchRegressor", base.Regressor)
 
 
-class Predictor(Estimator):
-    _options: ClassVar = {
-        "half_life": Option("auto", float | str | None, 'Is "auto" here. None never forgets.')
-    }
+class Predictor(WeightedSupervised):
+    """Chooses its own horizon by default.
 
-    def learn_one(self, x: Sample, y: Any, w: float = 1.0) -> None:
-        """Learn one sample and its `y`. A whole weight counts as that many copies."""
-        features, is_plain = self._features, type(y) in PLAIN_LABELS and type(w) is float and w == 1
-        if is_plain and self._trial is None and (row := features.whole_row(x)) is not None:
-            self.model.learn_one(row, y)  # as `_learn_one` would, four calls sooner
-            features.last_learned = features.values
-        else:
-            self._learn_one(x, (checked_label(y),), checked_weight(w))
+    Other Parameters:
+        half_life: Is "auto" here. None never forgets.
+    """
 
-    def learn_many(self, X: Any, y: Any, w: Any = 1.0) -> None:
-        """Learn the rows of a data frame and their `y`. If one is bad, none is learned."""
-        self._learn_many(X, (y,), w)
+    half_life: float | str | None = "auto"
 
     @property
     def half_life_(self) -> float | None:
         """The horizon that leads now, where None never forgets; or the fixed `half_life`."""
         return self.model.half_life_
 
-    def _frame_and_rows(self, X: Any) -> tuple[Any, TableRows]:
+    def _frame_and_rows(self, X: Any) -> tuple[Any, Any]:
         table = Table(X, self._features.largest)
-        return table.frame, TableRows(table, self._features)
+        return table.frame, table.rows(self._features)
 
 
 class Classifier(Predictor, _Classifier):
@@ -81,18 +70,15 @@ class Classifier(Predictor, _Classifier):
         return dataframe.to_native_frame(cells, like=frame, columns=self.model._labels.published)
 
 
-@adapts(streampca.LDA)
-class LDAClassifier(Classifier):
+class LDAClassifier(Classifier, core=streampca.LDA):
     """Linear discriminant analysis as a classifier. Before any learning it predicts None."""
 
 
-@adapts(streampca.RDA)
-class RDAClassifier(Classifier):
+class RDAClassifier(Classifier, core=streampca.RDA):
     """Regularised discriminant analysis as a classifier. Before any learning it predicts None."""
 
 
-@adapts(streampca.PLS)
-class PLSRegressor(Predictor, _Regressor):
+class PLSRegressor(Predictor, _Regressor, core=streampca.PLS):
     """Partial least squares for one target, which may be None. Before the first it predicts 0.0."""
 
     def predict_one(self, x: Sample) -> float:

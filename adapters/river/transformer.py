@@ -1,6 +1,6 @@
 """The bases of the transformers: dicts and frames in, and the same out."""
 
-from itertools import islice
+from collections.abc import Hashable
 from math import prod
 from typing import Any, ClassVar
 
@@ -8,91 +8,78 @@ import numpy as np
 from river import base
 from river.utils import dataframe
 
-from streampca.adapters.options import Option
-from streampca.adapters.river.base import Estimator, Sample, table
+from streampca.adapters.river.base import Estimator, Sample, tabulated
 from streampca.adapters.river.clipping import Bounds
 from streampca.adapters.river.frames import Table
-from streampca.adapters.river.inputs import checked_label, checked_weight
 from streampca.core import options
-from streampca.core.checks import Batch
 from streampca.core.record import Fields, Record
 
 # river 0.27 tells kinds of step apart by these bases. Later releases look at their methods.
 _MiniBatch: Any = getattr(base, "MiniBatchTransformer", base.Transformer)
 _SupervisedMiniBatch: Any = getattr(base, "MiniBatchSupervisedTransformer", base.Transformer)
 _Supervised: Any = getattr(base, "SupervisedTransformer", object)
-_USUAL_WEIGHT = 1.0
 
 
 class Transforming(Estimator):
-    """Names the outputs `{prefix}_0`, `{prefix}_1` and so on. They are zero before any learning."""
+    """Names the outputs `{prefix}_0`, `{prefix}_1` and so on. They are zero before any learning.
 
-    prefix: str | None
-    _options: ClassVar = {
-        "prefix": Option(
-            None,
-            str | None,
-            "How the outputs' keys begin. None is the class's name in lower case. Two adapters "
-            "in one union need different ones.",
-        ),
-        "steady": Option(
-            True, bool, "Is on here, since the next step learns from the outputs.", is_added=False
-        ),
-    }
-    _own_attributes: ClassVar = {*Estimator._own_attributes, "_keys"}
+    Other Parameters:
+        steady: Where the model has it, it is on here, since the next step learns from the outputs.
+        prefix: How the outputs' keys begin. None is the class's name in lower case. Two adapters in
+            one union need different ones.
+    """
+
+    prefix: str | None = None
+    _core_defaults: ClassVar = {"steady": True}
     _bounds: Bounds | None = None
-    _keys: tuple[str, ...] = ()  # of the latest outputs
+    _output_names: tuple[str, ...] = ()  # of the latest outputs
 
-    def _prepare(self) -> None:
+    def _check_options(self) -> None:
+        super()._check_options()
         if not isinstance(self.prefix, str | None):
             raise TypeError(f"prefix must be a string or None, not {self.prefix!r}")
-        super()._prepare()
 
     def transform_one(self, x: Sample) -> dict[Any, Any]:
         """The outputs for one sample. A feature that was never learned has no weight."""
-        features = self._features
-        row: Any = features.whole_row(x)
-        if row is None:
-            row = features.sparse_row(x) if features.is_sparse else features.row(x)
-        if features.columns:
+        row = self._features.row(x)
+        if len(row):
             row = self._bounds.clipped(row) if self._bounds else row
             outputs = self.model.transform_one(row).tolist()
         else:
             outputs = [0.0] * self._first_width(len(x))
-        if len(keys := self._keys) != len(outputs):
-            keys = self._keys = self._output_keys(len(outputs))
+        if len(keys := self._output_names) != len(outputs):
+            keys = self._output_names = self._output_keys(len(outputs))
         return dict(zip(keys, outputs))  # noqa: B905  (passing `strict` costs 3% of a row)
 
     def transform_many(self, X: Any) -> Any:
         """The outputs for each row, in a frame of the same library and with the same index."""
-        given = Table(X, self._features.largest)
+        table = Table(X, self._features.largest)
         if self._features.columns:
-            rows = self._rows_of(given)
+            rows = table.rows(self._features)
             if self._bounds:
                 rows = np.reshape([self._bounds.clipped(row).copy() for row in rows[:]], rows.shape)
             outputs = self.model.transform_many(rows)
         else:
-            outputs = np.zeros((len(given), self._first_width(len(given.names))), self.model.dtype)
+            width = self._first_width(len(table.names))
+            outputs = np.zeros((table.n_rows, width), self.model.dtype)
         keys = self._output_keys(outputs.shape[1])
-        return dataframe.to_native_frame(outputs, like=given.frame, columns=keys)
+        return dataframe.to_native_frame(outputs, like=table.frame, columns=keys)
 
     def debug_one(self, x: Sample) -> str:
         """Tables of the sample as the model sees it, and of its outputs."""
         outputs = {key: f"{value:.6g}" for key, value in self.transform_one(x).items()}
-        return f"{super().debug_one(x)}\n\n{table(outputs)}"
+        return f"{super().debug_one(x)}\n\n{tabulated(outputs)}"
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "prefix" and value != getattr(self, name, value):
+        if name == "prefix" and value != vars(self).get(name, value):
             raise ValueError(
                 "prefix cannot change, since later steps know the keys; "
                 f"clone({{'prefix': {value!r}}}, include_attributes=True) makes a copy that has it"
             )
         super().__setattr__(name, value)
 
-    def _output_keys(self, count: int | None = None) -> tuple[str, ...]:
-        """The first `count` keys; by default, as many as there are sure to be."""
+    def _output_keys(self, count: int) -> tuple[str, ...]:
         prefix = type(self).__name__.lower() if self.prefix is None else self.prefix
-        count = self._first_width(1) if count is None else count
         return tuple(f"{prefix}_{number}" for number in range(count))
 
     def _first_width(self, n_features: int) -> int:
@@ -103,7 +90,11 @@ class Transforming(Estimator):
         return prod(count) if isinstance(count, tuple) else count if isinstance(count, int) else 1
 
 
-class Invertible(Transforming):
+class Transformer(Transforming, _MiniBatch):
+    """A transformer that needs no labels."""
+
+
+class Invertible(Transformer):
     """A transformer whose model can rebuild a row from its outputs."""
 
     def inverse_transform_one(self, x: Sample) -> dict[Any, float]:
@@ -111,65 +102,50 @@ class Invertible(Transforming):
         outputs, columns = self._features.checked(x), self._features.columns
         if not columns:
             return {}
-        width = self.model.transform_many(np.empty((0, len(columns)))).shape[1]
-        keys = self._output_keys(width)
+        keys = self._output_keys(self.model.transform_many(np.empty((0, len(columns)))).shape[1])
         if unknown := [key for key in outputs if key not in keys]:
             raise ValueError(f"{unknown[0]!r} is not an output; those are {keys[0]} to {keys[-1]}")
         return self._by_name(self.model.inverse_transform_one([outputs.get(k, 0) for k in keys]))
 
 
-class Transformer(Transforming, _MiniBatch):
-    """A transformer that needs no labels."""
+class Decomposing(Invertible):
+    """A transformer that tells a sample's outliers from the rest."""
 
-    def learn_one(self, x: Sample) -> None:
-        """Learn one sample."""
-        self._learn_one(x)
+    def decompose_one(self, x: Sample) -> tuple[dict[Hashable, float], dict[Hashable, float]]:
+        """The low-rank part and the outlier part of each feature that has been learned."""
+        if not len(row := self._features.row(x)):
+            return {}, {}
+        low_rank, outliers = self.model.decompose_one(row)
+        return self._by_name(low_rank), self._by_name(outliers)
 
-    def learn_many(self, X: Any) -> None:
-        """Learn the rows of a data frame in order. If one of them is bad, none is learned."""
-        self._learn_many(X)
-
-
-class WeightedTransformer(Transformer):
-    """Takes river's `w`: a whole weight counts as that many copies of the sample."""
-
-    def learn_one(self, x: Sample, w: float = _USUAL_WEIGHT) -> None:
-        """Learn one sample."""
-        features = self._features
-        if (
-            w is _USUAL_WEIGHT
-            and self._trial is None
-            and (row := features.whole_row(x)) is not None
-        ):
-            self.model.learn_one(row)  # as `_learn_one` would, three calls sooner
-            features.last_learned = features.values
-        else:
-            self._learn_one(x, (), checked_weight(w))
-
-    def learn_many(self, X: Any, w: Any = 1.0) -> None:
-        """Learn the rows of a data frame in order. `w` is one weight for all, or one for each."""
-        self._learn_many(X, (), w)
+    def outlier_mask_one(self, x: Sample) -> dict[Hashable, bool]:
+        """Whether each feature that has been learned is an outlier."""
+        row = self._features.row(x)
+        return self._by_name(self.model.outlier_mask_one(row)) if len(row) else {}
 
 
-class SupervisedTransformer(Transforming, _SupervisedMiniBatch, _Supervised):
+class Supervised(Transforming, _SupervisedMiniBatch, _Supervised):
     """A transformer that learns from labels.
 
     A pipeline transforms a sample before this step has learned it. A feature that has hardly varied
     yet can then put the outputs hundreds of standard deviations out, and one such value spoils the
     next step's variances for thousands of samples. Hence `clip`, whose bound is Samuelson's.
+
+    Other Parameters:
+        clip: In a transform, hold each feature within sqrt(n) standard deviations of the mean of
+            the n samples learned. None of those is farther, so learning is not affected.
     """
 
-    clip: bool
-    _options: ClassVar = {
-        "clip": Option(
-            True,
-            bool,
-            "In a transform, hold each feature within sqrt(n) standard deviations of the mean of "
-            "the n samples learned. None of those is farther, so learning is not affected.",
-        )
-    }
-    _own_attributes: ClassVar = {*Transforming._own_attributes, "_bounds"}
+    clip: bool = True
     _fixed_options: ClassVar = {"clip"}
+
+    def learn_one(self, x: Sample, y: Any = None) -> None:
+        """Learn one sample and its label."""
+        self._learn_one(x, y, None)
+
+    def learn_many(self, X: Any, y: Any = None) -> None:
+        """Learn the rows of a data frame and their labels. If one is bad, none is learned."""
+        self._learn_many(X, y, None)
 
     @property
     def _supervised(self) -> bool:
@@ -181,64 +157,34 @@ class SupervisedTransformer(Transforming, _SupervisedMiniBatch, _Supervised):
         is_needed = options.flag("clip", self.clip) and self._supervised and not model._n_features
         self._bounds = Bounds() if is_needed else None
 
-    def _learned_record(self) -> Record:
-        return super()._learned_record() | {"bounds": self._bounds and self._bounds.record()}
+    def _record(self) -> Record:
+        return super()._record() | {"bounds": self._bounds and self._bounds.record()}
 
-    def _restore_learned(self, saved: Fields) -> None:
-        super()._restore_learned(saved)
-        shape = self.model._n_rows, self.model._n_features
-        self._bounds = (
-            Bounds.restored(saved.part("bounds"), *shape) if saved.has("bounds") else None
-        )
+    def _restore(self, saved: Fields) -> None:
+        super()._restore(saved)
+        if saved.has("bounds"):
+            self._bounds = Bounds()
+            self._bounds.restore(saved.part("bounds"), self._n_learned(), self.model._n_features)
 
-    def learn_one(self, x: Sample, y: Any = None) -> None:
-        """Learn one sample and its label."""
-        self._learn_one(x, self._given(checked_label(y)))
-
-    def learn_many(self, X: Any, y: Any = None) -> None:
-        """Learn the rows of a data frame and their labels. If one is bad, none is learned."""
-        self._learn_many(X, self._given(y))
-
-    def _teach_row(self, row: Any, labels: tuple[Any, ...], weight: Any) -> None:
+    def _teach_row(self, row: Any, y: Any, weight: float | None) -> None:
         try:
-            if weight is None:
-                self.model.learn_one(row, *labels)
-            else:
-                self.model.learn_one(row, *labels, weights=weight)
+            Estimator._teach_row(self, row, y, weight)
             if self._bounds:
                 self._bounds.learn(row, weight)
         except BaseException:  # an interrupt may have come between the two
-            if self._bounds and self._bounds.n_rows < self.model.n_samples_seen_:
+            if self._bounds and self._bounds.n_rows < self._n_learned():
                 self._bounds.learn(row, weight)
             raise
 
-    def _teach_rows(self, rows: Any, labels: tuple[Any, ...], weights: Any) -> None:
-        n_before = self.model.n_samples_seen_
+    def _teach_rows(self, rows: Any, y: Any, weights: Any) -> None:
+        n_before = self._n_learned()
         try:
-            super()._teach_rows(rows, labels, weights)
+            super()._teach_rows(rows, y, weights)
         finally:  # an interrupt may have ended it after some leading rows
             if self._bounds:
-                each = (row for _, block in Batch(rows).blocks() for row in block.copy())
-                for t, row in enumerate(islice(each, self.model.n_samples_seen_ - n_before)):
-                    self._bounds.learn(row, None if weights is None else weights[t])
+                self._bounds.learn_many(rows, weights, self._n_learned() - n_before)
 
-    def _resize(self, width: int, past: str) -> None:
-        super()._resize(width, past)
+    def _add_columns(self, names: list[Hashable], past: str) -> None:
+        super()._add_columns(names, past)
         if self._bounds:
-            self._bounds.widen(width, past)
-
-    def _given(self, y: Any) -> tuple[Any, ...]:
-        """The arguments that pass `y` on to the model."""
-        return (y,)
-
-
-class WeightedSupervisedTransformer(SupervisedTransformer):
-    """Takes river's `w`: a whole weight counts as that many copies of the sample."""
-
-    def learn_one(self, x: Sample, y: Any = None, w: float = 1.0) -> None:
-        """Learn one sample and its label."""
-        self._learn_one(x, (checked_label(y),), checked_weight(w))
-
-    def learn_many(self, X: Any, y: Any = None, w: Any = 1.0) -> None:
-        """Learn a frame's rows and their labels. `w` is one weight for all, or one for each."""
-        self._learn_many(X, (y,), w)
+            self._bounds.widen(len(self._features.columns), past)

@@ -46,7 +46,7 @@ def _check(members: Iterable[Any]) -> None:
 def _written(step: Any, given: list[str]) -> list[str]:
     """Those of a step's output keys that come from an adapter, if it is `given` such keys."""
     if hasattr(step, "_output_keys"):
-        return list(step._output_keys())
+        return list(step._output_keys(step._first_width(1)))
     if isinstance(step, Pipeline):
         for part in step.steps.values():
             given = _written(part, given)

@@ -144,39 +144,27 @@ def adapter_state(library: str, option_names: Collection[str], old: dict[str, An
 
 
 def _river(old: dict[str, Any]) -> Record:
-    absence, trial = None, None
-    if "_absence" not in old:
-        absence = {"usual": old["absent"], "counts": [], "largest_count": 0}
-    elif old["_absence"]:
-        usual, counts, largest_count = old["_absence"]["arguments"]
-        absence = {"usual": usual, "counts": list(counts), "largest_count": largest_count}
-    if old.get("_trial"):
-        before, n_whole, samples, lessons = old["_trial"]["arguments"]
-        inputs = [
-            {"sample": sample, "labels": list(labels), "weight": weight}
-            for sample, labels, weight in (lesson["arguments"] for lesson in lessons)
-        ]
-        trial = {"before": _learned(before), "n_whole": n_whole, "samples": samples}
-        trial["inputs"] = inputs
-    return {"learned": _learned(old), "absence": absence, "trial": trial}
-
-
-def _learned(old: dict[str, Any]) -> Record:
     features, waiting = old["_features"], old["_waiting"]
     if features["arguments"]:  # format 1
         keys, fill, _ = features["arguments"]
         features = {"columns": keys, "fills": [fill] * len(keys)}
         waiting = {(labels, None): count for labels, count in waiting.items()}
+    keys, trial = list(features["columns"]), old.get("_trial")
+    zeros = [key for key, fill in zip(keys, features["fills"], strict=True) if fill == 0]
+    usual = "zero" if old["absent"] == "zero" or (keys and zeros == keys) else "missing"
+    usual, _, largest = old["_absence"]["arguments"] if old.get("_absence") else (usual, [], 0)
+    kept: Any = [({}, *each) for each, count in waiting.items() for _ in range(count)]
+    if is_early := trial and not trial["arguments"][0]["_features"]["columns"]:
+        kept = [lesson["arguments"] for lesson in trial["arguments"][3]]
+    kept = [{"sample": x, "y": y[0] if y else None, "weight": w} for x, y, w in kept]
     record = {
         "model": old["model"].to_record(),
-        "keys": list(features["columns"]),
-        "is_zero_when_absent": np.array(features["fills"]) == 0,
+        "keys": keys,
+        "absent": usual,
+        "counts": zeros if usual == "missing" else [],
+        "largest_count": max(largest, 1) if zeros else largest,
         "is_sparse": features.get("is_sparse", False),
-        "last_whole_row": features.get("last_learned"),
-        "waiting": [
-            {"labels": list(labels), "weight": weight, "count": count}
-            for (labels, weight), count in waiting.items()
-        ],
+        "first_samples": kept if is_early or not keys else None,
     }
     if "_moments" in old:
         record["bounds"] = old["_moments"] and _bounds(old["_moments"], 1.0)
@@ -189,13 +177,8 @@ def _learned(old: dict[str, Any]) -> Record:
 def _bounds(moments: Any, least_weight: float) -> Record:
     old = moments if isinstance(moments, dict) else vars(moments)
     (weights, origin, offset, variance), (_, weight, _, is_uneven) = old["_table"], old["_totals"]
-    return {
-        "weight": float(weight),
-        "least_weight": least_weight,
-        "feature_weights": weights if is_uneven else np.full(len(weights), weight),
-        "mean": origin + offset,
-        "variance": variance,
-    }
+    table = np.array([np.where(is_uneven, weights, weight), origin + offset, variance])
+    return {"weight": float(weight), "least_weight": least_weight, "moments": table}
 
 
 def _sklearn(old: dict[str, Any], options: dict[str, Any]) -> Record:
@@ -203,14 +186,12 @@ def _sklearn(old: dict[str, Any], options: dict[str, Any]) -> Record:
     model, names = fitted.pop("model_", None), fitted.pop("feature_names_in_", None)
     if "_sums" in old:
         fitted |= {"feature_sums_": old["_sums"], "feature_counts_": old["_counts"]}
-    state = {
+    classes = old.get("_declared_classes")
+    return {
         "model": model and model.to_record(),
         "feature_names": None if names is None else list(names),
         "attributes": fitted,
         "output": old.get("_sklearn_output_config"),
+        "fitted_options": model and options | (old.get("_fitted_options") or {}),
+        "classes": None if classes is None else classes.tolist(),
     }
-    if "max_stale" in options:  # any but a drop-in
-        state["fitted_options"] = old.get("_fitted_options", options if model else None)
-    if old.get("_declared_classes") is not None:
-        state["classes"] = old["_declared_classes"].tolist()
-    return state

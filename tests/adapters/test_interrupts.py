@@ -65,8 +65,8 @@ def stop_after(model, n_rows, monkeypatch):
     """Have the core model meet Ctrl-C between two blocks of a batch."""
     learn_many = model.learn_many
 
-    def leading_rows(rows, *labels):
-        learn_many(rows[:n_rows], *(y[:n_rows] for y in labels))
+    def leading_rows(rows, y):
+        learn_many(rows[:n_rows], None if y is None else y[:n_rows])
         monkeypatch.undo()
         signal.raise_signal(signal.SIGINT)
         interrupts.allow_interrupt()

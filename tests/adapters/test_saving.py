@@ -36,7 +36,7 @@ def test_a_file_of_another_kind_is_named(tmp_path):
 
 def test_keys_that_do_not_fit_the_model_are_refused():
     record = teach("river", river.CRLS(2), X, Y).to_record()
-    record["state"]["learned"]["keys"].pop()
+    record["state"]["keys"].pop()
     with pytest.raises(ValueError, match="keys"):
         river.CRLS.from_record(record)
 
