@@ -14,18 +14,21 @@ import typer
 from streampca.cli import fit, show, transform
 from streampca.cli.compile import compile_kernels
 from streampca.cli.image import command as image_command
-from streampca.cli.monitor import answering
 from streampca.cli.monitor import command as monitor_command
 from streampca.cli.video import command as video_command
 
-app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+app = typer.Typer(
+    help="Learn subspaces from images, videos, tables and sensor streams as they arrive.",
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 _COMMANDS: dict[str, Callable[..., None]] = {
     "image": image_command.image,
     "video": video_command.video,
     "monitor": monitor_command.monitor,
-    "events": answering.events,
-    "answer": answering.answer,
-    "set": answering.set_options,
+    "events": monitor_command.events,
+    "answer": monitor_command.answer,
+    "set": monitor_command.set_options,
     "fit": fit.fit,
     "transform": transform.transform,
     "show": show.show,
@@ -33,11 +36,6 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 }
 for _name, _command in _COMMANDS.items():
     app.command(_name)(_command)
-
-
-@app.callback()
-def _about() -> None:
-    """Learn subspaces from images, videos, tables and sensor streams as they arrive."""
 
 
 def main(args: Sequence[str] | None = None) -> int:

@@ -49,7 +49,7 @@ def fit(
     import numpy as np
 
     from streampca.cli import fit_models, table_output
-    from streampca.cli.show_text import describe
+    from streampca.cli.show import describe
     from streampca.streams.tables import open_table
     from streampca.streams.tables.cells import printable
     from streampca.streams.tables.columns import Finder

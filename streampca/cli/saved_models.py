@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -18,10 +19,6 @@ def check_save(save: Path | None, outputs: Iterable[Path]) -> None:
 
 
 def _is_replaceable(path: Path) -> bool:
-    if not zipfile.is_zipfile(path):
-        return path.stat().st_size == 0
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return "header.npy" in archive.namelist()
-    except zipfile.BadZipFile:
-        return False
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return "header.npy" in archive.namelist()
+    return path.stat().st_size == 0

@@ -1,16 +1,13 @@
 """The job around a `Monitor`: a plant's assets through time, their events, a backtest, a report."""
 
 from streampca.monitor import Event
-from streampca.plant.answers import Answer, Reply
-from streampca.plant.backtest import Backtest, Verdict
+from streampca.plant.answers import Answer
+from streampca.plant.backtest import Backtest, Incident, Verdict, read_incidents
 from streampca.plant.fleet import Fleet
-from streampca.plant.incidents import Incident, read_incidents
-from streampca.plant.lock import locked
 from streampca.plant.metrics import metrics_text
-from streampca.plant.notices import Mark
+from streampca.plant.notices import Mark, Reply, Results
 from streampca.plant.report import report_page
-from streampca.plant.requests import request
-from streampca.plant.results import Results
+from streampca.plant.requests import locked, request
 from streampca.plant.watchdog import Watchdog
 
 __all__ = [

@@ -1,16 +1,15 @@
 """What operators have said of events, and what that does to a monitor."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from streampca.core.record import Fields, Record
 from streampca.monitor import Event
 from streampca.plant.asset import Asset
-from streampca.plant.notices import EXCURSIONS, Notice
+from streampca.plant.notices import EXCURSIONS
 
 VERDICTS = ("normal", "seen", "fault", "undo")
+_FINAL = {"normal": "was answered normal", "fault": "is confirmed as a fault"}
 _MOST_KEPT = 2000
 _LONGEST_NOTE = 2000  # characters
 
@@ -30,44 +29,24 @@ class Answer(NamedTuple):
     time: str
 
 
-class Reply(NamedTuple):
-    """What a change did: in a sentence or two, and as the notices that it caused."""
-
-    text: str
-    notices: list[Notice]
-
-
 class Answers:
-    """The latest answers.
+    """The latest answers, oldest first; and by event id those `standing`, which are not undone."""
 
-    Attributes:
-        log: All of them, oldest first.
-        standing: By event id, the latest one that has not been undone.
-    """
+    def __init__(self, log: list[Answer]) -> None:
+        self._keep(log)
 
-    def __init__(self, saved: Sequence[Fields] = ()) -> None:
-        self.log: list[Answer] = []
-        self.standing: dict[str, Answer] = {}
-        for part in saved:
-            event, note, time = (part.value(name, str) for name in ("event", "note", "time"))
-            self._add(Answer(event, part.choice("verdict", VERDICTS), note, time))
+    def _keep(self, log: list[Answer]) -> None:
+        self.log = log[-_MOST_KEPT:]
+        latest = {answer.event: answer for answer in self.log}
+        self.standing = {key: each for key, each in latest.items() if each.verdict != "undo"}
 
     def verdict(self, event: Event) -> str | None:
         return self.standing[event.id].verdict if event.id in self.standing else None
 
-    def faults(self, asset: Asset) -> list[Event]:
+    def faults(self, asset: Asset | None) -> list[Event]:
         """The asset's events that are confirmed as faults."""
-        return [event for event in asset.events() if self.verdict(event) == "fault"]
-
-    def refuse_to_learn_a_fault(self, asset: Asset, event: Event) -> None:
-        """While a confirmed fault stands, any other event since its start has it in its rows."""
-        for fault in self.faults(asset):
-            stands = fault.end is None and fault.kind in EXCURSIONS
-            if stands and (event.end is None or event.end >= fault.start):
-                raise ValueError(
-                    f"{event.id} has rows of {fault.id}, which is confirmed as a fault; "
-                    "undo that answer first"
-                )
+        events = asset.events() if asset and self.standing else []
+        return [event for event in events if self.verdict(event) == "fault"]
 
     def give(self, event: Event, asset: Asset | None, verdict: str, note: str) -> str:
         """Carry an answer out, or raise `ValueError` and change nothing. Returns what was done."""
@@ -77,12 +56,12 @@ class Answers:
             raise ValueError(f"a note must be text of at most {_LONGEST_NOTE:,} characters")
         before, asset = self.verdict(event), asset if event.kind in EXCURSIONS else None
         if verdict == "undo":
-            done = self._undo(event, asset, before)
+            done = _undo(event, asset, before)
         elif verdict == before:
             note = note or self.standing[event.id].note
             done = f"{event.id} was already answered {verdict}, so only the answer is noted again."
-        elif before in ("normal", "fault"):
-            raise ValueError(f"{event.id} was answered {before}; undo that answer first")
+        elif before in _FINAL:
+            raise ValueError(f"{event.id} {_FINAL[before]}; undo that answer first")
         elif verdict == "normal":
             done = self._teach(event, asset)
         elif verdict == "fault":
@@ -92,18 +71,20 @@ class Answers:
             done = f"{event.id} is confirmed as a fault, and will not be learned."
         else:
             done = f"{event.id} is acknowledged. Nothing was learned."
-        self._add(
-            Answer(event.id, verdict, note, datetime.now().astimezone().isoformat(" ", "seconds"))
-        )
+        now = datetime.now().astimezone().isoformat(" ", "seconds")
+        self._keep([*self.log, Answer(event.id, verdict, note, now)])
         return done
 
     def _teach(self, event: Event, asset: Asset | None) -> str:
         if asset is None:
-            raise ValueError(
-                f"only an alarm or a drift can be learned as normal; answer seen to {event.id}"
-                + (", or mute its sensor" if event.sensors else "")
-            )
-        self.refuse_to_learn_a_fault(asset, event)
+            way_out = f"answer seen to {event.id}" + ", or mute its sensor" * bool(event.sensors)
+            raise ValueError(f"only an alarm or a drift can be learned as normal; {way_out}")
+        # While a confirmed fault stands, any other event since its start has it in its rows.
+        for fault in self.faults(asset):
+            stands = fault.end is None and fault.kind in EXCURSIONS
+            if stands and (event.end is None or event.end >= fault.start):
+                why = f"{event.id} has rows of {fault.id}, which is confirmed as a fault"
+                raise ValueError(f"{why}; undo that answer first")
         try:
             asset.monitor.accept(asset.number_of(event))
         except ValueError:
@@ -114,31 +95,16 @@ class Answers:
         whom = f" for {asset.name} alone" if asset.name else ""
         return f"The rows of {event.id} are learned as normal{whom}."
 
-    def _undo(self, event: Event, asset: Asset | None, before: str | None) -> str:
-        if before is None:
-            raise ValueError(f"{event.id} has no answer to undo")
-        try:
-            if asset and before != "seen":
-                asset.monitor.retract(asset.number_of(event))
-        except ValueError:
-            if before == "normal":
-                raise ValueError(
-                    f"the answer to {event.id} is too old to undo; a new baseline forgets it: "
-                    "streampca set --rebaseline"
-                ) from None
-        unlearned = " Its rows are unlearned, and will be flagged again." * (before == "normal")
-        return f"The answer {before} to {event.id} is undone.{unlearned}"
 
-    def _add(self, answer: Answer) -> None:
-        self.log.append(answer)
-        self.standing[answer.event] = answer
-        if answer.verdict == "undo":
-            del self.standing[answer.event]
-        if len(self.log) > _MOST_KEPT and self.standing.get((old := self.log.pop(0)).event) is old:
-            del self.standing[old.event]
-
-    def record(self) -> list[Record]:
-        return [
-            {"event": event, "verdict": verdict, "note": note, "time": time}
-            for event, verdict, note, time in self.log
-        ]
+def _undo(event: Event, asset: Asset | None, before: str | None) -> str:
+    if before is None:
+        raise ValueError(f"{event.id} has no answer to undo")
+    try:
+        if asset and before != "seen":
+            asset.monitor.retract(asset.number_of(event))
+    except ValueError:
+        if before == "normal":
+            way_out = "a new baseline forgets it: streampca set --rebaseline"
+            raise ValueError(f"the answer to {event.id} is too old to undo; {way_out}") from None
+    unlearned = " Its rows are unlearned, and will be flagged again." * (before == "normal")
+    return f"The answer {before} to {event.id} is undone.{unlearned}"

@@ -1,24 +1,40 @@
 """One asset: its monitor, its journal, and the rows that it leaves out."""
 
+from collections.abc import Iterable
 from itertools import pairwise
-from typing import Self
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streampca.core.arrays import Floats, padded
-from streampca.core.record import Fields, Record
+from streampca.core.arrays import Floats, Ints, padded
 from streampca.monitor import Event, Monitor, Readings
 from streampca.plant.baseline import warmup_doubts
 from streampca.plant.journal import LEFT_OUT, LONGEST_TIME, Journal
-from streampca.plant.notices import Mark, Notice
-from streampca.plant.periods import Periods
-from streampca.plant.results import Scored
-from streampca.streams.tables import Block
-from streampca.streams.tables.columns import column_names
-from streampca.streams.tables.guesses import LastRow
+from streampca.plant.notices import Mark, Notice, Results
+from streampca.plant.periods import Periods, timed
+from streampca.plant.rows import ROWS_AFTER
+from streampca.streams.tables import Block, LastRow, column_names, with_landmarks
 
-Places = NDArray[np.intp]  # of rows in a block
+
+class Batch:
+    """A block on its way through the assets, which add their scores and notices to it."""
+
+    def __init__(self, block: Block, excluded: Periods, time_kind: str | None) -> None:
+        self.block, self.excluded, self.time_kind = block, excluded, time_kind
+        self.notices: list[tuple[int, Notice]] = []  # each after its place in the block
+        self.scores: list[tuple[Any, ...]] = []  # places, row numbers, sensors, and the readings
+
+    def results(self) -> Results:
+        """Both, back in the order of the block."""
+        notices = [notice for _, notice in sorted(self.notices, key=lambda pair: pair[0])]
+        if not self.scores:
+            return Results(notices)
+        columns = list(map(np.concatenate, zip(*self.scores, strict=True)))
+        order = np.argsort(columns[0])
+        places, rows, sensors, *readings = (column[order] for column in columns)
+        times = [self.block.times[place] for place in places.tolist()]
+        assets = [self.block.assets[p] for p in places.tolist()] if self.block.assets else []
+        return Results(notices, times, assets, rows.tolist(), Readings(*readings), sensors)
 
 
 class Asset:
@@ -28,64 +44,108 @@ class Asset:
         name: None for a plant that is watched as one.
         n_read: The rows that have come, whether observed or left out.
         last: The latest of them.
+        landmarks: A few of them, by which a later table recognises rows that come again.
+        has_paused: Whether a gap, or a row that was left out, has come since the last score.
         doubts: What is wrong with its latest warm-up, in sentences.
     """
 
     def __init__(self, name: str | None, monitor: Monitor, names: list[str]) -> None:
         self.name, self.monitor = name, monitor
-        self.journal = Journal(name, names, getattr(monitor, "n_samples_seen_", 0))
-        self.n_read = self.journal.n_rows
+        self.n_read = getattr(monitor, "n_samples_seen_", 0)
+        self.journal = Journal(name, names, self.n_read)
         self.last: LastRow | None = None
+        self.landmarks: Floats = np.empty((0, 2))
         self.doubts: list[str] = []
-        self.is_running = True
+        self.is_running, self.has_paused = True, False
         self._n_peers = len(column_names(monitor)) - len(names)  # their medians lead each row
-        self._has_paused = False
         # A change between rows is reported under the next row, and must not be announced twice.
         self._n_announced = len(monitor.notices(self.n_read))
 
-    def observe(
-        self, block: Block, places: Places, excluded: Periods, time_kind: str | None
-    ) -> tuple[list[Scored], list[tuple[int, Notice]]]:
-        """Take this asset's rows of a block. Each notice comes with its place in the block."""
-        journal = self.journal
-        instants, offsets = positions(block, places, self.n_read)
-        why = np.zeros(len(places), int)  # from 1, the reason in `LEFT_OUT`
-        if block.running is not None:
-            why[~held_over(block.running[places], self.is_running)] = 2
-            self.is_running = not why[-1]
-        if excluded.texts:
-            why[excluded.hold(instants, offsets).any(axis=0)] = 1
-        if time_kind == "dates":
+    def observe(self, places: Ints, batch: Batch) -> None:
+        """Take this asset's rows of a block, in runs that are parted by gaps and pauses."""
+        journal, block, n_before = self.journal, batch.block, self.journal.n_rows
+        instants, offsets, gaps, running = timed(block, places, self.n_read, self.is_running)
+        self.is_running = bool(running[-1])
+        # 0 for a row that is scored; from 1, its reason in `LEFT_OUT`.
+        why = np.where(batch.excluded.hold(instants, offsets).any(axis=0), 1, 2 * ~running)
+        if batch.time_kind == "dates":
             journal.add_offsets(instants, offsets)
-        gaps = np.zeros(len(places), bool) if block.gaps is None else block.gaps[places]
-
-        scored: list[Scored] = []
-        notices: list[tuple[int, Notice]] = []
+            values = block.values[places, self._n_peers :]
+            self.landmarks = with_landmarks(self.landmarks, instants, values)
         cuts = np.flatnonzero(gaps[1:] | (why[1:] != why[:-1])) + 1
         for start, end in pairwise([0, *cuts.tolist(), len(places)]):
-            before = earlier = self.last.instant if self.last else float(instants[start])
+            first, final = float(instants[start]), float(instants[end - 1])
             if gaps[start] and self.last:
-                before = float(instants[start])
-                notices.append((places[start], self._gap(block, places[start], earlier, before)))
+                mark = self._gap(block, places[start], self.last.instant, first)
+                batch.notices.append((places[start], mark))
             if why[start]:
-                journal.totals[LEFT_OUT[why[start] - 1]] += end - start
-                journal.add_pause(LEFT_OUT[why[start] - 1], before, float(instants[end - 1]))
-                self._has_paused = True
+                reason, self.has_paused = LEFT_OUT[why[start] - 1], True
+                journal.totals[reason] += end - start
+                since = self.last.instant if self.last and not gaps[start] else first
+                journal.add_pause(reason, since, final)
             else:
-                part = slice(start, end)
-                scored.append(self._score(block, places[part], instants[part], time_kind, notices))
-            place = places[end - 1]
+                self._score(places[start:end], instants[start:end], batch)
             self.n_read += end - start
-            self.last = LastRow(
-                block.times[place][:LONGEST_TIME],
-                float(instants[end - 1]),
-                float(offsets[end - 1]),
-                block.values[place, self._n_peers :].copy(),
-            )
-        if journal.awaits_evidence:
-            journal.keep_evidence(self.open_events())
-        journal.trim()
-        return scored, notices
+            time, values = block.times[places[end - 1]], block.values[places[end - 1]]
+            values = values[self._n_peers :].copy()
+            self.last = LastRow(time[:LONGEST_TIME], final, float(offsets[end - 1]), values)
+        due = range(n_before + 1 - ROWS_AFTER, journal.n_rows + 1 - ROWS_AFTER)
+        if any(onset.row in due for onset in journal.onsets):
+            journal.tidy_up(self.events(), due)
+        journal.recent.trim()
+
+    def _gap(self, block: Block, place: int, before: float, instant: float) -> Mark:
+        self.has_paused = True
+        row, time = self.journal.n_rows + 1, block.times[place]
+        if block.jumps is not None and block.jumps[place] < 0:
+            return Mark("clock", self.name, row, time, -float(block.jumps[place]))
+        self.journal.counts["gap"] += 1
+        if block.instants is None or instant <= before:
+            return Mark("gap", self.name, row, time)
+        self.journal.add_pause("gap", before, instant)
+        return Mark("gap", self.name, row, time, instant - before)
+
+    def _score(self, places: Ints, instants: Floats, batch: Batch) -> None:
+        monitor, journal, first, n = self.monitor, self.journal, self.journal.n_rows, len(places)
+        if self.has_paused:
+            monitor.mark_gap()
+            self.has_paused = False
+        times = [batch.block.times[place] for place in places.tolist()]
+        # A block that was held back lacks the sensors that have come since.
+        values = padded(batch.block.values[places], (n, self._n_peers + len(journal.names)), np.nan)
+        readings, expected = monitor.explain_many(values)
+        sensors = np.stack([values, *expected], axis=1)[:, :, self._n_peers :]
+        batch.scores.append((places, first + 1 + np.arange(n), sensors, *readings))
+
+        # A warm-up that ends here is checked before later rows make the overview coarser.
+        n_warming = n - int(np.count_nonzero(readings.ready)) if monitor.ready_ else 0
+        for start, end in pairwise(sorted({0, n_warming, n})):
+            rows = slice(start, end)
+            part = Readings._make(field[rows] for field in readings)
+            journal.add_rows(times[rows], instants[rows], part, sensors[rows])
+            if end == n_warming:
+                ready = Mark("ready", self.name, first + end, times[end - 1])
+                self.doubts = self._warmup_doubts(batch.time_kind)
+                marks = [ready, *(ready._replace(kind="baseline", text=x) for x in self.doubts)]
+                batch.notices += [(places[end - 1], mark) for mark in marks]
+        for event in self._unannounced(first):
+            batch.notices.append((places[min(event.reported - first, n - 1)], event))
+
+    def _warmup_doubts(self, time_kind: str | None) -> list[str]:
+        journal, stretches = self.journal, self.journal.overview.stretches
+        start = max(np.flatnonzero(np.isfinite(stretches.scores)), default=-1) + 1
+        walls = stretches.starts[start:] + journal.offset_at(stretches.starts[-1])
+        values = stretches.means()[0][start:]
+        return warmup_doubts(values, journal.names, walls, time_kind, self.monitor.warmup_)
+
+    def _unannounced(self, since: int) -> list[Event]:
+        events = self.monitor.notices(since)[self._n_announced :]
+        self._n_announced = len(self.monitor.notices(self.journal.n_rows))
+        return list(map(self.journal.add_notice, events))
+
+    def changes(self) -> list[Notice]:
+        """The ends of events that a change to the monitor has caused since the last row."""
+        return [*self._unannounced(self.journal.n_rows)]
 
     def widen(self, names: list[str]) -> None:
         """Take in the sensors that have been appended."""
@@ -93,8 +153,8 @@ class Asset:
         if len(names) > len(known):
             if hasattr(monitor, "n_features_in_"):
                 monitor.widen(monitor.n_features_in_ + len(names) - len(known))
-            monitor.feature_names = [*(monitor.feature_names or known), *names[len(known) :]]
-            self.journal.names = names
+            monitor.feature_names = [*(monitor.feature_names or ()), *names[len(known) :]]
+            self.journal.widen(names)
 
     def number_of(self, event: Event) -> int:
         """The id that the monitor has for an alarm or drift, or -1 if it no longer knows it."""
@@ -108,127 +168,23 @@ class Asset:
 
     def mark(self, kind: str, text: str = "") -> Mark:
         """A notice at the latest row."""
-        time = self.last.time if self.last else ""
-        return Mark(kind, self.name, self.journal.n_rows, time, text=text)
-
-    def changes(self) -> list[Notice]:
-        """The ends of events that a change to the monitor has caused since the last row."""
-        events = self.monitor.notices(self.journal.n_rows)
-        n_announced, self._n_announced = self._n_announced, len(events)
-        return [self.journal.add_notice(event) for event in events[n_announced:]]
+        return Mark(kind, self.name, self.journal.n_rows, latest([self])[1], text=text)
 
     def open_events(self) -> list[Event]:
-        return list(
-            map(self.journal.dated, self.monitor.open_events_ if self.journal.n_rows else [])
-        )
+        events = self.monitor.open_events_ if self.journal.n_rows else []
+        return list(map(self.journal.dated, events))
 
     def events(self) -> list[Event]:
         """The latest events, ended or open, oldest first."""
-        return self.journal.events(self.open_events())
+        return sorted(self.journal.ended + self.open_events(), key=lambda event: event.start)
 
     def shift(self, seconds: float) -> None:
         self.journal.shift(seconds)
+        self.landmarks[:, 1] += seconds
         if self.last:
             self.last = self.last._replace(instant=self.last.instant + seconds)
 
-    def _gap(self, block: Block, place: int, before: float, instant: float) -> Mark:
-        self._has_paused = True
-        row, time = self.journal.n_rows + 1, block.times[place]
-        if block.jumps is not None and block.jumps[place] < 0:
-            return Mark("clock", self.name, row, time, -float(block.jumps[place]))
-        self.journal.counts["gap"] += 1
-        seconds = instant - before if block.instants is not None and instant > before else None
-        if seconds:
-            self.journal.add_pause("gap", before, instant)
-        return Mark("gap", self.name, row, time, seconds)
 
-    def _score(
-        self,
-        block: Block,
-        places: Places,
-        instants: Floats,
-        time_kind: str | None,
-        notices: list[tuple[int, Notice]],
-    ) -> Scored:
-        monitor, journal, first = self.monitor, self.journal, self.journal.n_rows
-        if self._has_paused:
-            monitor.mark_gap()
-            self._has_paused = False
-        values, times = block.values[places], [block.times[place] for place in places.tolist()]
-        if (width := len(monitor.feature_names or ())) > values.shape[1]:
-            values = padded(values, (len(values), width), np.nan)
-        readings, expected = monitor.explain_many(values)
-        sensors = np.stack([values, *expected], axis=1)[:, :, self._n_peers :]
-
-        def keep(rows: slice) -> None:
-            part = Readings._make(field[rows] for field in readings)
-            journal.add_rows(times[rows], instants[rows], part, sensors[rows])
-
-        n_warming = 0
-        if not readings.ready[0] and monitor.ready_:
-            # The warm-up is checked before later rows make the overview coarser.
-            keep(slice(n_warming := int(np.count_nonzero(~readings.ready))))
-            ready = Mark("ready", self.name, first + n_warming, times[n_warming - 1])
-            self.doubts = self._check_warmup(time_kind)
-            marks = [ready, *(ready._replace(kind="baseline", text=text) for text in self.doubts)]
-            notices += [(places[n_warming - 1], mark) for mark in marks]
-        if n_warming < len(times):
-            keep(slice(n_warming, None))
-        for event in monitor.notices(first)[self._n_announced :]:
-            place = places[min(event.reported - first, len(places) - 1)]
-            notices.append((place, journal.add_notice(event)))
-        self._n_announced = len(monitor.notices(journal.n_rows))
-        return Scored(places, first + 1, readings, sensors)
-
-    def _check_warmup(self, time_kind: str | None) -> list[str]:
-        journal, stretches = self.journal, self.journal.overview.stretches()
-        start = max(np.flatnonzero(np.isfinite(stretches.scores)), default=-1) + 1
-        walls = stretches.starts[start:] + journal.offset_at(stretches.starts[-1])
-        values, n_rows = stretches.means[start:], self.monitor.warmup_
-        return warmup_doubts(values, journal.names, walls, time_kind, n_rows)
-
-    def record(self) -> Record:
-        """All but the monitor."""
-        last = self.last
-        return {
-            "n_read": self.n_read,
-            "last": last and {n: getattr(last, n) for n in ("time", "instant", "offset", "values")},
-            "is_running": self.is_running,
-            "has_paused": self._has_paused,
-            "doubts": self.doubts,
-            **self.journal.record(),
-        }
-
-    @classmethod
-    def restored(cls, name: str | None, monitor: Monitor, names: list[str], saved: Fields) -> Self:
-        asset = cls(name, monitor, names)
-        n_rows, asset.n_read = asset.n_read, saved.integer("n_read")
-        if saved.has("last"):
-            last = saved.part("last")
-            asset.last = LastRow(
-                last.value("time", str),
-                last.number("instant"),
-                last.number("offset"),
-                last.floats("values", (range(len(names) + 1),), missing=True),
-            )
-        asset.is_running, asset._has_paused = saved.flag("is_running"), saved.flag("has_paused")
-        asset.doubts = saved.texts("doubts")
-        fresh, asset.journal = asset.journal, Journal.restored(saved, name, names)
-        if asset.journal.n_rows != n_rows:  # a program has fed the monitor in the meantime
-            asset.n_read = max(asset.n_read + n_rows - asset.journal.n_rows, 0)
-            asset.journal.recent = fresh.recent
-        return asset
-
-
-def positions(block: Block, places: Places, n_before: int) -> tuple[Floats, Floats]:
-    """The instants and offsets of an asset's rows. Without times, their numbers stand in."""
-    if block.instants is None or block.offsets is None:
-        return n_before + 1.0 + np.arange(len(places)), np.zeros(len(places))
-    return block.instants[places], block.offsets[places]
-
-
-def held_over(flags: Floats, before: bool) -> NDArray[np.bool_]:
-    """Where a flag is NaN, the one before it stands."""
-    flags = np.concatenate([[float(before)], flags])
-    latest = np.maximum.accumulate(np.where(np.isnan(flags), 0, np.arange(len(flags))))
-    return flags[latest][1:] > 0
+def latest(assets: Iterable[Asset]) -> tuple[float, str]:
+    """The instant and the time of the latest row of any of them."""
+    return max(((a.last.instant, a.last.time) for a in assets if a.last), default=(0.0, ""))

@@ -8,8 +8,8 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.plant.journal import Journal
-from streampca.streams.tables.cells import listed, tidy
-from streampca.streams.tables.timing.stamps import spelt_time
+from streampca.streams.tables import spelt_time
+from streampca.streams.tables.cells import listed
 
 _PARTS = 10  # of a warm-up, whose medians show a trend
 _LEAST_POINTS = 4 * _PARTS
@@ -30,24 +30,21 @@ def warmup_doubts(
         walls: Their times on the plant's clock, or their numbers.
         n_rows: The length of the warm-up, or 0 if it was given as periods.
     """
-
-    def time_of(point: int) -> str:
-        return spelt_time(float(walls[point]), time_kind)
-
     if len(values) < _LEAST_POINTS:
         return []
     doubts, upsets = [], dict(_upsets(values))
     if upsets:
         first, last = next(iter(upsets.values()))
-        sensors = [tidy(names[j]) for j, (a, b) in upsets.items() if a <= last and first <= b]
+        sensors = [names[j] for j, (a, b) in upsets.items() if a <= last and first <= b]
+        times = [spelt_time(wall, time_kind) for wall in walls.tolist()]
         sides = [(0, first - 1), (last + 1, len(values) - 1)]
-        periods = [shlex.quote(f"{time_of(a)}..{time_of(b)}") for a, b in sides if a < b]
+        periods = [shlex.quote(f"{times[a]}..{times[b]}") for a, b in sides if a < b]
         doubts.append(
-            f"The warm-up holds an upset of {listed(sensors)} from {time_of(first)} to "
-            f"{time_of(last)}, which may hide a fault like it. Start again with "
+            f"The warm-up holds an upset of {listed(sensors)} from {times[first]} to "
+            f"{times[last]}, which may hide a fault like it. Start again with "
             f"--healthy {' --healthy '.join(periods)}."
         )
-    if sensors := [tidy(names[j]) for j in _trending(values) if j not in upsets]:
+    if sensors := [names[j] for j in _trending(values) if j not in upsets]:
         longer = f", such as --warmup {4 * n_rows}" if n_rows else ""
         doubts.append(
             f"The warm-up has a trend in {listed(sensors)}, so later rows may be flagged for going "
@@ -93,20 +90,18 @@ def coverage_doubt(journal: Journal, inputs: Collection[Any], time_kind: str | N
 
     With `inputs` only they count: a sensor that goes further than they explain has a fault.
     """
-    totals, stretches = journal.totals, journal.overview.stretches()
+    totals, stretches = journal.totals, journal.overview.stretches
     is_scored = np.isfinite(stretches.scores)
-    if max(totals["alarm"], totals["drift"]) <= _OFTEN * totals["scored"] or is_scored.all():
+    is_often = max(totals["alarm"], totals["drift"]) > _OFTEN * totals["scored"]
+    if not is_often or is_scored.all() or not is_scored[-1]:
         return None
     # The latest warm-up is the last run of stretches without scores.
     end = np.flatnonzero(~is_scored)[-1] + 1
     start = max(np.flatnonzero(is_scored[:end]), default=-1) + 1
     least, greatest = stretches.least[start:], stretches.greatest[start:]
     lows, highs = np.fmin.accumulate(least), np.fmax.accumulate(greatest)
-    margins, means, n_learned = _MARGIN * (highs - lows), stretches.means[start:], end - start
-    if n_learned == len(means):
-        return None
-
-    counts = [not inputs or name in inputs for name in journal.names[: means.shape[1]]]
+    margins, means, n_learned = _MARGIN * (highs - lows), stretches.means()[0][start:], end - start
+    counts = [not inputs or name in inputs for name in journal.names]
 
     def outside(n: int) -> np.ndarray:
         """Where the stretches after the first `n` are beyond the range of those."""
@@ -114,7 +109,7 @@ def coverage_doubt(journal: Journal, inputs: Collection[Any], time_kind: str | N
         return ((means[n:] < low) | (means[n:] > high)) & counts
 
     def time_of(instant: float) -> str:
-        return spelt_time(instant + journal.offset_at(instant), time_kind)
+        return spelt_time(journal.wall(instant), time_kind)
 
     is_outside = outside(n_learned)
     shares, returns = is_outside.mean(axis=0), (is_outside[:-1] & ~is_outside[1:]).any(axis=0)
@@ -123,17 +118,14 @@ def coverage_doubt(journal: Journal, inputs: Collection[Any], time_kind: str | N
         return None
     lengths = range(n_learned, max(3 * len(means) // 4, n_learned + 1))
     left = np.array([outside(n).any(axis=1).mean() for n in lengths])
-    best = int(np.argmax(left <= left.min() + _SELDOM))  # the shortest that does about as well
-    if not start and left[best] < min(left[0] / 2, _OFTEN):
-        n_rows, until = (
-            stretches.first_rows[lengths[best]],
-            time_of(stretches.starts[lengths[best]]),
-        )
+    best = lengths[np.argmax(left <= left.min() + _SELDOM)]  # the shortest that does about as well
+    if not start and left[best - n_learned] < min(left[0] / 2, _OFTEN):
+        n_rows, until = stretches.first_rows[best], time_of(stretches.starts[best])
         remedy = f"If there was no fault up to {until}, start again with --warmup {n_rows:.0f}."
     else:
         whole = shlex.quote(f"{time_of(stretches.starts[start])}..{time_of(stretches.ends[-1])}")
         remedy = f"No first part covers the rest; if there was no fault, use --healthy {whole}."
-    sensors = listed([tidy(journal.names[j]) for j in columns])
+    sensors = listed([journal.names[j] for j in columns])
     return (
         f"The warm-up may have missed a cycle: {sensors} left its range and came back, and "
         f"{left[0]:.0%} of the later rows are outside it. {remedy}"

@@ -3,17 +3,15 @@
 import math
 from collections import Counter
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from streampca.core.arrays import Floats
-from streampca.core.record import Fields, Record
+from streampca.core.arrays import Floats, padded
 from streampca.monitor import Event, Readings
-from streampca.plant.evidence import ROWS_AFTER, Evidence, RecentRows
-from streampca.plant.notices import ASSET_KINDS, event_id, event_record, restored_event
-from streampca.plant.overview import Overview
-from streampca.streams.tables.timing.stamps import DAY, spelt_time
+from streampca.plant.notices import ASSET_KINDS, event_id
+from streampca.plant.rows import Evidence, Overview, RecentRows
+from streampca.streams.tables import spelt_time
 
 
 class Room(NamedTuple):
@@ -33,6 +31,12 @@ class Pause(NamedTuple):
     end: float
 
 
+class Onset(NamedTuple):
+    row: int
+    time: str
+    instant: float
+
+
 ALONE, IN_A_FLEET = Room(300, 400, 640, 1000), Room(30, 6, 200, 50)
 LEFT_OUT = ("excluded", "stopped")
 TOTALS = ("scored", "alarm", "drift", *LEFT_OUT)
@@ -49,48 +53,55 @@ class Journal:
         counts: How many events of each kind have started, and how many gaps there were.
         score: The latest row's score as a share of its limit, or None in a warm-up.
         ended: The latest events of each kind that have ended.
-        evidence: For the events that matter most, by id, the rows around the onset.
-        offsets: Each change of the plant's clock, as its instant and the new offset.
+        onsets: The first rows of the events that are open, or whose charts still lack rows.
+        evidence: The charts of the events that matter most, by id.
+        offsets: A row for each change of the plant's clock: its instant, and the new offset.
     """
 
-    def __init__(self, asset: str | None, names: list[str], n_rows: int = 0) -> None:
-        self.asset, self.names, self.room = asset, names, ALONE if asset is None else IN_A_FLEET
+    def __init__(self, asset: str | None, names: list[str], n_rows: int) -> None:
+        self.asset, self.room = asset, ALONE if asset is None else IN_A_FLEET
         self.first_time = ""
         self.totals: Counter[str] = Counter()
         self.counts: Counter[str] = Counter()
         self.score: float | None = None
-        self.ended: dict[str, list[Event]] = {kind: [] for kind in ASSET_KINDS}
+        self.ended: list[Event] = []
+        self.onsets: list[Onset] = []
         self.evidence: dict[str, Evidence] = {}
         self.pauses: list[Pause] = []
-        self.offsets: list[list[float]] = []
+        self.offsets: Floats = np.empty((0, 2))
         self.overview = Overview(self.room.stretches)
-        self.recent = RecentRows(n_rows)
-        self._starts: dict[int, tuple[str, float]] = {}  # by row, the times of open events' starts
-        self._awaited: dict[str, int] = {}  # by id, the onsets whose later rows have not all come
+        self.recent = RecentRows(n_rows, [], np.empty(0), np.empty((0, 3, 0)))
+        self.widen(names)
 
     @property
     def n_rows(self) -> int:
         return self.recent.last_row
 
+    def widen(self, names: list[str]) -> None:
+        self.names, values = names, self.recent.values
+        self.recent.values = padded(values, (len(values), 3, len(names)), np.nan)
+        self.overview.widen(len(names))
+
     def add_rows(
         self, times: list[str], instants: Floats, readings: Readings, sensors: Floats
     ) -> None:
+        """Take consecutive rows. `sensors` is as in `Results`."""
         ready = readings.ready
-        if not self.n_rows:
-            self.first_time = times[0]
-        for name, flags in zip(TOTALS, (ready, readings.alarm, readings.drift), strict=False):
+        self.first_time = self.first_time if self.n_rows else times[0]
+        for name, flags in ("scored", ready), ("alarm", readings.alarm), ("drift", readings.drift):
             self.totals[name] += int(np.count_nonzero(flags))
         scores = np.divide(readings.score, readings.limit, np.full(len(ready), np.nan), where=ready)
         self.score = float(scores[-1]) if math.isfinite(scores[-1]) else None
+        rows = self.n_rows + 1.0 + np.arange(len(ready))
         modes = np.where(ready, readings.mode, np.nan)
-        self.overview.add(self.n_rows + 1, instants, scores, modes, sensors)
+        self.overview.add(rows, instants, scores, modes, sensors[:, :2].copy())
         self.recent.add(times, instants, sensors[:, [0, 2, 3]])
 
     def add_offsets(self, instants: Floats, offsets: Floats) -> None:
-        before = self.offsets[-1][1] if self.offsets else math.inf
-        for row in np.flatnonzero(offsets != np.concatenate([[before], offsets[:-1]])).tolist():
-            self.offsets.append([float(instants[row]), float(offsets[row])])
-        del self.offsets[:-_MOST_OFFSETS]
+        before = self.offsets[-1, 1] if len(self.offsets) else math.inf
+        if (is_new := offsets != np.concatenate([[before], offsets[:-1]])).any():
+            changes = np.column_stack([instants, offsets])[is_new]
+            self.offsets = np.concatenate([self.offsets, changes])[-_MOST_OFFSETS:]
 
     def add_pause(self, why: str, start: float, end: float) -> None:
         if self.pauses and self.pauses[-1].why == why != "gap" and self.pauses[-1].end == start:
@@ -102,72 +113,64 @@ class Journal:
         event = self.dated(notice)
         if event.end is None:
             self.counts[event.kind] += 1
-            self._starts[event.start_row] = event.start_time, event.start_instant
-            self._awaited[event.id] = event.start_row
+            self.onsets.append(Onset(event.start_row, event.start_time, event.start_instant))
         else:
-            self.ended[event.kind].append(event)
+            self.ended.append(event)
         return event
 
     def dated(self, event: Event) -> Event:
         """A monitor's event, with its asset, its times and the id that it has in a fleet."""
-        sensors, onset_sensors = (
-            tuple(name if isinstance(name, str) else f"column{name + 1}" for name in names)
-            for names in (event.sensors, event.onset_sensors)
-        )
-        start = self._starts.get(event.start_row) or self._time(event.start_row)
+        start = self._time(event.start_row)
         end = self._time(event.end_row) if event.end_row else (None, None)
         return replace(
             event,
-            id=event_id(self.asset, event.kind, event.start, sensors),
+            id=event_id(self.asset, event.kind, event.start, event.sensors),
             asset=self.asset,
-            sensors=sensors,
-            onset_sensors=onset_sensors,
-            expected=event.expected or (math.nan,) * len(sensors),
+            expected=event.expected or (math.nan,) * len(event.sensors),
             start_time=start[0],
             start_instant=start[1],
             end_time=end[0],
             end_instant=end[1],
         )
 
-    @property
-    def awaits_evidence(self) -> bool:
-        """Whether the rows after some onset have all come."""
-        return any(row + ROWS_AFTER <= self.n_rows for row in self._awaited.values())
+    def _time(self, row: int) -> tuple[str, float]:
+        if 0 <= (index := self.recent.index(row)) < len(self.recent.times):
+            return self.recent.times[index][:LONGEST_TIME], float(self.recent.instants[index])
+        for onset in (onset for onset in self.onsets if onset.row == row):
+            return onset.time, onset.instant
+        rows, instants, *_ = self.overview.stretches
+        instant = float(np.interp(row, rows, instants) if len(rows) else row)
+        is_dated = len(self.offsets) > 0
+        return f"about {spelt_time(round(self.wall(instant)))}" if is_dated else "", instant
 
-    def keep_evidence(self, open_events: list[Event]) -> None:
-        events = {event.id: event for event in self.events(open_events)}
-        self._starts = {e.start_row: (e.start_time, e.start_instant) for e in open_events}
-        for key, row in list(self._awaited.items()):
-            if row + ROWS_AFTER <= self.n_rows:
-                del self._awaited[key]
-                if key in events and (evidence := self.evidence_of(events[key])):
-                    self.evidence[key] = evidence
+    def tidy_up(self, events: list[Event], due: range) -> None:
+        """Chart the events whose onsets are `due`, and make room. Give all events, oldest first."""
+        for event in events:
+            if event.start_row in due and (evidence := self.evidence_of(event)):
+                self.evidence[event.id] = evidence
+        # The latest quarter stay whatever they are; of the others, those that matter most.
+        charted, n_latest = [e for e in events if e.id in self.evidence], self.room.evidence // 4
         if len(self.evidence) > self.room.evidence:
-            # The latest quarter stay whatever they are; of the others, those that matter most.
-            keys = [key for key in events if key in self.evidence]
-            n_latest = max(self.room.evidence // 4, 1)
-            older = sorted(keys[:-n_latest], key=lambda key: self.rank(events[key]))
-            kept = {*older[n_latest - self.room.evidence :], *keys[-n_latest:]}
-            self.evidence = {key: self.evidence[key] for key in keys if key in kept}
-
-    def trim(self) -> None:
-        self.recent.trim()
-        for events in self.ended.values():
-            del events[: -self.room.events]
+            kept = sorted(charted[:-n_latest], key=self.rank) + charted[-n_latest:]
+            self.evidence = {e.id: self.evidence[e.id] for e in kept[-self.room.evidence :]}
+        open_rows = {event.start_row for event in events if event.end is None}
+        self.onsets = [x for x in self.onsets if x.row in open_rows or x.row >= due.stop]
+        by_kind = ([event for event in self.ended if event.kind == kind] for kind in ASSET_KINDS)
+        self.ended = [event for its in by_kind for event in its[-self.room.events :]]
 
     def evidence_of(self, event: Event) -> Evidence | None:
         sensors = event.onset_sensors or event.sensors
         kept = self.evidence.get(event.id)
         return kept or self.recent.evidence(event.start_row, sensors, self.names)
 
-    def events(self, open_events: list[Event]) -> list[Event]:
-        """The ended events and these, oldest first."""
-        ended = [event for events in self.ended.values() for event in events]
-        return sorted(ended + open_events, key=lambda event: event.start)
-
     def length(self, event: Event) -> int:
         """An event's rows: so far, if it is open."""
         return (event.end_row or self.n_rows) - event.start
+
+    def lately(self, event: Event, n_rows: int) -> Floats:
+        """The actual, low and high values of an event's leading sensor in the latest rows."""
+        columns = [self.names.index(name) for name in event.sensors[:1] if name in self.names]
+        return self.recent.values[-n_rows:, :, columns].reshape(-1, 3)
 
     def rank(self, event: Event) -> tuple[bool, float]:
         """A key that is greatest for open events, and then goes by size times length.
@@ -175,80 +178,26 @@ class Journal:
         The size is the leading sensor's deviation in widths of its normal band, so that sensors of
         any unit compare. A stuck or lost sensor counts as if it were on the band's edge.
         """
-        size, bands = 0.5, self.recent.values[-1:, 1:]
-        if event.sensors and event.sensors[0] in self.names[: bands.shape[2] * len(bands)]:
-            low, high = bands[0, :, self.names.index(event.sensors[0])].tolist()
+        size = 0.0
+        for _, low, high in self.lately(event, 1).tolist():
             size = abs(event.deviations[0]) / (high - low) if high > low else 0.0
         return event.end is None, (size or 0.5) * self.length(event)
 
     def offset_at(self, instant: float) -> float:
-        earlier = [offset for since, offset in self.offsets if since <= instant]
-        return earlier[-1] if earlier else self.offsets[0][1] if self.offsets else 0.0
+        earlier = self.offsets[self.offsets[:, 0] <= instant]
+        return float((earlier[-1:] if len(earlier) else self.offsets[:1])[:, 1].sum())
 
-    def _time(self, row: int) -> tuple[str, float]:
-        if 0 <= (index := self.recent.index(row)) < len(self.recent.times):
-            return self.recent.times[index][:LONGEST_TIME], float(self.recent.instants[index])
-        stretches = self.overview.stretches()
-        if not len(stretches.starts):
-            return "", float(row)
-        instant = float(np.interp(row, stretches.first_rows, stretches.starts))
-        if not self.offsets:  # the table has no dates
-            return "", instant
-        return f"about {spelt_time(round(instant + self.offset_at(instant)))}", instant
+    def wall(self, instant: float) -> float:
+        """The time on the plant's clock."""
+        return instant + self.offset_at(instant)
 
     def shift(self, seconds: float) -> None:
         """All rows so far lie this much later than was thought."""
         self.overview.shift(seconds)
         self.recent.instants += seconds
-        for events in self.ended.values():
-            for i, event in enumerate(events):
-                start, end = event.start_instant + seconds, (event.end_instant or 0) + seconds
-                events[i] = replace(event, start_instant=start, end_instant=end)
-        self._starts = {row: (time, at + seconds) for row, (time, at) in self._starts.items()}
-        self.pauses = [
-            Pause(why, start + seconds, end + seconds) for why, start, end in self.pauses
-        ]
-        self.offsets = [[since + seconds, offset] for since, offset in self.offsets]
-
-    def record(self) -> Record:
-        return {
-            "first_time": self.first_time,
-            "totals": {name: self.totals[name] for name in TOTALS},
-            "counts": {kind: self.counts[kind] for kind in (*ASSET_KINDS, "gap")},
-            "score": self.score,
-            "ended": [event_record(event) for events in self.ended.values() for event in events],
-            "starts": [{"row": r, "time": t, "instant": at} for r, (t, at) in self._starts.items()],
-            "awaited": self._awaited,
-            "evidence": [{"id": key, **each.record()} for key, each in self.evidence.items()],
-            "pauses": [{"why": why, "start": start, "end": end} for why, start, end in self.pauses],
-            "offsets": np.array(self.offsets).reshape(-1, 2),
-            "overview": self.overview.record(),
-            "recent": self.recent.record(),
-        }
-
-    @classmethod
-    def restored(cls, saved: Fields, asset: str | None, names: list[str]) -> Self:
-        journal = cls(asset, names)
-        journal.first_time = saved.value("first_time", str)
-        totals, counts, awaited = map(saved.part, ("totals", "counts", "awaited"))
-        journal.totals.update({name: totals.integer(name) for name in TOTALS})
-        journal.counts.update({kind: counts.integer(kind) for kind in (*ASSET_KINDS, "gap")})
-        journal.score = saved.number("score") if saved.has("score") else None
-        for part in saved.parts("ended"):
-            event = restored_event(part, ASSET_KINDS, [asset])
-            journal.ended[event.kind].append(event)
-        for part in saved.parts("starts"):
-            journal._starts[part.integer("row")] = part.value("time", str), part.number("instant")
-        journal._awaited = {key: awaited.integer(key) for key in awaited.names()}
-        for part in saved.parts("evidence"):
-            journal.evidence[part.value("id", str)] = Evidence.restored(part)
-        for part in saved.parts("pauses"):
-            why = part.choice("why", (*LEFT_OUT, "gap"))
-            journal.pauses.append(Pause(why, part.number("start"), part.number("end")))
-        journal.offsets = saved.floats("offsets", (None, 2)).tolist()
-        saved.require(all(abs(o) <= DAY for _, o in journal.offsets), "offsets", "exceed a day")
-        journal.overview = Overview.restored(
-            saved.part("overview"), journal.room.stretches, len(names)
-        )
-        journal.recent = RecentRows.restored(saved.part("recent"), len(names))
-        return journal
+        self.offsets[:, 0] += seconds
+        self.onsets = [Onset(row, time, instant + seconds) for row, time, instant in self.onsets]
+        self.pauses = [Pause(why, a + seconds, b + seconds) for why, a, b in self.pauses]
+        for i, event in enumerate(self.ended):
+            start, end = event.start_instant + seconds, (event.end_instant or 0) + seconds
+            self.ended[i] = replace(event, start_instant=start, end_instant=end)

@@ -1,7 +1,6 @@
 """A fleet's present state in Prometheus's text format."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,17 +9,16 @@ from streampca.plant.journal import LEFT_OUT
 from streampca.plant.notices import ASSET_KINDS, FEED_FAULTS
 
 PREFIX = "streampca_"
-# Each metric's meaning, and the label that it has besides `asset`.
-_METRICS = {
-    "score_ratio": ("The latest row's score divided by its limit.", None),
-    "ready": ("1 once the warm-up is over.", None),
-    "alarm": ("1 while an alarm event is open.", None),
-    "drift": ("1 while a drift event is open.", None),
-    "open_events": ("Events that are open now.", "kind"),
-    "unanswered_events": ("Open events that nobody has answered.", None),
-    "rows_read_total": ("Rows that have come, whether scored or left out.", None),
-    "rows_skipped_total": ("Rows that were left out or could not be used.", "reason"),
-    "last_row_timestamp_seconds": ("The time of the latest row.", None),
+_MEANINGS = {
+    "score_ratio": "The latest row's score divided by its limit.",
+    "ready": "1 once the warm-up is over.",
+    "alarm": "1 while an alarm event is open.",
+    "drift": "1 while a drift event is open.",
+    "open_events": "Events that are open now.",
+    "unanswered_events": "Open events that nobody has answered.",
+    "rows_read_total": "Rows that have come, whether scored or left out.",
+    "rows_skipped_total": "Rows that were left out or could not be used.",
+    "last_row_timestamp_seconds": "The time of the latest row.",
 }
 
 
@@ -30,38 +28,35 @@ def metrics_text(fleet: Fleet, n_unusable: int = 0) -> str:
     Args:
         n_unusable: The rows that the table has skipped. They count for the whole feed, as asset "".
     """
-    from prometheus_client import generate_latest
-    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+    from prometheus_client import core, generate_latest
 
     families = {}
-    for name, (meaning, label) in _METRICS.items():
-        family = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-        families[name] = family(PREFIX + name, meaning, labels=["asset", *filter(None, [label])])
-    for name, labels, value in _samples(fleet, n_unusable):
-        families[name].add_metric(list(labels), float(value))
+    for key, meaning in _MEANINGS.items():
+        family = core.CounterMetricFamily if key.endswith("_total") else core.GaugeMetricFamily
+        families[key] = family(PREFIX + key, meaning)
+
+    def add(metric: str, asset: str | None, value: float | None, **labels: str) -> None:
+        if value is not None:
+            families[metric].add_sample(PREFIX + metric, {"asset": asset or ""} | labels, value)
+
+    events, is_dated = fleet.open_entries(), fleet.timing.kind == "dates"
+    n_open = Counter((event.asset, event.kind) for event in events)
+    n_unanswered = Counter(event.asset for event in events if not fleet.answers.verdict(event))
+    add("rows_skipped_total", None, n_unusable, reason="unusable")
+    for kind in FEED_FAULTS:
+        add("open_events", None, n_open[None, kind], kind=kind)
+    for name, asset in fleet.assets.items():
+        add("score_ratio", name, asset.journal.score)
+        add("ready", name, asset.monitor.ready_)
+        add("alarm", name, n_open[name, "alarm"])
+        add("drift", name, n_open[name, "drift"])
+        for kind in (*ASSET_KINDS, "silence") if name else ASSET_KINDS:
+            add("open_events", name, n_open[name, kind], kind=kind)
+        add("unanswered_events", name, n_unanswered[name])
+        add("rows_read_total", name, asset.n_read)
+        for reason in LEFT_OUT:
+            add("rows_skipped_total", name, asset.journal.totals[reason], reason=reason)
+        if asset.last and is_dated:
+            add("last_row_timestamp_seconds", name, asset.last.instant)
     collector: Any = SimpleNamespace(collect=families.values)
     return generate_latest(collector).decode()
-
-
-def _samples(fleet: Fleet, n_unusable: int) -> Iterator[tuple[str, Iterable[str], float]]:
-    events = fleet.open_entries()
-    n_open = Counter((event.asset or "", event.kind) for event in events)
-    n_unanswered = Counter(event.asset for event in events if not fleet.answers.verdict(event))
-    yield "rows_skipped_total", ["", "unusable"], n_unusable
-    for kind in FEED_FAULTS:
-        yield "open_events", ["", kind], n_open["", kind]
-    for asset in fleet.assets.values():
-        name, journal = asset.name or "", asset.journal
-        if journal.score is not None:
-            yield "score_ratio", [name], journal.score
-        yield "ready", [name], asset.monitor.ready_
-        yield "alarm", [name], n_open[name, "alarm"] > 0
-        yield "drift", [name], n_open[name, "drift"] > 0
-        for kind in (*ASSET_KINDS, "silence") if name else ASSET_KINDS:
-            yield "open_events", [name, kind], n_open[name, kind]
-        yield "unanswered_events", [name], n_unanswered[asset.name]
-        yield "rows_read_total", [name], asset.n_read
-        for reason in LEFT_OUT:
-            yield "rows_skipped_total", [name, reason], journal.totals[reason]
-        if asset.last and fleet.timing.kind == "dates":
-            yield "last_row_timestamp_seconds", [name], asset.last.instant

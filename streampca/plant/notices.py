@@ -1,10 +1,13 @@
-"""What a fleet announces, and the names that an event has in JSON and in a state file."""
+"""What a fleet gives back: notices of events and of single rows, and the scores of its rows."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from streampca.core.record import Fields, Record
-from streampca.monitor import Event
+import numpy as np
+
+from streampca.core.arrays import Floats
+from streampca.monitor import Event, Readings
 
 EXCURSIONS = ("alarm", "drift")  # the plant is away from normal
 SENSOR_FAULTS = ("stuck", "lost")
@@ -18,11 +21,11 @@ OUTCOMES = {
     "drifting": "and then it went on as drift",
     "muted": "until it was muted",
 }
-
 _WORTH_NAMING = 0.25  # of the blame
-_SCALARS = "id kind asset start_time end_time outcome peak"
-_LISTS = "sensors shares deviations expected onset_sensors onset_shares onset_deviations"
-_SAVED_ONLY = "start end peak_row reported start_instant end_instant"
+_JSON_FIELDS = (
+    "id kind asset start_time end_time outcome peak start_row end_row sensors shares deviations "
+    "expected onset_sensors onset_shares onset_deviations directions"
+)
 
 
 class Mark(NamedTuple):
@@ -46,67 +49,52 @@ class Mark(NamedTuple):
 Notice = Event | Mark
 
 
+class Results(NamedTuple):
+    """The notices, and the rows that were observed.
+
+    Attributes:
+        notices: Starts and ends of events, gaps and warm-ups, in the order of the rows.
+        times: The time of each row, as the table gave it.
+        assets: Its asset, in a fleet.
+        rows: Its number among its asset's, from 1.
+        readings: Its reading, if there are any rows.
+        sensors: Its (4, n_sensors) values, expected values, and low and high ends of the band.
+    """
+
+    notices: list[Notice]
+    times: Sequence[str] = []
+    assets: Sequence[str] = []
+    rows: Sequence[int] = []
+    readings: Readings | None = None
+    sensors: Floats = np.empty((0, 4, 0))
+
+
+class Reply(NamedTuple):
+    """What a change did: in a sentence or two, and as the notices that it caused."""
+
+    text: str
+    notices: list[Notice]
+
+
 def event_id(asset: str | None, kind: str, start: int, sensors: tuple[str, ...] = ()) -> str:
     """Made of what defines the event, so that reading the same rows again gives the same."""
     sensor = sensors[:1] if kind in SENSOR_FAULTS else ()
     return "/".join([*([] if asset is None else [asset]), kind, *sensor, str(start + 1)])
 
 
-def n_leaders(shares: tuple[float, ...]) -> int:
-    """How many of an event's sensors bear enough of the blame to be named: at least the first."""
-    return 1 + sum(share >= _WORTH_NAMING for share in shares[1:])
+def leaders(sensors: tuple[str, ...], shares: tuple[float, ...]) -> tuple[str, ...]:
+    """Those of an event's sensors that bear enough of the blame to be named: at least the first."""
+    return sensors[: 1 + sum(share >= _WORTH_NAMING for share in shares[1:])]
 
 
 def json_fields(notice: Notice) -> dict[str, Any]:
     """A notice as `--json` prints it."""
     if isinstance(notice, Mark):
-        fields = {
-            "event": notice.kind,
-            "row": notice.row,
-            "time": notice.time,
-            "asset": notice.asset,
-        }
-        if notice.kind in ("gap", "clock"):
-            return fields | {"seconds": notice.seconds}
-        return fields | {"text": notice.text} if notice.text else fields
-    names = f"{_SCALARS} start_row end_row {_LISTS} directions".split()
+        names = ["row", "time", "asset"] + ["text"] * bool(notice.text)
+        names += ["seconds"] if notice.kind in ("gap", "clock") else []
+        return {"event": notice.kind} | {name: getattr(notice, name) for name in names}
     return {
         "event": "start" if notice.end is None else "end",
-        **{name: getattr(notice, name) for name in names},
+        **{name: getattr(notice, name) for name in _JSON_FIELDS.split()},
         "expected": [None if math.isnan(value) else value for value in notice.expected],
     }
-
-
-def event_record(event: Event) -> Record:
-    record = {name: getattr(event, name) for name in f"{_SCALARS} {_SAVED_ONLY}".split()}
-    return record | {name: list(getattr(event, name)) for name in _LISTS.split()}
-
-
-def restored_event(saved: Fields, kinds: tuple[str, ...], assets: list[str | None]) -> Event:
-    kind, has_ended = saved.choice("kind", kinds), saved.has("end")
-    sensors = saved.texts("sensors", 1 if kind in SENSOR_FAULTS else None)
-    onset_sensors = saved.texts("onset_sensors")
-    agrees = saved.has("end_time") == saved.has("end_instant") == has_ended
-    saved.require(agrees, "end", "must go with end_time and end_instant")
-    return Event(
-        id=saved.value("id", str),
-        kind=kind,
-        asset=saved.choice("asset", assets),
-        outcome=saved.choice("outcome", OUTCOMES),
-        start=saved.integer("start", -1),  # a feed may be silent before its first row
-        start_time=saved.value("start_time", str),
-        start_instant=saved.number("start_instant"),
-        end=saved.integer("end", -1) if has_ended else None,
-        end_time=saved.value("end_time", str) if has_ended else None,
-        end_instant=saved.number("end_instant") if has_ended else None,
-        peak=saved.number("peak"),
-        peak_row=saved.integer("peak_row"),
-        reported=saved.integer("reported"),
-        sensors=tuple(sensors),
-        shares=tuple(saved.numbers("shares", len(sensors))),
-        deviations=tuple(saved.numbers("deviations", len(sensors))),
-        expected=tuple(saved.numbers("expected", len(sensors), missing=True)),
-        onset_sensors=tuple(onset_sensors),
-        onset_shares=tuple(saved.numbers("onset_shares", len(onset_sensors))),
-        onset_deviations=tuple(saved.numbers("onset_deviations", len(onset_sensors))),
-    )

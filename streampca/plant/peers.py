@@ -6,13 +6,9 @@ import numpy as np
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.record import Record
-from streampca.streams.tables import Block
+from streampca.streams.tables import Block, joined_blocks
 
 _LATE_STEPS = 3  # for which a row still finds the rows that its peers sent before it
-
-
-def peer_name(sensor: str) -> str:
-    return f"{sensor} of peers"
 
 
 class Peers:
@@ -26,42 +22,30 @@ class Peers:
         self._held: list[Block] = []
         self._earlier = np.empty((0, 1 + len(columns)))  # instants and values, of rows given out
 
-    def add(self, block: Block, step: float | None) -> list[Block]:
-        """The rows that are complete now."""
-        if block.instants is None:
+    def add(self, block: Block | None, step: float | None) -> list[Block]:
+        """The rows that are complete once this block has come. None is the table's end."""
+        if block and block.instants is None:
             raise ValueError("--peers needs a table with times, to find the rows of the same time")
-        slots = _slots(block.instants, step)
-        n_before = max(np.flatnonzero(slots != slots[-1]), default=-1) + 1
-        complete = []
-        if n_before or any(_slots(each.instants, step)[0] != slots[-1] for each in self._held[-1:]):
-            complete, self._held = self._held + [_rows(block, slice(n_before))] * bool(n_before), []
-        self._held.append(_rows(block, slice(n_before, None)))
-        self._assets.update(name for each in complete for name in each.assets)
-        if self._assets and self._assets <= {name for each in self._held for name in each.assets}:
-            complete, self._held = complete + self._held, []
-        return self._compared(complete, step)
+        complete, self._held = joined_blocks(self._held + ([block] if block else [])), []
+        if block:
+            slots = _slots((last := complete[-1]).instants, step)
+            n_before = max(np.flatnonzero(slots != slots[-1]), default=-1) + 1
+            self._assets.update(last.assets[:n_before])
+            if not (self._assets and self._assets <= {*last.assets[n_before:]}):
+                complete[-1] = _rows(last, slice(n_before))
+                self._held = [_rows(last, slice(n_before, None))]
+        return [self._compared(each, step) for each in complete if len(each.values)]
 
-    def finish(self, step: float | None) -> list[Block]:
-        held, self._held = self._held, []
-        return self._compared(held, step)
-
-    def _compared(self, blocks: list[Block], step: float | None) -> list[Block]:
-        if not blocks:
-            return []
-        parts = [self._earlier]
-        for block in blocks:
-            values = block.values[:, self._columns]
-            if block.running is not None:  # a machine that is off says nothing of the others
-                values[block.running == 0] = np.nan
-            parts.append(np.column_stack([np.asarray(block.instants), values]))
-        rows = np.concatenate(parts)
+    def _compared(self, block: Block, step: float | None) -> Block:
+        values = block.values[:, self._columns]
+        if block.running is not None:  # a machine that is off says nothing of the others
+            values[block.running == 0] = np.nan
+        rows = np.vstack([self._earlier, np.column_stack([np.asarray(block.instants), values])])
         slots = _slots(rows[:, 0], step)
         times = np.unique(slots, return_inverse=True)[1]
         medians = np.column_stack([medians_of_others(column, times) for column in rows.T[1:]])
         self._earlier = rows[np.abs(slots - slots[-1]) <= _LATE_STEPS]
-        ours = np.split(medians, np.cumsum([len(part) for part in parts[:-1]]))[1:]
-        pairs = zip(blocks, ours, strict=True)
-        return [replace(block, values=np.hstack([its, block.values])) for block, its in pairs]
+        return replace(block, values=np.hstack([medians[-len(values) :], block.values]))
 
 
 def medians_of_others(values: Floats, groups: Ints) -> Floats:
@@ -83,7 +67,5 @@ def _slots(instants: Floats | None, step: float | None) -> Floats:
 
 
 def _rows(block: Block, rows: slice) -> Block:
-    fields: Record = {
-        n: v[rows] for n, v in vars(block).items() if isinstance(v, np.ndarray | list)
-    }
-    return replace(block, **fields)
+    columns: Record = {n: v for n, v in vars(block).items() if isinstance(v, np.ndarray | list)}
+    return replace(block, **{name: column[rows] for name, column in columns.items()})

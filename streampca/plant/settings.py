@@ -1,16 +1,11 @@
 """The options that a fleet keeps, with durations turned into rows once the step is known."""
 
-import warnings
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from streampca.core.record import Fields, Record
+from streampca.core.record import Record
 from streampca.monitor import Monitor
-from streampca.streams.tables import Options
-from streampca.streams.tables.columns import Finder
-from streampca.streams.tables.guesses import Timing
-from streampca.streams.tables.timing.durations import duration
+from streampca.streams.tables import Finder, Options, TableError, duration
 
 _READING = ("group", "running", "every", "missing", "timezone", "columns", "ignore")
 _IN_ROWS = ("warmup", "lags", "accept_after", "min_duration", "half_life")
@@ -18,7 +13,6 @@ _CHANGEABLE = ("accept_after", "min_duration", "sensitivity", "half_life", "mute
 _SENSORS = ("angles", "inputs", "muted")  # given as names or wildcards
 
 
-@dataclass
 class Settings:
     """Options by where they go.
 
@@ -28,31 +22,27 @@ class Settings:
         pending: Those that have been given since the last row, as they were given.
     """
 
-    reading: dict[str, Any] = field(default_factory=dict)
-    monitor: dict[str, Any] = field(default_factory=dict)
-    pending: dict[str, Any] = field(default_factory=dict)
+    def __init__(self, reading: Record, monitor: Record, pending: Record) -> None:
+        Monitor(**monitor)  # refuses a bad option
+        self.reading: Record = {}
+        self.pending: Record = {}
+        self.monitor = monitor
+        self.update(reading | pending)
 
     @property
     def has_durations(self) -> bool:
         return any(isinstance(self.pending.get(name), str) for name in _IN_ROWS)
 
-    @property
-    def angles(self) -> list[str]:
-        patterns = self.pending.get("angles") or self.monitor.get("angles") or ()
-        return [pattern for pattern in patterns if isinstance(pattern, str)]
+    def sensors(self, option: str) -> list[Any]:
+        """What one of the options that name sensors has been given."""
+        return (self.monitor | self.pending).get(option) or []
 
-    def sensors(self, names: list[str], *options: str) -> list[str]:
-        """The sensors that these options name."""
-        given = self.monitor | self.pending
-        return [name for option in options for name in sensors_like(names, given.get(option) or ())]
-
-    def update(self, options: dict[str, Any]) -> None:
+    def update(self, options: Record) -> None:
         given = {name: value for name, value in options.items() if value not in (None, [], ())}
         reading = {name: given.pop(name) for name in _READING if name in given}
         checked = Options(**reading)
-        if not all(
-            isinstance(x, str) for x in (checked.group or "", *checked.columns, *checked.ignore)
-        ):
+        names = (checked.group or "", *checked.columns, *checked.ignore)
+        if not all(isinstance(name, str) for name in names):
             raise TypeError("group, columns and ignore must be names")
         if "missing" in reading:
             reading["missing"] = list(map(float, checked.missing))
@@ -64,59 +54,32 @@ class Settings:
         self.reading = self.reading | reading
         self.pending |= given
 
-    def apply(
-        self,
-        names: list[str],
-        timing: Timing,
-        monitors: Iterable[Monitor],
-        warn: Callable[[str], None],
-    ) -> None:
-        """Pass the pending options on to the monitors, as far as they can still take them."""
-        if not self.pending:
-            return
-        if self.has_durations and (not timing.step or timing.kind == "numbers"):
-            raise ValueError("a duration needs a table with times; give a number of rows instead")
-        options, monitors = _in_rows(self.pending, timing.step or 1.0), list(monitors)
-        options |= {name: self.sensors(names, name) for name in options.keys() & _SENSORS}
+    def apply(self, fleet: Any, due: set[str], warn: Callable[[str], None]) -> None:
+        """Pass the pending options that are `due` on to a fleet's monitors."""
+        monitors = [asset.monitor for asset in fleet.assets.values()] if due else []
+        step = fleet.timing.step if fleet.has_seconds else None
+        options = _in_rows({name: self.pending[name] for name in due}, step)
+        options |= {name: sensors_like(fleet.names, options[name]) for name in due & {*_SENSORS}}
         for name in [name for name in options if monitors and name not in _CHANGEABLE]:
             kept = self.monitor.get(name, getattr(monitors[0], name))
             kept = getattr(monitors[0], f"{name}_", None) if kept is None else kept
             if (value := options.pop(name)) != kept:
-                warn(
-                    f"the state was started with {name}={kept}, which stays; "
-                    f"{value} needs a new state"
-                )
+                started = f"the state was started with {name}={kept}, which stays"
+                warn(f"{started}; {value} needs a new state")
         for monitor in monitors:
             monitor.set_options(**options)
         self.monitor |= options
-        self.pending = {}
-
-    def apply_now(
-        self, options: Sequence[str], names: list[str], monitors: Iterable[Monitor]
-    ) -> None:
-        """Pass on these of the pending options, which must need no table."""
-        due = Settings(pending={n: self.pending.pop(n) for n in options if n in self.pending})
-        due.apply(names, Timing(), monitors, warnings.warn)
-        self.monitor |= due.monitor
-
-    def record(self) -> Record:
-        return {"reading": self.reading, "monitor": self.monitor, "pending": self.pending}
-
-    @classmethod
-    def restored(cls, saved: Fields) -> Self:
-        settings = cls(monitor=dict(saved.value("monitor", dict)))
-        Monitor(**settings.monitor)
-        settings.update(saved.value("reading", dict) | saved.value("pending", dict))
-        return settings
+        self.pending = {name: value for name, value in self.pending.items() if name not in due}
 
 
 def sensors_like(names: list[str], patterns: Sequence[str | int]) -> list[str]:
     """The sensors for some names, wildcards or column numbers."""
     patterns = [patterns] if isinstance(patterns, str) else patterns
-    texts = [p if isinstance(p, str) else f"column{p + 1}" for p in patterns]
-    return Finder(names).matching(texts)
+    return Finder(names).matching([p if isinstance(p, str) else f"column{p + 1}" for p in patterns])
 
 
-def _in_rows(options: dict[str, Any], step: float) -> dict[str, Any]:
-    durations = (name for name in _IN_ROWS if isinstance(options.get(name), str))
-    return options | {name: max(round(duration(options[name]) / step), 1) for name in durations}
+def _in_rows(options: Record, step: float | None) -> Record:
+    seconds = {n: duration(options[n]) for n in _IN_ROWS if isinstance(options.get(n), str)}
+    if seconds and not step:
+        raise TableError("a duration needs a table with times; give a number of rows instead")
+    return options | {name: max(round(each / (step or 1)), 1) for name, each in seconds.items()}

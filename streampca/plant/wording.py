@@ -3,18 +3,20 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import numpy as np
 
 from streampca.monitor import Event
 from streampca.plant.answers import Answer
-from streampca.plant.asset import Asset
+from streampca.plant.asset import Asset, latest
 from streampca.plant.backtest import Backtest, Verdict
 from streampca.plant.baseline import coverage_doubt
 from streampca.plant.fleet import Fleet
 from streampca.plant.journal import LEFT_OUT
-from streampca.plant.notices import EXCURSIONS, FEED_FAULTS, OUTCOMES, SENSOR_FAULTS, n_leaders
+from streampca.plant.notices import EXCURSIONS, FEED_FAULTS, OUTCOMES, SENSOR_FAULTS, leaders
+from streampca.streams.tables import spelt_duration
 from streampca.streams.tables.cells import counted, listed, tidy
-from streampca.streams.tables.timing.durations import spelt_duration
 
 # What an event of another kind than alarm or drift says, while it is open and afterwards.
 _STATES = {
@@ -35,12 +37,10 @@ def amount(value: float, unit: str = "", beside: float = 0.0) -> str:
     """Three digits, or enough to show a change of the size of `beside`."""
     more = math.log10(abs(value)) - math.log10(abs(beside)) if value and beside else 0
     digits = min(max(3, 2 + int(more)), 12)
+    number = f"{value:.{digits}g}"
     if 1e-6 <= abs(value) < 1e15:  # engineers do not read exponents
         decimals = max(digits - 1 - math.floor(math.log10(abs(value))), 0)
-        number = f"{value:,.{decimals}f}"
-        number = number.rstrip("0").rstrip(".") if decimals else number
-    else:
-        number = f"{value:.{digits}g}"
+        number = f"{value:#,.{decimals}f}".rstrip("0").rstrip(".")
     return f"{number} {unit}".strip()
 
 
@@ -50,7 +50,7 @@ def unit_of(fleet: Fleet, sensor: str) -> str:
     return fleet.units.get(sensor) or (in_name[1] if in_name else "")
 
 
-def deviation(fleet: Fleet, sensor: str, size: float, expected: float = math.nan) -> str:
+def _deviation(fleet: Fleet, sensor: str, size: float, expected: float) -> str:
     """Such as "12.4 m³/h below its expected 120"."""
     if not size:
         return "away from normal"
@@ -61,15 +61,13 @@ def deviation(fleet: Fleet, sensor: str, size: float, expected: float = math.nan
 
 def finding(fleet: Fleet, event: Event) -> str:
     """What is wrong, or was: such as "FI102 is 12.4 below its expected 120"."""
-    has_ended = event.end is not None
     if event.kind in _STATES:
-        return " ".join([*map(tidy, event.sensors), _STATES[event.kind][has_ended]])
-    verb = "was" if has_ended else "is"
-    leaders = zip(event.sensors, event.deviations, event.expected, strict=True)
-    parts = [
-        f"{tidy(sensor)} {verb} {deviation(fleet, sensor, size, expected)}"
-        for sensor, size, expected in list(leaders)[: min(n_leaders(event.shares), 2)]
-    ]
+        return " ".join([*event.sensors, _STATES[event.kind][event.end is not None]])
+    verb, sensors = "is" if event.end is None else "was", leaders(event.sensors, event.shares)[:2]
+    parts = (
+        f"{sensor} {verb} {_deviation(fleet, sensor, size, expected)}"
+        for sensor, size, expected in zip(sensors, event.deviations, event.expected, strict=False)
+    )
     return ", and ".join(parts) or f"The plant {verb} away from normal"
 
 
@@ -77,38 +75,42 @@ def extent(fleet: Fleet, event: Event) -> str:
     """How long an event has lasted: in time if that is known, and else in rows."""
     if event.kind in FEED_FAULTS:
         return spelt_duration(event.peak) if event.peak else ""
-    asset, timing = fleet.assets[event.asset], fleet.timing
+    asset, step = fleet.assets[event.asset], fleet.timing.step
     end = asset.last.instant if event.end_instant is None and asset.last else event.end_instant
-    if timing.step and timing.kind != "numbers" and end is not None and end >= event.start_instant:
-        return spelt_duration(end - event.start_instant + timing.step)
+    if step and fleet.has_seconds and end is not None and end >= event.start_instant:
+        return spelt_duration(end - event.start_instant + step)
     return counted(asset.journal.length(event), "row")
 
 
 def trend(fleet: Fleet, event: Event) -> str:
     """An event's size is its mean. This adds the present size, if that is clearly another."""
-    if event.end is not None or event.kind not in EXCURSIONS or not event.sensors:
+    if event.end is not None or event.kind not in EXCURSIONS:
         return ""
-    sensor, journal = event.sensors[0], fleet.assets[event.asset].journal
-    if sensor not in journal.names or journal.length(event) <= _LATELY:
+    journal = fleet.assets[event.asset].journal
+    rows = journal.lately(event, _LATELY)
+    if journal.length(event) <= _LATELY or not len(rows := rows[np.isfinite(rows).all(axis=1)]):
         return ""
-    size, expected = journal.recent.lately(journal.names.index(sensor), _LATELY)
-    differs = size and abs(size - event.deviations[0]) > abs(event.deviations[0]) / 4
-    return (
-        f" That is on average; lately {tidy(sensor)} is {deviation(fleet, sensor, size, expected)}."
-        if differs
-        else ""
-    )
+    sensor, expected = event.sensors[0], float(rows[:, 1:].mean())
+    size = float(rows[:, 0].mean()) - expected
+    words = f" That is on average; lately {sensor} is {_deviation(fleet, sensor, size, expected)}."
+    return words if size and abs(size - event.deviations[0]) > abs(event.deviations[0]) / 4 else ""
 
 
 def sentence(fleet: Fleet, event: Event) -> str:
     """What happened, for how long, and how it ended."""
     length, onset = extent(fleet, event), ""
     if event.onset_sensors[:1] not in ((), event.sensors[:1]):
-        onset = f" It began with {tidy(event.onset_sensors[0])}."
+        onset = f" It began with {event.onset_sensors[0]}."
     course = f"{' for ' * bool(length)}{length}, {OUTCOMES[event.outcome]}"
     if event.end is None:
         course = f", for {length} so far" if length and event.kind not in FEED_FAULTS else ""
     return f"{finding(fleet, event)}{course}.{trend(fleet, event)}{onset}"
+
+
+def listing(fleet: Fleet, event: Event) -> str:
+    """An event in a list of them."""
+    parts = [when(event.start_row, event.start_time), event.asset, event.kind]
+    return "  ".join(filter(None, [*parts, sentence(fleet, event), f"[{event.id}]"]))
 
 
 def answered(answer: Answer) -> str:
@@ -116,7 +118,7 @@ def answered(answer: Answer) -> str:
     return tidy(f"{what} at {answer.time}{': ' * bool(answer.note)}{answer.note}")
 
 
-def ranked(fleet: Fleet, events: Sequence[Event]) -> list[Event]:
+def ranked(fleet: Fleet, events: Iterable[Event]) -> list[Event]:
     """The open events first, and then by size times length. A feed that fails hides all else."""
 
     def rank(event: Event) -> tuple[bool, float]:
@@ -127,67 +129,57 @@ def ranked(fleet: Fleet, events: Sequence[Event]) -> list[Event]:
     return sorted(events, key=rank, reverse=True)
 
 
-def findings(fleet: Fleet, assets: Sequence[Asset] | None = None) -> Iterator[str]:
-    """The summary's sentences."""
-    is_whole, assets = assets is None, list(fleet.assets.values() if assets is None else assets)
+def tallies(assets: Collection[Asset]) -> tuple[Counter[str], Counter[str]]:
+    """The sums of their journals' `totals` and `counts`."""
     totals: Counter[str] = sum((asset.journal.totals for asset in assets), Counter())
-    counts: Counter[str] = sum((asset.journal.counts for asset in assets), Counter())
-    n_rows = sum(asset.journal.n_rows for asset in assets)
-    size = f"{counted(n_rows, 'row')} of {counted(len(fleet.names), 'sensor')}"
-    yield (
-        size
-        + (f" on {counted(len(assets), 'asset')}" if fleet.group and is_whole else "")
-        + _period(assets)
-    )
+    return totals, sum((asset.journal.counts for asset in assets), Counter())
+
+
+def findings(fleet: Fleet, asset: Asset | None = None) -> Iterator[str]:
+    """The summary's sentences, for one asset or for all."""
+    assets = [asset] if asset else list(fleet.assets.values())
+    (totals, counts), n_rows = tallies(assets), sum(each.journal.n_rows for each in assets)
+    where = f" on {counted(len(assets), 'asset')}" if fleet.group and not asset else ""
+    yield f"{counted(n_rows, 'row')} of {counted(len(fleet.names), 'sensor')}{where}{_span(assets)}"
     for kind in EXCURSIONS if totals["scored"] else ():
         share = f", {totals[kind] / totals['scored']:.1%} of {totals['scored']:,} scored rows"
         found = counted(counts[kind], "event") + share if counts[kind] else "none"
         yield f"{kind.title()}: {found}"
-    for kind in SENSOR_FAULTS:
-        if counts[kind]:
-            sensors = Counter(e.sensors[0] for a in assets for e in a.events() if e.kind == kind)
-            names = listed([tidy(name) for name, _ in sensors.most_common()], 8)
-            yield f"{kind.title()}: {counted(counts[kind], 'event')}, in {names}"
+    for kind in filter(counts.get, SENSOR_FAULTS):
+        sensors = Counter(e.sensors[0] for a in assets for e in a.events() if e.kind == kind)
+        names = listed([name for name, _ in sensors.most_common()], 8)
+        yield f"{kind.title()}: {counted(counts[kind], 'event')}, in {names}"
     if counts["gap"]:
-        lengths = [b - a for asset in assets for why, a, b in asset.journal.pauses if why == "gap"]
-        has_length = lengths and fleet.timing.kind not in (None, "numbers")
-        yield f"Gaps: {counts['gap']:,}" + (
-            f", the longest {spelt_duration(max(lengths))}" if has_length else ""
-        )
-    for kind, count in Counter(e.kind for e in fleet.feed_events if is_whole).items():
+        lengths = [b - a for each in assets for why, a, b in each.journal.pauses if why == "gap"]
+        longest = f", the longest {spelt_duration(max(lengths, default=0))}"
+        yield f"Gaps: {counts['gap']:,}{longest if lengths and fleet.has_seconds else ''}"
+    for kind, count in Counter(event.kind for event in fleet.feed_events if not asset).items():
         yield f"{kind.title()}: {counted(count, 'event')}"
     if len(assets) == 1 and assets[0].monitor.n_modes_ > 1:
         yield f"Operating modes: {assets[0].monitor.n_modes_}"
-    yield from omissions(fleet, assets)
+    yield from omissions(assets)
 
 
-def _period(assets: Sequence[Asset]) -> str:
-    starts = {a: a.journal.overview.stretches().starts for a in assets if a.last and a.last.time}
-    if not (begun := [asset for asset in starts if len(starts[asset])]):
-        return ""
-    first = min(begun, key=lambda asset: starts[asset][0]).journal.first_time
-    last = max((asset.last.instant, asset.last.time) for asset in begun if asset.last)[1]
-    return f", {tidy(first)} to {tidy(last)}" if first else f", to {tidy(last)}"
+def _span(assets: Sequence[Asset]) -> str:
+    journals = [asset.journal for asset in assets if asset.journal.first_time]
+    first = min(journals, key=lambda j: j.overview.stretches.starts[:1].sum(), default=None)
+    return f", {tidy(first.first_time)} to {tidy(latest(assets)[1])}" if first else ""
 
 
-def omissions(fleet: Fleet, assets: Sequence[Asset] | None = None) -> Iterator[str]:
+def omissions(assets: Collection[Asset]) -> Iterator[str]:
     """The rows, sensors and assets that are not being scored."""
-    assets = list(fleet.assets.values() if assets is None else assets)
-    for why in LEFT_OUT:
-        if n_rows := sum(asset.journal.totals[why] for asset in assets):
-            yield f"Rows left out as {why}: {n_rows:,}"
+    totals = tallies(assets)[0]
+    yield from (f"Rows left out as {why}: {totals[why]:,}" for why in LEFT_OUT if totals[why])
     ready = [asset.monitor for asset in assets if asset.monitor.ready_]
-    waiting = [asset for asset in assets if not asset.monitor.ready_]
     if unwatched := Counter(str(name) for monitor in ready for name in monitor.unwatched_):
         where = "" if len(assets) == 1 else " on some assets"
-        yield f"Not watched{where}, for lack of values: {listed(list(map(tidy, unwatched)))}"
-    muted = Counter(str(name) for asset in assets for name in asset.monitor.muted or ())
-    for sensor, count in muted.items():
-        muted_on = [tidy(a.name or "") for a in assets if sensor in (a.monitor.muted or ())]
-        yield f"Muted: {tidy(sensor)}" + (f", on {listed(muted_on)}" if count < len(assets) else "")
-    if waiting:
+        yield f"Not watched{where}, for lack of values: {listed(list(unwatched))}"
+    for sensor in Counter(name for asset in assets for name in asset.monitor.muted or ()):
+        names = [asset.name or "" for asset in assets if sensor in (asset.monitor.muted or ())]
+        yield f"Muted: {sensor}" + (f", on {listed(names)}" if len(names) < len(assets) else "")
+    if waiting := [asset for asset in assets if not asset.monitor.ready_]:
         rows = getattr(waiting[0].monitor, "warmup_", 0)
-        names = [tidy(asset.name) for asset in waiting if asset.name and len(assets) > 1]
+        names = [asset.name for asset in waiting if asset.name and len(assets) > 1]
         which = f" of {listed(names)}" if names else f" of {rows:,} rows" if rows else ""
         yield f"Not scoring yet: the warm-up{which} is unfinished"
 
@@ -198,7 +190,7 @@ def advice(fleet: Fleet) -> list[str]:
     for asset in fleet.assets.values():
         cycle = coverage_doubt(asset.journal, asset.monitor.inputs or (), fleet.timing.kind)
         doubts = filter(None, [*asset.doubts, cycle])
-        lines += [f"{tidy(asset.name)}: {doubt}" if asset.name else doubt for doubt in doubts]
+        lines += [f"{asset.name}: {doubt}" if asset.name else doubt for doubt in doubts]
         unanswered = (e for e in asset.open_events() if not fleet.answers.verdict(e))
         lengths = (asset.journal.length(e) for e in unanswered if e.kind in EXCURSIONS)
         stays |= any(length > asset.monitor.warmup_ for length in lengths)
@@ -214,33 +206,20 @@ def advice(fleet: Fleet) -> list[str]:
 
 def outcome(verdict: Verdict) -> str:
     """Caught or missed, how soon, and by what."""
-    remark = f" ({verdict.remark})" if verdict.remark else ""
-    if not verdict.event or verdict.delay is None:
+    event, remark = verdict.event, f" ({verdict.remark})" if verdict.remark else ""
+    if not event or verdict.delay is None:
         return f"missed{remark}"
-    event = verdict.event
     delay = spelt_duration(verdict.delay) if verdict.has_seconds else f"{verdict.delay:,g}"
     how = "" if event.kind == "alarm" else f" as {event.kind}"
-    where = f" on {tidy(event.asset)}" if event.asset else ""
-    sensors = listed([tidy(name) for name in verdict.sensors], 3)
-    return f"caught{how}{where} with a delay of {delay}{remark}: {sensors}"
+    where = f" on {event.asset}" if event.asset else ""
+    return f"caught{how}{where} with a delay of {delay}{remark}: {listed(verdict.sensors, 3)}"
 
 
-def score(backtest: Backtest, verdicts: Sequence[Verdict], is_fleet: bool) -> str:
-    count, weekly = backtest.other_alarms()
-    rate = "" if weekly is None else f", or {weekly:.3g} a week{' for each asset' * is_fleet}"
-    n_caught = sum(verdict.caught for verdict in verdicts)
-    total = counted(len(verdicts), "incident")
-    by_chance = sum(verdict.chance for verdict in verdicts)
+def score(fleet: Fleet, backtest: Backtest, verdicts: Sequence[Verdict]) -> str:
+    (count, weekly), each = backtest.other_alarms(), " for each asset" if fleet.group else ""
+    rate = "" if weekly is None else f", or {weekly:.3g} a week{each}"
+    n_caught, by_chance = sum(v.caught for v in verdicts), sum(v.chance for v in verdicts)
     return (
-        f"Caught {n_caught:,} of {total}, where the same events would catch {by_chance:,.1f} by "
-        f"chance. Other alarms: {count:,}{rate}"
+        f"Caught {n_caught:,} of {counted(len(verdicts), 'incident')}, where the same events would "
+        f"catch {by_chance:,.1f} by chance. Other alarms: {count:,}{rate}"
     )
-
-
-def by_urgency(fleet: Fleet) -> list[Asset]:
-    """In the order of each one's worst event."""
-
-    def worst(asset: Asset) -> tuple[bool, float]:
-        return max(map(asset.journal.rank, asset.events()), default=(False, 0.0))
-
-    return sorted(fleet.assets.values(), key=worst, reverse=True)

@@ -34,18 +34,19 @@ def test_the_journal_is_bounded_and_a_backtest_is_not(tmp_path):
     for results in stream:
         backtest.add(results.notices)
     journal = fleet.assets[None].journal
-    assert journal.counts["alarm"] > ALONE.events == len(journal.ended["alarm"])
+    alarms = [event for event in journal.ended if event.kind == "alarm"]
+    assert journal.counts["alarm"] > ALONE.events == len(alarms)
     assert len(journal.evidence) <= ALONE.evidence
-    assert all(e.end_time == str(frame.time[e.end_row - 1]) for e in journal.ended["alarm"])
+    assert all(e.end_time == str(frame.time[e.end_row - 1]) for e in alarms)
     assert backtest.verdicts()[0].delay == 120
     assert len(report_page(fleet, backtest=backtest)) < 2e6
 
-    stretches, length = journal.overview.stretches(), journal.overview.length
+    stretches, length = journal.overview.stretches, journal.overview.length
     assert ALONE.stretches / 2 <= len(stretches.starts) <= ALONE.stretches
     by_stretch = frame.groupby((frame.index + 1) // length).a
     assert_array_equal(stretches.least[:, 0], by_stretch.min())
     assert_array_equal(stretches.greatest[:, 0], by_stretch.max())
-    assert_allclose(stretches.means[:, 0], by_stretch.mean())
+    assert_allclose(stretches.means()[0][:, 0], by_stretch.mean())
 
 
 def test_evidence_is_what_the_monitor_expected(tmp_path):

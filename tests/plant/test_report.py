@@ -43,10 +43,10 @@ def test_a_slow_fault_is_drawn_against_its_expected_value_over_the_whole_period(
     frame = healthy(6000)
     frame["heat"] += np.clip(np.linspace(-3, 6, 6000), 0, None)
     fleet = watched(frame, adapt=False)
-    stretches = fleet.assets[None].journal.overview.stretches()
-    is_scored = np.isfinite(stretches.expected[:, 2])
+    stretches = fleet.assets[None].journal.overview.stretches
+    actual, expected = (each[:, 2] for each in stretches.means())
     added = np.clip(-3 + 9 * stretches.first_rows / 6000, 0, None)
-    assert np.abs(stretches.means[:, 2] - stretches.expected[:, 2] - added)[is_scored].mean() < 0.3
+    assert np.nanmean(np.abs(actual - expected - added)) < 0.3
     assert 'aria-label="heat, actual and expected"' in report_page(fleet)
 
 

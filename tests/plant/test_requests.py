@@ -48,9 +48,14 @@ def test_requests_that_were_left_come_first_and_have_the_states_permissions():
 
 
 @pytest.mark.parametrize("is_saved", [False, True])
-def test_a_holder_that_dies_midway_neither_loses_nor_repeats_a_request(is_saved):
-    path, fleet = leave_a_request(), Fleet.load(STATE)
-    requests.serve(fleet, STATE, lambda: is_saved and fleet.save(STATE))
+def test_a_holder_that_dies_midway_neither_loses_nor_repeats_a_request(monkeypatch, is_saved):
+    def die(*_):
+        raise SystemExit
+
+    path = leave_a_request()
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(*(requests, "discard") if is_saved else (Fleet, "save"), die)
+        requests.serve(Fleet.load(STATE), STATE, requests.waiting(STATE), print)
     assert path.exists()
     request(STATE, "set", sensitivity=2)
     assert verdicts() == ["seen"] and not path.exists()

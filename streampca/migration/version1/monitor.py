@@ -10,21 +10,14 @@ import numpy as np
 
 from streampca.core.arrays import padded
 from streampca.core.record import Record
-from streampca.migration.version1 import common, journal
-from streampca.migration.version1.common import Old
+from streampca.migration.version1.models import Old
 
-_OPTIONS = "warmup lags adapt feature_names half_life accept_after n_components"
 _HOLDS = ("value", "rows_held", "longest_hold", "finest_step", "n_changes", "normal_holds")
 _EPISODE = ("id", "start", "last", "peak_row", "n_rows")
 _KINDS = ("alarm", "drift", "stuck")
 
 
-def upgrade(old: Old) -> Record:
-    metadata = journal.upgrade(old["metadata"], old["_n_rows"], old["_n_features"])
-    return common.learner(old, _OPTIONS, _state) | {"metadata": metadata}
-
-
-def _state(old: Old) -> Record:
+def state(old: Old) -> Record:
     d, detector, opened = old["_n_features"], old["_detector"], old["_log"]["open"]
     collected = old["_collected"][: old["_n_collected"]]
     is_alarm = "alarm" in opened and opened["alarm"]["last"] == old["_n_rows"] - 1
@@ -33,11 +26,8 @@ def _state(old: Old) -> Record:
     charts = {name: np.zeros(d) for name in ("shift", "residual", "level", "rows_jumped")}
     normal = None
     if detector:
-        mode, chart, columns = (
-            _mode(old, detector),
-            detector["chart"],
-            detector["sensors"]["columns"],
-        )
+        mode, chart = _mode(old, detector), detector["chart"]
+        columns = detector["sensors"]["columns"]
         normal = {"modes": [mode], "history": _history(old, collected), "move_rows": 0}
         normal |= {"move_range": np.full((2, d), np.nan), "steps": np.zeros(d)}
         status["level"] = 3 * np.log(max(chart["level"], 0.1))  # it held the error's cube root
@@ -68,9 +58,8 @@ def _mode(old: Old, detector: Old) -> Record:
         column[columns] = values
         return column
 
-    wandered = (
-        detector["_wander"]["_table"][6, : len(columns)] > 0 if detector["_wander"] else False
-    )
+    wander = detector["_wander"]
+    wandered = wander["_table"][6, : len(columns)] > 0 if wander else False
     slowness = np.minimum(baseline["sway"], 1.0) ** 2 * wandered
     sensors = {
         "center": spread_out(units["center"] + units["scale"] * origin, 0.0),  # that of T² and SPE
@@ -150,10 +139,8 @@ def _log(old: Old) -> Record:
     episodes |= {"peak": np.zeros(2 + 2 * d), "open": np.zeros(2 + 2 * d, bool)}
     tallies = {name: np.zeros((2, 2, d)) for name in ("blame", "weight", "deviation")}
     for key, opened in old["_log"]["open"].items():
-        i, number = (
-            _KINDS.index(key) if isinstance(key, str) else 2 + 2 * key,
-            identify(opened["kind"], opened["start"], key),
-        )
+        i = _KINDS.index(key) if isinstance(key, str) else 2 + 2 * key
+        number = identify(opened["kind"], opened["start"], key)
         values = opened | {"id": number, "open": True, "n_rows": old["_n_rows"] - opened["start"]}
         for name, column in episodes.items():
             column[i] = values[name]

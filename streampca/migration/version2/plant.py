@@ -1,6 +1,5 @@
 """A fleet, and the journal in a monitor's `metadata`, from format version 2."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -24,62 +23,47 @@ def upgrade(model: str, record: Record) -> Record:
 
 
 def _plant(old: Record) -> Record:
-    new: Record = old | {"peers": None, "answers": [], "replies": []}
+    new: Record = old | {"has_peers": False, "compared": [], "answers": {"log": []}, "replies": {}}
     new["feed_events"] = list(map(_event, new.pop("silences")))
     return new
 
 
 def _journal(old: Record) -> Record:
-    totals, counts, last = old["totals"], old["counts"], old["last"]
-    return old | {
-        "last": last and {name: last[name] for name in ("time", "instant", "offset", "values")},
-        "doubts": [],
-        "totals": {
-            n: totals.get(n, 0) for n in ("scored", "alarm", "drift", "excluded", "stopped")
-        },
-        "counts": {n: counts.get(n, 0) for n in ("alarm", "drift", "stuck", "lost", "gap")},
-        "score": None,
-        "ended": list(map(_event, old["ended"])),
-        "starts": [dict(zip(("row", "time", "instant"), s, strict=True)) for s in old["starts"]],
+    new: Record = old | {"doubts": [], "score": None, "ended": list(map(_event, old["ended"]))}
+    starts, awaited = new.pop("starts"), new.pop("awaited")
+    late = (event for event in old["ended"] if event["id"] in awaited)
+    starts = starts + [[e["start_row"], e["start_time"], e["start_instant"]] for e in late]
+    return new | {
+        "landmarks": np.empty((0, 2)),
+        "last": old["last"] and _without("gap", old["last"]),
+        "onsets": [dict(zip(("row", "time", "instant"), each, strict=True)) for each in starts],
+        "evidence": {each["id"]: _without("id", each) for each in old["evidence"]},
         "pauses": [dict(zip(("why", "start", "end"), p, strict=True)) for p in old["pauses"]],
         "offsets": np.array(old["offsets"], float).reshape(-1, 2),
-        "overview": _overview(old["overview"]),
+        "overview": old["overview"] | {"stretches": _stretches(**old["overview"])},
     }
+
+
+def _without(name: str, record: Record) -> Record:
+    return {key: value for key, value in record.items() if key != name}
 
 
 def _event(old: Record) -> Record:
     """Version 2 counted its rows from 1, and kept no expected values."""
     same = "id kind asset start_time end_time start_instant end_instant outcome peak sensors shares"
     start, end, n_sensors = old["start_row"] - 1, old["end_row"], len(old["sensors"])
-    return {
-        **{name: old[name] for name in same.split()},
-        "start": start,
-        "end": None if end is None else end - 1,
-        "peak_row": max(start, 0),
-        "reported": end or max(start, 0),
-        "deviations": old.get("deviations") or [0.0] * n_sensors,
-        "expected": [math.nan] * n_sensors,
-        **{
-            name: old.get(name, [])
-            for name in ("onset_sensors", "onset_shares", "onset_deviations")
-        },
-    }
+    new = {name: old[name] for name in same.split()}
+    new |= {f"onset_{n}": old.get(f"onset_{n}", []) for n in ("sensors", "shares", "deviations")}
+    new |= {"start": start, "end": None if end is None else end - 1, "peak_row": max(start, 0)}
+    new |= {"reported": end or max(start, 0), "expected": [np.nan] * n_sensors}
+    return new | {"deviations": old.get("deviations") or [0.0] * n_sensors}
 
 
-def _overview(old: Record) -> Record:
-    """Version 2 kept no means, so the middle of each stretch's range stands in."""
-    table = old["stretches"]
-    least, greatest = table[:, 5::2], -table[:, 6::2]
-    counts = old["length"] * np.isfinite(least)
+def _stretches(stretches: np.ndarray, length: int, most: int) -> Record:
+    """Maxima were held negated. There were no means, so the middle of each range stands in."""
+    rows, starts, ends, scores, modes = stretches[:, :5].T
+    least, greatest = stretches[:, 5::2], -stretches[:, 6::2]
+    counts = length * np.isfinite(least)
     sums = [counts, counts * np.nan_to_num(least + greatest) / 2, np.where(counts, np.nan, 0)]
-    return {
-        "length": old["length"],
-        "first_rows": table[:, 0],
-        "starts": table[:, 1],
-        "ends": -table[:, 2],
-        "scores": -table[:, 3],
-        "modes": table[:, 4],
-        "least": least,
-        "greatest": greatest,
-        "sums": np.stack(sums, axis=1),
-    }
+    new = {"first_rows": rows, "starts": starts, "ends": -ends, "scores": -scores, "modes": modes}
+    return new | {"least": least, "greatest": greatest, "sums": np.stack(sums, axis=1)}

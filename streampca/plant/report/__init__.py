@@ -1,14 +1,18 @@
 """The report: one HTML page, with no script and nothing to fetch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any
 
+from streampca.monitor import Event
 from streampca.plant import wording
-from streampca.plant.asset import Asset
-from streampca.plant.backtest import Backtest, Verdict
+from streampca.plant.asset import latest
+from streampca.plant.backtest import Backtest
 from streampca.plant.fleet import Fleet
-from streampca.plant.report import views
+from streampca.plant.notices import EXCURSIONS
+from streampca.plant.report.charts import onset_charts
+from streampca.plant.report.timeline import timeline
 from streampca.streams.tables.cells import tidy
 
 TITLE = "Monitor report"
@@ -32,86 +36,59 @@ def report_page(
         notes: The table's notes.
         is_live: Whether a browser should load the page again from time to time.
     """
-    verdicts = backtest.verdicts() if backtest else []
-    assets = wording.by_urgency(fleet)
-    detailed = [
-        a for a in assets if a.journal.counts or a is assets[0] or len(assets) <= _MOST_DETAILED
-    ][:_MOST_DETAILED]
-    anchors = {asset.name: f"asset{number}" for number, asset in enumerate(detailed)}
-    links: dict[str, str] = {}
-    sections = [
-        _section(
-            fleet, asset, anchors[asset.name], verdicts[:_MOST_INCIDENTS], len(detailed), links
-        )
-        for asset in detailed
-    ]
+    verdicts, open_events = backtest.verdicts() if backtest else [], fleet.open_entries()
+    events = {asset: wording.ranked(fleet, asset.events()) for asset in fleet.assets.values()}
+    worst = {a: a.journal.rank(its[0]) if its else (False, 0.0) for a, its in events.items()}
+    assets = sorted(events, key=worst.__getitem__, reverse=True)
+    n_detailed = len(assets) if len(assets) <= _MOST_DETAILED else sum(map(bool, events.values()))
+    detailed = {asset: events[asset] for asset in assets[: min(n_detailed or 1, _MOST_DETAILED)]}
+    links = {event.id: f"event{n}" for n, event in enumerate(chain(*detailed.values()))}
+    timelines, charts, shown = {}, {}, verdicts[:_MOST_INCIDENTS]
+    for asset, its in detailed.items():
+        timelines[asset] = timeline(fleet, asset, its, shown, _MOST_STRIPS // len(detailed))
+        drawable = [(e, rows) for e in its if (rows := asset.journal.evidence_of(e))]
+        for event, rows in drawable[: _MOST_CHARTED // len(detailed)]:
+            charts[event.id] = onset_charts(event, rows)
+    # An alarm and a drift that blame one sensor are one fault.
+    faults = _grouped(
+        wording.ranked(fleet, open_events),
+        lambda e: (e.asset, e.kind in EXCURSIONS or e.kind, e.sensors[:1]),
+    )
     return _template().render(
         title=f"{TITLE}: {tidy(source)}" if source else TITLE,
         is_live=is_live,
-        verdict=views.verdict_of(fleet, links, _MOST_OPEN),
-        findings=[*wording.findings(fleet)],
-        advice=wording.advice(fleet),
+        fleet=fleet,
+        say=wording,
+        latest=latest,
+        faults=list(faults.values())[:_MOST_OPEN],
+        n_faults=len(faults),
+        open_events=_grouped(open_events, lambda event: event.asset),
+        answers=fleet.answers.log[: -_MOST_OPEN - 1 : -1],
+        score=backtest and wording.score(fleet, backtest, verdicts),
+        verdicts=shown,
+        assets=assets[:_MOST_LISTED],
+        events=events,
+        repeats=lambda its: _grouped(its, lambda e: (e.kind, e.sensors[:1], e.directions[:1])),
+        links=links,
+        timelines=timelines,
+        charts=charts,
         notes=notes,
-        answers=[
-            (tidy(a.event), links.get(a.event), wording.answered(a))
-            for a in fleet.answers.log[: -_MOST_OPEN - 1 : -1]
-        ],
-        score=backtest and wording.score(backtest, verdicts, bool(fleet.group)),
-        incidents=[
-            {
-                "incident": v.incident,
-                "caught": v.caught,
-                "outcome": wording.outcome(v),
-                "link": v.event and links.get(v.event.id),
-            }
-            for v in verdicts[:_MOST_INCIDENTS]
-        ],
-        fleet=fleet.group
-        and [views.table_row(fleet, a, anchors.get(a.name)) for a in assets[:_MOST_LISTED]],
-        n_assets=len(assets),
-        sections=sections,
     )
 
 
-def _section(
-    fleet: Fleet,
-    asset: Asset,
-    anchor: str,
-    verdicts: Sequence[Verdict],
-    n_sections: int,
-    links: dict[str, str],
-) -> views.View:
-    events, journal = wording.ranked(fleet, asset.events()), asset.journal
-    links.update((event.id, f"{anchor}-{number}") for number, event in enumerate(events))
-    drawable = [event.id for event in events if journal.evidence_of(event)]
-    charted = set(drawable[: _MOST_CHARTED // n_sections])
-    repeats: dict[tuple[Any, ...], list[views.View]] = {}
+def _grouped(events: Iterable[Event], key: Callable[[Event], Any]) -> dict[Any, list[Event]]:
+    groups: dict[Any, list[Event]] = {}
     for event in events:
-        card = views.event_of(fleet, event, links[event.id], event.id in charted)
-        repeats.setdefault((event.kind, event.sensors[:1], event.directions[:1]), []).append(card)
-    return {
-        "name": asset.name and tidy(asset.name),
-        "anchor": anchor,
-        "findings": [*wording.findings(fleet, [asset])] if fleet.group else [],
-        "is_scored": journal.totals["scored"] > 0,
-        "overview": views.overview_of(
-            fleet, asset, links, events, verdicts, _MOST_STRIPS // n_sections
-        ),
-        "repeats": list(repeats.values()),
-        "n_forgotten": journal.counts.total() - journal.counts["gap"] - len(events),
-        "n_uncharted": len(events) - len(charted),
-    }
+        groups.setdefault(key(event), []).append(event)
+    return groups
 
 
 @cache
 def _template() -> Any:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    environment = Environment(
-        loader=PackageLoader(__name__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    loader = PackageLoader(__name__, ".")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    environment.trim_blocks = environment.lstrip_blocks = True
+    environment.filters["commas"] = "{:,}".format
     return environment.get_template("page.html")
