@@ -15,6 +15,7 @@ from streampca.core.moments import decay_factor
 from streampca.core.record import Fields, Record
 from streampca.scatter.covariance.products import NARROW_WIDTH
 from streampca.scatter.covariance.running import RunningMoments
+from streampca.scatter.covariance.running_directions import RunningDirections, may_suit
 from streampca.scatter.covariance.sketch import n_probes
 from streampca.scatter.covariance.stepping import Axes
 from streampca.scatter.covariance.summary import Block, Summary
@@ -130,6 +131,10 @@ class ScatterModel(Model[Solution]):
         """Bring `solution` up to date in place, or leave it and return False to solve in full."""
         return False
 
+    def _stepped_axes(self, solution: Solution) -> int:
+        """How many leading eigenvectors `_step` depends on; 0 if it needs the whole matrix."""
+        return 0
+
     def _summary(self) -> Summary:
         """All rows so far, for `_solve`."""
         summary = self._source = self._state.summary(self._waiting())
@@ -176,8 +181,7 @@ class ScatterModel(Model[Solution]):
         # An unfinished block is slow to summarise, so first try to follow it row by row.
         for n_rows in (len(waiting.rows),) if running else (0, len(waiting.rows)):
             summary = self._state.summary(waiting.part(0, n_rows))
-            sizes = self._state.plan.decay, n_rows, self._state.count(n_rows)
-            running = self._with_departures(RunningMoments(summary, *sizes))
+            running = self._running_copy(summary, n_rows, running is None or running.has_gap)
             if running.catch_up(
                 self._inbox, self._inbox_codes, self._inbox_weights, self._n_waiting
             ):
@@ -186,7 +190,15 @@ class ScatterModel(Model[Solution]):
         self._running = running
         return running
 
-    def _with_departures(self, running: RunningMoments) -> RunningMoments:
+    def _running_copy(self, summary: Summary, n_rows: int, as_directions: bool) -> RunningMoments:
+        """Of a summary with `n_rows` of the inbox: as a few directions if they may and will do."""
+        arguments = summary, self._state.plan.decay, n_rows, self._state.count(n_rows)
+        k = self._stepped_axes(self._solution) if as_directions and self._solution else 0
+        running: RunningMoments | None = None
+        if may_suit(k, self._n_features):
+            directions = RunningDirections(*arguments, k, self.standardize)
+            running = directions if directions.has_gap else None
+        running = running or RunningMoments(*arguments)
         if isinstance(self._state, WindowState):
             running.departures = self._state.departures(len(self._inbox))
         return running
@@ -342,7 +354,7 @@ class ScatterModel(Model[Solution]):
             "scatter": self._state.record(),
             "waiting": self._waiting().record() if self._n_waiting else None,
             "running": self._running and self._running.record(),
-            "stepped_axes": self._axes and self._axes.axes,
+            "stepped_axes": self._axes and self._axes.record(),
         }
 
     def _restore(self, saved: Fields) -> None:
@@ -358,14 +370,14 @@ class ScatterModel(Model[Solution]):
             n_rows = range(1, min(len(self._inbox), self._n_rows + 1))
             self._put(Block.restored(saved.part("waiting"), n_rows, d, n_classes), 0)
         if saved.has("running"):
-            sizes = self._state.plan.decay, n_classes, d, self._n_waiting
-            self._running = self._with_departures(
-                RunningMoments.restored(saved.part("running"), *sizes)
-            )
+            part, blank = saved.part("running"), Summary.empty(d).relabelled(n_classes)
+            self._running = self._running_copy(blank, 0, as_directions="directions" in part)
+            self._running.restore(part)
         if saved.has("stepped_axes"):
             k = len(getattr(self._solution, "components", ()))
             saved.require(0 < k <= d, "stepped_axes", "must go with a solution")
-            self._axes = Axes(saved.floats("stepped_axes", Axes.shape_for(k, d), -1e150, 1e150), k)
+            self._axes = Axes(np.zeros((k, d)), k)
+            self._axes.restore(saved.part("stepped_axes"))
 
     def _reserve(self, n_features: int, n_classes: int = 1) -> None:
         what = f"{type(self).__name__} on {n_features:,} features"

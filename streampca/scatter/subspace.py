@@ -19,6 +19,10 @@ class ScatterSubspaceModel(ScatterModel[Subspace], SubspaceModel):
             and variances[-1] > LEAST_VARIANCE * variances[0]
         )
 
+    def _stepped_axes(self, solution: Subspace) -> int:
+        # Axes are sought outside the span of the class means, which may hold the largest ones.
+        return len(solution.components) + self._state.n_classes - 1
+
     def _step_axes(
         self,
         solution: Subspace,

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.fft import idctn
 
-from streampca.scatter.covariance.eigen import leading_eigenpairs, leading_span
+from streampca.scatter.covariance.eigen import leading_eigenpairs
+from streampca.scatter.covariance.matrix import Covariance
 
 
 @settings(max_examples=200)
@@ -45,8 +46,9 @@ def test_a_few_of_a_large_matrix(spectrum, count):
 
 
 @given(rank=st.integers(0, 8), spread=st.sampled_from([1, 1e3, 1e6]))
-def test_the_leading_span_loses_nothing_of_low_rank(rank, spread):
+def test_truncating_loses_nothing_of_low_rank(rank, spread):
     rng = np.random.default_rng(rank)
     rows = rng.normal(size=(30, rank)) / np.geomspace(1, spread, rank) @ rng.normal(size=(rank, 50))
-    span = leading_span(rows @ rows.T, 8)
-    assert_allclose(span.T @ span @ rows, rows, atol=1e-8)
+    for whole in Covariance.of(rows), Covariance.of(rows).dense():
+        kept = whole.truncated(8).rows
+        assert_allclose(kept.T @ kept, rows.T @ rows, atol=1e-8)

@@ -40,7 +40,7 @@ def test_products_of_padded_rows(n_rows, width):
     rows, before = rng.normal(size=(n_rows, width)), rng.normal(size=(width, width))
     expected, whole, lower = 0.7 * before + rows.T @ rows, in_padding(before), in_padding(before)
     padded.add_product(in_padding(rows.T), in_padding(rows), n_rows, 0.7, whole)
-    padded.add_triangle(in_padding(rows), 0.7, lower)
+    padded.add_outer(in_padding(rows), in_padding(rows), 0.7, lower, 0)
     assert_allclose(whole, in_padding(expected), atol=1e-11)
     assert_allclose(np.tril(lower[:width, :width]), np.tril(expected), atol=1e-11)
 
@@ -58,5 +58,3 @@ def test_cholesky_on_padded_rows(n_rows, width, n_columns):
     padded.substitute(upper, columns, False)
     padded.substitute(upper, columns, True)
     assert_allclose(columns[:width, :n_columns], np.linalg.solve(scaled, right), atol=1e-9)
-    inverse = padded.invert(in_padding(matrix), variances, 0.1)
-    assert_allclose(inverse, np.linalg.inv(matrix + 0.1 * np.diag(variances)), atol=1e-9)

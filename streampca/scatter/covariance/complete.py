@@ -7,7 +7,7 @@ from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel
 from streampca.core.vectors import aligned_rows
 from streampca.scatter.covariance.matrix import Covariance
-from streampca.scatter.covariance.padded import add_triangle
+from streampca.scatter.covariance.padded import add_outer
 from streampca.scatter.covariance.products import HAS_TILES, add_by_tiles, add_lower, add_products
 from streampca.scatter.covariance.summary import (
     Block,
@@ -142,7 +142,7 @@ def add_blocks(
         if HAS_TILES:
             add_by_tiles(residuals[:n_used], keep, sums, np.int64(0), np.int64(1))  # type: ignore[arg-type]
         else:
-            add_triangle(residuals[:n_used], keep, sums)
+            add_outer(residuals, residuals[:n_used], keep, sums, np.int64(0))  # type: ignore[arg-type]
         start = stop
     if not HAS_TILES:
         _copy_padded(sums, lower)

@@ -5,6 +5,7 @@ from scipy.linalg import lapack
 
 from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.jit import kernel
+from streampca.core.linalg import dot
 from streampca.core.solvers import cholesky, cholesky_invert
 from streampca.scatter.covariance.matrix import Covariance
 from streampca.scatter.covariance.products import mirror
@@ -71,26 +72,84 @@ def fill_from_directions(
     S = (I + F_o diag(psi_o + ridge)^-1 F_o')^-1;    x_m = F_m' S F_o (x_o / (psi_o + ridge))
     V = F_m' S F_m + diag(psi_m)
     """
-    missing = np.isnan(rows)
-    spread = np.sqrt(model.leftover + ridge)
-    loadings = np.ascontiguousarray(model.rows.T) / spread[:, None]
-    identity = np.eye(loadings.shape[1])
-    information = identity + loadings.T @ loadings
-    filled = np.where(missing, 0.0, rows / spread)
-    products = filled @ loadings
-    uncertainty = np.zeros(rows.shape[1])
-    pattern = None
-    for t in np.flatnonzero(missing.any(axis=1)):
-        if pattern is None or not np.array_equal(pattern, missing[t]):
-            pattern = missing[t]
-            cells = np.flatnonzero(pattern)
-            absent = loadings[cells]
-            gains = absent @ np.linalg.inv(information - absent.T @ absent)
-            variances = np.vecdot(gains, absent)
-        filled[t, cells] = gains @ products[t]
-        uncertainty[cells] += weights[t] * variances
-    uncertainty = np.maximum(uncertainty, 0.0) * spread**2 + (weights @ missing) * model.leftover
-    return filled * spread, Covariance(rows[:0], uncertainty)
+    filled, noise, uncertainty = rows.copy(), model.leftover + ridge, np.zeros(rows.shape[1])
+    loadings = loadings_of(model.rows, noise)
+    fill_by_loadings(filled, weights, loadings, noise, model.leftover, uncertainty)
+    return filled, Covariance(rows[:0], np.maximum(uncertainty, 0.0))
+
+
+def loadings_of(directions: Floats, noise: Floats) -> Floats:
+    """E = F diag(noise)^-1/2, and to its right I + E E'."""
+    loadings = directions / np.sqrt(noise)
+    return np.ascontiguousarray(
+        np.hstack([loadings, np.eye(len(loadings)) + loadings @ loadings.T])
+    )
+
+
+@kernel
+def fill_by_loadings(
+    rows: Floats,
+    weights: Floats,
+    loadings: Floats,
+    noise: Floats,
+    leftover: Floats,
+    uncertainty: Floats,
+) -> None:
+    """`fill_from_directions` in place. The rows' weighted variances are added to `uncertainty`."""
+    rank, d = len(loadings), len(noise)
+    known, is_missing, products = np.empty(d), np.zeros(d, np.bool_), np.empty(rank)
+    cells, gains, variances = np.empty(0, np.int64), np.empty((rank, 0)), np.empty(0)
+    for t in range(len(rows)):
+        n_changed = 0
+        for i in range(d):
+            is_absent = rows[t, i] != rows[t, i]
+            n_changed += is_absent != is_missing[i]
+            is_missing[i], known[i] = (
+                is_absent,
+                0.0 if is_absent else rows[t, i] / np.sqrt(noise[i]),
+            )
+        if n_changed:  # a dead sensor repeats its pattern
+            cells = np.nonzero(is_missing)[0]
+            absent, variances = np.empty((rank, len(cells))), np.zeros(len(cells))
+            for a in range(rank):
+                for c in range(len(cells)):
+                    absent[a, c] = loadings[a, cells[c]]
+            inverse = absent @ absent.T
+            for a in range(rank):
+                for b in range(a + 1):
+                    inverse[a, b] = loadings[a, d + b] - inverse[a, b]
+            cholesky(inverse, rank, TINY)
+            cholesky_invert(inverse, rank)
+            gains = inverse @ absent
+            for a in range(rank):
+                for c in range(len(cells)):
+                    variances[c] += gains[a, c] * absent[a, c]
+        for a in range(rank if len(cells) else 0):
+            products[a] = dot(known, loadings[a])
+        for c, i in enumerate(cells):
+            rows[t, i] = np.sqrt(noise[i]) * dot(products, gains[:, c])
+            uncertainty[i] += weights[t] * (noise[i] * variances[c] + leftover[i])
+
+
+@kernel
+def fill_by_precision(
+    row: Floats, precision: Floats, ridges: Floats, weight: float, uncertainty: Floats
+) -> None:
+    """`fill_exactly` for one row, in place. Its weighted covariance is added to `uncertainty`."""
+    cells, size = np.empty(len(row), np.int64), 0
+    for i in range(len(row)):
+        if row[i] != row[i]:
+            cells[size], row[i], size = i, 0.0, size + 1
+    inverse = np.empty((size + 1, size))
+    products = inverse[size]
+    invert_block(precision, cells, size, inverse)
+    for a in range(size):
+        products[a] = dot(precision[cells[a]], row)
+    for a in range(size):
+        row[cells[a]] = -dot(inverse[a], products)
+        inverse[a, a] -= ridges[cells[a]]
+        for b in range(size):
+            uncertainty[cells[a], cells[b]] += weight * inverse[a, b]
 
 
 @kernel

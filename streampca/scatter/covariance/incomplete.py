@@ -10,7 +10,6 @@ from streampca.core.checks import LARGEST
 from streampca.scatter.covariance.filling import fill_exactly, fill_from_directions, filling_ridge
 from streampca.scatter.covariance.late_features import Evidence, has_late_features, revised
 from streampca.scatter.covariance.matrix import Covariance, reciprocal
-from streampca.scatter.covariance.padded import log_determinant
 from streampca.scatter.covariance.running import RunningMoments
 from streampca.scatter.covariance.summary import Block, Observed, Summary, faded_weights
 
@@ -25,7 +24,7 @@ _FARTHEST = 1e100
 # A feature is dropped once its observed cells weigh this share of a row: 30 half-lives or more.
 _FORGOTTEN = 1e-9
 _MOST_GROWTH = 1.25  # of the remembered weight, over a block that is filled only once
-_MOST_SIGMAS, _PASS_ROWS = 3.0, 32
+_MOST_SIGMAS = 3.0
 
 
 def pooled_in_one_pass(past: Summary, block: Block, decay: float) -> Summary | None:
@@ -44,12 +43,11 @@ def pooled_in_one_pass(past: Summary, block: Block, decay: float) -> Summary | N
         return None
     past = _without_forgotten(past, min(weights.max(), 1.0))
     running, rows = RunningMoments(past, decay, 0, 0.0), np.array(block.rows, float)
-    ridge = filling_ridge(len(running.matrix), 1 / past.concentration)
-    before = log_determinant(running.cells, ridge)
-    for end in range(_PASS_ROWS, len(rows) + _PASS_ROWS, _PASS_ROWS):
-        if not running.catch_up(rows, block.codes, block.weights, min(end, len(rows))):
-            return None
-    share, change = weights.sum() / weight, log_determinant(running.cells, ridge) - before
+    ridge = filling_ridge(width := rows.shape[1], 1 / past.concentration) * np.eye(width)
+    before = np.linalg.slogdet(running.matrix + ridge)[1]
+    if not running.catch_up(rows, block.codes, block.weights, len(rows)):
+        return None
+    share, change = weights.sum() / weight, np.linalg.slogdet(running.matrix + ridge)[1] - before
     if not change**2 < _MOST_SIGMAS**2 * 4 * running.n_varying * share * past.concentration:
         return None
     return running.summary(past.marginals().pooled_pairs(1 - share, latest, share))

@@ -7,8 +7,9 @@ from scipy.linalg import lapack, solve_triangular
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
+from streampca.core.linalg import iterate_subspace
 from streampca.core.record import Fields, Record
-from streampca.scatter.covariance.eigen import leading_eigenpairs, leading_span
+from streampca.scatter.covariance.eigen import leading_eigenpairs
 from streampca.scatter.covariance.products import mirror
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -16,6 +17,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 _WELL_RESOLVED = 1e-6
 _ROUNDING = 1e-26  # of a column's sum of squares, after a rotation
 _NO_VARIANCE, _MOST_VARIANCE = 1e-300, 1e304
+_SPARE_VECTORS = 8  # in subspace iteration, which the last wanted ones converge sooner for
 # How many of a sketch's axes, at least, and how far apart in log variance, share their probes.
 _FEWEST_NEIGHBOURS, _NEIGHBOURHOOD = 48, 0.15
 
@@ -48,7 +50,6 @@ class Covariance:
 
     New data arrives as `rows`. `dense` sums them into `matrix`, which is exact and takes d x d
     numbers. `truncated` keeps their leading directions, and of the others only the diagonal.
-
 
     A sketch also has `probes`: rows Z such that Z'Z is, on average, what it has dropped.
     """
@@ -147,15 +148,25 @@ class Covariance:
     def truncated(self, rank: int, factors: Floats | None = None) -> "Covariance":
         """Keep `rank` directions, the largest once each feature is multiplied by its factor.
 
-        With V spanning the leading eigenvectors of the small Gram matrix A A', the rows are V' A.
+        With V from a few steps of subspace iteration, this is Nystrom's C V' (V C V')^-1 V C.
         """
-        rows = self.factor()
-        if len(rows) <= rank:
-            return Covariance(rows, self.leftover, None, self.probes)
-        weighted = rows if factors is None else rows * factors
-        kept = leading_span(weighted @ weighted.T, rank) @ rows
-        dropped = np.maximum(column_squares(rows) - column_squares(kept), 0.0)
-        return Covariance(kept, self.leftover + dropped, None, self.probes)
+        if self.matrix is None and len(self.rows) <= rank:
+            return self
+        scale = np.ones(len(self.leftover)) if factors is None else factors
+        n_vectors = min(rank + _SPARE_VECTORS, len(scale))
+        start = np.random.default_rng(0).standard_normal((n_vectors, len(scale)))
+        basis = iterate_subspace(lambda rows: self._times(rows * scale) * scale, start, 2) * scale
+        images = self._times(basis)
+        variances, mixtures = leading_eigenpairs(images @ basis.T, rank)
+        is_resolved = variances > max(len(scale) * EPSILON * variances[0], _NO_VARIANCE)
+        kept = mixtures[is_resolved] / np.sqrt(variances[is_resolved, None]) @ images
+        leftover = np.maximum(self.diagonal() - column_squares(kept), self.leftover)
+        return Covariance(kept, leftover, None, self.probes)
+
+    def _times(self, vectors: Floats) -> Floats:
+        """v (C - diag(leftover)), for each row v."""
+        products = vectors @ self.rows.T @ self.rows
+        return products if self.matrix is None else products + vectors @ self.matrix
 
     def factor(self) -> Floats:
         """Rows F with F'F = C - diag(leftover)."""

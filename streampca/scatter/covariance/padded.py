@@ -40,22 +40,22 @@ def add_product(left: Floats, right: Floats, n_terms: int, keep: float, product:
 
 
 @kernel
-def add_triangle(rows: Floats, keep: float, lower: Floats) -> None:
-    """lower = keep lower + rows' rows, in the lower triangle."""
-    factor = spread(keep, lower)
-    for a in range(np.uint64(len(lower) // 4)):
+def add_outer(left: Floats, right: Floats, keep: float, matrix: Floats, reach: int) -> None:
+    """matrix = keep matrix + left' right, up to `reach` columns beyond the diagonal."""
+    factor = spread(keep, matrix)
+    for a in range(np.uint64(len(matrix) // 4)):
         w, x, y, z = _four_from(a)
-        for i in range(0, z, lanes_of(lower)):
-            p, q = factor * load(lower, w, i), factor * load(lower, x, i)
-            r, s = factor * load(lower, y, i), factor * load(lower, z, i)
-            for t in range(len(rows)):
-                row = load(rows, t, i)
-                p, q = p + spread(rows[t, w], rows) * row, q + spread(rows[t, x], rows) * row
-                r, s = r + spread(rows[t, y], rows) * row, s + spread(rows[t, z], rows) * row
-            store(lower, w, i, p)
-            store(lower, x, i, q)
-            store(lower, y, i, r)
-            store(lower, z, i, s)
+        for i in range(0, min(z + reach, matrix.shape[1]), lanes_of(matrix)):
+            p, q = factor * load(matrix, w, i), factor * load(matrix, x, i)
+            r, s = factor * load(matrix, y, i), factor * load(matrix, z, i)
+            for t in range(len(right)):
+                row = load(right, t, i)
+                p, q = p + spread(left[t, w], left) * row, q + spread(left[t, x], left) * row
+                r, s = r + spread(left[t, y], left) * row, s + spread(left[t, z], left) * row
+            store(matrix, w, i, p)
+            store(matrix, x, i, q)
+            store(matrix, y, i, r)
+            store(matrix, z, i, s)
 
 
 @kernel
@@ -131,24 +131,6 @@ def substitute(upper: Floats, columns: Floats, is_backward: bool) -> None:
             )
             store(columns, place, i, q)
             store(columns, a, i, p)
-
-
-def invert(matrix: Floats, variances: Floats, ridge: float) -> Floats:
-    """(matrix + ridge diag(variances))^-1, without padding."""
-    d, upper = len(variances), np.empty(matrix.shape)
-    factors, columns = np.zeros((1, matrix.shape[1])), vector_rows(d + 1, d)
-    factors[0, :d] = variances**-0.5
-    np.fill_diagonal(columns[:d], factors[0, :d])
-    factorise(matrix, factors, ridge, upper)
-    for is_backward in False, True:
-        substitute(upper, columns, is_backward)
-    return columns[:d, :d] * factors[0, :d, None]
-
-
-def log_determinant(matrix: Floats, ridge: float) -> float:
-    """Of matrix + ridge I, padding included."""
-    factorise(matrix, np.ones((1, matrix.shape[1])), ridge, upper := np.empty(matrix.shape))
-    return 2 * float(np.log(upper.diagonal()).sum())
 
 
 @inlined_kernel

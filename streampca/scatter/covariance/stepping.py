@@ -6,8 +6,19 @@ from streampca.core.arrays import Floats, padded
 from streampca.core.jit import LazyRowKernel, kernel
 from streampca.core.linalg import add_scaled, dot, jacobi, orthonormalise
 from streampca.core.linear import STEPPED_OUTPUTS
+from streampca.core.record import Fields, Record
 from streampca.scatter.covariance.padded import add_product, padded_rows
-from streampca.scatter.covariance.running import DIAGONAL, FACTOR, NEWEST, OFFSET, RunningMoments
+from streampca.scatter.covariance.running import (
+    CONCENTRATION,
+    DIAGONAL,
+    FACTOR,
+    LATEST_WEIGHTS,
+    LEFTOVER,
+    N_LATEST,
+    N_NEW,
+    OFFSET,
+    RunningMoments,
+)
 
 _WHOLE_WIDTH = 12  # up to here, stepping even all the axes is quicker than solving for them
 _MOST_AXES = 24  # or a twelfth of the width
@@ -37,32 +48,39 @@ class Axes:
     """
 
     def __init__(self, start: Floats, k: int) -> None:
-        m, d = self.shape_for(k, start.shape[1])
+        d = start.shape[1]
+        m = -(-min(k + max(_FEWEST_SPARE, k // 2), d) // 4) * 4
         self.axes, self.variances = padded(start, (m, d)), np.zeros(m)
         self._rows, self._squares = padded_rows(4 * m, d), np.zeros((2, m, m))
+        self._images = self._rows[:m, :d]  # the axes times the covariance, as of the last step
         self.leading = self.axes[:k], self.variances[:k]
+        self._k = k
 
     def step(
         self, running: RunningMoments, features: Floats, excluded: Floats | None = None
     ) -> bool:
         """See `_step_axes`."""
         return (_step_freely if excluded is None else _step_outside).call(
-            running.cells, running.table, features, excluded, len(self.leading[1]),
-            running.concentration, self.axes, self.variances, self._rows, self._squares,
+            running.cells, running.latest, running.table, running.totals, features, excluded,
+            self._k, self.axes, self.variances, self._rows, self._squares,
         )  # fmt: skip
 
-    @staticmethod
-    def shape_for(k: int, width: int) -> tuple[int, int]:
-        return -(-min(k + max(_FEWEST_SPARE, k // 2), width) // 4) * 4, width
+    def record(self) -> Record:
+        return {"axes": self.axes, "images": self._images}
+
+    def restore(self, saved: Fields) -> None:
+        for name, array in self.record().items():
+            array[:] = saved.floats(name, array.shape, -1e150, 1e150)
 
 
 def _step_axes(
     matrix: Floats,
+    latest: Floats,
     table: Floats,
+    totals: Floats,
     features: Floats,
     excluded: Floats | None,
     k: int,
-    concentration: float,
     axes: Floats,
     variances: Floats,
     rows: Floats,
@@ -71,45 +89,53 @@ def _step_axes(
     """Move `axes` to the leading eigenvectors of `RunningMoments.features`' covariance C.
 
     This is subspace iteration with the Rayleigh-Ritz step, outside the orthonormal `excluded` rows.
-    The newest row takes the last axis's place, so that a new direction is found at once.
+    After a few new rows, its first product is the last step's plus their share. The newest row
+    takes the last axis's place, so that a new direction is found at once.
 
-    Leaving out a share s of n = 1 / `concentration` rows would give an eigenvector v with the value
+    Leaving out a share s of n = 1 / concentration rows would give an eigenvector v with the value
     t a residual of |C v - t v|^2 = (s / n) t (the variance outside all the axes). That much is
     allowed. It returns whether the first k got so near.
     """
     (m, d), projected, rotation, total = axes.shape, squares[0], squares[1], 0.0
-    vectors, images, products, scratch = (
-        rows[:m],
-        rows[m : 2 * m],
-        rows[2 * m : 3 * m],
-        rows[3 * m :],
-    )
+    images, vectors = rows[:m], rows[m : 2 * m]
+    products, scratch = rows[2 * m : 3 * m], rows[3 * m :]
+    covariance = matrix, latest, table, totals, features
     for i in range(d):
         total += features[DIAGONAL, i]
     if excluded is not None:
         for first in range(0, len(excluded), m):
             some = excluded[first : first + m]
-            _times(some, matrix, features, scratch, products[: -(-len(some) // 4) * 4])
+            _times(some, covariance, scratch, products[: -(-len(some) // 4) * 4])
             for j in range(len(some)):
                 total -= dot(some[j], products[j])
     if not 1e-70 < total < 1e70:  # products are squared
         return False
-    for j in range(m):
-        if k <= j == m - 1 < d - 1:
-            for i in range(d):
-                axes[j, i] = table[NEWEST, i] * features[FACTOR, i]
-        if j < d and dot(axes[j], axes[j]) == 0:
-            for i in range(d):
+    n_latest, n_new, totals[N_NEW] = int(totals[N_LATEST]), int(totals[N_NEW]), 0
+    is_centred = dot(features[OFFSET], features[OFFSET]) == 0
+    is_near = (0 < n_new <= n_latest) & (4 * n_new <= d) & is_centred
+    if not is_near or dot(images[0], images[0]) == 0:
+        is_near = False
+        for j in range(m if m < d else d):
+            for i in range(d if dot(axes[j], axes[j]) == 0 else 0):
                 axes[j, i] = 1 / (1 + (i * (j + 1)) % 7)  # any start will do
-    if excluded is not None:
-        _project_off(axes, excluded)
-    _times(axes, matrix, features, scratch, images)
+        if excluded is not None:
+            _project_off(axes, excluded)
+        _times(axes, covariance, scratch, images)
+    new = scratch[0, :d]
+    for t in range(n_latest - n_new if n_new < n_latest else 0, n_latest):
+        weight = totals[LATEST_WEIGHTS + t]
+        for i in range(d):
+            new[i] = latest[t, i] * features[FACTOR, i]
+        for j in range(m if is_near else 0):
+            add_scaled(images[j, :d], weight * dot(axes[j], new), new)
+        for i in range(d if (k < m < d) & (weight > 0) else 0):
+            images[m - 1, i] = new[i]
     if excluded is not None:
         _project_off(images, excluded)
-    tolerance = ROWS_LEFT_OUT * concentration
+    tolerance = ROWS_LEFT_OUT * totals[CONCENTRATION]
     for _ in range(_MOST_ROUNDS):
         orthonormalise(images, rotation[:0], _DEPENDENT)
-        _times(images, matrix, features, scratch, products)
+        _times(images, covariance, scratch, products)
         if excluded is not None:
             _project_off(products, excluded)
         for a in range(m):
@@ -144,20 +170,31 @@ _step_freely, _step_outside = LazyRowKernel(_step_axes), LazyRowKernel(_step_axe
 
 
 @kernel
-def _times(
-    rows: Floats, matrix: Floats, features: Floats, scratch: Floats, products: Floats
-) -> None:
-    """products = rows C."""
+def _times(rows: Floats, covariance: tuple[Floats, ...], scratch: Floats, products: Floats) -> None:
+    """products = rows C, where C is held as a matrix, or else as the latest rows and a diagonal."""
+    matrix, latest, table, totals, features = covariance
     factors, offset = features[FACTOR], features[OFFSET]
     for j in range(len(rows)):
         for i in range(len(factors)):
             scratch[j, i] = rows[j, i] * factors[i]
-    add_product(scratch, matrix, len(factors), 0.0, products)
-    is_centred = dot(offset, offset) == 0
+    n_terms = len(factors) if len(matrix) else int(totals[N_LATEST])
+    for j in range(0 if len(matrix) else len(rows)):
+        for t in range(n_terms):
+            products[j, t] = totals[LATEST_WEIGHTS + t] * dot(latest[t], scratch[j])
+        for t in range(n_terms):
+            scratch[j, t] = products[j, t]
+    add_product(scratch, matrix if len(matrix) else latest, n_terms, 0.0, products)
+    is_plain = len(matrix) > 0 and dot(offset, offset) == 0
     for j in range(len(rows)):
-        along, product = 0.0 if is_centred else dot(offset, rows[j]), products[j, : len(factors)]
-        for i in range(len(factors)):
-            product[i] = product[i] * factors[i] + along * offset[i]
+        row, product = rows[j], products[j]
+        if is_plain:
+            for i in range(len(factors)):
+                product[i] *= factors[i]
+        else:
+            along = dot(offset, row)
+            for i in range(len(factors)):
+                leftover = table[LEFTOVER, i] * row[i] * factors[i]
+                product[i] = (product[i] + leftover) * factors[i] + along * offset[i]
 
 
 @kernel
