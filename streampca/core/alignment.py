@@ -4,7 +4,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import borrowed, kernel
-from streampca.core.linalg import multiply_transposed
+from streampca.core.linalg import dot, multiply_transposed
 
 # Added to the diagonal of overlaps of size 1, it keeps a new output in its own place and sign.
 _TIE_BREAK = 1e-10
@@ -12,24 +12,24 @@ _MOST_STEPS = 100  # enough to raise a singular value of that size to 1
 
 
 @kernel
-def steady_signs(axes: Floats, previous: Floats) -> Floats:
-    """For each row of `axes`, the sign that makes it agree with the same row of `previous`.
+def steady_sign(axis: Floats, previous: Floats) -> float:
+    """The sign that makes an axis agree with the `previous` one, which must be no longer.
 
     An axis with nothing to agree with gets its largest entry positive, as in scikit-learn.
-    `previous` may have fewer rows or columns.
     """
-    signs = np.ones(len(axes))
+    agreement = dot(previous, axis)
+    for i in range(len(axis) if agreement == 0 else 0):
+        if abs(axis[i]) > abs(agreement):
+            agreement = axis[i]
+    return -1.0 if agreement < 0 else 1.0
+
+
+@kernel
+def steady_signs(axes: Floats, previous: Floats) -> Floats:
+    """`steady_sign` for each row. `previous` may have other numbers of rows and columns."""
+    signs, width = np.empty(len(axes)), axes.shape[1]
     for j in range(len(axes)):
-        agreement = 0.0
-        if j < len(previous):
-            for i in range(min(axes.shape[1], previous.shape[1])):
-                agreement += axes[j, i] * previous[j, i]
-        if agreement == 0:
-            for i in range(axes.shape[1]):
-                if abs(axes[j, i]) > abs(agreement):
-                    agreement = axes[j, i]
-        if agreement < 0:
-            signs[j] = -1.0
+        signs[j] = steady_sign(axes[j], previous[j, :width] if j < len(previous) else signs[:0])
     return signs
 
 

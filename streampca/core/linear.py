@@ -1,7 +1,6 @@
 """Models whose transform is a matrix applied to the centred row."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -46,11 +45,6 @@ class Projection:
     @property
     def matrix(self) -> Floats:
         return self.table[1:]
-
-    @cached_property
-    def by_column(self) -> Floats:
-        """The table laid out for sparse rows."""
-        return sparse.projection_by_column(self.mean, self.matrix)
 
     def rotate(self, rotation: Floats | None) -> None:
         """Fold a rotation of the outputs into the matrix, where it costs a row nothing."""
@@ -125,7 +119,7 @@ class LinearModel(Model[Linear]):
             outputs = empty(len(solution.table) - 1)
             n_missing = _project(x, solution.table, self._largest, outputs)
             if n_missing > 0:
-                _project(self._filled(solution, x), solution.table, np.inf, outputs)
+                self._project_gappy(solution, x, outputs)
             if n_missing >= 0:
                 return outputs if self.dtype == "float64" else outputs.astype(self.dtype)
         return super().transform_one(x)
@@ -174,7 +168,9 @@ class LinearModel(Model[Linear]):
 
     def _transform_sparse(self, block: sparse.SparseBlock) -> Floats:
         solution = self._for_sparse_rows()
-        outputs = sparse.project(block, solution.by_column, len(solution.components))
+        if self._derived is None:
+            self._derived = sparse.projection_by_column(solution.mean, solution.matrix)
+        outputs = sparse.project(block, self._derived, len(solution.components))
         return np.ascontiguousarray(outputs, self.dtype)
 
     def _for_sparse_rows(self) -> Linear:
@@ -192,6 +188,10 @@ class LinearModel(Model[Linear]):
 
     def _transform(self, solution: Linear, rows: Floats) -> Floats:
         return self._deviations(solution, rows) @ solution.matrix.T
+
+    def _project_gappy(self, solution: Linear, x: Floats, outputs: Floats) -> Any:
+        """Fill in the `outputs` for a row with missing cells."""
+        _project(self._filled(solution, x), solution.table, np.inf, outputs)
 
     def _filled(self, solution: Linear, x: Floats) -> Floats:
         """A new row: `x` with its missing cells filled as `_deviations` fills them."""

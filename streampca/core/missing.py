@@ -4,6 +4,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
+from streampca.core.linalg import dot
 from streampca.core.solvers import cholesky, cholesky_solve
 
 # Keeps the normal equations solvable when the observed cells do not pin a score down.
@@ -22,33 +23,28 @@ def fill_missing(rows: Floats, basis: Floats, variances: Floats, noise: float) -
         (W_o W_o' + diag(noise / variances)) y = W_o x_o;    x_m = W_m' y
     """
     k, d = basis.shape
-    seen = np.empty(d)
-    factor = np.empty((k, k))
-    y = np.empty(k)
     for t in range(len(rows)):
-        x = rows[t]
         n_missing = 0
         for i in range(d):
-            n_missing += x[i] != x[i]
+            n_missing += rows[t, i] != rows[t, i]
         if n_missing == 0:
             continue
+        factor, seen = np.empty((k + 1, k)), np.empty(d)
         for i in range(d):
-            seen[i] = x[i] == x[i]
-            x[i] = x[i] if x[i] == x[i] else 0.0
+            seen[i] = rows[t, i] == rows[t, i]
+            rows[t, i] = rows[t, i] if seen[i] else 0.0
         for a in range(k):
             for b in range(a + 1):
                 total = 0.0
                 for i in range(d):
                     total += seen[i] * basis[a, i] * basis[b, i]
                 factor[a, b] = total
-            ridge = min(noise / variances[a], _MOST_RIDGE) if variances[a] > 0 else _MOST_RIDGE
+            ridge = noise / variances[a] if noise < _MOST_RIDGE * variances[a] else _MOST_RIDGE
             factor[a, a] += ridge + _LEAST_RIDGE
-            total = 0.0
-            for i in range(d):
-                total += basis[a, i] * x[i]
-            y[a] = total
+            factor[k, a] = dot(basis[a], rows[t])
         cholesky(factor, k, _LEAST_RIDGE)
-        cholesky_solve(factor, y, k)
+        cholesky_solve(factor, factor[k], k)
         for a in range(k):
+            score = factor[k, a]
             for i in range(d):
-                x[i] += (1.0 - seen[i]) * y[a] * basis[a, i]
+                rows[t, i] += (1.0 - seen[i]) * score * basis[a, i]

@@ -38,11 +38,13 @@ class Model(Learner, Generic[Solution]):
     _solving: AbstractContextManager[None] = one_blas_thread
     _learns_float32 = False  # whether, in a float32 model, `_learn` takes such rows unconverted
 
-    _usual_max_stale: float | None = None  # set it to let `max_stale=None` stand for it
+    _has_usual_max_stale = (
+        False  # whether `max_stale=None` is allowed, for `_stale_share` to settle
+    )
 
     def __init__(self, *, max_stale: float | None, dtype: str = "float64") -> None:
         super().__init__()
-        is_usual = max_stale is None and self._usual_max_stale is not None
+        is_usual = max_stale is None and self._has_usual_max_stale
         self.max_stale = None if is_usual else options.number("max_stale", max_stale, least=0)
         self.dtype = options.dtype(dtype)
         self._largest = LARGEST[self.dtype]
@@ -50,6 +52,7 @@ class Model(Learner, Generic[Solution]):
         self._n_waiting = 0
         self._gauge = np.zeros((3, 1))
         self._solution: Solution | None = None
+        self._derived: Any = None  # whatever a model has worked out from that solution
         self._solved_at = -1  # the row count at the last solve, unless that was only an update
         self._fresh_until = -1  # the last row count at which that solution may be served
 
@@ -208,14 +211,14 @@ class Model(Learner, Generic[Solution]):
 
     def _publish_step(self, count: float | None = None) -> None:
         """Serve the solution, which has just taken in all `count` rows, until it is stale."""
-        share = self._stale_share()
+        share, self._derived = self._stale_share(), None
         allowed = share * (self._effective_count() if count is None else count)
         if n_allowed := 0 if allowed < 1 else int(min(allowed, _LONGEST_WAIT)):
             self._allow(STALE_SLACK * share)
         self._solved_at, self._fresh_until = -1, self._n_rows + self._n_waiting + n_allowed
 
     def _stale_share(self) -> float:
-        return (self._usual_max_stale if self.max_stale is None else self.max_stale) or 0.0
+        return self.max_stale  # type: ignore[return-value]
 
     def _allow(self, share: float) -> None:
         """Let new rows, counted by their size, come to this share of those remembered."""

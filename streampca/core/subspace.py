@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from streampca.core import options
-from streampca.core.alignment import rotate_onto, steady_signs
-from streampca.core.arrays import TINY, Floats
+from streampca.core.alignment import rotate_onto, steady_sign
+from streampca.core.arrays import TINY, Floats, padded
 from streampca.core.checks import Batch, as_row, check_rows, read_only
 from streampca.core.jit import LazyRowKernel, kernel
 from streampca.core.linalg import add_scaled, dot
@@ -96,16 +96,12 @@ class SubspaceModel(LinearModel[Subspace]):
         return solution.components.shape[self.whiten == "zca"]
 
     def _distances(self, x: Any) -> tuple[float, float]:
-        return self._fit_one(self._current(), self._checked_row(x), _NOT_WANTED)
+        return self._project_gappy(self._current(), self._checked_row(x), _NOT_WANTED)
 
-    def _filled(self, solution: Subspace, x: Floats) -> Floats:
-        self._fit_one(solution, x, filled := np.empty(len(x)))
-        return filled
-
-    def _fit_one(self, solution: Subspace, x: Floats, filled: Floats) -> tuple[float, float]:
+    def _project_gappy(self, solution: Subspace, x: Floats, outputs: Floats) -> tuple[float, float]:
         return _fit_row.call(
             x, solution.table, solution.scale, solution.components, solution.variances,
-            solution.total, np.empty((2, len(x))), filled,
+            solution.total, outputs,
         )  # fmt: skip
 
     def _measure(self, solution: Subspace, gauge: Floats) -> None:
@@ -118,14 +114,10 @@ class SubspaceModel(LinearModel[Subspace]):
     def _republish(
         self, solution: Subspace, axes: Floats, variances: Floats, features: Floats
     ) -> None:
-        """As `_publish`, but in place and in one kernel call, for a quick step.
-
-        The rows of `features` are the mean, the scale and the `feature_variances`.
-        """
-        if self.steady and self.whiten != "zca" and solution.rotation is None:
+        """As `_publish`, but in place, for a quick step. See `republish`."""
+        if solution.rotation is None and self.steady and self.whiten != "zca":
             solution.rotation = np.eye(len(solution.components))
-        solution.__dict__.pop("by_column", None)
-        solution.total = _republish(
+        solution.total = (_republish_unrotated.call if solution.rotation is None else republish)(
             axes, variances, features, self._negligible, bool(self.whiten), solution.components,
             solution.variances, solution.gains, solution.scale, solution.table, solution.rotation,
         )  # fmt: skip
@@ -147,15 +139,15 @@ class SubspaceModel(LinearModel[Subspace]):
         `feature_variances` are those of (x - mean) / scale. They tell a small variance from the
         rounding error of large features that cancel, whatever the features' units.
         """
-        components, kept = leading_axes(
-            np.ascontiguousarray(axes),
-            np.ascontiguousarray(variances),
-            np.ascontiguousarray(feature_variances),
-            self._negligible,
-            previous.components if previous else _NO_AXES,
-            width,
-        )
-        solution = self._subspace(components, kept, total, mean, scale)
+        components = padded(previous.components if previous else _NO_AXES, (width, len(mean)))
+        kept, gains, table = np.empty(width), np.empty(width), np.empty((1 + width, len(mean)))
+        axes, variances = np.ascontiguousarray(axes, float), np.ascontiguousarray(variances, float)
+        features = np.array([mean, scale, feature_variances], float)
+        _republish_unrotated.call(
+            axes, variances, features, self._negligible, bool(self.whiten), components, kept,
+            gains, scale := np.empty(len(mean)), table, None,
+        )  # fmt: skip
+        solution = Subspace(components, scale, table, kept, max(total, sum(kept.tolist())), gains)
         if self.steady and self.whiten != "zca":  # whose outputs are in the input's axes
             patterns = components * scale
             self._align(
@@ -173,8 +165,8 @@ class SubspaceModel(LinearModel[Subspace]):
     ) -> Subspace:
         components, variances, scale = map(np.ascontiguousarray, (components, variances, scale))
         gains, table = np.zeros(len(components)), np.empty((1 + len(components), len(mean)))
-        table[0], table[1:] = mean, scale
-        explained = fill_table(components, variances, bool(self.whiten), gains, table)
+        table[0] = mean
+        explained = _fill_table(components, variances, scale, bool(self.whiten), gains, table)
         return Subspace(components, scale, table, variances, max(total, explained), gains)
 
     def _solution_record(self, solution: Subspace) -> Record:
@@ -233,105 +225,94 @@ class SubspaceModel(LinearModel[Subspace]):
         return np.nansum(np.square((rows - solution.mean) / solution.scale - fitted), axis=1)
 
 
-@kernel
-def determined_variances(
-    axes: Floats, variances: Floats, feature_variances: Floats, negligible: float = NEGLIGIBLE
-) -> Floats:
-    """`variances` along `axes`, with zero for those that are rounding error.
-
-    Along an axis c the variance is at most (sum |c_i| sd_i)^2, and is known to a share of that.
-    """
-    deviations, kept = np.empty(axes.shape[1]), np.zeros(len(axes))
-    for i in range(len(deviations)):
-        deviations[i] = np.sqrt(abs(feature_variances[i]))
-    for j in range(len(axes)):
-        most = 0.0
-        for i in range(len(deviations)):
-            most += abs(axes[j, i]) * deviations[i]
-        if most > 0 and variances[j] > negligible * most**2:
-            kept[j] = variances[j]
-    return kept
+def determined_variances(axes: Floats, variances: Floats, feature_variances: Floats) -> Floats:
+    """`variances` along `axes`, with zero for those that are rounding error."""
+    deviations = np.sqrt(abs(feature_variances))
+    pairs = zip(np.ascontiguousarray(axes), variances, strict=True)
+    return np.array([v if _is_determined(a, v, deviations, NEGLIGIBLE) else 0.0 for a, v in pairs])
 
 
 @kernel
-def leading_axes(
-    axes: Floats,
-    variances: Floats,
-    feature_variances: Floats,
-    negligible: float,
-    previous: Floats,
-    width: int,
-) -> tuple[Floats, Floats]:
-    """The determined axes and their variances, largest first, signed as `previous`, then zeros."""
-    variances = determined_variances(axes, variances, feature_variances, negligible)
-    components, kept = np.zeros((width, axes.shape[1])), np.zeros(width)
-    for j in range(min(width, len(axes))):
-        largest = 0
-        for other in range(len(axes)):
-            if variances[other] > variances[largest]:
-                largest = other
-        if variances[largest] > 0:
-            kept[j], variances[largest] = variances[largest], 0.0
-            for i in range(axes.shape[1]):
-                components[j, i] = axes[largest, i]
-    signs = steady_signs(components, previous)
-    for j in range(width):
-        for i in range(axes.shape[1]):
-            components[j, i] *= signs[j]
-    return components, kept
+def _is_determined(axis: Floats, variance: float, deviations: Floats, negligible: float) -> bool:
+    """Along an axis c the variance is at most (sum |c_i| sd_i)^2, and known to a share of that."""
+    most = 0.0
+    for i in range(len(axis)):
+        most += abs(axis[i]) * deviations[i]
+    return (most > 0) & (variance > negligible * most * most)
 
 
 @kernel
-def fill_table(
-    components: Floats, variances: Floats, whiten: bool, gains: Floats, table: Floats
+def _fill_table(
+    components: Floats, variances: Floats, scale: Floats, whiten: bool, gains: Floats, table: Floats
 ) -> float:
-    """table[1 + j] holds the scale, and becomes gain_j component_j / scale. Sum the variances."""
+    """table[1 + j] = gain_j component_j / scale. Returns the sum of the variances."""
     explained = 0.0
     for j in range(len(components)):
-        if variances[j] > 0:
-            gains[j] = 1 / np.sqrt(variances[j]) if whiten else 1.0
-            explained += variances[j]
-        for i in range(components.shape[1]):
-            table[1 + j, i] = gains[j] * components[j, i] / table[1 + j, i]
+        gain = 0.0 if variances[j] == 0 else 1 / np.sqrt(variances[j]) if whiten else 1.0
+        gains[j], explained = gain, explained + variances[j]
+        for i in range(len(scale)):
+            table[1 + j, i] = gain * components[j, i] / scale[i]
     return explained
 
 
-@kernel
-def _republish(
+def _republish_axes(
     axes: Floats,
     variances: Floats,
     features: Floats,
     negligible: float,
     whiten: bool,
     components: Floats,
-    published_variances: Floats,
+    kept: Floats,
     gains: Floats,
     scale: Floats,
     table: Floats,
     rotation: Floats | None,
 ) -> float:
-    """Overwrite the arguments from `components` on, and return the total variance."""
-    k, d = components.shape
-    patterns, kept = leading_axes(axes, variances, features[2], negligible, components, k)
-    previous, total = table[1:].copy(), 0.0
+    """Overwrite a solution's arrays, from `components` on, and return the total variance.
+
+    It gets the determined `axes`, largest first and signed as before, and then zeros. The rows of
+    `features` are the mean, the scale and the variance of (x - mean) / scale.
+    """
+    (k, d), deviations, total = components.shape, scale, 0.0
     for i in range(d):
-        table[0, i], scale[i], total = features[0, i], features[1, i], total + features[2, i]
-    for j in range(k):
-        published_variances[j], gains[j], spread = kept[j], 0.0, np.sqrt(kept[j]) if whiten else 1.0
-        for i in range(d):
-            components[j, i], table[1 + j, i] = patterns[j, i], scale[i]
-            patterns[j, i] *= scale[i] * spread
-    total = max(total, fill_table(components, kept, whiten, gains, table))
+        deviations[i], total = np.sqrt(abs(features[2, i])), total + features[2, i]
+    j, last, bound = 0, -1, np.inf
+    while j < k:
+        best, largest = -1, 0.0
+        for a in range(len(axes)):
+            is_left = (variances[a] < bound) | ((variances[a] == bound) & (a > last))
+            if is_left & (variances[a] > largest):
+                best, largest = a, variances[a]
+        last, bound = best, largest
+        if best < 0 or _is_determined(axes[best], largest, deviations, negligible):
+            sign = 0.0 if best < 0 else steady_sign(axes[best], components[j])
+            for i in range(d):
+                components[j, i] = sign * axes[best, i] if sign else 0.0
+            kept[j], j = largest, j + 1
+    for i in range(d):
+        table[0, i], scale[i] = features[0, i], features[1, i]
     if rotation is not None:
+        previous = table[1:].copy()
+    explained = _fill_table(components, kept, scale, whiten, gains, table)
+    if rotation is not None:
+        patterns = np.empty((k, d))
+        for j in range(k):
+            for i in range(d):
+                patterns[j, i] = components[j, i] * scale[i] * (gains[j] * kept[j] if whiten else 1)
         rotate_onto(patterns, previous, table[1:], rotation)
-    return total
+    return explained if explained > total else total
+
+
+# Without a rotation it allocates nothing, and so can be called more cheaply.
+republish, _republish_unrotated = kernel(_republish_axes), LazyRowKernel(_republish_axes)
+_republish = republish
 
 
 @kernel
 def _noise(variances: Floats, total: float, n_features: int) -> float:
     for j in range(len(variances)):
         total, n_features = total - variances[j], n_features - (variances[j] != 0)
-    return max(total, 0.0) / max(n_features, 1)
+    return total / n_features if (total > 0) & (n_features > 0) else 0.0
 
 
 @LazyRowKernel
@@ -358,28 +339,36 @@ def _fit_row(
     basis: Floats,
     variances: Floats,
     total: float,
-    rows: Floats,
-    filled: Floats,
+    outputs: Floats,
+) -> tuple[float, float]:
+    return _fitted(x, table, scale, basis, variances, _noise(variances, total, len(x)), outputs)
+
+
+@kernel
+def _fitted(
+    x: Floats,
+    table: Floats,
+    scale: Floats,
+    basis: Floats,
+    variances: Floats,
+    noise: float,
+    outputs: Floats,
 ) -> tuple[float, float]:
     """One row's T² and squared error, for an orthonormal `basis` of (x - table[0]) / scale.
 
-    Missing cells are filled as in `fill_missing`. Unless `filled` is empty, it gets that row.
-    `rows` is scratch, (2, d).
+    Missing cells are filled as in `fill_missing`. Unless `outputs` is empty, it is filled instead.
     """
-    standard, residual, n_missing = rows[0], rows[1], 0
+    rows = np.empty((2, len(x)))
+    standard, residual = rows[0], rows[1]
     for i in range(len(x)):
         standard[i] = (x[i] - table[0, i]) / scale[i]
-        n_missing += x[i] != x[i]
-    if n_missing:
-        fill_missing(rows[:1], basis, variances, _noise(variances, total, len(x)))
-    if len(filled):
-        for i in range(len(x)):
-            filled[i] = x[i] if x[i] == x[i] else table[0, i] + scale[i] * standard[i]
-        return 0.0, 0.0
-    t2 = spe = 0.0
+    fill_missing(rows[:1], basis, variances, noise)
     for i in range(len(x)):
-        residual[i] = standard[i]
-    for j in range(len(basis)):
+        residual[i] = standard[i] * scale[i] if len(outputs) else standard[i]
+    for j in range(len(outputs)):
+        outputs[j] = dot(residual, table[1 + j])
+    t2 = spe = 0.0
+    for j in range(0 if len(outputs) else len(basis)):
         score = dot(standard, basis[j])
         add_scaled(residual, -score, basis[j])
         t2 += score * (score / variances[j]) if variances[j] > 0 else 0.0

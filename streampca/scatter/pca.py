@@ -95,7 +95,7 @@ class PCA(ScatterSubspaceModel):
     """
 
     _learns_float32 = True
-    _usual_max_stale = _MAX_STALE
+    _has_usual_max_stale = True
     _way_out = 'use method="sketch" with a small n_components'
     _is_all_sparse = False  # whether every row so far has come sparse and complete
     # While the solution lacks the latest columns: the last row count at which it may be served.
@@ -366,9 +366,8 @@ class PCA(ScatterSubspaceModel):
 
     def _step(self, solution: Subspace, running: RunningMoments) -> bool:
         features = running.features(self.center, self.standardize, self.center)
-        if is_good := self._step_axes(solution, running, features, None, features):
-            solution.feature_variances = features[VARIANCE]  # type: ignore[attr-defined]
-        return is_good
+        solution.feature_variances = features[VARIANCE]  # type: ignore[attr-defined]
+        return self._step_axes(solution, running, features, None, features)
 
     def _solved_from(self, summary: Summary, previous: Subspace | None) -> Subspace:
         marginals = summary.marginals()
@@ -405,8 +404,7 @@ class PCA(ScatterSubspaceModel):
         total = float(diagonal.sum())
         enough = wanted * total if isinstance(wanted, float) else np.inf
         variances, axes = covariance.principal_axes(most, enough)
-        axes = np.ascontiguousarray(axes)
-        variances = determined_variances(axes, np.ascontiguousarray(variances), diagonal)
+        variances = determined_variances(axes, variances, diagonal)
         if wanted == "auto":
             ordered, n_varying = np.sort(variances)[::-1], int(np.count_nonzero(diagonal))
             return variances, axes, max(1, count_above_noise(ordered, total, n_varying, n_rows))

@@ -34,5 +34,6 @@ class ScatterSubspaceModel(ScatterModel[Subspace], SubspaceModel):
         """Step the components of `features`' covariance, and publish them with `published`."""
         stepped = self._axes = self._axes or Axes(solution.components, len(solution.components))
         if is_good := stepped.step(running, features, excluded):
-            self._republish(solution, *stepped.leading, published)
+            axes, variances = stepped.leading
+            self._republish(solution, axes, variances, published)
         return is_good

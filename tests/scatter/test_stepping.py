@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca as sp
-from streampca.scatter.covariance.running import CLASS_MEANS, FACTOR, MEAN, VARIANCE
+from streampca.scatter.covariance.running import CLASS_MEANS, FACTOR, MEAN, VARIANCE, RunningMoments
+from streampca.scatter.covariance.running_directions import RunningDirections
 
 pytestmark = pytest.mark.filterwarnings("ignore:Heywood")
 STREAMS = {
@@ -74,6 +75,32 @@ def test_steps_stay_near_the_full_solution_and_resume_exactly(name, stream, monk
             assert relative_error(model, exact, X[:30]) < (0.04 if holes else 0.02)
             assert_allclose(model.mean_, exact.mean_, rtol=1e-9)
     assert sum(each is model for each in n_solves) <= 3
+
+
+@pytest.mark.parametrize("stream", ["forgetting", "window", "holes and forgetting"])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_wide_rows_are_stepped_from_a_few_directions(stream, standardize):
+    options, holes = STREAMS[stream]
+    X, model = labelled(560, holes, width=200)[0], sp.PCA(2, standardize=standardize, **options)
+    model.learn_many(X[:400])
+    resumed = copy.deepcopy(model)
+    for t in range(400, 560):
+        for each in model, resumed:
+            each.learn_one(X[t])
+        assert_array_equal(resumed.transform_one(X[t]), model.transform_one(X[t]))
+        resumed = copy.deepcopy(resumed) if t % 50 == 5 else resumed
+    assert isinstance(model._running, RunningDirections)
+    resumed.refresh()
+    assert relative_error(model, resumed, X[:30]) < 0.02
+
+
+def test_wide_noise_is_stepped_from_the_whole_matrix():
+    X, model = np.random.default_rng(0).normal(size=(500, 200)), sp.PCA(2, max_stale=1e-4)
+    for x in X:
+        model.learn_one(x)
+        model.transform_one(x)
+    assert type(model._running) is RunningMoments
+    assert_allclose(model.explained_variance_, np.linalg.eigvalsh(np.cov(X.T))[:-3:-1], rtol=0.01)
 
 
 @given(

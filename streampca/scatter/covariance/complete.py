@@ -3,9 +3,8 @@
 import numpy as np
 from scipy.linalg.lapack import spstrf
 
-from streampca.core.arrays import Floats, Ints
+from streampca.core.arrays import Floats, Ints, aligned_zeros
 from streampca.core.jit import kernel
-from streampca.core.vectors import aligned_rows
 from streampca.scatter.covariance.matrix import Covariance
 from streampca.scatter.covariance.padded import add_outer
 from streampca.scatter.covariance.products import HAS_TILES, add_by_tiles, add_lower, add_products
@@ -113,22 +112,37 @@ def _center(
     return n_used, keep, (weight, concentration, shares, pooled)
 
 
-@kernel
-def add_blocks(
-    rows: Floats, codes: Ints, weights: Floats, step: int, decay: float, past: Means, lower: Floats
-) -> tuple[int, Means]:
-    """Add blocks of `step` narrow rows to `lower`, until one lacks a cell or a weight.
+def added_by_blocks(past: Summary, block: Block, step: int, decay: float) -> tuple[int, Summary]:
+    """As `added_at_once`, `step` narrow rows at a time, until a row lacks a cell or a weight.
 
-    Returns the number of rows added, and the means.
+    Also returns the number of rows added.
     """
-    d, start = len(lower), 0
-    width = d if HAS_TILES else -(-d // 8) * 8
-    # With an even number of vectors, rows would compete for the same few cache lines.
-    residuals = aligned_rows(step + min(step, len(past[2])), d if HAS_TILES else width | 8, lower)
-    sums = lower if HAS_TILES else aligned_rows(width, width, lower)
-    if not HAS_TILES:
-        _copy_padded(lower[:0], residuals)
-        _copy_padded(lower, sums)
+    lower, n_residuals = past.within.matrix, step + min(step, len(past.shares))
+    assert lower is not None
+    if HAS_TILES:
+        residuals, sums = aligned_zeros(n_residuals, d := len(lower)), lower
+    else:
+        width = -(-(d := len(lower)) // 8) * 8
+        # With an even number of vectors, rows would compete for the same few cache lines.
+        residuals, sums = aligned_zeros(n_residuals, width | 8), aligned_zeros(width, width)
+        sums[:d, :d] = lower
+    n_rows, means = _add_blocks(*block, step, decay, means_of(past), residuals, sums)
+    lower[:] = sums[:d, :d]
+    return n_rows, Summary(*means, past.within)
+
+
+@kernel
+def _add_blocks(
+    rows: Floats,
+    codes: Ints,
+    weights: Floats,
+    step: int,
+    decay: float,
+    past: Means,
+    residuals: Floats,
+    sums: Floats,
+) -> tuple[int, Means]:
+    start, zero = 0, np.int64(0)  # a literal 0 would have the callees compiled a second time
     for stop in range(step, len(rows) + 1, step):
         has_weights = True
         for t in range(start, stop):
@@ -140,18 +154,8 @@ def add_blocks(
         if not n_used:
             break
         if HAS_TILES:
-            add_by_tiles(residuals[:n_used], keep, sums, np.int64(0), np.int64(1))  # type: ignore[arg-type]
+            add_by_tiles(residuals[:n_used], keep, sums, zero, zero + 1)  # type: ignore[arg-type]
         else:
-            add_outer(residuals, residuals[:n_used], keep, sums, np.int64(0))  # type: ignore[arg-type]
+            add_outer(residuals, residuals[:n_used], keep, sums, zero)  # type: ignore[arg-type]
         start = stop
-    if not HAS_TILES:
-        _copy_padded(sums, lower)
     return start, past
-
-
-@kernel
-def _copy_padded(source: Floats, target: Floats) -> None:
-    """Copy what fits, and put zeros around it."""
-    for a in range(len(target)):
-        for i in range(target.shape[1]):
-            target[a, i] = source[a, i] if a < len(source) and i < source.shape[1] else 0.0

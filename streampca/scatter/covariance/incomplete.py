@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.checks import LARGEST
@@ -44,13 +45,18 @@ def pooled_in_one_pass(past: Summary, block: Block, decay: float) -> Summary | N
     past = _without_forgotten(past, min(weights.max(), 1.0))
     running, rows = RunningMoments(past, decay, 0, 0.0), np.array(block.rows, float)
     ridge = filling_ridge(width := rows.shape[1], 1 / past.concentration) * np.eye(width)
-    before = np.linalg.slogdet(running.matrix + ridge)[1]
+    before = _log_determinant(running.matrix + ridge)
     if not running.catch_up(rows, block.codes, block.weights, len(rows)):
         return None
-    share, change = weights.sum() / weight, np.linalg.slogdet(running.matrix + ridge)[1] - before
+    share, change = weights.sum() / weight, _log_determinant(running.matrix + ridge) - before
     if not change**2 < _MOST_SIGMAS**2 * 4 * running.n_varying * share * past.concentration:
         return None
     return running.summary(past.marginals().pooled_pairs(1 - share, latest, share))
+
+
+def _log_determinant(matrix: Floats) -> float:
+    factor, failed = dpotrf(matrix.T, clean=0, overwrite_a=1)
+    return np.nan if failed else 2 * float(np.log(factor.diagonal()).sum())
 
 
 def pooled_with_incomplete(

@@ -6,7 +6,6 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from streampca.core.arrays import Floats
-from streampca.core.jit import kernel
 from streampca.core.linalg import iterate_subspace
 from streampca.core.record import Fields, Record
 from streampca.scatter.covariance.eigen import leading_eigenpairs
@@ -285,11 +284,6 @@ def _needed(values: Floats, enough: float) -> int:
     return min(len(values), 1 + int(np.count_nonzero(values.cumsum() <= enough)))
 
 
-@kernel
 def column_squares(rows: Floats) -> Floats:
     """The diagonal of rows' rows."""
-    sums = np.zeros(rows.shape[1])
-    for t in range(len(rows)):
-        for i in range(len(sums)):
-            sums[i] += rows[t, i] * rows[t, i]
-    return sums
+    return np.einsum("ti,ti->i", rows, rows, dtype=float)

@@ -11,7 +11,7 @@ import numpy as np
 from streampca.core.arrays import Floats, Ints
 from streampca.core.blas import one_blas_thread
 from streampca.core.record import Fields, Record
-from streampca.scatter.covariance.complete import add_blocks, added_at_once, means_of, stacked
+from streampca.scatter.covariance.complete import added_at_once, added_by_blocks, stacked
 from streampca.scatter.covariance.incomplete import pooled_in_one_pass, pooled_with_incomplete
 from streampca.scatter.covariance.late_features import pooled_parts, revised
 from streampca.scatter.covariance.matrix import Covariance
@@ -205,10 +205,9 @@ class DenseState(SummarisedState):
     def _add_narrow(self, block: Block, step: int) -> Block:
         """Add `step` rows at a time while all have every cell and a weight. Return the rest."""
         past = self._summary.relabelled(self.n_classes)
-        within = past.within if past.within.matrix is not None else past.within.dense()
-        assert within.matrix is not None
-        n_rows, means = add_blocks(*block, step, self.plan.decay, means_of(past), within.matrix)
-        self._count_in(Summary(*means, within), block.part(0, n_rows))
+        past = past.holding(past.within.dense()) if past.within.matrix is None else past
+        n_rows, whole = added_by_blocks(past, block, step, self.plan.decay)
+        self._count_in(whole, block.part(0, n_rows))
         return block.part(n_rows)
 
     def _add_wide(self, block: Block) -> bool:
