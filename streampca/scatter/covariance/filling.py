@@ -126,9 +126,9 @@ def fill_by_loadings(
                     variances[c] += gains[a, c] * absent[a, c]
         for a in range(rank if len(cells) else 0):
             products[a] = dot(known, loadings[a])
-        for c, i in enumerate(cells):
-            rows[t, i] = np.sqrt(noise[i]) * dot(products, gains[:, c])
-            uncertainty[i] += weights[t] * (noise[i] * variances[c] + leftover[i])
+        for c, cell in enumerate(cells):
+            rows[t, cell] = np.sqrt(noise[cell]) * dot(products, gains[:, c])
+            uncertainty[cell] += weights[t] * (noise[cell] * variances[c] + leftover[cell])
 
 
 @kernel

@@ -51,8 +51,9 @@ class Axes:
         d = start.shape[1]
         m = -(-min(k + max(_FEWEST_SPARE, k // 2), d) // 4) * 4
         self.axes, self.variances = padded(start, (m, d)), np.zeros(m)
-        self._rows, self._squares = padded_rows(4 * m, d), np.zeros((2, m, m))
-        self._images = self._rows[:m, :d]  # the axes times the covariance, as of the last step
+        self._rows, self._squares = padded_rows(4 * m + 1, d), np.zeros((2, m, m))
+        # As of the last step: the axes times the covariance, and its features' factors.
+        self._images, self._factors = self._rows[:m, :d], self._rows[4 * m, :d]
         self.leading = self.axes[:k], self.variances[:k]
         self._k = k
 
@@ -66,11 +67,11 @@ class Axes:
         )  # fmt: skip
 
     def record(self) -> Record:
-        return {"axes": self.axes, "images": self._images}
+        return {"axes": self.axes, "images": self._images, "factors": self._factors}
 
     def restore(self, saved: Fields) -> None:
         for name, array in self.record().items():
-            array[:] = saved.floats(name, array.shape, -1e150, 1e150)
+            array[:] = saved.floats(name, array.shape)
 
 
 def _step_axes(
@@ -89,8 +90,8 @@ def _step_axes(
     """Move `axes` to the leading eigenvectors of `RunningMoments.features`' covariance C.
 
     This is subspace iteration with the Rayleigh-Ritz step, outside the orthonormal `excluded` rows.
-    After a few new rows, its first product is the last step's plus their share. The newest row
-    takes the last axis's place, so that a new direction is found at once.
+    After a few new rows, its first product is the last step's plus their share, rescaled. The
+    newest row takes the last axis's place, so that a new direction is found at once.
 
     Leaving out a share s of n = 1 / concentration rows would give an eigenvector v with the value
     t a residual of |C v - t v|^2 = (s / n) t (the variance outside all the axes). That much is
@@ -98,7 +99,7 @@ def _step_axes(
     """
     (m, d), projected, rotation, total = axes.shape, squares[0], squares[1], 0.0
     images, vectors = rows[:m], rows[m : 2 * m]
-    products, scratch = rows[2 * m : 3 * m], rows[3 * m :]
+    products, scratch, factors = rows[2 * m : 3 * m], rows[3 * m : 4 * m], rows[4 * m]
     covariance = matrix, latest, table, totals, features
     for i in range(d):
         total += features[DIAGONAL, i]
@@ -112,20 +113,26 @@ def _step_axes(
         return False
     n_latest, n_new, totals[N_NEW] = int(totals[N_LATEST]), int(totals[N_NEW]), 0
     is_centred = dot(features[OFFSET], features[OFFSET]) == 0
-    is_near = (0 < n_new <= n_latest) & (4 * n_new <= d) & is_centred
-    if not is_near or dot(images[0], images[0]) == 0:
-        is_near = False
+    is_near = (n_new <= n_latest) & (4 * n_new <= d) & is_centred & (dot(factors, factors) > 0)
+    new = scratch[0, :d]
+    for i in range(d):
+        new[i] = features[FACTOR, i] / factors[i] if factors[i] else 0.0
+        factors[i] = features[FACTOR, i]
+    if is_near:
+        for j in range(m):
+            for i in range(d):
+                images[j, i] *= new[i]
+    else:
         for j in range(m if m < d else d):
             for i in range(d if dot(axes[j], axes[j]) == 0 else 0):
                 axes[j, i] = 1 / (1 + (i * (j + 1)) % 7)  # any start will do
         if excluded is not None:
             _project_off(axes, excluded)
         _times(axes, covariance, scratch, images)
-    new = scratch[0, :d]
     for t in range(n_latest - n_new if n_new < n_latest else 0, n_latest):
         weight = totals[LATEST_WEIGHTS + t]
         for i in range(d):
-            new[i] = latest[t, i] * features[FACTOR, i]
+            new[i] = latest[t, i] * factors[i]
         for j in range(m if is_near else 0):
             add_scaled(images[j, :d], weight * dot(axes[j], new), new)
         for i in range(d if (k < m < d) & (weight > 0) else 0):
