@@ -83,16 +83,20 @@ class LazyRowKernel:
 def bound(compiled: Operation, leading: tuple[Any, ...], later: tuple[Any, ...] = ()) -> Operation:
     """A kernel with its `leading` arguments fixed. Call it with others of the types of `later`.
 
-    It skips numba's choice of a version, which takes a microsecond with twenty arguments. An
-    array's number of dimensions, and the types inside a tuple, must be the same in every binding.
+    It skips numba's choice of a version, which takes a microsecond with twenty arguments.
     """
     if IS_COMPILED:
         arguments = *leading, *later
-        kinds = [(a.dtype, a.flags.num) if type(a) is np.ndarray else type(a) for a in arguments]
-        if (key := (compiled, *kinds)) not in _ENTRY_POINTS:
+        if (key := (compiled, _kind(arguments))) not in _ENTRY_POINTS:
             _ENTRY_POINTS[key] = cast(Any, compiled).compile(tuple(map(numba.typeof, arguments)))
         compiled = _ENTRY_POINTS[key]
     return partial(compiled, *leading)
+
+
+def _kind(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return type(value), *map(_kind, value)
+    return (value.dtype, value.ndim, value.flags.num) if type(value) is np.ndarray else type(value)
 
 
 def _dispatcher(function: Operation, **options: Any) -> Any:
@@ -155,6 +159,8 @@ def borrowed(_: Any, value: Any) -> Any:
                 array = context.make_array(kind)(context, builder, each)
                 array.meminfo = array.meminfo.type(None)
                 return array._getvalue()
+            if not isinstance(kind, types.BaseTuple):
+                return each
             parts = [disown(part, builder.extract_value(each, i)) for i, part in enumerate(kind)]
             return context.make_tuple(builder, kind, parts)
 

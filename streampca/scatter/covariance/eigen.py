@@ -6,6 +6,7 @@ from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
+from streampca.core.linalg import iterate_subspace
 
 # Inverse iteration is the quicker way while it finds at most this share of the vectors.
 _FEW = 0.25
@@ -162,3 +163,14 @@ def _twisted(diagonal: Floats, beside: Floats, values: Floats) -> Floats:
         for j in range(count):
             vectors[i, j] /= np.sqrt(lengths[j])
     return vectors
+
+
+def leading_span(gram: Floats, count: int) -> Floats:
+    """Up to `count` orthonormal rows that nearly span a Gram matrix's leading eigenvectors.
+
+    Two steps of subspace iteration, from the columns that pivoted Cholesky picks. That is exact
+    if the rank is at most `count`, and several times quicker than an eigensolver.
+    """
+    upper, pivots, rank, _ = lapack.dpstrf(gram.T, tol=0.0)
+    basis = np.linalg.qr(np.triu(upper[: min(rank, count)])[:, np.argsort(pivots)].T)[0]
+    return iterate_subspace(lambda rows: rows @ gram, basis.T, 2)

@@ -8,7 +8,7 @@ from scipy.linalg import lapack, solve_triangular
 from streampca.core.arrays import Floats
 from streampca.core.linalg import iterate_subspace
 from streampca.core.record import Fields, Record
-from streampca.scatter.covariance.eigen import leading_eigenpairs
+from streampca.scatter.covariance.eigen import leading_eigenpairs, leading_span
 from streampca.scatter.covariance.products import mirror
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -147,25 +147,29 @@ class Covariance:
     def truncated(self, rank: int, factors: Floats | None = None) -> "Covariance":
         """Keep `rank` directions, the largest once each feature is multiplied by its factor.
 
-        With V from a few steps of subspace iteration, this is Nystrom's C V' (V C V')^-1 V C.
+        They are V' A, where V spans the leading eigenvectors of the Gram matrix A A' of some rows.
+        A tall covariance first gives a few such rows by Nystrom's method.
         """
-        if self.matrix is None and len(self.rows) <= rank:
-            return self
         scale = np.ones(len(self.leftover)) if factors is None else factors
-        n_vectors = min(rank + _SPARE_VECTORS, len(scale))
-        start = np.random.default_rng(0).standard_normal((n_vectors, len(scale)))
-        basis = iterate_subspace(lambda rows: self._times(rows * scale) * scale, start, 2) * scale
-        images = self._times(basis)
-        variances, mixtures = leading_eigenpairs(images @ basis.T, rank)
-        is_resolved = variances > max(len(scale) * EPSILON * variances[0], _NO_VARIANCE)
-        kept = mixtures[is_resolved] / np.sqrt(variances[is_resolved, None]) @ images
+        kept = self._nystrom_rows(rank + _SPARE_VECTORS, scale) if self.is_tall() else self.rows
+        if len(kept) > rank:
+            weighted = kept * scale
+            kept = leading_span(weighted @ weighted.T, rank) @ kept
         leftover = np.maximum(self.diagonal() - column_squares(kept), self.leftover)
         return Covariance(kept, leftover, None, self.probes)
 
-    def _times(self, vectors: Floats) -> Floats:
-        """v (C - diag(leftover)), for each row v."""
-        products = vectors @ self.rows.T @ self.rows
-        return products if self.matrix is None else products + vectors @ self.matrix
+    def _nystrom_rows(self, count: int, scale: Floats) -> Floats:
+        """(V C V')^-1/2 V C, with V from subspace iteration. C is taken without its leftover."""
+
+        def times(vectors: Floats) -> Floats:
+            products = vectors @ self.rows.T @ self.rows
+            return products if self.matrix is None else products + vectors @ self.matrix
+
+        start = np.random.default_rng(0).standard_normal((min(count, len(scale)), len(scale)))
+        basis = iterate_subspace(lambda rows: times(rows * scale) * scale, start, 2) * scale
+        variances, mixtures = np.linalg.eigh((images := times(basis)) @ basis.T)
+        is_resolved = variances > max(len(scale) * EPSILON * variances[-1], _NO_VARIANCE)
+        return (mixtures[:, is_resolved] / np.sqrt(variances[is_resolved])).T @ images
 
     def factor(self) -> Floats:
         """Rows F with F'F = C - diag(leftover)."""
