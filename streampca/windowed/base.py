@@ -1,9 +1,10 @@
 """The base of the models that keep the latest rows and refit from them."""
 
+from abc import abstractmethod
 from typing import Any
 
 from streampca.core import options
-from streampca.core.arrays import Floats, reserve
+from streampca.core.arrays import Floats
 from streampca.core.model import Model, Solution
 from streampca.core.record import Fields, Record
 from streampca.core.window import Window
@@ -16,10 +17,9 @@ class Windowed(Model[Solution]):
         super().__init__(**model_options)
         self.window = options.integer("window", window)
 
+    @abstractmethod
     def _reserve(self, n_features: int) -> None:
-        """Refuse a window that would not fit. Extend it with what a refit needs."""
-        what = f"a window of {self.window:,} rows of {n_features:,} features"
-        reserve(self.window * n_features, what, "choose a smaller window")
+        """Refuse a window that would not fit, with all that a refit needs."""
 
     def _allocate(self, n_features: int) -> None:
         self._reserve(n_features)

@@ -1,25 +1,22 @@
 """The refit that all graph embeddings share: prepare the window, draw a graph, solve, align."""
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from streampca.core import options
-from streampca.core.arrays import Floats, Ints, padded, reserve
+from streampca.core.arrays import TINY, Floats, Ints, padded, reserve
 from streampca.core.model import Model
 from streampca.core.moments import standard_scale
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.ridge import checked_ridge, ridge_share
-from streampca.windowed.embedding import eigen, forms
-from streampca.windowed.embedding.alignment import align
-from streampca.windowed.embedding.class_window import ClassWindow
-from streampca.windowed.embedding.fits import Fit, LocalFit, Shape, restored_fit
-from streampca.windowed.embedding.graphs import Graph, named_graph
-from streampca.windowed.embedding.pairwise import Similarity, filled_from_nearest
-from streampca.windowed.embedding.points import Points
+from streampca.windowed.embedding import forms, graphs
+from streampca.windowed.embedding.class_window import ClassWindow, restored_positions
+from streampca.windowed.embedding.fits import Fit, LinearFit, LocalFit, Shape, TensorFit, align
+from streampca.windowed.embedding.points import Points, Similarity, filled_from_nearest
 
 Function = Callable[..., Any]
 
@@ -83,12 +80,18 @@ class Embedding(_Settings, Model[Fit]):
             is_function = name in ("graph", "kernel") and callable(value)
             if name in _CHECKS and not (is_function or (value is None and name in _MAY_BE_NONE)):
                 setattr(self, name, _CHECKS[name](name, value))
-        is_pair = self.form == "tensor" and isinstance(self.n_components, tuple | list)
-        check: Function = _pair if is_pair else options.integer
-        self.n_components = check("n_components", self.n_components)
+        if self.form == "tensor" and isinstance(self.n_components, tuple | list):
+            self.n_components = self._ranks = _pair("n_components", self.n_components)
+        else:
+            self.n_components = options.integer("n_components", self.n_components)
+            self._ranks = self.n_components, 1
         if self.shape and self.form != "tensor":
             raise ValueError(f"shape is for the tensor form, not the {self.form} form")
         self._shape = self.shape  # or the first sample's, if that is a matrix
+        self._n_neighbors = self.n_neighbors or (5 if self.graph == "mfa" else 10)
+        # A linear kernel's feature space is the rows' own, so it needs no table of pairs.
+        is_linear = self.form == "kernel" and self.kernel == "linear"
+        self._solved_form = "linear" if is_linear else self.form
         self._similarity = Similarity(self.kernel, self.gamma, self.degree, self.coef0)
         self._points: Points | None = None  # of the last refit; not saved, since it only saves time
 
@@ -107,20 +110,6 @@ class Embedding(_Settings, Model[Fit]):
         """What each feature is divided by: its standard deviation if standardised, else one."""
         gain = self._current().gain
         return 1 / np.where(gain > 0, gain, 1.0)
-
-    @property
-    def _ranks(self) -> Shape:
-        ranks = self.n_components
-        return ranks if isinstance(ranks, tuple) else (ranks, 1)
-
-    @property
-    def _n_neighbors(self) -> int:
-        return self.n_neighbors or (5 if self.graph == "mfa" else 10)
-
-    @property
-    def _solved_form(self) -> str:
-        """A linear kernel's feature space is the rows' own, so it needs no table of pairs."""
-        return "linear" if self.form == "kernel" and self.kernel == "linear" else self.form
 
     @property
     def _sample_shape(self) -> Shape:
@@ -144,7 +133,7 @@ class Embedding(_Settings, Model[Fit]):
             cells += 4 * n**2
         elif form == "direct" and self.graph in ("laplacian", "lle"):
             # The factor is a band, whose width depends on the data and can reach n.
-            cells += (4 if eigen.is_dense(n, n_outputs) else 1) * n**2
+            cells += (4 if forms.is_dense(n, n_outputs) else 1) * n**2
         elif form == "direct":
             cells += 8 * n**2
         what = f"{type(self).__name__} on a window of {n:,} rows of {n_features:,} features"
@@ -173,17 +162,46 @@ class Embedding(_Settings, Model[Fit]):
 
     def _restore(self, saved: Fields) -> None:
         super()._restore(saved)
-        n_classes = len(getattr(self, "_labels", ()))
-        self._window.restore(saved.part("window"), self._largest, n_classes)
+        self._window.restore(saved.part("window"), self._largest, len(self._class_weights()))
 
     def _solution_record(self, solution: Fit) -> Record:
         return solution.record()
 
     def _restored_solution(self, saved: Fields, width: Extent) -> Fit:
-        shape = self._sample_shape if self.form == "tensor" else None
-        return restored_fit(
-            saved, width, self._ranks, shape, self.window, self._n_neighbors, self._similarity
-        )
+        ranks, shape, is_tensor = self._ranks, self._sample_shape, self.form == "tensor"
+        gain = saved.floats("inverse_scale", (width,), 0)
+        embedding = _results(saved, "embedding", range(self.window + 1), ranks[0] * ranks[1])
+        values = _results(saved, "eigenvalues", range(ranks[0] + 1))
+        n, d, k = len(embedding), len(gain), ranks[0]
+        others = ("linear", "kernel", "paths", "mean", "barycentre", "interpolates")
+        placement = saved.choice("placement", ("tensor",) if is_tensor else others)
+        fit: Fit
+        if is_tensor:
+            saved.require(d % shape[1] == 0, "inverse_scale", "must fill whole rows of a sample")
+            columns, left = saved.part("columns"), _results(saved, "weights", d // shape[1], k)
+            column_values = _results(columns, "eigenvalues", range(ranks[1] + 1))
+            right = _results(columns, "weights", shape[1], ranks[1])
+            mean = saved.floats("mean", (d,))
+            fit = TensorFit(values, embedding, left, mean, column_values, right)
+        elif placement == "linear":
+            weights = _results(saved, "weights", d, k)
+            fit = LinearFit(values, embedding, weights, saved.floats("mean", (d,)))
+        else:
+            saved.require(n > 1, "embedding", "must have two rows or more")
+            weights, rows = _results(saved, "weights", n, k), saved.floats("rows", (n, d))
+            fit = LocalFit(values, embedding, weights, placement, rows, self._n_neighbors)
+            if placement == "kernel":
+                gamma = saved.number("gamma", TINY) if saved.has("gamma") else None
+                fit.centre = _results(saved, "centre", n)
+                fit.kernel = replace(self._similarity, gamma=gamma)
+            elif placement == "paths":  # n x n numbers, which the rows determine
+                with np.errstate(over="ignore"):
+                    points = Points(rows, np.full(n, -1), np.arange(n))
+                    fit.paths = graphs.shortest_paths(points, self._n_neighbors)
+                    fit.centre = graphs.path_products(fit.paths).mean(axis=0)
+        fit.numbers, fit.gain = restored_positions(saved, n, 2**62), gain
+        fit.gauge = saved.floats("gauge", (2, d)) if "gauge" in saved else np.zeros((2, d))
+        return fit
 
     def _learn(self, rows: Floats) -> None:
         self._learn_labelled(rows, np.full(len(rows), -1))
@@ -196,10 +214,7 @@ class Embedding(_Settings, Model[Fit]):
     @np.errstate(over="ignore", under="ignore", invalid="ignore")
     def _solve(self, previous: Fit | None) -> Fit:
         rows, gain = self._prepared(self._window.ordered())
-        if (rows == rows[:1]).all():
-            fit = forms.undetermined(rows * gain, self._solved_form, self._sample_shape)
-        else:
-            fit = self._fit(rows * gain)
+        fit = self._fit(rows * gain)
         fit.numbers, fit.gain, fit.gauge = self._window.numbers, gain, np.zeros((2, len(gain)))
         if len(rows):
             fit.gauge[0] = mean = rows.mean(axis=0)
@@ -224,19 +239,23 @@ class Embedding(_Settings, Model[Fit]):
 
     def _fit(self, rows: Floats) -> Fit:
         form, k, window = self._solved_form, self._ranks[0], self._window
-        kernel = self._similarity if form == "kernel" else None
-        points = self._points = Points(rows, window.codes, window.numbers, kernel, self._points)
-        graph = self._draw(points)
-        ridge = self._ridge(graph, points)
-        if kernel:
-            return forms.kernel_form(points, graph, k, ridge, kernel)
+        if (rows == rows[:1]).all():  # nothing is determined, which a linear map can say too
+            form = form if form == "tensor" else "linear"
+            graph, ridge = graphs.Graph(np.ones(len(rows))), 0.0
+        else:
+            kernel = self._similarity if form == "kernel" else None
+            points = self._points = Points(rows, window.codes, window.numbers, kernel, self._points)
+            graph = self._draw(points)
+            ridge = self._ridge(graph, points)
+            if kernel:
+                return forms.kernel_form(points, graph, k, ridge, kernel)
         if form == "direct":
             return forms.direct_form(rows, graph, k, ridge, self._n_neighbors)
         if form == "linear":
             return forms.linear_form(rows, graph, k, ridge)
         return forms.tensor_form(rows, graph, self._ranks, ridge, self._sample_shape)
 
-    def _ridge(self, graph: Graph, points: Points) -> float:
+    def _ridge(self, graph: graphs.Graph, points: Points) -> float:
         n_rows, n_features = points.rows.shape
         ridge, form = "auto" if self.ridge is None else self.ridge, self._solved_form
         if ridge == "auto" and form == "kernel" and self.graph == "mfa":
@@ -248,8 +267,8 @@ class Embedding(_Settings, Model[Fit]):
             n_rows = min(sizes[sizes > 0], default=0)
         return ridge_share(ridge, n_features, n_rows)
 
-    def _draw(self, points: Points) -> Graph:
-        return named_graph(str(self.graph), points, self._n_neighbors, self.n_pairs)
+    def _draw(self, points: Points) -> graphs.Graph:
+        return graphs.named_graph(str(self.graph), points, self._n_neighbors, self.n_pairs)
 
     @np.errstate(over="ignore", under="ignore", invalid="ignore")
     def _transform(self, solution: Fit, rows: Floats) -> Floats:
@@ -296,3 +315,8 @@ class KernelForm(Embedding):
         fit = self._fit_with("gamma_", "kernel")
         chosen = fit.kernel.gamma if isinstance(fit, LocalFit) and fit.kernel else self.gamma
         return chosen or 1 / self._n_features
+
+
+def _results(saved: Fields, name: str, *shape: Extent) -> Floats:
+    """A solver's numbers, which overflow on rows of absurd size. Transforms allow for that."""
+    return saved.floats(name, shape, missing=True, infinite=True)

@@ -1,23 +1,25 @@
-"""What a refit publishes and saves: the window's embedding, and the way to place a new row."""
+"""What a refit publishes: the window's embedding, and the way to place a new row.
+
+It is turned so that the rows that it shares with the last refit stay where they were.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from streampca.core.arrays import TINY, Floats, Ints
-from streampca.core.record import Extent, Fields, Record
-from streampca.windowed.embedding import geodesics, pairwise
-from streampca.windowed.embedding.class_window import restored_positions
-from streampca.windowed.embedding.points import Points
+from streampca.core.alignment import nearest_orthogonal, steady_signs
+from streampca.core.arrays import Floats, Ints, padded
+from streampca.core.record import Record
+from streampca.windowed.embedding import points
+from streampca.windowed.embedding.class_window import places_in
+from streampca.windowed.embedding.graphs import path_products, paths_from
 
 Shape = tuple[int, int]
-
-
-def flattened_matrices(matrices: Floats) -> Floats:
-    """Each matrix as a row. Any of the three sizes may be zero."""
-    n, height, width = matrices.shape
-    return matrices.reshape(n, height * width)
+_TIED = 0.2  # eigenvalues this close, relatively, are within a window's sampling error
+_MOST_DRIFT = 0.1  # of an output's size, at each refit
+_ANCHORS = 200  # rows enough to fix a rotation
+_NOTHING: Floats = np.zeros((0, 0))
 
 
 @dataclass(eq=False)
@@ -78,15 +80,11 @@ class TensorFit(LinearFit):
         return self.deviations(rows).reshape(-1, len(self.weights), len(self.column_weights))
 
     def place(self, rows: Floats) -> Floats:
-        return flattened_matrices(self.weights.T @ self.matrices(rows) @ self.column_weights)
+        outputs = self.weights.T @ self.matrices(rows) @ self.column_weights
+        return outputs.reshape(len(rows), self.embedding.shape[1])
 
     def components(self) -> Floats:
         return np.kron(self.weights, self.column_weights).T
-
-    def turn_modes(self, left: Floats, right: Floats) -> None:
-        outputs = self.embedding.reshape(len(self.embedding), len(left), len(right))
-        self.embedding = flattened_matrices(left.T @ outputs @ right)
-        self.weights, self.column_weights = self.weights @ left, self.column_weights @ right
 
     def mode_outputs(self, rows: Floats) -> tuple[Floats, Floats]:
         """The outputs of each mode alone: U1' on every column, and U2' on every row."""
@@ -113,33 +111,33 @@ class LocalFit(Fit):
     rows: Floats
     n_neighbors: int = 0
     centre: Floats | float = 0.0
-    kernel: pairwise.Similarity | None = None
+    kernel: points.Similarity | None = None
     paths: Floats | None = None
 
     def place(self, rows: Floats) -> Floats:
         if np.count_nonzero(missing := np.isnan(rows)):
-            filled = pairwise.filled_from_nearest(rows, self.rows, np.zeros(len(self.gain)))
+            filled = points.filled_from_nearest(rows, self.rows, np.zeros(len(self.gain)))
             outputs = self.place(filled)
             outputs[missing[:, self.gain > 0].all(axis=1)] = 0.0
             return outputs
         if len(rows) == 1:
             return self._place_whole(rows)
         outputs = np.empty((len(rows), self.weights.shape[1]))
-        for block in pairwise.blocks(len(rows), len(self.rows)):
+        for block in points.blocks(len(rows), len(self.rows)):
             outputs[block] = self._place_whole(rows[block])
         return outputs
 
     def _place_whole(self, rows: Floats) -> Floats:
         if kernel := self.kernel:
             return (kernel.finish(kernel.raw(rows, self.rows)) - self.centre) @ self.weights
-        index, distance = pairwise.nearest(rows, self.rows, self.n_neighbors)
+        index, distance = points.nearest(rows, self.rows, self.n_neighbors)
         if self.paths is not None:
-            lengths = geodesics.paths_from(index, distance, self.paths)
-            return (geodesics.path_products(lengths) - self.centre) @ self.weights
+            lengths = paths_from(index, distance, self.paths)
+            return (path_products(lengths) - self.centre) @ self.weights
         if self.placement == "mean":
             outputs = self.weights.take(index, axis=0).sum(axis=1) / index.shape[1]
         else:
-            shares = pairwise.barycentres(rows, self.rows, index)
+            shares = points.barycentres(rows, self.rows, index)
             outputs = (shares[:, None] @ self.weights[index])[:, 0]
         # scikit-learn's LLE treats its own rows as any other.
         if self.placement == "barycentre" or np.count_nonzero(distance) == distance.size:
@@ -151,49 +149,57 @@ class LocalFit(Fit):
         return record | ({"centre": self.centre, "gamma": self.kernel.gamma} if self.kernel else {})
 
 
-def restored_fit(
-    saved: Fields,
-    width: Extent,
-    ranks: Shape,
-    shape: Shape | None,
-    capacity: int,
-    n_neighbors: int,
-    kernel: pairwise.Similarity,
-) -> Fit:
-    """Undo `Fit.record`. `shape` is a sample's, in the tensor form only."""
-    gain = saved.floats("inverse_scale", (width,), 0)
-    embedding = _results(saved, "embedding", range(capacity + 1), ranks[0] * ranks[1])
-    values = _results(saved, "eigenvalues", range(ranks[0] + 1))
-    n, d, k = len(embedding), len(gain), ranks[0]
-    others = ("linear", "kernel", "paths", "mean", "barycentre", "interpolates")
-    placement = saved.choice("placement", ("tensor",) if shape else others)
-    fit: Fit
-    if shape:
-        saved.require(d % shape[1] == 0, "inverse_scale", "must fill whole rows of a sample")
-        columns, left = saved.part("columns"), _results(saved, "weights", d // shape[1], k)
-        column_values = _results(columns, "eigenvalues", range(ranks[1] + 1))
-        right = _results(columns, "weights", shape[1], ranks[1])
-        fit = TensorFit(values, embedding, left, saved.floats("mean", (d,)), column_values, right)
-    elif placement == "linear":
-        weights = _results(saved, "weights", d, k)
-        fit = LinearFit(values, embedding, weights, saved.floats("mean", (d,)))
-    else:
-        saved.require(n > 1, "embedding", "must have two rows or more")
-        weights, rows = _results(saved, "weights", n, k), saved.floats("rows", (n, d))
-        fit = LocalFit(values, embedding, weights, placement, rows, n_neighbors)
-        if placement == "kernel":
-            gamma = saved.number("gamma", TINY) if saved.has("gamma") else None
-            fit.centre, fit.kernel = _results(saved, "centre", n), replace(kernel, gamma=gamma)
-        elif placement == "paths":  # n x n numbers, which the rows determine
-            with np.errstate(over="ignore"):
-                points = Points(rows, np.full(n, -1), np.arange(n))
-                fit.paths = geodesics.shortest_paths(points, n_neighbors)
-                fit.centre = geodesics.path_products(fit.paths).mean(axis=0)
-    fit.numbers, fit.gain = restored_positions(saved, n, 2**62), gain
-    fit.gauge = saved.floats("gauge", (2, d)) if "gauge" in saved else np.zeros((2, d))
-    return fit
+def align(fit: Fit, previous: Fit | None, rows: Floats, ranks: Shape, steady: bool) -> None:
+    """Align `fit`, of the window `rows`, and give it its full number of outputs.
+
+    Unless it is to be `steady`, only the outputs' signs are matched.
+    """
+    anchors = rows[:_ANCHORS]
+    if isinstance(fit, TensorFit):  # each mode is turned by itself
+        anchors, old_modes = anchors * fit.gain, (_NOTHING, _NOTHING)
+        if isinstance(previous, TensorFit):
+            weights = padded(previous.weights, (len(fit.weights), ranks[0]))  # rows may be wider
+            old_modes = replace(previous, weights=weights, mean=fit.mean).mode_outputs(anchors)
+        new_modes, values = fit.mode_outputs(anchors), (fit.eigenvalues, fit.column_eigenvalues)
+        left, right = map(_rotation, new_modes, old_modes, values, ranks, (steady, steady))
+        outputs = fit.embedding.reshape(len(rows), len(left), len(right))
+        fit.embedding = (left.T @ outputs @ right).reshape(len(rows), ranks[0] * ranks[1])
+        fit.weights, fit.column_weights = fit.weights @ left, fit.column_weights @ right
+        return
+    old = _NOTHING
+    if previous:
+        old = previous.embedding[places_in(fit.numbers, previous.numbers)]
+        if len(old) < min(_ANCHORS, len(previous.embedding) / 2):  # too few are shared
+            old = np.nan_to_num(previous.place(anchors[:, : len(previous.gain)] * previous.gain))
+    turn = _rotation(fit.embedding, old, fit.eigenvalues, ranks[0], steady)
+    fit.embedding, fit.weights = fit.embedding @ turn, fit.weights @ turn
 
 
-def _results(saved: Fields, name: str, *shape: Extent) -> Floats:
-    """A solver's numbers, which overflow on rows of absurd size. Transforms allow for that."""
-    return saved.floats(name, shape, missing=True, infinite=True)
+def _rotation(new: Floats, old: Floats, eigenvalues: Floats, width: int, steady: bool) -> Floats:
+    """The matrix, `width` wide, that takes the solver's outputs `new` to those to publish.
+
+    `old` holds the last published outputs of the first rows. The orthogonal matrix that fits them
+    best moves them least, but would keep for ever the accidents of the first few rows. So it is
+    eased towards the solver's own axes, wherever distinct eigenvalues make those meaningful.
+    """
+    k = len(eigenvalues)
+    turn = np.diag(steady_signs(np.ascontiguousarray(new.T), _NOTHING))
+    new, old = new[: len(old)] @ turn, padded(old, (len(old), k))
+    if not steady or not np.isfinite(old).all():  # a fit of absurd rows may have overflowed
+        turn *= np.where(np.sum(new * old, axis=0) < 0, -1, 1)
+    elif new.any() and old.any():
+        new, old = new / abs(new).max(), old / abs(old).max()
+        # The tiny diagonal settles outputs that were zero before.
+        best = nearest_orthogonal(new.T @ old + 1e-12 * np.diag(np.sum(new**2, axis=0)))
+        gaps = abs(np.diff(eigenvalues)) > _TIED * np.maximum(eigenvalues[1:], eigenvalues[:-1])
+        groups = np.append(0, np.cumsum(gaps))
+        own = np.zeros_like(best)
+        for group in np.unique(groups):
+            block = np.ix_(groups == group, groups == group)
+            own[block] = nearest_orthogonal(best[block])
+        sizes = np.linalg.norm(new @ best, axis=0)
+        drift = np.max(np.linalg.norm(new @ (own - best), axis=0) / np.maximum(sizes, 1e-100))
+        if drift > _MOST_DRIFT:
+            own = nearest_orthogonal(best + _MOST_DRIFT / drift * (own - best))
+        turn = turn @ own * np.where(np.sum(new @ own * old, axis=0) < 0, -1, 1)
+    return padded(turn, (k, width))

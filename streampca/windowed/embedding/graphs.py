@@ -10,36 +10,31 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array, issparse
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from scipy.sparse.linalg import aslinearoperator
 
 from streampca.core.arrays import Floats, Ints
-from streampca.windowed.embedding.geodesics import path_products, shortest_paths
-from streampca.windowed.embedding.pairwise import barycentres
-from streampca.windowed.embedding.points import OTHER_CLASS, SAME_CLASS, Points
+from streampca.core.jit import kernel
+from streampca.windowed.embedding.points import CEILING, CLASSMATES, RIVALS, Points, barycentres
 
 Operator = Any  # (n, n), and multiplies with @: an array, a sparse array or a LinearOperator
 
 # With few pairs, a handful of stray rows makes up the whole margin.
 _PAIRS_A_ROW, _MOST_PAIRS = 10, 400
 _LISTED_RIVALS = 12
+_LANES = 64
+_SHORTEST_EDGE = 1e-300  # a sparse graph would drop the edge between two equal rows
 
 
 @dataclass
 class Graph:
-    """One embedding problem.
+    """One embedding problem."""
 
-    Attributes:
-        mass: Each row's weight in means and variances.
-        intrinsic: A. Without it, the projections are orthonormal.
-        penalty: B. Without it, B is diag(mass), which only fixes the scale.
-        extension: How the direct form places a new row: by its neighbours' "mean", their
-            "barycentre", the "paths" through them, or a barycentre that "interpolates".
-        paths: The shortest paths, for that extension.
-    """
-
-    mass: Floats
-    intrinsic: Operator = None
-    penalty: Operator = None
+    mass: Floats  # each row's weight in means and variances
+    intrinsic: Operator = None  # A; without it, the projections are orthonormal
+    penalty: Operator = None  # B; without it, B is diag(mass), which only fixes the scale
+    # How the direct form places a new row: by its neighbours' "mean", their "barycentre", the
+    # shortest "paths" through them, or a barycentre that "interpolates".
     extension: str = "interpolates"
     paths: Floats | None = None
 
@@ -56,7 +51,7 @@ def named_graph(name: str, points: Points, n_neighbors: int, n_pairs: int | None
             class_means = members @ members.T
             return Graph(ones, aslinearoperator(eye_array(n)) - class_means, class_means)
         case "mfa":  # pull in each row's nearest classmates, and push the margins apart
-            classmates, _ = points.neighbours(n_neighbors, SAME_CLASS)
+            classmates, _ = points.neighbours(n_neighbors, CLASSMATES)
             return _paired(_either_way(classmates), _margins(points, n_pairs), n)
         case "laplacian":  # S links neighbours; A = Lap(S); B = diag(S 1)
             links = _either_way(points.neighbours(n_neighbors)[0])
@@ -85,7 +80,7 @@ def _margins(points: Points, n_pairs: int | None) -> csr_array:
         places[order] = np.arange(1, len(order) + 1) - np.searchsorted(classes, classes)
         return places - quotas[codes[tails]]
 
-    rivals, distance = points.neighbours(_LISTED_RIVALS, OTHER_CLASS)
+    rivals, distance = points.neighbours(_LISTED_RIVALS, RIVALS)
     tails, heads, lengths = (rivals >= 0).nonzero()[0], rivals[rivals >= 0], distance[rivals >= 0]
     last = ranks(tails, lengths) == 0
     reach = np.full(len(sizes), np.inf)
@@ -150,3 +145,87 @@ def _links(index: Ints, weights: Floats) -> csr_array:
 def _either_way(index: Ints) -> csr_array:
     links = _links(index, np.ones(index.shape))
     return links.maximum(links.T)
+
+
+def shortest_paths(points: Points, n_neighbors: int) -> Floats:
+    """The length of the shortest path between every two rows."""
+    index, distance = points.neighbours(n_neighbors)
+    n, k = index.shape
+    edges = _edges(np.repeat(np.arange(n), k), index.ravel(), distance.ravel(), n)
+    n_pieces, pieces = connected_components(edges, directed=False)
+    bridges = []  # between the closest rows of every two pieces, as scikit-learn's Isomap adds
+    for piece in range(1, n_pieces):
+        members = np.flatnonzero(pieces == piece)
+        table = points.distances(members)
+        reach = table.min(axis=0)
+        order = np.lexsort((reach, pieces))
+        heads = order[np.searchsorted(pieces[order], np.arange(piece))]
+        bridges.append((members[table[:, heads].argmin(axis=0)], heads, reach[heads]))
+    if bridges:
+        tails, heads, squared_lengths = map(np.concatenate, zip(*bridges, strict=True))
+        edges = edges + _edges(tails, heads, squared_lengths, n)
+    sources = reverse_cuthill_mckee(edges, symmetric_mode=True)
+    starts, ends, sources = (a.astype(np.int64) for a in (edges.indptr, edges.indices, sources))
+    return _all_pairs(starts, ends, edges.data, sources)
+
+
+def path_products(paths: Floats) -> Floats:
+    """The inner products that these distances imply, but for centring."""
+    products = np.square(paths)
+    products *= -0.5
+    return np.maximum(products, -CEILING, out=products)
+
+
+def _edges(tails: Ints, heads: Ints, squared_lengths: Floats, n: int) -> csr_array:
+    one_way = csr_array((np.sqrt(squared_lengths) + _SHORTEST_EDGE, (tails, heads)), shape=(n, n))
+    return one_way.maximum(one_way.T)
+
+
+@kernel
+def _all_pairs(starts: Ints, ends: Ints, lengths: Floats, sources: Ints) -> Floats:
+    """Relax G[s, v] = min(G[s, v], G[s, u] + length(u, v)) until nothing changes.
+
+    Sources that lie close together share one queue, so an edge is relaxed for all of them in a few
+    vector instructions. That is several times quicker than Dijkstra's algorithm from each.
+    """
+    n = len(sources)
+    paths, reach, here = np.empty((n, n)), np.empty((n, _LANES)), np.empty(_LANES)
+    queue, is_queued = np.empty(n, np.int64), np.zeros(n, np.bool_)
+    for first in range(0, n, _LANES):
+        batch = sources[first : first + _LANES]
+        reach.fill(np.inf)
+        for lane, source in enumerate(batch):
+            reach[source, lane], queue[lane], is_queued[source] = 0.0, source, True
+        n_done, n_queued = 0, len(batch)
+        while n_done < n_queued:
+            u = queue[n_done % n]
+            n_done += 1
+            is_queued[u] = False
+            for lane in range(_LANES):
+                here[lane] = reach[u, lane]
+            for edge in range(starts[u], starts[u + 1]):
+                v, length, n_shorter = ends[edge], lengths[edge], 0
+                there = reach[v]
+                for lane in range(len(there)):
+                    through, known = here[lane] + length, there[lane]
+                    n_shorter += through < known
+                    there[lane] = through if through < known else known
+                if n_shorter and not is_queued[v]:
+                    queue[n_queued % n], is_queued[v] = v, True
+                    n_queued += 1
+        for lane, source in enumerate(batch):
+            for v in range(n):
+                paths[source, v] = reach[v, lane]
+    return paths
+
+
+@kernel
+def paths_from(index: Ints, squared_steps: Floats, paths: Floats) -> Floats:
+    """g[t, j] = the least of step(t, i) + paths[i, j] over the neighbours i of new row t."""
+    lengths = np.full((len(index), len(paths)), np.inf)
+    for t in range(len(index)):
+        for a in range(index.shape[1]):
+            step, onward = np.sqrt(squared_steps[t, a]), paths[index[t, a]]
+            for j in range(len(paths)):
+                lengths[t, j] = min(lengths[t, j], step + onward[j])
+    return lengths

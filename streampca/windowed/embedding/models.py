@@ -10,7 +10,6 @@ from streampca.core.checks import Batch, as_row
 from streampca.core.labels import Supervised
 from streampca.windowed.embedding import base
 from streampca.windowed.embedding.base import DirectForm, KernelForm, LinearForm
-from streampca.windowed.embedding.fits import flattened_matrices
 from streampca.windowed.embedding.graphs import Graph, custom_graph
 from streampca.windowed.embedding.matrices import TensorForm
 from streampca.windowed.embedding.points import Points
@@ -309,7 +308,8 @@ class CSA(TensorForm):
 
     def _rebuild(self, fit: Any, outputs: Floats) -> Floats:
         matrices = fit.weights @ np.nan_to_num(outputs).reshape(-1, *self._ranks)
-        return (flattened_matrices(matrices @ fit.column_weights.T) + fit.mean) * self.scale_
+        rows = (matrices @ fit.column_weights.T).reshape(-1, self._n_features)
+        return (rows + fit.mean) * self.scale_
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

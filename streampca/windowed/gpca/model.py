@@ -12,8 +12,7 @@ from streampca.core.record import Extent, Fields, Record
 from streampca.windowed.base import Windowed
 from streampca.windowed.gpca.algebra import count_monomials
 from streampca.windowed.gpca.mixture import Family
-from streampca.windowed.gpca.projection import MOST_COORDINATES
-from streampca.windowed.gpca.segmentation import segment
+from streampca.windowed.gpca.segmentation import MOST_COORDINATES, segment
 from streampca.windowed.gpca.starts import MOST_MONOMIALS
 from streampca.windowed.gpca.union import FoundSubspace, Normals, Union, relabel
 
@@ -37,8 +36,7 @@ class GPCA(Windowed[Union]):
         window: How many of the latest rows are fitted.
         affine: Let subspaces miss the origin. Points, of dimension 0, then count too.
         max_subspaces: The most to look for when their number is not given.
-        max_stale: A read refits once this share of the window is new.
-        dtype: The type of the outputs, "float64" or "float32".
+        max_stale, dtype: As in `PCA`.
 
     Examples:
         >>> import numpy as np

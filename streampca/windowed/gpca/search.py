@@ -9,8 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from streampca.windowed.gpca.gaussians import Rows
-from streampca.windowed.gpca.mixture import Family, Fit, Subspaces, refine, single_gaussian
+from streampca.windowed.gpca.mixture import Family, Fit, Rows, Subspaces, refine, single_gaussian
 from streampca.windowed.gpca.starts import CHEAP_MONOMIALS, MOST_MONOMIALS, Starts
 
 # A fit is called sharp if its noise variance is under this share of the rows' mean square.

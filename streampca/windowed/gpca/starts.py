@@ -38,7 +38,7 @@ class Starts:
 
     def __init__(self, rows: Floats, span: int, family: Family) -> None:
         self._rows = rows = rows[spread(len(rows), 2 * MOST_MONOMIALS)]
-        self._span, self._family = span, family
+        self._span, self._family, self._affine = span, family, family.affine
         variances, axes = np.linalg.eigh(rows.T @ rows / len(rows))
         self._scores = rows @ axes[:, ::-1]
         self._white = self._scores / np.sqrt(np.maximum(variances[::-1], NOISE_FLOOR))
@@ -80,7 +80,7 @@ class Starts:
         has_rows = len(self._rows) >= _ROWS_PER_NORMAL_ENTRY * count * width
         if not (is_allowed and has_rows) or self._affords(count, width, budget):
             return None
-        rest = points = _unit_rows(self._white[:, :width], self._family.affine)
+        rest = points = _unit_rows(self._white[:, :width], self._affine)
         rng, normals = np.random.default_rng(0), []
         for n_left in range(count, 0, -1):
             normals.append(_pursued_normal(rest[spread(len(rest), _MOST_PURSUED_ROWS)], rng))
@@ -88,21 +88,21 @@ class Starts:
             is_far = distances > _REACH * np.quantile(distances, 1 / (2 * n_left))
             rest = rest[is_far] if is_far.any() else rest
         groups = np.abs(normals @ points.T).argmin(axis=0)
-        return from_seed(self._rows, (groups, np.full(count, width - 1)), self._family)
+        return from_seed(self._rows, (groups, np.full(count, width - 1)), self._affine)
 
     def _affords(self, count: int, width: int, budget: int) -> bool:
-        needed = count_monomials(count, width + self._family.affine)
+        needed = count_monomials(count, width + self._affine)
         return needed <= min(budget, len(self._rows) // 2)
 
     def _algebraic(self, scores: Floats, count: int) -> Subspaces:
-        choices, affine = self._family.choices(scores.shape[1]), self._family.affine
-        return from_seed(self._rows, algebraic_seed(scores, count, choices, affine), self._family)
+        seed = algebraic_seed(scores, count, self._family.choices(scores.shape[1]), self._affine)
+        return from_seed(self._rows, seed, self._affine)
 
     def _spectral(self, count: int, width: int) -> Subspaces:
         some = spread(len(self._rows), _MOST_SPECTRAL_ROWS)
-        groups = spectral_groups(self._white[some, :width], count, self._family.affine)
+        groups = spectral_groups(self._white[some, :width], count, self._affine)
         even_share = min(-(-width // count), self._rows.shape[1] - 1)
-        return from_seed(self._rows[some], (groups, np.full(count, even_share)), self._family)
+        return from_seed(self._rows[some], (groups, np.full(count, even_share)), self._affine)
 
 
 def spectral_groups(white: Floats, count: int, affine: bool) -> np.ndarray:

@@ -177,25 +177,17 @@ def _measure(
     for spread in spreads:
         constant += math.log(max(spread / noise, 1.0))
     for row in range(len(offsets)):
-        x, inside = offsets[row], 0.0
-        measures[2, row] = _length(x)
+        x, unit, inside = offsets[row], TINY, 0.0
+        for value in x:
+            unit = max(unit, abs(value))
+        x /= unit  # or the squares of a tiny row would underflow
+        measures[2, row] = unit * math.sqrt(dot(x, x))
         for axis in range(len(basis)):
             y = dot(basis[axis], x)
             add_scaled(x, -y, basis[axis])
-            inside += (y / max(spreads[axis], noise)) ** 2
-        measures[0, row] = distance = _length(x)
+            inside += (unit * y / max(spreads[axis], noise)) ** 2
+        measures[0, row] = distance = unit * math.sqrt(dot(x, x))
         measures[1, row] = constant + 0.5 * (inside + (distance / noise) ** 2)
-
-
-@kernel
-def _length(x: np.ndarray) -> float:
-    """|x|, without the squares of a tiny row underflowing."""
-    unit, total = TINY, 0.0
-    for value in x:
-        unit = max(unit, abs(value))
-    for value in x:
-        total += (value / unit) ** 2
-    return unit * math.sqrt(total)
 
 
 def relabel(

@@ -1,11 +1,16 @@
-"""A window's cells in units of their own spread, so that no fit depends on the data's scale."""
+"""A window's cells in units of their own spread, so that no fit depends on the data's scale.
+
+A feature that mostly holds one value has no spread about its median, so every other value would be
+an outlier. A flag or a coarse sensor is therefore given the step in which it reads. Sparse rows,
+such as an idle machine's readings, are measured on the cells that depart from the usual value.
+"""
 
 import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
-from streampca.core.resolution import NOISE_IN_STEPS
-from streampca.windowed.robust import spreads as measure
+from streampca.core.resolution import NOISE_IN_STEPS, resolutions
+from streampca.core.solvers import randomized_svd
 
 # In these units: the least noise that a fit assumes, and a size whose square is still safe to sum.
 RESOLUTION = 1e-9
@@ -19,6 +24,22 @@ _GRADED = 1e-6  # of the largest spread: below it, ten digits are left of a feat
 # Fewer equal rows in a run than this may be chance.
 _LEAST_FROZEN = 10
 NO_WEIGHTS: Floats = np.empty((0, 0))
+# Turns the median absolute value of normal noise into its standard deviation.
+MAD_TO_DEVIATION = 1.4826
+# For a first look, a cell is clipped to this many spreads, which spares 95% of normal ones.
+CLIP = 2.0
+# A feature is searched for a step if, of so many pairs of rows, at least so many agree in it.
+_PAIRS, _LEAST_EQUAL = 64, 4
+# Rows are sparse if fewer than this share of the varying features have a spread about their median,
+_LEAST_SHARE_SPREAD = 0.1
+# or if this share of them equal the medians, which shrinks every spread by a quarter or more.
+_MOST_SHARE_RESTING = 0.2
+# Fewer departures from a feature's usual value than this give no spread.
+_LEAST_DEPARTURES = 5
+# Sparse rows have a subspace if their top variance is this many times that of their cells shuffled.
+_LEAST_STRUCTURE = 1.5
+# Of the randomised SVD that finds the top variance, which need only be right to a tenth.
+_RANK, _ITERATIONS = 5, 3
 
 
 @kernel
@@ -37,7 +58,7 @@ def frozen_rows(rows: Floats) -> np.ndarray:
 
     Copies fit each other exactly, so a frozen feed would pass for the best of the data.
     """
-    is_repeat = np.append(False, measure.repeats(rows[1:], rows[:-1]))
+    is_repeat = np.append(False, _repeats(rows[1:], rows[:-1]))
     runs = np.cumsum(~is_repeat)
     is_frozen = np.bincount(runs)[runs] >= _LEAST_FROZEN
     return is_frozen & is_repeat & (2 * is_frozen.sum() <= len(rows))
@@ -88,22 +109,22 @@ class Cells:
             self.row_trust = means / means.mean()
 
     def _choose_units(self, rows: Floats, standardize: bool) -> None:
-        self.origin, spreads = measure.medians_and_spreads(rows.T, self.center)
+        self.origin, spreads = medians_and_spreads(rows.T, self.center)
         self.departs = None
         least_noise: Floats = np.zeros(len(spreads))
         if self.is_robust:
-            usual = (self.origin, spreads) if self.center else measure.medians_and_spreads(rows.T)
-            self.departs = departs = measure.departures(rows, *usual)
+            usual = (self.origin, spreads) if self.center else medians_and_spreads(rows.T)
+            self.departs = departs = _departures(rows, *usual)
             if departs is not None:
-                spreads = np.maximum(spreads, measure.departure_spreads(rows - usual[0], departs))
-            least_noise = NOISE_IN_STEPS * measure.reading_steps(rows)
+                spreads = np.maximum(spreads, departure_spreads(rows - usual[0], departs))
+            least_noise = NOISE_IN_STEPS * _reading_steps(rows)
             spreads = np.maximum(spreads, least_noise)
         else:
             spreads = _plain_spreads(rows - self.origin, self.center)
         self.scale = np.where(spreads > 0, spreads, 1.0) if standardize else np.ones(len(spreads))
         spreads /= self.scale
         if spreads.any():
-            typical, least = measure.median(spreads[spreads > 0]), spreads[spreads > 0].min()
+            typical, least = median(spreads[spreads > 0]), spreads[spreads > 0].min()
             self.unit = min(typical, max(_MOST_UNIT * least, _LEAST_UNIT * typical))
         else:  # whatever differs from the common value must stand out
             sizes = np.abs(rows - self.origin)
@@ -129,3 +150,92 @@ def _relative(weights: Floats, is_seen: np.ndarray) -> tuple[Floats, Floats]:
     weights /= np.where(means > 0, means, 1.0)[:, None]
     weights[~is_seen] = 1.0
     return weights, means
+
+
+def median(values: Floats) -> float:
+    """The median, or 0 of nothing. On short arrays it is ten times quicker than numpy's."""
+    ordered, n = np.sort(values), len(values)
+    return float(ordered[(n - 1) // 2] + ordered[n // 2]) / 2 if n else 0.0
+
+
+def medians_and_spreads(lines: Floats, center: bool = True) -> tuple[Floats, Floats]:
+    """Each line's median, or 0 without `center`, and 1.4826 median |cell - that|.
+
+    Missing cells are left out, and a line with no other gives zeros.
+    """
+    ordered = lines.copy()
+    ordered.sort()
+    return _medians_and_spreads(ordered, center)
+
+
+@kernel
+def _medians_and_spreads(ordered: Floats, center: bool) -> tuple[Floats, Floats]:
+    """In a sorted line the h cells nearest to any point are a run, so one sort gives both."""
+    medians, spreads = np.zeros(len(ordered)), np.zeros(len(ordered))
+    for p in range(len(ordered)):
+        line, n = ordered[p], ordered.shape[1]
+        while n and line[n - 1] != line[n - 1]:
+            n -= 1
+        if n == 0:
+            continue
+        middle = (line[(n - 1) // 2] + line[n // 2]) / 2 if center else 0.0
+        for last in ((n - 1) // 2, n // 2):
+            reach = np.inf  # of the nearest run of last + 1 cells
+            for start in range(n - last):
+                reach = min(reach, max(middle - line[start], line[start + last] - middle))
+            spreads[p] += MAD_TO_DEVIATION * reach / 2
+        medians[p] = middle
+    return medians, spreads
+
+
+@kernel
+def _repeats(rows: Floats, others: Floats) -> np.ndarray:
+    """Whether each row, wherever it is observed, equals that of `others`, which may be just one."""
+    is_repeat = np.zeros(len(rows), np.bool_)
+    for i in range(len(rows)):
+        p, other = 0, i % len(others)
+        while p < rows.shape[1] and (rows[i, p] == others[other, p] or np.isnan(rows[i, p])):
+            p += 1
+        is_repeat[i] = p == rows.shape[1]
+    return is_repeat
+
+
+def _reading_steps(rows: Floats) -> Floats:
+    """The resolution of each feature that has few values; 0 for the others.
+
+    The rows are shuffled, so that a flag which changes only once is found too.
+    """
+    order, steps = np.random.default_rng(0).permutation(len(rows)), np.zeros(rows.shape[1])
+    some = rows[order[: _PAIRS + 1]]
+    if (is_coarse := (some[1:] == some[:-1]).sum(axis=0) >= _LEAST_EQUAL).any():
+        steps[is_coarse] = resolutions(rows.compress(is_coarse, axis=1)[order])
+    return steps
+
+
+def _departures(rows: Floats, medians: Floats, spreads: Floats) -> np.ndarray | None:
+    """Which cells differ from their feature's median, if the rows are sparse and have structure."""
+    n_spread, n_varying = np.count_nonzero(spreads), len(spreads)
+    if n_spread < _LEAST_SHARE_SPREAD * n_varying:
+        n_varying = (abs(rows - medians) > 0).any(axis=0).sum()
+    often_rests = _repeats(rows, medians[None]).sum() >= _MOST_SHARE_RESTING * len(rows)
+    if n_spread >= _LEAST_SHARE_SPREAD * n_varying and not often_rests:
+        return None
+    departs = (rows != medians) & (rows == rows)
+    offsets = np.where(departs, rows - medians, 0.0)
+    if not (sizes := departure_spreads(offsets, departs)).any():
+        return None
+    # Horn's parallel analysis tells sparse data from spikes on a constant background.
+    rng, limit = np.random.default_rng(0), CLIP * median(sizes[sizes > 0])
+    cells = offsets.clip(-limit, limit, out=offsets)
+    cells /= limit
+    shuffled = rng.permuted(cells, axis=1)
+    np.negative(shuffled, out=shuffled, where=rng.integers(2, size=cells.shape, dtype=bool))
+    cells -= cells.mean(axis=0)
+    top, by_chance = (randomized_svd(m, _RANK, _ITERATIONS)[0][0] for m in (cells, shuffled))
+    return departs if top**2 > _LEAST_STRUCTURE * by_chance**2 else None
+
+
+def departure_spreads(values: Floats, departs: np.ndarray) -> Floats:
+    """1.4826 median |value| over each feature's cells that depart, or 0 if they are too few."""
+    spreads = medians_and_spreads(np.where(departs, values, np.nan).T, center=False)[1]
+    return spreads * (departs.sum(axis=0) >= _LEAST_DEPARTURES)

@@ -5,9 +5,8 @@ from scipy.linalg.lapack import dgejsv
 
 from streampca.core.arrays import Floats
 from streampca.windowed.robust import regression
-from streampca.windowed.robust.cells import RESOLUTION, ROUNDING, Cells
+from streampca.windowed.robust.cells import RESOLUTION, ROUNDING, Cells, departure_spreads, median
 from streampca.windowed.robust.regression import ENERGY, SCALE, WIDE, CellNoise, Steps
-from streampca.windowed.robust.spreads import departure_spreads, median
 
 # A row with less trust than this counts as rejected: its excess misfit has used up the slack.
 ACCEPTED = 0.25
@@ -202,6 +201,6 @@ class Fit:
         floors = np.maximum(np.maximum(least, from_others), resolution)
         tolerances = np.maximum(scales * inflations, floors)
         sparse = cells.departs is not None  # a feature's median residual is then no guide
-        self.noise = CellNoise(typical, tolerances, spreads, ridge, cells.discounts_cells, sparse)
+        self.noise = CellNoise(typical, tolerances, spreads, ridge, sparse, cells.discounts_cells)
         self._gains = inflations / (1 - used)
         self._floors = _SPARSE_SLACK * tolerances if sparse else floors

@@ -1,11 +1,11 @@
 """Robust PCA on a sliding window."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from streampca.core import options
-from streampca.core.arrays import Floats, Ints, reserve
+from streampca.core.arrays import TINY, Floats, Ints, reserve
 from streampca.core.checks import LARGEST, Batch
 from streampca.core.columns import column_order, names_of
 from streampca.core.decomposition import DecomposingModel
@@ -14,14 +14,18 @@ from streampca.core.record import Extent, Fields, Record
 from streampca.core.subspace import Subspace
 from streampca.core.window import Window
 from streampca.windowed.base import Windowed
-from streampca.windowed.robust.cells import RESOLUTION, Cells, in_units
-from streampca.windowed.robust.drift import drift_factor
-from streampca.windowed.robust.refit import RobustSubspace, refit
-from streampca.windowed.robust.spreads import median
+from streampca.windowed.robust.cells import RESOLUTION, Cells, in_units, median
+from streampca.windowed.robust.fit import ACCEPTED, SLOWEST
+from streampca.windowed.robust.refit import RobustSubspace, drift_factor, refit
+from streampca.windowed.robust.regression import CellNoise
 
 # The arrays of the window's size that are alive at the peak of a refit.
 _COPIES, _COPIES_WITH_WEIGHTS = 7, 10
 _HEAVIEST = LARGEST["float64"]
+# The fields that are saved beside the subspace: a `CellNoise`'s, in order, and the solution's own.
+_SAVED_NOISE = "typical_noise", "noise_scales", "feature_spreads", "ridge", "is_sparse"
+_SAVED_FIT = ["unit", "residual_scales", "drift_factor", "row_numbers", "scores", "row_weights"]
+_SAVED_FIT += ["convergence_rate", "checked_summary"]
 # In the units of `Cells`, a component this weak is too near the resolution to be told from it.
 _LEAST_VARIANCE = (10 * RESOLUTION) ** 2
 
@@ -38,13 +42,7 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
             "none", which is ordinary PCA with missing cells and weights.
         center: Fit a robust mean. False fits a subspace through zero.
         standardize: Divide each feature by its robust spread.
-        whiten: True gives the outputs of good rows unit variance. "zca" also rotates them back
-            into the input's axes, so there is one for each feature.
-        steady: Rotate each fit's outputs onto the last fit's, so that a learner downstream sees
-            features that keep their meaning. `components_` stays ordered.
-        max_stale: A read refits once the rows since the last fit pass this share of those in the
-            window. 0 is always current.
-        dtype: "float64" or "float32", for outputs and components. Fitting is always in float64.
+        whiten, steady, max_stale, dtype: As in `PCA`. Fitting is always in float64.
         seed: For the random directions that a first guess at the components starts from.
 
     Examples:
@@ -116,10 +114,10 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
     @property
     def row_weights_(self) -> Floats:
         """How far each row of the last fit was trusted, from 0 to 1, oldest first."""
-        solution = _robust(self._current())
+        solution = cast(RobustSubspace, self._current())
         first = max(0, self._solved_at - self.window)
         weights = np.zeros(self._solved_at - first, self.dtype)
-        weights[solution.numbers - first] = solution.trust
+        weights[solution.row_numbers - first] = solution.row_weights
         return weights
 
     def _reserve(self, n_features: int, is_weighted: bool = False) -> None:
@@ -181,21 +179,50 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
             is_whole = self._weights.n_added == self._n_rows and (self._weights.slots >= 0).all()
             saved.require(is_whole, "cell_weights", "must have a number for every cell")
 
-    def _solution_record(self, solution: Subspace) -> Record:
-        return super()._solution_record(solution) | _robust(solution).fit_record()
+    def _solution_record(self, solution: Any) -> Record:
+        noise = dict(zip(_SAVED_NOISE, solution.cell_noise, strict=False))
+        fit = {name: getattr(solution, name) for name in _SAVED_FIT}
+        return super()._solution_record(solution) | noise | fit
 
     def _restored_solution(self, saved: Fields, width: Extent) -> Subspace:
         subspace, end = super()._restored_solution(saved, width), self._solved_at
-        rows = range(self._n_rows) if end < 0 else range(max(0, end - self.window), end)
-        return RobustSubspace.restored(subspace, saved, rows, self.outliers in ("cells", "both"))
+        first, end = (0, self._n_rows) if end < 0 else (max(0, end - self.window), end)
+        numbers = saved.integers("row_numbers", (None,), first, end - 1)
+        n, d = len(numbers), len(subspace.mean)
+        k = min(self.n_components, n, d)
+        saved.require(n and (np.diff(numbers) > 0).all(), "row_numbers", "must ascend")
+        products = subspace.components @ subspace.components.T
+        is_basis = np.allclose(products, np.diag(subspace.variances > 0), rtol=0, atol=1e-3)
+        saved.require(is_basis, "components", "must be orthonormal, or zero if undetermined")
+        trust = saved.floats("row_weights", (n,), 0, 1)
+        saved.require(trust.max() >= ACCEPTED, "row_weights", "must accept some row")
+        noise = CellNoise(
+            saved.number("typical_noise", TINY),
+            saved.floats("noise_scales", (d,), TINY),
+            saved.floats("feature_spreads", (d,), 0),
+            saved.floats("ridge", (k,), 0, 1),
+            saved.flag("is_sparse"),
+            self.outliers in ("cells", "both"),
+        )
+        return RobustSubspace(
+            **vars(subspace),
+            unit=saved.number("unit", TINY),
+            cell_noise=noise,
+            residual_scales=saved.floats("residual_scales", (d,), 0),
+            drift_factor=saved.number("drift_factor", 1),
+            row_numbers=numbers,
+            scores=saved.floats("scores", (n, k)),
+            row_weights=trust,
+            convergence_rate=saved.number("convergence_rate", 0, SLOWEST),
+            checked_summary=saved.floats("checked_summary", (k + 3,)),
+        )
 
     def _solve(self, previous: Subspace | None) -> Subspace:
         weights = self._weights.ordered() if self._weights else None
         cells = Cells(self._window.ordered(), weights, self.outliers, self.center, self.standardize)
         numbers = self._window.numbers()[cells.used]
         k = min(self.n_components, *cells.rows.shape)
-        last = _robust(previous) if previous else None
-        fit, summary = refit(cells, numbers, last, k, self.seed)
+        fit, summary = refit(cells, numbers, cast(RobustSubspace, previous), k, self.seed)
         variances = np.where(fit.variances > _LEAST_VARIANCE, fit.variances, 0.0)
         subspace = self._publish(
             previous,
@@ -207,22 +234,21 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
             scale=cells.scale,
             feature_variances=(fit.variances @ fit.axes**2 + fit.scales**2) * cells.unit**2,
         )
-        scores = fit.scores @ (fit.axes @ subspace.components[:k].T)
         return RobustSubspace(
             **vars(subspace),
             unit=cells.unit,
             cell_noise=fit.noise,
             residual_scales=fit.scales,
-            drift=drift_factor(fit),
-            numbers=numbers,
-            scores=scores,
-            trust=fit.trust,
-            rate=fit.rate,
-            summary=summary,
+            drift_factor=drift_factor(fit),
+            row_numbers=numbers,
+            scores=fit.scores @ (fit.axes @ subspace.components[:k].T),
+            row_weights=fit.trust,
+            convergence_rate=fit.rate,
+            checked_summary=summary,
         )
 
     def _scores(self, solution: Subspace, rows: Floats) -> Floats:
-        fitted = _robust(solution)
+        fitted = cast(RobustSubspace, solution)
         k = len(fitted.cell_noise.ridge)
         scores = np.zeros((len(rows), self.n_components))
         standard = in_units(rows, fitted.mean, fitted.unit * fitted.scale)
@@ -230,16 +256,11 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
         return scores * fitted.unit
 
     def _noise_scale(self, solution: Subspace) -> Floats:
-        fitted = _robust(solution)
+        fitted = cast(RobustSubspace, solution)
         scales = fitted.cell_noise.tolerances
-        if fitted.drift > 1:  # it is shared by all features, so a noisy one gets no more of it
-            scales = np.maximum(scales, fitted.drift * np.minimum(scales, median(scales)))
+        if (drift := fitted.drift_factor) > 1:  # all features share it: a noisy one gets no more
+            scales = np.maximum(scales, drift * np.minimum(scales, median(scales)))
         return scales * fitted.unit * fitted.scale
-
-
-def _robust(solution: Subspace) -> RobustSubspace:
-    assert isinstance(solution, RobustSubspace)
-    return solution
 
 
 def _checked_weights(weights: Any, rows: Batch, order: Ints | None) -> Batch:

@@ -1,6 +1,5 @@
 """Robust regression of each line of a matrix on one basis. A line is a row, or a feature."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +8,7 @@ from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
 from streampca.core.linalg import add_scaled, dot, multiply
 from streampca.core.solvers import cholesky, cholesky_solve
-from streampca.windowed.robust.cells import NO_WEIGHTS
-from streampca.windowed.robust.spreads import MAD_TO_DEVIATION
+from streampca.windowed.robust.cells import MAD_TO_DEVIATION, NO_WEIGHTS
 
 # A cell's weight is a quarter at this many scales. A narrow loss finds the good cells more
 # surely, and a wide one then wastes less of them.
@@ -43,16 +41,15 @@ class Steps(NamedTuple):
     relaxation: float = 1.0  # multiplies each step, so 0 only measures
 
 
-@dataclass(eq=False)
-class CellNoise:
+class CellNoise(NamedTuple):
     """What a row's cells are judged by, in the units of `Cells`."""
 
     typical: float  # the scale of a typical feature's residual
     tolerances: Floats  # the scale of each cell's distance from what the other cells predict
     spreads: Floats  # the scale of its distance from the mean; 0 if it mostly holds one value
     ridge: Floats  # noise over each component's variance, and at most 1
-    discounts_cells: bool  # False gives every observed cell its full weight
     is_sparse: bool  # whether most cells hold their feature's usual value
+    discounts_cells: bool  # False gives every observed cell its full weight
 
     def improve(
         self, problem: tuple[Floats, ...], steps: Steps, tolerances: Floats | None = None

@@ -5,10 +5,9 @@ from numpy.random import Generator
 
 from streampca.core.arrays import Floats
 from streampca.core.solvers import randomized_svd
-from streampca.windowed.robust.cells import RESOLUTION, Cells
+from streampca.windowed.robust.cells import CLIP, RESOLUTION, Cells, median
 from streampca.windowed.robust.fit import SLOWEST, Fit
 from streampca.windowed.robust.regression import NARROW, RELAXATION, WIDE
-from streampca.windowed.robust.spreads import CLIP, median
 
 # Of the randomised SVD. A start need only be rough.
 _SPARE_AXES, _ITERATIONS = 5, 2

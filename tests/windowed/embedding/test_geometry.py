@@ -8,9 +8,16 @@ from scipy.sparse.csgraph import shortest_path
 from scipy.spatial.distance import cdist
 from sklearn.neighbors import kneighbors_graph
 
-from streampca.windowed.embedding.geodesics import shortest_paths
-from streampca.windowed.embedding.pairwise import Similarity, filled_from_nearest, nearest
-from streampca.windowed.embedding.points import ANY_CLASS, OTHER_CLASS, SAME_CLASS, Points
+from streampca.windowed.embedding.graphs import shortest_paths
+from streampca.windowed.embedding.points import (
+    ALL_ROWS,
+    CLASSMATES,
+    RIVALS,
+    Points,
+    Similarity,
+    filled_from_nearest,
+    nearest,
+)
 
 SEEDS = st.integers(0, 2**32 - 1)
 
@@ -18,8 +25,8 @@ SEEDS = st.integers(0, 2**32 - 1)
 def plain_neighbours(rows, codes, k, among):
     distances = cdist(rows, rows, "sqeuclidean")
     np.fill_diagonal(distances, np.inf)
-    if among != ANY_CLASS:
-        distances[(codes[:, None] == codes) != (among == SAME_CLASS)] = np.inf
+    if among != ALL_ROWS:
+        distances[(codes[:, None] == codes) != (among == CLASSMATES)] = np.inf
     index = np.argsort(distances, axis=1, kind="stable")[:, : min(k, len(rows) - 1)]
     return np.where(np.take_along_axis(distances, index, 1) < np.inf, index, -1)
 
@@ -34,7 +41,7 @@ def test_lists_and_tables_that_follow_the_window_equal_fresh_ones(seed, k, windo
         X[rng.integers(first, end)] = rng.integers(levels, size=2)  # as a cell filled anew would
         rows = X[first:end].copy()
         points = Points(rows, codes[first:end], np.arange(first, end), similarity, points)
-        for among in (ANY_CLASS, SAME_CLASS, OTHER_CLASS):
+        for among in (ALL_ROWS, CLASSMATES, RIVALS):
             expected = plain_neighbours(rows, points.codes, k, among)
             assert_array_equal(points.neighbours(k, among)[0], expected)
         if kernel:

@@ -16,8 +16,8 @@ from streampca.windowed.gpca.algebra import (
     spread,
     veronese,
 )
-from streampca.windowed.gpca.gaussians import Rows
-from streampca.windowed.gpca.projection import principal_axes
+from streampca.windowed.gpca.mixture import Rows
+from streampca.windowed.gpca.segmentation import principal_axes
 from streampca.windowed.gpca.starts import spectral_groups
 
 seeds = st.integers(0, 2**32 - 1)

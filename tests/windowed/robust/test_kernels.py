@@ -8,9 +8,8 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
-from streampca.windowed.robust.cells import NO_WEIGHTS, frozen_rows
+from streampca.windowed.robust.cells import NO_WEIGHTS, frozen_rows, medians_and_spreads
 from streampca.windowed.robust.regression import FLOOR, GAIN, SCALE, TRUST, regress
-from streampca.windowed.robust.spreads import medians_and_spreads
 
 CELLS = st.one_of(st.integers(-3, 3), st.floats(-1e6, 1e6), st.just(np.nan))
 
