@@ -8,33 +8,32 @@ from streampca.core import encoding, storage, trial
 from streampca.core.errors import ModelFileError, NotFittedError, TooLargeError
 
 if TYPE_CHECKING:
-    from streampca.monitor import Monitor
-    from streampca.scatter.discriminants.model import DCA, LDA
-    from streampca.scatter.discriminants.rda import RDA
-    from streampca.scatter.discriminants.ridge_dca import RidgeDCA
-    from streampca.scatter.factors.model import FactorAnalysis
-    from streampca.scatter.pca import PCA
-    from streampca.scatter.regression.pls import PLS
-    from streampca.tracking.brockett import Brockett
-    from streampca.tracking.crls import CRLS
-    from streampca.tracking.psa import PSA
-    from streampca.tracking.robust import RobustTracker
-    from streampca.windowed.embedding import (
-        CSA,
-        DATER,
-        KDA,
-        LLE,
-        LPP,
-        MFA,
-        GraphEmbedding,
-        Isomap,
-        KernelMFA,
-        KernelPCA,
-        LaplacianEigenmap,
-        TensorMFA,
-    )
-    from streampca.windowed.gpca import GPCA
-    from streampca.windowed.robust import RobustPCA
+    from streampca.monitor import Monitor as Monitor
+    from streampca.scatter.discriminants.model import DCA as DCA
+    from streampca.scatter.discriminants.model import LDA as LDA
+    from streampca.scatter.discriminants.rda import RDA as RDA
+    from streampca.scatter.discriminants.ridge_dca import RidgeDCA as RidgeDCA
+    from streampca.scatter.factors.model import FactorAnalysis as FactorAnalysis
+    from streampca.scatter.pca import PCA as PCA
+    from streampca.scatter.regression.pls import PLS as PLS
+    from streampca.tracking.brockett import Brockett as Brockett
+    from streampca.tracking.crls import CRLS as CRLS
+    from streampca.tracking.psa import PSA as PSA
+    from streampca.tracking.robust import RobustTracker as RobustTracker
+    from streampca.windowed.embedding.models import CSA as CSA
+    from streampca.windowed.embedding.models import DATER as DATER
+    from streampca.windowed.embedding.models import KDA as KDA
+    from streampca.windowed.embedding.models import LLE as LLE
+    from streampca.windowed.embedding.models import LPP as LPP
+    from streampca.windowed.embedding.models import MFA as MFA
+    from streampca.windowed.embedding.models import GraphEmbedding as GraphEmbedding
+    from streampca.windowed.embedding.models import Isomap as Isomap
+    from streampca.windowed.embedding.models import KernelMFA as KernelMFA
+    from streampca.windowed.embedding.models import KernelPCA as KernelPCA
+    from streampca.windowed.embedding.models import LaplacianEigenmap as LaplacianEigenmap
+    from streampca.windowed.embedding.models import TensorMFA as TensorMFA
+    from streampca.windowed.gpca.model import GPCA as GPCA
+    from streampca.windowed.robust.model import RobustPCA as RobustPCA
 
 __version__ = "0.1.0"
 
@@ -50,59 +49,27 @@ _MODULES = {
     "RDA": "scatter.discriminants.rda",
     "PLS": "scatter.regression.pls",
     "FactorAnalysis": "scatter.factors.model",
-    "RobustPCA": "windowed.robust",
+    "RobustPCA": "windowed.robust.model",
     "RobustTracker": "tracking.robust",
-    "GPCA": "windowed.gpca",
-    "Isomap": "windowed.embedding",
-    "LLE": "windowed.embedding",
-    "LaplacianEigenmap": "windowed.embedding",
-    "LPP": "windowed.embedding",
-    "MFA": "windowed.embedding",
-    "KernelPCA": "windowed.embedding",
-    "KDA": "windowed.embedding",
-    "KernelMFA": "windowed.embedding",
-    "CSA": "windowed.embedding",
-    "DATER": "windowed.embedding",
-    "TensorMFA": "windowed.embedding",
-    "GraphEmbedding": "windowed.embedding",
+    "GPCA": "windowed.gpca.model",
+    "Isomap": "windowed.embedding.models",
+    "LLE": "windowed.embedding.models",
+    "LaplacianEigenmap": "windowed.embedding.models",
+    "LPP": "windowed.embedding.models",
+    "MFA": "windowed.embedding.models",
+    "KernelPCA": "windowed.embedding.models",
+    "KDA": "windowed.embedding.models",
+    "KernelMFA": "windowed.embedding.models",
+    "CSA": "windowed.embedding.models",
+    "DATER": "windowed.embedding.models",
+    "TensorMFA": "windowed.embedding.models",
+    "GraphEmbedding": "windowed.embedding.models",
     "Monitor": "monitor",
 }
 MODELS = tuple(_MODULES)
 """The names of all public models."""
 
-__all__ = [
-    "CRLS",
-    "CSA",
-    "DATER",
-    "DCA",
-    "GPCA",
-    "KDA",
-    "LDA",
-    "LLE",
-    "LPP",
-    "MFA",
-    "MODELS",
-    "PCA",
-    "PLS",
-    "PSA",
-    "RDA",
-    "Brockett",
-    "FactorAnalysis",
-    "GraphEmbedding",
-    "Isomap",
-    "KernelMFA",
-    "KernelPCA",
-    "LaplacianEigenmap",
-    "ModelFileError",
-    "Monitor",
-    "NotFittedError",
-    "RidgeDCA",
-    "RobustPCA",
-    "RobustTracker",
-    "TensorMFA",
-    "TooLargeError",
-    "load",
-]
+__all__ = [*MODELS, "MODELS", "ModelFileError", "NotFittedError", "TooLargeError", "load"]
 
 
 def load(path: storage.FilePath) -> Any:

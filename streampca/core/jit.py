@@ -161,7 +161,8 @@ def borrowed(_: Any, value: Any) -> Any:
                 return array._getvalue()
             if not isinstance(kind, types.BaseTuple):
                 return each
-            parts = [disown(part, builder.extract_value(each, i)) for i, part in enumerate(kind)]
+            kinds: Any = kind
+            parts = [disown(part, builder.extract_value(each, i)) for i, part in enumerate(kinds)]
             return context.make_tuple(builder, kind, parts)
 
         return disown(value, args[0])

@@ -48,7 +48,7 @@ def test_a_few_of_a_large_matrix(spectrum, count):
 @given(rank=st.integers(0, 8), spread=st.sampled_from([1, 1e3, 1e6]))
 def test_truncating_loses_nothing_of_low_rank(rank, spread):
     rng = np.random.default_rng(rank)
-    rows = rng.normal(size=(30, rank)) / np.geomspace(1, spread, rank) @ rng.normal(size=(rank, 50))
+    rows = rng.normal(size=(30, rank)) / np.geomspace(1, spread, rank) @ rng.normal(size=(rank, 80))
     for whole in Covariance.of(rows), Covariance.of(rows).dense():
         kept = whole.truncated(8).rows
         assert_allclose(kept.T @ kept, rows.T @ rows, atol=1e-8)

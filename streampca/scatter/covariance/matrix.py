@@ -17,6 +17,7 @@ _WELL_RESOLVED = 1e-6
 _ROUNDING = 1e-26  # of a column's sum of squares, after a rotation
 _NO_VARIANCE, _MOST_VARIANCE = 1e-300, 1e304
 _SPARE_VECTORS = 8  # in subspace iteration, which the last wanted ones converge sooner for
+_NYSTROM_COST = 4  # with fewer features for each of those vectors, factorising is as quick
 # How many of a sketch's axes, at least, and how far apart in log variance, share their probes.
 _FEWEST_NEIGHBOURS, _NEIGHBOURHOOD = 48, 0.15
 
@@ -148,10 +149,11 @@ class Covariance:
         """Keep `rank` directions, the largest once each feature is multiplied by its factor.
 
         They are V' A, where V spans the leading eigenvectors of the Gram matrix A A' of some rows.
-        A tall covariance first gives a few such rows by Nystrom's method.
+        A large matrix first gives a few such rows by Nystrom's method.
         """
         scale = np.ones(len(self.leftover)) if factors is None else factors
-        kept = self._nystrom_rows(rank + _SPARE_VECTORS, scale) if self.is_tall() else self.rows
+        is_large = self.is_tall() and len(scale) > _NYSTROM_COST * (rank + _SPARE_VECTORS)
+        kept = self._nystrom_rows(rank + _SPARE_VECTORS, scale) if is_large else self.factor()
         if len(kept) > rank:
             weighted = kept * scale
             kept = leading_span(weighted @ weighted.T, rank) @ kept
@@ -165,7 +167,7 @@ class Covariance:
             products = vectors @ self.rows.T @ self.rows
             return products if self.matrix is None else products + vectors @ self.matrix
 
-        start = np.random.default_rng(0).standard_normal((min(count, len(scale)), len(scale)))
+        start = np.random.default_rng(0).standard_normal((count, len(scale)))
         basis = iterate_subspace(lambda rows: times(rows * scale) * scale, start, 2) * scale
         variances, mixtures = np.linalg.eigh((images := times(basis)) @ basis.T)
         is_resolved = variances > max(len(scale) * EPSILON * variances[-1], _NO_VARIANCE)
