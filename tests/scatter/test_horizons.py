@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca as sp
-from streampca.scatter.horizons.moments import DECAYS, ShortMoments
+from streampca.scatter.discriminants.short_rules import learn
+from streampca.scatter.horizons.bank import DECAYS, NO_BANK
 
 
 @pytest.fixture(params=["LDA", "RDA", "PLS"])
@@ -155,9 +156,9 @@ def test_extreme_sizes_stay_finite(name, factor):
 def test_short_moments_are_the_weighted_ones():
     rng = np.random.default_rng(0)
     X, codes, counts = rng.normal(size=(80, 4)), rng.integers(3, size=80), rng.integers(3, size=80)
-    first, second = ShortMoments(4, 3), ShortMoments(4, 3)
-    first.learn(X[:50], codes[:50], counts[:50] * 1.0)
-    second.learn(X[50:], 2 - codes[50:], counts[50:] * 1.0)
+    first, second = NO_BANK.resized(3, 3, 4), NO_BANK.resized(3, 3, 4)
+    learn(X[:50], codes[:50], counts[:50] * 1.0, first)
+    learn(X[50:], 2 - codes[50:], counts[50:] * 1.0, second)
     first.merge(second, np.array([2, 1, 0]))
     X, codes = X.repeat(counts, axis=0), codes.repeat(counts)
     for h, decay in enumerate(DECAYS):
@@ -165,4 +166,4 @@ def test_short_moments_are_the_weighted_ones():
         means = np.array([np.average(X[codes == c], 0, w[codes == c]) for c in range(3)])
         assert_allclose(first.means[h], means)
         assert_allclose(first.matrices[h], np.cov((X - means[codes]).T, aweights=w, bias=True))
-        assert first.weights[h, 0] == pytest.approx(w @ w / w.sum() ** 2)
+        assert first.concentrations[h] == pytest.approx(w @ w / w.sum() ** 2)

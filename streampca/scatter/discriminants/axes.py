@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.core.alignment import rotate_onto, steady_signs
+from streampca.core.alignment import steady_signs
 from streampca.core.arrays import Floats
-from streampca.core.jit import borrowed, kernel
-from streampca.core.linalg import EXACT, jacobi, multiply, multiply_transposed
+from streampca.core.jit import kernel
+from streampca.core.linalg import EXACT, jacobi
 from streampca.core.linear import Projection
 from streampca.scatter.discriminants.class_rule import ClassRule
 
-_MOST_STEPPED_CLASSES = 16  # beyond that, LAPACK is quicker than a step's kernel
+_FEW_CLASSES = 12  # beyond so many, LAPACK is quicker than Jacobi's method
+_NO_AXES = np.empty((0, 0))
 
 
 @dataclass(eq=False)
@@ -30,126 +31,74 @@ class Discriminants(Projection):
     is_behind: bool = False
 
 
-def discriminant_axes(
-    rule: ClassRule, width: int, is_unit_in_total: bool, previous: Floats
-) -> tuple[Floats, Floats, Floats, float]:
+def discriminants(
+    rule: ClassRule, n_components: int | None, is_unit_in_total: bool, previous: Projection | None
+) -> tuple[Discriminants, Floats]:
     """Solve H'H w = nu A w for the largest nu, where H'H is the covariance between classes.
 
         G = H A^-1;    H G' = U diag(nu) U';    W = diag(nu)^-1/2 U' G
 
     Each w has w'A w = 1, or with `is_unit_in_total`, w'(A + H'H) w = 1, and its sign agrees with
-    `previous`. Returns the projection table, the duals, the nu, and the sum of all nu. An axis's
-    dual has the product 1 with it and 0 with the others, whatever the units.
+    `previous`. It also returns the duals. An axis's dual has the product 1 with it and 0 with the
+    others, whatever the units.
     """
     n_classes, d = rule.offsets.shape
-    sides = np.empty((2, n_classes, d))
-    _center(rule.priors, rule.offsets, rule.weights, sides)
-    if n_classes > d:  # fewer rows give the same H'H
-        basis, between = np.linalg.qr(sides[0])
-        sides = np.array([between, basis.T @ sides[1]])
-    values, columns = np.linalg.eigh(sides[0] @ sides[1].T)
-    mixed = columns.T[::-1][:width] @ sides
-    table, duals, separations = np.zeros((1 + width, d)), np.zeros((width, d)), np.zeros(width)
-    total = _fill_axes(
-        values[::-1].copy(), mixed, n_classes - 1, is_unit_in_total, rule.mean, rule.scale,
-        previous, table, duals, separations,
+    between, solved = _centered(rule.priors, rule.offsets), _centered(rule.priors, rule.weights)
+    if n_classes > max(d, _FEW_CLASSES):  # fewer rows give the same H'H
+        basis, between = map(np.ascontiguousarray, np.linalg.qr(between))
+        solved = basis.T @ solved
+    gram = between.dot(solved.T)
+    if len(gram) <= _FEW_CLASSES:
+        jacobi(gram, mixtures := np.empty(gram.shape), EXACT)
+    else:
+        values, columns = np.linalg.eigh(gram)
+        gram, mixtures = np.diag(values[::-1]), columns.T[::-1].copy()
+    rank, earlier = min(n_classes - 1, d), previous.components if previous else _NO_AXES
+    duals, *parts = _axes(
+        gram, mixtures, between, solved, rank, n_components or max(rank, 1), is_unit_in_total,
+        rule.mean, rule.scale, earlier,
     )  # fmt: skip
-    return table, duals, separations, total
-
-
-def step_discriminants(solution: Discriminants, is_unit_in_total: bool, steady: bool) -> bool:
-    """Give `solution` the axes of its rule in place, if one kernel call can do so."""
-    rule, k = solution.rule, len(solution.components)
-    if not k <= _MOST_STEPPED_CLASSES >= len(rule.priors):
-        return False
-    if steady and solution.rotation is None:
-        solution.rotation = np.eye(k)
-    solution.__dict__.pop("by_column", None)
-    solution.total = _step(
-        rule.priors, rule.offsets, rule.weights, rule.mean, rule.scale, is_unit_in_total,
-        solution.components, solution.table, solution.separations, solution.rotation,
-    )  # fmt: skip
-    return True
+    return Discriminants(*parts, rule), duals
 
 
 @kernel
-def _step(
-    priors: Floats,
-    offsets: Floats,
-    weights: Floats,
-    mean: Floats,
-    scale: Floats,
-    is_unit_in_total: bool,
-    components: Floats,
-    table: Floats,
-    separations: Floats,
-    rotation: Floats | None,
-) -> float:
-    (n, d), k = offsets.shape, len(components)
-    sides, mixed, squares = np.empty((2, n, d)), np.empty((2, min(k, n), d)), np.empty((2, n, n))
-    duals, previous, values = np.empty((k, d)), table[1:].copy(), np.empty(n)
-    _center(priors, offsets, weights, sides)
-    multiply_transposed(sides[0], sides[1], squares[0])
-    jacobi(squares[0], squares[1], EXACT)
-    for c in range(n):
-        values[c] = squares[0, c, c]
-    for side in range(2):
-        multiply(squares[1], sides[side], mixed[side])
-    most = min(n - 1, d)
-    total = _fill_axes(
-        values, mixed, most, is_unit_in_total, mean, scale, components, table, duals, separations
-    )
-    for j in range(k):
-        for i in range(d):
-            components[j, i] = table[1 + j, i]
-    if rotation is not None:
-        rotate_onto(duals, previous, table[1:], rotation)
-    return total
+def _centered(priors: Floats, rows: Floats) -> Floats:
+    """Each class's row less the mean of all, times the root of its prior."""
+    mean, centered = priors @ rows, np.empty(rows.shape)
+    for c in range(len(rows)):
+        for i in range(len(mean)):
+            centered[c, i] = np.sqrt(priors[c]) * (rows[c, i] - mean[i])
+    return centered
 
 
 @kernel
-def _center(priors: Floats, offsets: Floats, weights: Floats, sides: Floats) -> None:
-    """H and G: each class's row less the mean of all, times the root of its prior."""
-    for side, rows in enumerate((offsets, weights)):
-        mean = np.zeros(rows.shape[1])
-        for c in range(len(rows)):
-            for i in range(len(mean)):
-                mean[i] += priors[c] * rows[c, i]
-        for c in range(len(rows)):
-            root = np.sqrt(priors[c])
-            for i in range(len(mean)):
-                sides[side, c, i] = root * (rows[c, i] - mean[i])
-
-
-@kernel
-def _fill_axes(
+def _axes(
     values: Floats,
-    mixed: Floats,
-    most: int,
+    mixtures: Floats,
+    between: Floats,
+    solved: Floats,
+    rank: int,
+    k: int,
     is_unit_in_total: bool,
     mean: Floats,
     scale: Floats,
     previous: Floats,
-    table: Floats,
-    duals: Floats,
-    separations: Floats,
-) -> float:
-    """From the eigenvalues, and U'H and U'G in `mixed`. Returns the sum of those that count."""
-    count, total, axes = 0, 0.0, borrowed(table)[1:]
-    while count < min(most, len(values)) and values[count] > 1e-14 * values[0] + 1e-24:
-        count, total = count + 1, total + values[count]
-    for i in range(len(mean)):
-        table[0, i] = mean[i]
-    for j in range(len(duals)):
-        nu = separations[j] = values[j] if j < count else 0.0
-        length, source = 1 / np.sqrt(1 + nu) if is_unit_in_total else 1.0, min(j, len(mixed[0]) - 1)
-        gain = 1 / np.sqrt(nu) if nu else 0.0
-        for i in range(len(mean)):
-            duals[j, i] = gain / length * mixed[0, source, i] * scale[i]
-            axes[j, i] = gain * length * mixed[1, source, i] / scale[i]
-    signs = steady_signs(duals, previous)
-    for j in range(len(duals)):
-        for i in range(len(mean)):
-            axes[j, i] *= signs[j]
-            duals[j, i] *= signs[j]
-    return total
+) -> tuple[Floats, Floats, Floats, Floats, Floats, float]:
+    """The duals, and the fields of `Discriminants`. The nu are on the diagonal of `values`."""
+    count, total, d = 0, 0.0, len(mean)
+    while count < rank and values[count, count] > 1e-14 * values[0, 0] + 1e-24:
+        count, total = count + 1, total + values[count, count]
+    left, right = mixtures[:k] @ between, mixtures[:k] @ solved
+    duals, table, separations = np.zeros((k, d)), np.zeros((1 + k, d)), np.zeros(k)
+    for j in range(min(count, k)):
+        nu = separations[j] = values[j, j]
+        length = np.sqrt(1 + nu) if is_unit_in_total else 1.0
+        for i in range(d):
+            duals[j, i] = length / np.sqrt(nu) * left[j, i] * scale[i]
+            table[1 + j, i] = right[j, i] / (length * np.sqrt(nu) * scale[i])
+    for j, sign in enumerate(steady_signs(duals, previous)):
+        for i in range(d):
+            table[0, i] = mean[i]
+            table[1 + j, i] *= sign
+            duals[j, i] *= sign
+    return duals, table[1:].copy(), np.ones(d), table, separations, total

@@ -6,7 +6,7 @@ from streampca.core.arrays import Floats
 from streampca.core.jit import borrowed, inlined_kernel, kernel
 from streampca.core.linalg import EXACT, add_scaled, dot, jacobi, multiply_transposed
 
-MOST_CHOSEN = 64  # components
+_MOST_CHOSEN = 64  # components
 _MOST_SHARE = 0.25  # of the degrees of freedom that are left, for one component
 _PATIENCE = 3  # how many components are tried beyond the best
 _NEGLIGIBLE = 1e-12  # of a unit covariance
@@ -14,14 +14,9 @@ _NEGLIGIBLE = 1e-12  # of a unit covariance
 
 @kernel
 def extract(
-    matrix: Floats,
-    factors: Floats,
-    n_rows: float,
-    is_choosing: bool,
-    axes: Floats,
-    loadings: Floats,
-) -> int:
-    """Fill in the components, and return how many are to be used.
+    matrix: Floats, factors: Floats, m: int, n_rows: float, n_components: int
+) -> tuple[Floats, Floats, Floats]:
+    """The axes r (k, d), the loadings v, q and p (k, 1 + m + d), and the slopes q'r (m, d).
 
     The covariance of the m standardised targets and then the d inputs is
     diag(factors) matrix diag(factors). With C its inputs' part and S (m, d) the cross part:
@@ -29,18 +24,15 @@ def extract(
         w = the leading right singular vector of S;    r = w - sum of (p_j . w) r_j so far
         v = r C r';    p = r C / v;    q = S r' / v;    S -= v q' p
 
-    If `is_choosing`, the number is that with the least generalised cross-validation error,
+    If `n_components` is 0, the number is that with the least generalised cross-validation error,
     residual / (1 - degrees / n_rows)^2. A component is fitted to the targets, so it uses more than
     one degree of freedom: about the inputs' remaining variance over its own v.
-
-    Args:
-        axes: (k, d), gets each r.
-        loadings: (k, 1 + m + d), gets each v, q and p.
     """
-    matrix, factors, axes, loadings = borrowed((matrix, factors, axes, loadings))
-    d = axes.shape[1]
-    m = len(factors) - d
-    cross, scaled, residual = np.empty((m, d)), np.empty(d), 0.0
+    d = len(factors) - m
+    k = n_components or min(d, _MOST_CHOSEN)
+    axes, loadings, slopes = np.empty((k, d)), np.empty((k, 1 + m + d)), np.zeros((m, d))
+    cross, scaled, residual = np.empty((m, d)), np.zeros(m + d), 0.0
+    matrix, all_axes, all_loadings = borrowed((matrix, axes, loadings))
     for j in range(m):
         residual += factors[j] * matrix[j, j] * factors[j]
         for i in range(d):
@@ -49,26 +41,16 @@ def extract(
     count, least_error, trace, degrees = 0, residual, 0.0, 0.0
     for i in range(m, m + d):
         trace += factors[i] * matrix[i, i] * factors[i]
-    for a in range(len(axes)):
-        r, q, p = axes[a], loadings[a, 1 : 1 + m], loadings[a, 1 + m :]
-        _leading_direction(cross, r)
-        length, largest = np.sqrt(dot(r, r)), 0.0
-        if not length > _NEGLIGIBLE:
+    for a in range(k):
+        r, q, p = all_axes[a], all_loadings[a, 1 : 1 + m], all_loadings[a, 1 + m :]
+        if not _leading_direction(cross, r):
             break
-        for i in range(d):
-            largest = r[i] if abs(r[i]) > abs(largest) else largest
-        shrink = 1 / np.copysign(length, largest)  # scikit-learn's sign
-        for i in range(d):
-            r[i] *= shrink
         for earlier in range(a):
-            add_scaled(r, -dot(loadings[earlier, 1 + m :], r), axes[earlier])
+            add_scaled(r, -dot(all_loadings[earlier, 1 + m :], r), all_axes[earlier])
         for i in range(d):
-            scaled[i] = factors[m + i] * r[i]
+            scaled[m + i] = factors[m + i] * r[i]
         for i in range(d):
-            total = 0.0
-            for j in range(d):
-                total += scaled[j] * matrix[m + i, m + j]
-            p[i] = factors[m + i] * total
+            p[i] = factors[m + i] * dot(scaled, matrix[m + i])
         variance = loadings[a, 0] = dot(p, r)
         if not variance > _NEGLIGIBLE * dot(r, r):
             break
@@ -82,17 +64,22 @@ def extract(
         degrees += share * (rank - degrees)
         trace = max(trace - variance * dot(p, p), 0.0)
         room = max(1 - degrees / n_rows, 0.0)
-        if not is_choosing or max(residual, _NEGLIGIBLE) < least_error * room * room:
+        if n_components or max(residual, _NEGLIGIBLE) < least_error * room * room:
             count, least_error = a + 1, max(residual, _NEGLIGIBLE) / (room * room)
         elif a >= count + _PATIENCE:
             break
-    return count
+    for a in range(count):
+        for j in range(m):
+            add_scaled(slopes[j], loadings[a, 1 + j], all_axes[a])
+    k = n_components or max(count, 1)
+    axes[count:k], loadings[count:k] = 0.0, 0.0
+    return axes[:k], loadings[:k], slopes
 
 
 @inlined_kernel
-def _leading_direction(cross: Floats, direction: Floats) -> None:
-    """A multiple of the leading right singular vector."""
-    m = len(cross)
+def _leading_direction(cross: Floats, direction: Floats) -> bool:
+    """The leading right singular vector, with scikit-learn's sign. False if there is none."""
+    m, largest = len(cross), 0.0
     for i in range(len(direction)):
         direction[i] = cross[0, i] if m == 1 else 0.0
     if m > 1:
@@ -101,3 +88,9 @@ def _leading_direction(cross: Floats, direction: Floats) -> None:
         jacobi(gram, mixtures, EXACT)
         for j in range(m):
             add_scaled(direction, mixtures[0, j], cross[j])
+    for i in range(len(direction)):
+        largest = direction[i] if abs(direction[i]) > abs(largest) else largest
+    length = np.copysign(np.sqrt(dot(direction, direction)), largest)
+    for i in range(len(direction)):
+        direction[i] /= length
+    return abs(length) > _NEGLIGIBLE

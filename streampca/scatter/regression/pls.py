@@ -1,32 +1,28 @@
 """Partial least squares: a regression on the few directions that covary with the targets."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from streampca.core import options
 from streampca.core.arrays import Floats
-from streampca.core.checks import Batch
-from streampca.core.interrupts import uninterrupted
-from streampca.core.jit import borrowed, kernel
-from streampca.core.linalg import add_scaled, dot
-from streampca.scatter.horizons.base import HALF_LIVES, Horizons
-from streampca.scatter.horizons.moments import (
-    ShortMoments,
-    learn_rows,
-    observed_factors,
-    standardised,
-    units_of,
-)
-from streampca.scatter.horizons.voting import VOTE, blend, charge_errors, is_asked
-from streampca.scatter.regression.extraction import MOST_CHOSEN, extract
-from streampca.scatter.regression.glitches import screen_pair, without_glitches
-from streampca.scatter.regression.model import PLSModel, regress
+from streampca.core.checks import Batch, as_row, check_rows, read_only
+from streampca.core.errors import NotFittedError
+from streampca.core.interrupts import indivisible, uninterrupted
+from streampca.core.linear import LinearModel
+from streampca.core.record import Fields, Record
+from streampca.scatter.base import ScatterModel
+from streampca.scatter.horizons.base import UNIT_WEIGHT, Horizons, fixed_half_life
+from streampca.scatter.horizons.voting import VOTE
+from streampca.scatter.regression.glitches import RANGE_FIELDS, merge_ranges, new_ranges
+from streampca.scatter.regression.joint import NOTHING, JointModel, Regression
+from streampca.scatter.regression.predicting import filled, predict, screen_and_learn
+from streampca.scatter.weights import checked_row_weights
 
-_ONE = np.ones(1)
-_NOT_ASKED: tuple[Floats, Floats] = np.empty((0, 0)), np.empty((0, 0))
+_NOT_PREDICTED = np.empty((0, 0, 0))
 
 
-class PLS(Horizons, PLSModel):
+class PLS(Horizons, LinearModel[Regression]):
     """Partial least squares: predicts one or several numbers from many correlated inputs.
 
     Inputs and targets are standardised, so their units do not matter. A row whose target is None or
@@ -57,6 +53,8 @@ class PLS(Horizons, PLSModel):
         Dayal and MacGregor (1997). Improved PLS algorithms. Journal of Chemometrics 11(1).
     """
 
+    needs_labels = True
+
     def __init__(
         self,
         n_components: int | None = None,
@@ -67,55 +65,80 @@ class PLS(Horizons, PLSModel):
         max_stale: float = 0.01,
         dtype: str = "float64",
     ) -> None:
-        super().__init__(
-            n_components,
-            half_life=half_life,
-            window=window,
-            steady=steady,
-            max_stale=max_stale,
-            dtype=dtype,
+        super().__init__(steady=steady, max_stale=max_stale, dtype=dtype)
+        count = None if n_components is None else options.integer("n_components", n_components)
+        fixed = fixed_half_life(half_life)
+        # Rows with a target go to one model, which keeps the solution, and the rest to another.
+        self._pairs, self._others = (
+            JointModel(count, half_life=fixed, window=window, steady=steady, max_stale=max_stale)
+            for _ in range(2)
         )
+        self.n_components, self.window = count, self._pairs.window
+        self.half_life = "auto" if half_life == "auto" else fixed
+        self._is_scalar = True  # whether `y` came as one number a row, and not as a vector
 
     @uninterrupted
     def learn_one(self, x: Any, y: Any = None, *, weights: Any = None) -> None:
         """Learn one row and its target, `weights` times. `y` may be a vector, or None."""
-        row, pairs, short = self._checked_row(x), self._pairs, self._short
-        is_number = isinstance(y, (float, int)) and not abs(y) > self._largest
-        if not (is_number or y is None) or pairs.n_targets != 1 or weights is not None:
-            return self._learn_unusual(x, y, weights)
-        answers = self._answers(row) if short and is_number else None
-        target, joint = float(y) if is_number else np.nan, np.empty((1, 1 + len(row)))
-        screen = target, row, self._ranges.table, self.n_components is None, joint
-        if short and answers is not None:
-            moments = short.matrices, short.means, short.weights
-            has_target = _screen_and_learn(*screen, answers, self._tally, *moments)
-            short.n_rows += has_target
+        row, m = self._checked_row(x), self._pairs.n_targets
+        weight = UNIT_WEIGHT if weights is None else checked_row_weights(np.ravel(weights), 1)
+        is_scored = m and y is not None and len(self._bank.means)
+        is_plain = y is None or (isinstance(y, (float, int)) and not abs(y) > self._largest)
+        if not (is_plain and m == 1):
+            y, is_scalar = self._targets(None if y is None else [y], 1)
+            self._prepare(len(row), y.shape[1], is_scalar)
+            m, y = self._pairs.n_targets, y if y.size else None
+        joint = np.empty((1, m + len(row)))
+        joint[:, :m], joint[0, m:] = y, row
+        answers = self._answers(row) if is_scored else _NOT_PREDICTED
+        if screen_and_learn(
+            joint, weight, m, self._ranges, self.n_components is None, answers, self._bank
+        ):
+            self._pairs.learn_one(joint[0], weights=weights)
         else:
-            has_target = screen_pair(*screen)
-        if has_target:
-            pairs.learn_one(joint[0])
-        else:
-            self._others.learn_one(joint[0, 1:])
+            self._others.learn_one(joint[0, m:], weights=weights)
         self._n_rows, self._latest = self._n_rows + 1, None
-        return None if row is x else self._keep_names(x)
+        if row is not x:
+            self._keep_names(x)
 
     def predict_one(self, x: Any) -> Any:
         """The target of one row: a number, or a vector if `y` was one."""
-        row = self._checked_row(x)
-        if self._short:
-            answers = self._answers(row)
-        else:
-            answers = self._predicted(self._regression(), row[None])
-        if self._is_scalar:
-            return answers.item(-1)
-        return answers.ravel()[-self.n_targets_ :].astype(self.dtype)
+        self._require_target()
+        answers = self._answers(self._checked_row(x))
+        return answers.item(-1) if self._is_scalar else answers[0, -1].astype(self.dtype)
 
     def predict_many(self, X: Any) -> Floats:
         """The targets of each row, in the shape that `y` had."""
-        self._regression()
-        reader = self._blended if self._short else self._predicted
-        targets = self._read_many(reader, X, self.dtype)
+        self._require_target()
+        targets = self._read_many(self._blended, X, self.dtype)
         return targets[:, 0] if self._is_scalar else targets
+
+    @indivisible
+    def merge(self, other: Self) -> Self:
+        """Take in what `other` has learned, as if its rows came next, and return this model.
+
+        Both need the same class, options and width. `other` is left as it is.
+        """
+        ScatterModel._check_mergeable(self, other)  # type: ignore[type-var]
+        if len({self.n_targets_, other.n_targets_} - {0}) > 1:
+            raise ValueError("cannot merge: the models differ in their number of targets")
+        if other._n_features:
+            self._prepare(other._n_features, other.n_targets_, other._is_scalar)
+            if other.n_targets_:
+                self._pairs.merge(other._pairs)
+                self._merge_bank(other, np.zeros(1, np.int64))
+            self._others.merge(other._others)
+            merge_ranges(self._ranges, other._ranges)
+            self._n_rows += other._n_rows
+            self._take_names(other._column_names)
+            self._expire()
+        return self
+
+    def refresh(self) -> None:
+        self._others.refresh()
+        self._take_in_others()
+        self._pairs.refresh()
+        self._latest = None
 
     @property
     def n_targets_(self) -> int:
@@ -130,54 +153,70 @@ class PLS(Horizons, PLSModel):
     @property
     def coef_(self) -> Floats:
         """(n_targets, n_features): predictions are `X @ coef_.T + intercept_`."""
-        return self._published(self._linear_form()[:, 1:])
+        return self._published(self._linear_form()[1])
 
     @property
     def intercept_(self) -> Floats:
         """(n_targets,): the prediction for a row of zeros."""
-        return self._published(self._linear_form()[:, 0])
+        return self._published(self._linear_form()[0])
 
-    def _linear_form(self) -> Floats:
-        """The intercept and then the slopes, of each target."""
-        solution = self._regression()
-        targets, mean = np.split(solution.moments[0], [self.n_targets_])
-        slopes = solution.coefficients
-        if self._short:  # a blend is linear too, so it is read off one step in each input
-            steps = mean + np.vstack([0 * mean, np.diag(solution.scale)])
-            blended = self._answer(steps)[:, -1]
-            targets, slopes = blended[0], (blended[1:] - blended[0]).T / solution.scale
-        return np.column_stack([targets - slopes @ mean, slopes])
+    def _linear_form(self) -> tuple[Floats, Floats]:
+        """A blend of horizons is linear too, so it is read off one step in each input."""
+        self._require_target()
+        mean, scale = self.mean_, self.scale_
+        answers = self._answer(np.vstack([mean, mean + np.diag(scale)]))[:, -1]
+        slopes = (answers[1:] - answers[0]).T / np.maximum(mean + scale - mean, 1e-300)
+        return answers[0] - slopes @ mean, slopes
 
-    def _learn_unusual(self, x: Any, y: Any, weight: Any) -> None:
-        """Learn a row that is the first, has a weight, or has several targets."""
-        row, targets = self._checked_row(x), self._targets(None if y is None else [y], 1)[0][0]
-        answers = self._answers(row) if self._short and len(targets) else None
-        super().learn_one(x, y, weights=weight)
-        self._latest = None
-        if answers is not None:  # several targets count alike, whatever their units
-            units = self._ranges.widths() if len(targets) > 1 else _ONE
-            weight = 1.0 if weight is None else float(np.sum(weight))
-            charge_errors(answers, targets.copy(), units, weight, self._tally)
+    def _require_target(self) -> None:
+        if not self._pairs.n_targets:
+            raise NotFittedError("this PLS has learned no target yet: pass one as y")
+
+    def _current(self) -> Regression:
+        self._require_fitted()
+        self._take_in_others()
+        return (self._pairs if self._pairs.n_targets else self._others)._current()
+
+    def _take_in_others(self) -> None:
+        others, pairs = self._others, self._pairs
+        if others._n_features and pairs.others is not (solution := others._current()):
+            pairs._make_stale()
+            pairs._solved_at, pairs.others = -1, solution
+
+    def _solve(self, previous: Regression | None) -> Regression:
+        return self._current()
 
     def _answer(self, rows: Floats) -> Floats:
-        short, is_young, own = self._short, self._is_young(), _NOT_ASKED
-        assert short
-        answers = np.zeros((len(rows), len(HALF_LIVES) + 1, self._pairs.n_targets))
-        if not is_young and self._tally.item(VOTE, 0):
+        own = NOTHING, NOTHING, NOTHING
+        if self._bank.tally.item(VOTE, 0):
             solution = self._current()
-            own = solution.moments, solution.coefficients
-        options = self._tally, is_young, self.n_components or 0, self._ranges.table
-        moments = short.matrices, short.means, short.weights
-        if not _predict_horizons(rows, answers, *options, *own, *moments):
-            answers[:, 0] = self._predicted(solution, rows)
-            _predict_horizons(rows, answers, *options, *_NOT_ASKED, *moments)
-        return answers
+            own = solution.units, solution.loadings, solution.slopes
+        return predict(rows, self._ranges, self.n_components or 0, own, self._bank)
 
-    def _prepare(self, n_features: int, n_targets: int, is_scalar: bool) -> None:
-        is_first = n_targets and not self._pairs.n_targets
-        super()._prepare(n_features, n_targets, is_scalar)
-        if is_first and self._keeps_short(n_features):
-            self._short = ShortMoments(n_targets + n_features, 1)
+    def _deviations(self, solution: Regression, rows: Floats) -> Floats:
+        if np.isnan(rows).any():
+            rows = filled(rows.copy(), solution.units, solution.loadings)
+        return rows - solution.mean
+
+    def _targets(self, y: Any, n_rows: int) -> tuple[Floats, bool]:
+        """Checked targets, with no column if none is given; and whether each was one number."""
+        if y is None or not n_rows:
+            return np.empty((n_rows, 0)), True
+        try:
+            if isinstance(y, list | tuple):  # None may stand for a row of several targets
+                shape = next((np.shape(each) for each in y if each is not None), ())
+                y = [np.full(shape, np.nan) if each is None else each for each in y]
+            is_scalar = np.ndim(y) == 1
+            batch = Batch(as_row(y)[:, None] if is_scalar else y)
+            targets = np.concatenate([rows for _, rows in batch.blocks()])
+            if len(targets) != n_rows:
+                raise ValueError(f"there are {n_rows} rows but {len(targets)} targets")
+            if np.isnan(targets).all():
+                return targets[:, :0], True
+            check_rows(read_only(targets), self._pairs.n_targets, self._largest)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"y: {error}") from None
+        return targets, is_scalar
 
     def _checked_truths(self, y: Any, batch: Batch, weights: Floats | None) -> Any:
         targets, is_scalar = self._targets(y, batch.n_rows)
@@ -185,65 +224,88 @@ class PLS(Horizons, PLSModel):
             return [None] * batch.n_rows
         return targets[:, 0].tolist() if is_scalar else targets
 
+    def _prepare(self, n_features: int, n_targets: int, is_scalar: bool) -> None:
+        """Fix the width, and the number of targets once there are any."""
+        self._start(n_features)
+        if n_targets and not self._pairs.n_targets:
+            self._pairs._start(width := n_targets + n_features)
+            self._pairs.n_targets, self._is_scalar = n_targets, is_scalar
+            self._ranges = np.hstack([new_ranges(n_targets), self._ranges])
+            self._start_bank(self._n_short(n_features), 1, width)
 
-@kernel
-def _screen_and_learn(
-    y: float, x: Floats, ranges: Floats, is_screened: bool, joint: Floats,
-    answers: Floats, tally: Floats, matrices: Floats, means: Floats, weights: Floats,
-) -> bool:  # fmt: skip
-    """`screen_pair`; and if the target stands, charge the horizons and teach the short ones."""
-    has_target, one = screen_pair(y, x, ranges, is_screened, joint), np.ones(1)
-    if has_target:
-        charge_errors(answers, joint[0], one, 1.0, tally)
-        learn_rows(joint, np.zeros(1, np.int64), one, matrices, means, weights)
-    return has_target
+    def _learn_together(self, X: Any, y: Any, weights: Any) -> None:
+        batch, is_screened = self._checked_batch(X), self.n_components is None
+        weights = None if weights is None else checked_row_weights(weights, batch.n_rows)
+        targets, is_scalar = self._targets(y, batch.n_rows)
 
+        @indivisible
+        def learn(start: int, rows: Floats) -> None:
+            self._prepare(batch.width, targets.shape[1], is_scalar)
+            m, part = self._pairs.n_targets, slice(start, start + len(rows))
+            joint = np.full((len(rows), m + batch.width), np.nan)
+            joint[:, : targets.shape[1]], joint[:, m:] = targets[part], rows
+            each = np.ones(len(rows)) if weights is None else weights[part]
+            screen_and_learn(joint, each, m, self._ranges, is_screened, _NOT_PREDICTED, self._bank)
+            is_alone = np.isnan(joint[:, :m]).all(axis=1)
+            for model, chosen, first in (self._pairs, ~is_alone, 0), (self._others, is_alone, m):
+                if chosen.any():
+                    model.learn_many(joint[chosen, first:], weights=each[chosen])
 
-@kernel
-def _predict_horizons(
-    given: Floats,
-    answers: Floats,
-    tally: Floats,
-    is_young: bool,
-    n_components: int,
-    ranges: Floats,
-    own_moments: Floats,
-    own_coefficients: Floats,
-    matrices: Floats,
-    means: Floats,
-    weights: Floats,
-) -> bool:
-    """Predict by the model's own regression, if given, and by a fit at each short horizon.
+        self._learn_batch(batch, learn)
 
-    A short horizon is fitted to the inputs that a row has. The own regression needs them all, so
-    this returns False, with nothing done, if it is given and a cell is missing.
-    """
-    rows: Floats = np.empty(given.shape)
-    has_gaps = without_glitches(given, ranges, not n_components, rows)
-    if len(own_coefficients):
-        if has_gaps:
-            return False
-        regress(rows, own_moments, own_coefficients, answers)
-    matrices, means, weights = borrowed((matrices, means, weights))
-    d, m = rows.shape[1], answers.shape[2]
-    k, slopes, z = n_components or min(d, MOST_CHOSEN), np.empty((m, d)), np.empty(d)
-    axes, loadings = np.empty((k, d)), np.empty((k, 1 + m + d))
-    for h in range(len(means)):
-        if not is_asked(1 + h, tally, is_young):
-            continue
-        units = units_of(h, matrices, means, weights)
-        factors = units[2].copy()
-        for t in range(len(rows)):
-            if observed_factors(rows[t], units[2, m:], factors[m:]) or t == 0:
-                slopes.fill(0.0)
-                n_rows = 1 / weights[h, 0]
-                count = extract(matrices[h], factors, n_rows, not n_components, axes, loadings)
-                for a in range(count):
-                    for j in range(m):
-                        add_scaled(slopes[j], loadings[a, 1 + j], axes[a])
-            for i in range(d):
-                z[i] = standardised(rows[t, i] - units[0, m + i], factors[m + i])
-            for j in range(m):
-                answers[t, 1 + h, j] = units[0, j] + units[1, j] * dot(slopes[j], z)
-    blend(answers, tally, is_young)
-    return True
+    def _learn(self, rows: Floats) -> None:
+        self.learn_many(rows)
+
+    def _effective_count(self) -> float:
+        return self._pairs._effective_count()
+
+    def _expire(self) -> None:
+        self._latest = None
+        self._pairs._expire()
+        self._others._expire()
+
+    def _before_new_options(self) -> None:
+        self._pairs._before_new_options()
+        self._others._before_new_options()
+
+    def _allocate(self, n_features: int) -> None:
+        self._pairs._reserve(n_features + 1)
+        self._ranges = new_ranges(n_features)
+
+    def _widen(self, n_features: int, past: float) -> None:
+        self._pairs._reserve(width := self.n_targets_ + n_features)
+        for model, own_width in (self._pairs, width), (self._others, n_features):
+            if model._n_features:
+                model.widen(own_width, "zero" if past == 0 else "missing")
+        self._ranges = np.hstack([self._ranges, new_ranges(n_features - self._n_features, past)])
+        if self.n_targets_:
+            self._widen_bank(self._n_short(n_features), n_features - self._n_features, past)
+
+    def _record(self) -> Record:
+        record = {
+            "n_targets": self.n_targets_,
+            "is_scalar": self._is_scalar,
+            "has_taken_in_others": self._pairs.others is self._others._solution,
+            **dict(zip(RANGE_FIELDS, self._ranges, strict=True)),
+        }
+        for model, name in (self._pairs, "with_target"), (self._others, "without_target"):
+            if model._n_features:
+                record[name] = {"n_rows": model.n_samples_seen_, **model._record()}
+        return record | self._bank_record()
+
+    def _restore(self, saved: Fields) -> None:
+        d, m = self._n_features, saved.integer("n_targets", 0, 2**20)
+        self._prepare(d, m, saved.flag("is_scalar"))
+        saved.require(("with_target" in saved) == (m > 0), "with_target", "must go with n_targets")
+        for model, name in (self._pairs, "with_target"), (self._others, "without_target"):
+            if name in saved:
+                part = saved.part(name)
+                model._start(d)
+                model._n_rows = part.integer("n_rows")
+                model._restore(part)
+        if saved.flag("has_taken_in_others"):
+            self._pairs.others = self._others._solution
+        for name, row in zip(RANGE_FIELDS, self._ranges, strict=True):
+            row[:] = saved.floats(name, row.shape, missing=not name.startswith("n_"))
+        if m:
+            self._restore_bank(saved)

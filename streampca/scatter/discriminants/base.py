@@ -1,0 +1,245 @@
+"""The base of `LDA`, `DCA` and `RDA`: a classifier at one horizon or several, and its axes."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from streampca.core import options
+from streampca.core.arrays import TINY, Floats, Ints
+from streampca.core.checks import Batch
+from streampca.core.interrupts import indivisible, uninterrupted
+from streampca.core.labels import Supervised, plain_label
+from streampca.core.linear import LinearModel, restored_projection
+from streampca.core.model import fill_gauge
+from streampca.core.record import Extent, Fields, Record
+from streampca.core.ridge import checked_ridge, ridge_share
+from streampca.scatter.base import LabelledScatterModel
+from streampca.scatter.covariance.ridged import Ridged
+from streampca.scatter.covariance.running import RunningMoments
+from streampca.scatter.covariance.summary import Block
+from streampca.scatter.discriminants import short_rules
+from streampca.scatter.discriminants.axes import Discriminants, discriminants
+from streampca.scatter.discriminants.class_rule import LEAST_PRIOR, LEAST_RIDGE, ClassRule, softmax
+from streampca.scatter.horizons.base import UNIT_WEIGHT, Horizons, fixed_half_life
+from streampca.scatter.horizons.voting import VOTE
+
+
+class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearModel[Discriminants]):
+    """Solves C_B w = nu (C_W + R) w, with R = ridge diag(C_T)."""
+
+    standardize = True
+    _slack = short_rules.MISTAKES_BY_CHANCE
+    _is_unit_in_total = False  # whether an axis has unit length in C_T + R, and not in C_W + R
+    _learns_beside = False  # whether anything is kept beside the scatter state
+
+    def __init__(
+        self, n_components: int | None, ridge: float | str, *, half_life: Any, **model_options: Any
+    ) -> None:
+        super().__init__(half_life=fixed_half_life(half_life), **model_options)
+        count = None if n_components is None else options.integer("n_components", n_components)
+        self.n_components, self.ridge = count, checked_ridge(ridge)
+        self._fixed_ridge = -1.0 if isinstance(self.ridge, str) else self.ridge  # for kernels
+        if half_life == "auto":
+            self.half_life, self._learns_beside = "auto", True
+
+    def learn_one(self, x: Any, y: Any = None, *, weights: Any = None) -> None:
+        """Learn one row and its label, `weights` times."""
+        if self._learns_beside:
+            self._charge_and_learn(x, y, weights)
+        elif weights is None:
+            Supervised.learn_one(self, x, y)
+        else:
+            super().learn_one(x, y, weights=weights)
+
+    @indivisible
+    def merge(self, other: Self) -> Self:
+        super().merge(other)
+        if other._n_features:
+            self._merge_bank(other, self._labels.encode(other._labels.codes))
+        return self
+
+    def transform_one(self, x: Any) -> Floats:
+        """The outputs for one row."""
+        self._current()
+        return LinearModel.transform_one(self, x)
+
+    def predict_one(self, x: Any) -> Any:
+        """The most probable class of one row."""
+        return self._labels.published[self._row_probabilities(x).argmax()]
+
+    def predict_many(self, X: Any) -> np.ndarray:
+        """The most probable class of each row."""
+        scores = self._blended if self._learns_beside else self._scores
+        return self.classes_[self._read_many(lambda *given: scores(*given).argmax(axis=1), X)]
+
+    def predict_proba_one(self, x: Any) -> Floats:
+        """Each class's probability for one row, in the order of `classes_`."""
+        return self._row_probabilities(x).astype(self.dtype)
+
+    def predict_proba_many(self, X: Any) -> Floats:
+        """Each class's probability for each row, in the order of `classes_`."""
+        if self._learns_beside:
+            return self._read_many(self._blended, X, self.dtype)
+        return self._read_many(lambda *given: softmax(self._scores(*given)), X, self.dtype)
+
+    @property
+    def priors_(self) -> Floats:
+        """Each class's share of the rows that are remembered, in the order of `classes_`."""
+        return self._current().rule.priors.copy()
+
+    @property
+    def explained_variance_ratio_(self) -> Floats:
+        """Each component's share of the separation of the classes."""
+        solution = self._current()
+        return self._published(solution.separations / (solution.total or 1.0))
+
+    def _scores(self, solution: Discriminants, rows: Floats) -> Floats:
+        return solution.rule.scores(rows)
+
+    def _row_probabilities(self, x: Any) -> Floats:
+        if not self._learns_beside:
+            return LinearModel._current(self).rule.judge(self._checked_row(x))[0]
+        self._require_fitted()
+        return self._answers(self._checked_row(x))[0, -1]
+
+    def _answer(self, rows: Floats) -> Floats:
+        answers = np.zeros((len(rows), 2 + len(self._bank.means), len(self._order)))
+        if self._bank.tally.item(VOTE, 0):
+            rule = LinearModel._current(self).rule
+            answers[:, 0] = rule.judge(rows[0])[0] if len(rows) == 1 else softmax(rule.scores(rows))
+        short_rules.judge(rows, self._order, self._fixed_ridge, self._bank, answers)
+        return answers
+
+    @uninterrupted
+    def _charge_and_learn(self, x: Any, y: Any, weight: Any) -> None:
+        row, y = self._checked_row(x), plain_label(y)
+        is_known = type(y).__hash__ is not None and y in self._labels.codes
+        answers = self._answers(row) if is_known and len(self._bank.means) else None
+        LabelledScatterModel.learn_one(self, x, y, weights=weight)  # refuses bad input
+        weights = UNIT_WEIGHT if weight is None else np.ravel(weight).astype(float)
+        self._latest = None
+        if weight := weights.item():
+            code = self._labels.codes[y]
+            self._learn_beside(row[None], self._numbers[code], weights)
+            if answers is not None:
+                short_rules.charge_mistakes(answers, self._order, code, weight, self._bank.tally)
+
+    def _learn_together(self, X: Any, y: Any, weights: Any) -> None:
+        LabelledScatterModel.learn_many(self, X, y, weights=weights)
+
+    def _learn_block(self, block: Block) -> None:
+        super()._learn_block(block)
+        if self._learns_beside:
+            self._learn_beside(block.rows.copy(), block.codes, block.weights)
+
+    def _learn_beside(self, rows: Floats, codes: Ints, weights: Floats) -> None:
+        """Every labelled row passes through here once."""
+        short_rules.learn(rows, codes, weights, self._bank)
+
+    def _checked_truths(self, y: Any, batch: Batch, weights: Floats | None) -> Any:
+        y = self._counted_labels(y, batch.n_rows, weights)
+        self._reserve_classes(len(self._labels.including(y)), max(batch.width, 1))
+        return y
+
+    def _admit_labels(self, y: Any, n_features: int) -> None:
+        labels = self._labels
+        super()._admit_labels(y, n_features)
+        if self._labels is not labels:
+            self._order = self._labels.order()
+            self._numbers = list(np.arange(len(self._order))[:, None])  # each as an array
+            self._bank = self._bank.resized(len(self._bank.means), len(self._order), n_features)
+
+    def _allocate(self, n_features: int) -> None:
+        super()._allocate(n_features)
+        self._start_bank(self._n_short(n_features), 0, n_features)
+
+    def _widen(self, n_features: int, past: float) -> None:
+        n_added = n_features - self._n_features
+        super()._widen(n_features, past)
+        self._widen_bank(self._n_short(n_features), n_added, past)
+
+    def _expire(self) -> None:
+        super()._expire()
+        self._latest = None
+
+    def _deviations(self, solution: Discriminants, rows: Floats) -> Floats:
+        return solution.rule.deviations(rows)
+
+    def _filled(self, solution: Discriminants, x: Floats) -> Floats:
+        rule = solution.rule
+        return np.where(x == x, x, rule.mean + rule.scale * rule.judge(x)[1])
+
+    def _measure(self, solution: Discriminants, gauge: Floats) -> None:
+        fill_gauge(solution.rule.mean, solution.rule.scale, gauge)
+
+    def _current(self) -> Discriminants:
+        solution = LinearModel._current(self)
+        if solution.is_behind:
+            solution = self._solution = self._with_axes(solution.rule, solution)
+        return solution
+
+    def _solve(self, previous: Discriminants | None) -> Discriminants:
+        summary, codes = self._summary(), self._order
+        mean, scale, inverse_scale = summary.standardization()
+        ridge = self._ridge(int(np.count_nonzero(inverse_scale)), summary.concentration)
+        within = Ridged.of(summary.within.scaled(inverse_scale), ridge)
+        priors = summary.shares[codes]
+        offsets = ((summary.means[0] - mean) + summary.means[1])[codes] * inverse_scale
+        offsets[priors < LEAST_PRIOR] = 0.0
+        return self._with_axes(ClassRule(codes, priors, mean, scale, offsets, within), previous)
+
+    def _can_step(self, solution: Discriminants) -> bool:
+        return solution.rule.can_step()
+
+    def _step(self, solution: Discriminants, running: RunningMoments) -> bool:
+        solution.is_behind = True
+        solution.rule.step(running, self._ridge(running.n_varying, running.concentration))
+        return True
+
+    def _ridge(self, n_varying: int, concentration: float) -> float:
+        return max(ridge_share(self.ridge, n_varying, 1 / concentration), LEAST_RIDGE)
+
+    def _with_axes(self, rule: ClassRule, previous: Discriminants | None) -> Discriminants:
+        solution, duals = discriminants(rule, self.n_components, self._is_unit_in_total, previous)
+        self._align(solution, previous, duals)
+        return solution
+
+    def _record(self) -> Record:
+        return super()._record() | self._bank_record()
+
+    def _restore(self, saved: Fields) -> None:
+        super()._restore(saved)
+        self._restore_bank(saved)
+
+    def _solution_record(self, solution: Discriminants) -> Record:
+        return solution.record() | {
+            "separations": solution.separations,
+            "total_separation": solution.total,
+            "priors": solution.rule.priors,
+            "deviations": solution.rule.scale,
+            "class_offsets": solution.rule.offsets,
+            "within": solution.rule.within.record(),
+            "newer_mean": solution.rule.mean if solution.is_behind else None,
+        }
+
+    def _restored_solution(self, saved: Fields, width: Extent) -> Discriminants:
+        projection = restored_projection(saved, self.n_components, width)
+        (k, d), codes = projection.components.shape, self._labels.order()
+        n_classes = range(1, len(codes) + 1) if isinstance(width, range) else len(codes)
+        priors = saved.floats("priors", (n_classes,), 0)
+        is_behind = saved.has("newer_mean")
+        rule = ClassRule(
+            codes[: len(priors)],
+            priors,
+            saved.floats("newer_mean", (d,)) if is_behind else projection.mean.copy(),
+            saved.floats("deviations", (d,), TINY),
+            saved.floats("class_offsets", (len(priors), d)),
+            Ridged.restored(saved.part("within"), d),
+        )
+        return Discriminants(
+            **vars(projection),
+            separations=saved.floats("separations", (k,), 0),
+            total=saved.number("total_separation"),
+            rule=rule,
+            is_behind=is_behind,
+        )

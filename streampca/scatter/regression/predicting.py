@@ -1,0 +1,113 @@
+"""Predict targets at every horizon, and learn how well each did."""
+
+import numpy as np
+
+from streampca.core.arrays import Floats
+from streampca.core.jit import borrowed, inlined_kernel, kernel
+from streampca.core.linalg import dot
+from streampca.core.missing import fill_missing
+from streampca.scatter.horizons.bank import Bank, hide_missing, learn_row, standardised, units_of
+from streampca.scatter.horizons.voting import VOTE, blend, charge
+from streampca.scatter.regression.extraction import extract
+from streampca.scatter.regression.glitches import HIGHEST, LOWEST, is_glitch, screen
+
+
+@kernel
+def predict(
+    given: Floats,
+    ranges: Floats,
+    n_components: int,
+    own: tuple[Floats, Floats, Floats],
+    bank: Bank,
+) -> Floats:
+    """The answers. `own` has the units, loadings and slopes of horizon 0, if that has a vote.
+
+    Horizon 0 fills in missing cells. A short horizon is fitted to the inputs that a row has.
+    """
+    (units, loadings, slopes), bank = own, borrowed(bank)
+    d, m, rows = given.shape[1], ranges.shape[1] - given.shape[1], given.copy()
+    answers, n_missing = np.zeros((len(rows), 2 + len(bank.means), m)), 0
+    for t in range(len(rows)):
+        for i in range(d):
+            if not n_components and is_glitch(rows[t, i], ranges, m + i):
+                rows[t, i] = np.nan
+            n_missing += rows[t, i] != rows[t, i]
+    if bank.tally[VOTE, 0]:
+        complete = filled(rows, units, loadings) if n_missing else rows
+        for t in range(len(rows)):
+            _regress(complete[t], units, slopes, answers[t, 0])
+    for h in range(len(bank.means)):
+        if not bank.tally[VOTE, 1 + h]:
+            continue
+        units = units_of(h, bank)
+        shown, factors, n_rows = units[1].copy(), np.empty(m + d), 1 / bank.concentrations[h]
+        for t in range(len(rows)):
+            if hide_missing(rows[t], units[1, m:], shown[m:]) or t == 0:
+                for i in range(m + d):
+                    factors[i] = 1 / shown[i] if shown[i] else 0.0
+                slopes = extract(bank.matrices[h], factors, m, n_rows, n_components)[2]
+            _regress(rows[t], units, slopes, answers[t, 1 + h])
+    blend(answers, bank.tally)
+    return answers
+
+
+@inlined_kernel
+def _regress(x: Floats, units: Floats, slopes: Floats, targets: Floats) -> None:
+    m = len(targets)
+    for j in range(m):
+        total = 0.0
+        for i in range(len(x)):
+            total += slopes[j, i] * standardised(x[i] - units[0, m + i], units[1, m + i])
+        targets[j] = units[0, j] + units[1, j] * total
+
+
+@kernel
+def filled(rows: Floats, units: Floats, loadings: Floats) -> Floats:
+    """New rows, with each missing cell at the value that the components lead one to expect."""
+    d, m, result = rows.shape[1], units.shape[1] - rows.shape[1], np.empty(rows.shape)
+    variances, patterns, noise = loadings[:, 0].copy(), loadings[:, 1 + m :].copy(), 1.0
+    for a in range(len(patterns)):
+        noise -= variances[a] * dot(patterns[a], patterns[a]) / d
+    for t in range(len(rows)):
+        for i in range(d):
+            z = standardised(rows[t, i] - units[0, m + i], units[1, m + i])
+            result[t, i] = z if rows[t, i] == rows[t, i] else np.nan
+    fill_missing(result, patterns, variances, max(noise, 0.0))
+    for t in range(len(rows)):
+        for i in range(d):
+            expected = units[0, m + i] + result[t, i] * units[1, m + i]
+            result[t, i] = rows[t, i] if rows[t, i] == rows[t, i] else expected
+    return result
+
+
+@kernel
+def screen_and_learn(
+    rows: Floats,
+    weights: Floats,
+    m: int,
+    ranges: Floats,
+    is_screened: bool,
+    answers: Floats,
+    bank: Bank,
+) -> int:
+    """Screen rows of m targets and then inputs. Teach the bank those with a target, and count them.
+
+    If the rows were predicted, the horizons are charged their absolute errors.
+    """
+    n_with_target = 0
+    for t in range(len(rows)):
+        row, errors, has_target = rows[t], np.zeros(bank.tally.shape[1]), False
+        if weights[t]:
+            screen(row, ranges, is_screened)
+        for j in range(m):
+            has_target |= row[j] == row[j]
+            # Several targets count alike, whatever their units.
+            unit = ranges[HIGHEST, j] - ranges[LOWEST, j] if m > 1 else 1.0
+            for h in range(len(errors) if len(answers) and unit > 0 and row[j] == row[j] else 0):
+                errors[h] += abs(answers[t, h, j] - row[j]) / unit
+        if has_target:
+            learn_row(row, 0, weights[t], bank)
+        if has_target and len(answers):
+            charge(errors, weights[t], 0.0, bank.tally)
+        n_with_target += has_target
+    return n_with_target
