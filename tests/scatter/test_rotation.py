@@ -4,9 +4,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from statsmodels.multivariate.factor_rotation import rotate_factors
 
-from streampca.scatter.factors.rotation import kaiser_normalised, oblimin, orthomax
+from streampca.scatter.factors import rotation
 
 TWO_PAIRS = np.array([[0.7, 0.5], [0.7, 0.5], [0.7, -0.5], [0.7, -0.5]])
+
+
+# As in the textbooks and in statsmodels, a factor is a column here.
+def kaiser_normalised(loadings):
+    return rotation.kaiser_normalised(loadings.T.copy()).T
+
+
+def orthomax(loadings, gamma):
+    return rotation.orthomax(loadings.T.copy(), float(gamma), 1e-11).T
+
+
+def oblimin(loadings, gamma):
+    turn = rotation.oblimin(loadings.T.copy(), gamma)
+    return None if turn is None else turn.T
 
 
 def hidden_structure(seed, d=15, k=3):
@@ -51,7 +65,7 @@ def test_collapsing_factors_are_reported():
 
 def test_kaiser_normalisation_skips_empty_rows():
     rows = kaiser_normalised(np.array([[0.3, 0.4], [0, 0], [1e-17, 0]]))
-    np.testing.assert_allclose(rows, [[0.6, 0.8], [0, 0], [0, 0]])
+    np.testing.assert_allclose(rows, [[0.6, 0.8]])
 
 
 @given(seed=st.integers(0, 999), k=st.integers(2, 6), extra=st.integers(0, 12))

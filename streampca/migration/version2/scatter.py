@@ -26,8 +26,9 @@ def upgrade(model: str, record: Record) -> Record:
         state["solution"] = {
             name: value for name, value in solution.items() if name != "spare_axes"
         }
-        if model == "FactorAnalysis":  # which kept its factors' order from 100 rows on
-            state["solution"]["n_rows"] = 100 if state["solution"].pop("keeps_order") else 0
+        if model == "FactorAnalysis":
+            del state["solution"]["count"], state["solution"]["discrepancy"]
+            state["solution"]["n_steps"] = 0
         if model in ("LDA", "DCA"):
             state["solution"] |= {"newer_mean": None, "within": _factorised(solution["within"])}
     return record | {"state": state}

@@ -1,230 +1,191 @@
-"""Unrotated factors of a correlation matrix: R is about A A' + diag(uniquenesses).
+"""Unrotated factors of a correlation matrix: R is about A'A + diag(uniquenesses).
 
 Given the uniquenesses, the best loadings come from one eigenproblem. So maximum likelihood and
-principal axes both search over the uniquenesses alone, and share one Newton iteration.
-Each of its steps finds all eigenvectors, so many variables go to `wide` instead.
+principal axes both search over the uniquenesses alone.
 """
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.optimize import Bounds, minimize
 
 from streampca.core.arrays import Floats
 from streampca.scatter.covariance.eigen import leading_eigenpairs
-from streampca.scatter.factors import wide
 
 LEAST_UNIQUENESS = 0.005  # a variable that ends here is a Heywood case
-_NO_VARIANCE = 1e-9
+NO_VARIANCE = 1e-9
 _WIDE, _WIDE_VARIABLES_A_FACTOR = 150, 8
-_TOLERANCE = 1e-10
-_MOST_STEPS = 100
-_CHEAP_STEPS = 4
+# Of the gradient. Without Newton's steps, the criterion's rounding hides a smaller one.
+_TOLERANCE, _WIDE_TOLERANCE = 1e-10, 1e-6
+_MOST_STEPS, _CHEAP_STEPS, _MOST_ITERATIONS = 100, 4, 200
 _DAMPING = 1e-7  # keeps steps out of directions that the data do not determine
+_SPARE_AXES = 4
+_RESIDUAL_SHARE = 0.03  # of the least gradient so far, for eigenvectors that are iterated
 
 
 class Extraction(NamedTuple):
-    """Loadings (d, m), uniquenesses (d,) and regression weights A'R^-1 (m, d).
-
-    Factors with no variance are left out, so m may be less than was asked for.
-    """
+    """Loadings A and regression weights A R^-1, each (m, d), without factors of no variance."""
 
     loadings: Floats
-    uniquenesses: Floats
     weights: Floats
-    discrepancy: float = np.inf  # the likelihood's F, if that was minimised and R is not singular
+    uniquenesses: Floats
 
 
-def principal_components(correlation: Floats, k: int) -> Extraction:
-    """A = V sqrt(L), from the k leading eigenpairs of R."""
-    values, axes = leading_eigenpairs(correlation, k)
-    m = _count_above(values, 0.0)
-    loadings = axes.T[:, :m] * np.sqrt(values[:m])
-    uniquenesses = np.maximum(1 - np.square(loadings).sum(axis=1), 0.0)
-    return Extraction(loadings, uniquenesses, (loadings / values[:m]).T)
-
-
-def principal_axes(correlation: Floats, k: int) -> Extraction:
-    """The limit of putting communalities on R's diagonal and taking principal components again."""
-    inverse = _bounded_inverse(correlation)
-    if _is_wide(correlation, k):
-        uniquenesses, values, vectors = wide.least_squares(correlation, k, LEAST_UNIQUENESS)
-    else:
-        fit = _minimise(_LeastSquares(correlation, k, 1 / inverse.diagonal()))
-        uniquenesses, values, vectors = fit.point, fit.values, fit.vectors
-    m = _count_above(values[:k], 0.0)
-    loadings = vectors[:, :m] * np.sqrt(values[:m])
+def extract(correlation: Floats, k: int, method: str) -> Extraction:
+    if method == "principal":
+        values, axes = leading_eigenpairs(correlation, k)
+        roots = np.sqrt(values[values > NO_VARIANCE])[:, None]
+        loadings = roots * axes[: len(roots)]
+        uniquenesses = np.maximum(1 - np.square(loadings).sum(axis=0), 0.0)
+        return Extraction(loadings, loadings / roots**2, uniquenesses)
+    search = _Search(correlation, k, method == "ml")
+    fit = search.by_products() if search.is_wide else search.by_newton()
+    excess = fit.values[: fit.m, None]
+    loadings = np.sqrt(excess) * fit.axes[: fit.m]
+    if method == "ml":  # these weights also exist when R is singular
+        roots = np.exp(fit.point / 2)
+        return Extraction(loadings * roots, loadings / (1 + excess) / roots, roots**2)
     # Least squares would give a Heywood variable more than all of its variance.
-    communalities = np.square(loadings).sum(axis=1, keepdims=True)
-    loadings /= np.sqrt(np.maximum(communalities / (1 - LEAST_UNIQUENESS), 1.0))
-    return Extraction(loadings, uniquenesses, loadings.T @ inverse)
+    loadings /= np.sqrt(np.maximum(np.square(loadings).sum(axis=0) / (1 - LEAST_UNIQUENESS), 1.0))
+    return Extraction(loadings, loadings @ _bounded_inverse(correlation), fit.point)
 
 
-def maximum_likelihood(correlation: Floats, k: int) -> Extraction:
-    """The loadings and uniquenesses under which Gaussian rows most likely have this R."""
-    if _is_wide(correlation, k):
-        point, values, vectors = wide.most_likely(correlation, k, LEAST_UNIQUENESS)
-    else:
-        unexplained = 1 / _bounded_inverse(correlation).diagonal()
-        fit = _minimise(_Likelihood(correlation, k, np.log(unexplained)))
-        point, values, vectors = fit.point, fit.values, fit.vectors
-    m = _count_above(values[:k], 1.0)
-    uniquenesses, values = np.exp(point), values[:m]
-    scaled, root = vectors[:, :m] * np.sqrt(values - 1), np.sqrt(uniquenesses)[:, None]
-    # The sum of t - ln t - 1 over the left-over eigenvalues is that over all, less the kept ones.
-    of_all = (1 / uniquenesses + point - 1).sum() - _log_determinant(correlation)
-    discrepancy = max(float(of_all - (values - np.log(values) - 1).sum()), 0.0)
-    # These weights equal A'R^-1, and also exist when R is singular.
-    return Extraction(scaled * root, uniquenesses, (scaled / values / root).T, discrepancy)
+class _Fit(NamedTuple):
+    """The criterion at a point, and the eigenpairs there. The first `m` make the factors."""
+
+    point: Floats
+    value: float
+    gradient: Floats
+    slope: float  # the gradient's largest entry that no bound holds back
+    values: Floats
+    axes: Floats
+    m: int
 
 
-def _is_wide(correlation: Floats, k: int) -> bool:
-    return len(correlation) > max(_WIDE, _WIDE_VARIABLES_A_FACTOR * k)
+class _Search:
+    """Minimises a sum over the eigenvalues e of M(x) that the factors leave over.
+
+    Likelihood:     x = ln uniquenesses;   M = exp(-x/2) R exp(-x/2) - I;   sum of e - ln(1 + e)
+    Least squares:  x = uniquenesses;      M = R - diag(x);                 sum of e^2 / 2
+
+    Each is worked out, but for a constant, from M's diagonal and leading eigenpairs alone.
+    """
+
+    def __init__(self, correlation: Floats, k: int, is_likelihood: bool) -> None:
+        self._correlation, self._k, self._is_likelihood = correlation, k, is_likelihood
+        self._bounds = (np.log(LEAST_UNIQUENESS), 0.0) if is_likelihood else (LEAST_UNIQUENESS, 1.0)
+        self.is_wide = len(correlation) > max(_WIDE, _WIDE_VARIABLES_A_FACTOR * k)
+        self._least_slope = 1.0
+
+    def by_newton(self) -> _Fit:
+        """Newton's method with bounds and backtracking, from the squared multiple correlations."""
+        unexplained = 1 / _bounded_inverse(self._correlation).diagonal()
+        fit = self._at(np.log(unexplained) if self._is_likelihood else unexplained)
+        for n_steps in range(_MOST_STEPS):
+            if fit.slope < _TOLERANCE:
+                break
+            step = self._newton_step(fit, is_exact=n_steps >= _CHEAP_STEPS)
+            step *= min(1.0, (1.0 if self._is_likelihood else 0.2) / np.abs(step).max())
+            rounding = 1e-14 * (np.abs(fit.values).sum() + len(step) + abs(fit.value))
+            trials = (self._at(fit.point + step / 3**n) for n in range(20))
+            if (lower := next((t for t in trials if t.value <= fit.value + rounding), fit)) is fit:
+                break
+            fit = lower
+        return fit
+
+    def by_products(self) -> _Fit:
+        """The textbook's steps for as long as each halves the gradient, and then L-BFGS's.
+
+        With many variables for each factor, the Hessian is nearly the identity.
+        """
+        d, slopes = len(self._correlation), [np.inf] * 3
+        start = np.random.default_rng(0).standard_normal((d, self._k + _SPARE_AXES))
+        self._axes = np.linalg.qr(start)[0].T
+        fit = self._at(np.full(d, 0.0 if self._is_likelihood else 0.5))
+        while _WIDE_TOLERANCE < fit.slope < slopes[-3] / 8:
+            slopes.append(fit.slope)
+            ratios = np.maximum(1 - fit.gradient, LEAST_UNIQUENESS)
+            fit = self._at(fit.point + (np.log(ratios) if self._is_likelihood else -fit.gradient))
+        point = fit.point
+        if fit.slope > _WIDE_TOLERANCE:
+            limits = {"gtol": _WIDE_TOLERANCE, "ftol": 1e-15, "maxiter": _MOST_ITERATIONS}
+            how = {"method": "L-BFGS-B", "bounds": Bounds(*self._bounds), "options": limits}
+            point = minimize(lambda x: self._at(x)[1:3], point, jac=True, **how).x
+        self._least_slope = 0.0
+        return self._at(point)
+
+    def _at(self, point: Floats) -> _Fit:
+        x, matrix = point.clip(*self._bounds), self._correlation
+        ones = np.ones(len(x))
+        scaling, shift = (np.exp(-x / 2), ones) if self._is_likelihood else (ones, x)
+        if self.is_wide:
+            values, axes = self._iterated(lambda v: (v * scaling) @ matrix * scaling - v * shift)
+        else:
+            values, axes = _eigenpairs(matrix * scaling * scaling[:, None] - np.diag(shift))
+        m = int(np.count_nonzero(values[: self._k] > NO_VARIANCE))
+        kept, diagonal = values[:m], scaling**2 - shift
+        if self._is_likelihood:
+            value = (diagonal + x).sum() - (kept - np.log1p(kept)).sum()
+        else:
+            value = (diagonal @ diagonal - kept @ kept) / 2
+        gradient = kept @ np.square(axes[:m]) - diagonal
+        slope = np.abs((x - gradient).clip(*self._bounds) - x).max()
+        self._least_slope = min(self._least_slope, slope)
+        return _Fit(x, value, gradient, slope, values, axes, m)
+
+    def _newton_step(self, fit: _Fit, is_exact: bool) -> Floats:
+        """Variables that press against a bound follow the gradient; the others take a Newton step.
+
+        H = sum_ab c_ab (v_a * v_b)'(v_a * v_b), over pairs of eigenvectors. Where the model fits,
+        only pairs of left-over ones count, and H costs k times less.
+        """
+        m, values, rest = fit.m, fit.values, fit.axes[fit.m :]
+        gains = 1 + values if self._is_likelihood and is_exact else np.ones(len(values))
+        hessian = (rest.T @ rest) * (rest.T * gains[m:] @ rest)
+        for a in range(m if is_exact else 0):
+            gaps, products = np.maximum(values[a] - values[m:], NO_VARIANCE), rest * fit.axes[a]
+            hessian -= products.T * (values[m:] * (gains[a] + gains[m:]) / gaps) @ products
+        step = -fit.gradient
+        nudged = fit.point + step.clip(-1e-4, 1e-4)
+        if len(free := np.flatnonzero(nudged == nudged.clip(*self._bounds))):
+            hessian = hessian[np.ix_(free, free)] + _DAMPING * np.eye(len(free))
+            _, solution, failed = lapack.dposv(hessian, step[free])
+            if failed:  # near a saddle, go downhill along the negative curvature too
+                curvatures, vectors = np.linalg.eigh(hessian)
+                solution = vectors @ (step[free] @ vectors / (np.abs(curvatures) + _DAMPING))
+            step[free] = solution
+        return step
+
+    def _iterated(self, times: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+        """Knyazev's LOBPCG: the best among the last axes, their residuals and their steps."""
+        n, tolerance = len(self._axes), _RESIDUAL_SHARE * max(self._least_slope, _WIDE_TOLERANCE)
+        basis, images = self._axes, times(self._axes)
+        for _ in range(_MOST_ITERATIONS):
+            values, mixtures = (part[:n] for part in _eigenpairs(images @ basis.T))
+            steps = mixtures[:, n:] @ basis[n:]
+            self._axes, images = mixtures @ basis, mixtures @ images
+            residuals = images - values[:, None] * self._axes
+            is_rough = np.linalg.norm(residuals, axis=1) > tolerance * np.maximum(values, 1.0)
+            if not is_rough[: self._k].any():
+                break
+            span = np.vstack([self._axes, residuals[is_rough], steps[is_rough & steps.any(axis=1)]])
+            new = np.linalg.qr(span.T)[0].T[n:]
+            basis, images = np.vstack([self._axes, new]), np.vstack([images, times(new)])
+        return values, self._axes
 
 
 def _bounded_inverse(correlation: Floats) -> Floats:
     """R^-1, once its eigenvalues are raised to the least that the model itself allows."""
     if lapack.dpotrf(correlation - LEAST_UNIQUENESS * np.eye(len(correlation)))[1]:
-        values, vectors = _eigenpairs(correlation)
-        return vectors / np.maximum(values, LEAST_UNIQUENESS) @ vectors.T
+        values, axes = _eigenpairs(correlation)
+        return axes.T / np.maximum(values, LEAST_UNIQUENESS) @ axes
     upper = lapack.dpotri(lapack.dpotrf(correlation)[0])[0]
     return upper + np.triu(upper, 1).T
 
 
-def _log_determinant(correlation: Floats) -> float:
-    """Minus infinity if a variable is redundant."""
-    factor, failed = lapack.dpotrf(correlation.T, lower=1, clean=0)
-    unexplained = np.square(factor.diagonal())
-    return -np.inf if failed or unexplained.min() <= _NO_VARIANCE else np.log(unexplained).sum()
-
-
-class _Criterion(ABC):
-    """A function of the uniquenesses, evaluated at `point`, which is first put within `bounds`.
-
-    Of the eigenpairs `values` and `vectors`, the first `m` make the factors.
-    """
-
-    bounds: tuple[float, float]
-    longest_step: float
-    values: Floats
-    vectors: Floats
-    m: int
-    value: float
-    gradient: Floats
-
-    def __init__(self, correlation: Floats, k: int, point: Floats) -> None:
-        self.correlation, self.k, self.point = correlation, k, point.clip(*self.bounds)
-        self._evaluate()
-
-    def at(self, point: Floats) -> "_Criterion":
-        return type(self)(self.correlation, self.k, point)
-
-    def hessian(self, exact: bool) -> Floats:
-        """H = sum_ab c_ab (v_a * v_b)(v_a * v_b)', over pairs of eigenvectors.
-
-        Where the model fits, only pairs of left-over vectors count, and H costs k times less.
-        """
-        kept, rest = self.vectors[:, : self.m], self.vectors[:, self.m :]
-        outside = np.eye(len(kept)) - kept @ kept.T
-        if not exact:
-            return outside * outside
-        within, across = self._curvatures(self.values[: self.m, None], self.values[self.m :])
-        hessian = outside * (rest * within @ rest.T)
-        for vector, weights in zip(kept.T, across, strict=True):
-            products = rest * vector[:, None]
-            hessian += products * weights @ products.T
-        return hessian
-
-    @abstractmethod
-    def _evaluate(self) -> None: ...
-
-    @abstractmethod
-    def _curvatures(self, kept: Floats, rest: Floats) -> tuple[Floats, Floats]:
-        """The Hessian's c for pairs of left-over vectors, and for a kept with a left-over one."""
-
-
-class _Likelihood(_Criterion):
-    """With x = ln(uniquenesses) and t the eigenvalues of R scaled by exp(-x/2) on both sides:
-
-    F = sum over left-over t of (t - ln t - 1), less the constant ln det R, which may be infinite
-    """
-
-    bounds = (float(np.log(LEAST_UNIQUENESS)), 0.0)
-    longest_step = 1.0
-
-    def _evaluate(self) -> None:
-        scaling = np.exp(-self.point / 2)
-        self.values, self.vectors = _eigenpairs(self.correlation * scaling * scaling[:, None])
-        self.m = m = _count_above(self.values[: self.k], 1.0)
-        rest = self.values[m:] - 1
-        self.value = rest.sum() + np.log(self.values[:m]).sum() + self.point.sum()
-        self.gradient = -np.square(self.vectors[:, m:]) @ rest
-
-    def _curvatures(self, kept: Floats, rest: Floats) -> tuple[Floats, Floats]:
-        return rest, (1 - rest) * (kept + rest) / np.maximum(kept - rest, _NO_VARIANCE)
-
-
-class _LeastSquares(_Criterion):
-    """With x the uniquenesses and t the eigenvalues of R - diag(x): F = sum of left-over t^2 / 2.
-
-    The textbook iteration is gradient descent on F, and can take thousands of steps.
-    """
-
-    bounds = (LEAST_UNIQUENESS, 1.0)
-    longest_step = 0.2
-
-    def _evaluate(self) -> None:
-        self.values, self.vectors = _eigenpairs(self.correlation - np.diag(self.point))
-        self.m = m = _count_above(self.values[: self.k], 0.0)
-        rest = self.values[m:]
-        self.value = float(rest @ rest) / 2
-        self.gradient = -np.square(self.vectors[:, m:]) @ rest
-
-    def _curvatures(self, kept: Floats, rest: Floats) -> tuple[Floats, Floats]:
-        return np.ones_like(rest), -2 * rest / np.maximum(kept - rest, _NO_VARIANCE)
-
-
-def _minimise(fit: _Criterion) -> _Criterion:
-    """Newton's method with bounds and backtracking."""
-    for n_steps in range(_MOST_STEPS):
-        descent = (fit.point - fit.gradient).clip(*fit.bounds) - fit.point
-        if np.abs(descent).max() < _TOLERANCE:
-            break
-        step = _newton_step(fit, exact=n_steps >= _CHEAP_STEPS)
-        step *= min(1.0, fit.longest_step / np.abs(step).max())
-        rounding = 1e-14 * np.abs(fit.values).sum()
-        for _ in range(20):
-            trial = fit.at(fit.point + step)
-            if trial.value <= fit.value + rounding:
-                break
-            step /= 3
-        else:
-            break
-        fit = trial
-    return fit
-
-
-def _newton_step(fit: _Criterion, exact: bool) -> Floats:
-    """Variables that press against a bound follow the gradient; the others take a Newton step."""
-    step = -fit.gradient
-    nudged = fit.point + step.clip(-1e-4, 1e-4)
-    free = np.flatnonzero(nudged == nudged.clip(*fit.bounds))
-    if len(free):
-        hessian = fit.hessian(exact)[np.ix_(free, free)] + _DAMPING * np.eye(len(free))
-        _, solution, failed = lapack.dposv(hessian, step[free])
-        if failed:  # near a saddle, go downhill along the negative curvature too
-            values, vectors = np.linalg.eigh(hessian)
-            solution = vectors @ (step[free] @ vectors / (np.abs(values) + _DAMPING))
-        step[free] = solution
-    return step
-
-
 def _eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:
-    """Largest first."""
+    """Largest first, with the vectors as rows."""
     values, vectors = np.linalg.eigh(matrix)
-    return values[::-1], np.ascontiguousarray(vectors[:, ::-1])
-
-
-def _count_above(values: Floats, least: float) -> int:
-    return int(np.count_nonzero(values > least + _NO_VARIANCE))
+    return values[::-1], np.ascontiguousarray(vectors.T[::-1])

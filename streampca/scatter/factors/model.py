@@ -4,44 +4,32 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from streampca.core import options
-from streampca.core.alignment import steady_signs
-from streampca.core.arrays import Floats, padded, reserve
+from streampca.core.arrays import Floats, reserve
 from streampca.core.checks import Batch, as_row
 from streampca.core.jit import kernel
-from streampca.core.linear import LinearModel, Projection, projection_table, restored_projection
+from streampca.core.linear import LinearModel, Projection, restored_projection
 from streampca.core.missing import fill_missing
 from streampca.core.model import fill_gauge
 from streampca.core.record import Extent, Fields, Record
 from streampca.scatter.base import ScatterModel
-from streampca.scatter.covariance.running import RunningMoments
+from streampca.scatter.covariance.running import DIAGONAL, MEAN, SCALE, RunningMoments
 from streampca.scatter.covariance.stepping import ROWS_LEFT_OUT, Axes, can_step
-from streampca.scatter.factors import extraction
-from streampca.scatter.factors.diagnostics import (
-    FitTest,
-    bartlett_test,
-    degrees_of_freedom,
-    problems_with,
-    warn_once,
-)
-from streampca.scatter.factors.extraction import LEAST_UNIQUENESS
-from streampca.scatter.factors.given_moments import checked_moments
-from streampca.scatter.factors.rotation import checked_gamma, orthomax_gamma, rotation_matrix
-from streampca.scatter.factors.stepping import publish_factors, step_extraction, step_rotation
+from streampca.scatter.covariance.summary import Summary
+from streampca.scatter.factors import diagnostics
+from streampca.scatter.factors.extraction import LEAST_UNIQUENESS, Extraction, extract
+from streampca.scatter.factors.rotation import arrangement, checked_gamma, rotation_matrix
+from streampca.scatter.factors.stepping import CONSTANT, climb
 from streampca.scatter.states.summarised import SummarisedState
 
-_METHODS = {
-    "ml": extraction.maximum_likelihood,
-    "principal-axis": extraction.principal_axes,
-    "principal": extraction.principal_components,
-}
 # Every stream starts with poor fits, so warnings are given only from this many rows a variable.
 _ROWS_BEFORE_WARNING = 5
 # An order that was found in fewer rows is chance, and not worth keeping.
 _ROWS_BEFORE_ORDER = 100
-_LONGEST_CLIMB = 4096  # rows between full solves, unless more are remembered
+# Steps keep to one of the likelihood's peaks. So every few steps a second climb starts afresh, with
+# more rounds, and the higher peak is kept.
+_ROUNDS, _STEPS_BETWEEN_STARTS, _ROUNDS_AFRESH = 2, 8, 12
 
 
 @dataclass(eq=False)
@@ -49,29 +37,22 @@ class Factors(Projection):
     """The factors of the standardised variables. A constant variable has zeros throughout.
 
     Attributes:
-        pattern, unrotated: (d, k), the loadings after and before rotation.
+        deviations, uniquenesses: (d,); the former are standard deviations, in the data's units.
+        pattern, unrotated: The loadings after rotation, (k, d), and up to k rows of those before.
         correlation: (k, k), between the rotated factors.
-        uniquenesses, deviations: (d,); the latter are standard deviations, in the data's units.
-        count: The effective number of rows.
-        discrepancy: How badly maximum likelihood fits; infinite where there is no such measure.
         warned: The kinds of warning already given.
-        n_rows: How many rows had been learned at the last full solve.
+        keeps_order: Whether later solutions keep this one's order.
+        n_steps: Since the last full solve.
     """
 
+    deviations: Floats
+    uniquenesses: Floats
     pattern: Floats
     unrotated: Floats
     correlation: Floats
-    uniquenesses: Floats
-    deviations: Floats
-    count: float
-    discrepancy: float
     warned: list[str]
-    n_rows: int
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether later solutions keep this one's order."""
-        return self.n_rows >= _ROWS_BEFORE_ORDER
+    keeps_order: bool
+    n_steps: int = 0
 
     @property
     def variances(self) -> Floats:
@@ -132,7 +113,7 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
             half_life=half_life, window=window, steady=steady, max_stale=max_stale, dtype=dtype
         )
         self.n_components = options.integer("n_components", n_components)
-        self.method = options.choice("method", method, tuple(_METHODS))
+        self.method = options.choice("method", method, ("ml", "principal-axis", "principal"))
         self.gamma = checked_gamma(rotation, gamma)
         self.rotation = rotation
         self.standardize = options.flag("standardize", standardize)
@@ -149,7 +130,7 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         n_samples = options.integer("n_samples", n_samples, least=2)
         batch = model._checked_batch(C)
         model._reserve(batch.width)
-        mean, covariance = checked_moments(mean, batch)
+        mean, covariance = diagnostics.checked_moments(mean, batch)
         model._start(batch.width)
         if not isinstance(model._state, SummarisedState):
             raise ValueError("a window needs the rows themselves, not their covariance")
@@ -166,7 +147,7 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
     def communalities_(self) -> Floats:
         """Each variable's variance that the factors explain."""
         factors = self._current()
-        return self._published(np.square(factors.unrotated).sum(axis=1) * factors.variances)
+        return self._published(np.square(factors.unrotated).sum(axis=0) * factors.variances)
 
     @property
     def uniquenesses_(self) -> Floats:
@@ -190,14 +171,16 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         """`explained_variance_`, as a share of the number of variables that vary."""
         return self.explained_variance_ / max(int(np.count_nonzero(self._current().deviations)), 1)
 
-    def fit_test(self) -> FitTest:
+    def fit_test(self) -> diagnostics.FitTest:
         """Test whether `n_components` factors are enough. It needs method="ml"."""
         if self.method != "ml":
             raise ValueError('the test of fit needs method="ml"')
-        self.refresh()  # a step does not work out the discrepancy
-        factors = self._current()
-        n_variables = int(np.count_nonzero(factors.deviations))
-        return bartlett_test(factors.discrepancy, factors.count, n_variables, self.n_components)
+        self.refresh()
+        factors, summary = self._current(), self._state.summary(self._waiting())
+        correlation, varies = _correlation(summary)
+        loadings, k = factors.unrotated[:, varies], self.n_components
+        fitted = loadings.T @ loadings + np.diag(factors.uniquenesses[varies])
+        return diagnostics.bartlett_test(correlation, fitted, 1 / summary.concentration, k)
 
     def inverse_transform_one(self, scores: Any) -> Floats:
         """The row that these factor scores predict."""
@@ -208,7 +191,7 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
 
         def predict(factors: Factors, block: Floats) -> Floats:
             scores = factors.ordered_outputs(np.nan_to_num(block))
-            return scores @ factors.pattern.T * factors.deviations + factors.mean
+            return scores @ factors.pattern * factors.deviations + factors.mean
 
         return self._map_blocks(predict, Batch(scores), self.n_components, self.dtype)
 
@@ -218,168 +201,144 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         super()._reserve(n_features)
 
     def _solve(self, previous: Factors | None) -> Factors:
-        summary, k = self._summary(), self.n_components
-        mean, scale, inverse_scale = summary.standardization()
-        covariance = summary.within.scaled(inverse_scale).to_array()
-        varies = covariance.diagonal() > 1e-12
-        root = np.sqrt(covariance.diagonal()[varies])  # 1, unless cells were missing
-        correlation = covariance[np.ix_(varies, varies)] / root / root[:, None]
-        deviations = scale * varies * summary.correction() ** 0.5
-
-        unrotated, weights = np.zeros((2, len(mean), k))
-        uniquenesses, turn, discrepancy = np.zeros(len(mean)), np.eye(k), np.inf
-        problems: list[str] = []
+        summary, d = self._summary(), self._n_features
+        correlation, varies = _correlation(summary)
+        fit = Extraction(np.zeros((0, d)), np.zeros((0, d)), np.zeros(d))
         if varies.any():
-            fit = _METHODS[self.method](correlation, k)
-            m = fit.loadings.shape[1]
-            unrotated[varies, :m], weights[varies, :m] = fit.loadings, fit.weights.T
-            uniquenesses[varies], discrepancy = fit.uniquenesses, fit.discrepancy
-            turn[:m, :m], problems = rotation_matrix(fit.loadings, self.rotation, self.gamma)
-        turn[:] = _steadied(turn, unrotated, previous)
-        pattern = np.ascontiguousarray(np.linalg.solve(turn, unrotated.T).T)
-
-        count, given = 1 / summary.concentration, previous.warned if previous else []
-        if count >= _ROWS_BEFORE_WARNING * varies.sum() > 0:
-            if self.method != "principal":
-                problems += problems_with(uniquenesses, k)
-            given = warn_once(problems, given)
-        divisors = np.where(varies, deviations, 1.0)
-        scale = divisors if self.standardize else np.ones(len(mean))
-        solution = Factors(
-            components=pattern.T * (deviations / scale),
-            scale=scale,
-            table=projection_table(mean, (weights @ turn).T / divisors),
-            pattern=pattern,
-            unrotated=unrotated,
-            correlation=turn.T @ turn if self.rotation == "oblimin" else np.eye(k),
-            uniquenesses=uniquenesses,
-            deviations=deviations,
-            count=count,
-            discrepancy=discrepancy,
-            warned=given,
-            n_rows=self.n_samples_seen_,
-        )
-        self._align(solution, previous, pattern.T * deviations)
-        return solution
+            parts = extract(correlation, self.n_components, self.method)
+            fit = Extraction._make(np.zeros((*part.shape[:-1], d)) for part in parts)
+            for whole, part in zip(fit, parts, strict=True):
+                whole[..., varies] = part
+        features = np.zeros((3, d))
+        features[[MEAN, SCALE, DIAGONAL]] = *summary.standardization()[:2], varies
+        return self._rotated(fit, features, summary.concentration, 0.0, previous)
 
     def _can_step(self, solution: Factors) -> bool:
-        k, d = solution.components.shape
-        # Steps keep to one of the likelihood's peaks, so now and then a full solve looks again.
-        longest_climb = min(solution.n_rows, max(_LONGEST_CLIMB, self._effective_count()))
-        return (
-            self.method != "principal-axis"
-            and self.rotation != "oblimin"
-            and solution.is_settled
-            and self.n_samples_seen_ < solution.n_rows + longest_climb
-            and can_step(k, d, True)
-            and bool(solution.pattern.any(axis=0).all())
-            and (self.method == "principal" or degrees_of_freedom(d, k) >= 0)
-        )
+        k, d = solution.pattern.shape
+        is_identified = self.method == "ml" and diagnostics.degrees_of_freedom(d, k) >= 0
+        is_whole = solution.keeps_order and len(solution.unrotated) == k
+        return (is_identified or self.method == "principal") and is_whole and can_step(k, d, False)
 
     def _step(self, solution: Factors, running: RunningMoments) -> bool:
-        (k, d), is_likelihood = solution.components.shape, self.method == "ml"
-        if (stepped := self._axes) is None:
-            noise = np.sqrt(np.maximum(solution.uniquenesses, LEAST_UNIQUENESS))
-            stepped = self._axes = Axes(solution.unrotated.T / (noise if is_likelihood else 1.0), k)
-        features, concentration = running.features(True, True, False), running.concentration
-        uniquenesses = solution.uniquenesses.copy()
-        factors = step_extraction(running, features, is_likelihood, stepped, uniquenesses)
-        if factors is None:
+        start = solution.uniquenesses if self.method == "ml" else None
+        if (axes := self._axes) is None:
+            noise = 1.0 if start is None else np.sqrt(np.maximum(start, LEAST_UNIQUENESS))
+            axes = self._axes = Axes(solution.unrotated / noise, self.n_components)
+        features, n_steps = running.features(True, True, False), solution.n_steps + 1
+        value, fit = climb(running, features, axes, start, _ROUNDS)
+        if start is not None and n_steps % _STEPS_BETWEEN_STARTS == 0:
+            rival_axes = Axes(fit.loadings, self.n_components)
+            rival = climb(running, features, rival_axes, np.ones(len(start)), _ROUNDS_AFRESH)
+            if rival[0] < value:
+                (value, fit), self._axes = rival, rival_axes
+        if value == np.inf:
             return False
-        unrotated = factors[:, :d].T.copy()
-        gamma = orthomax_gamma(self.rotation, self.gamma, k) if self.rotation else None
-        step_rotation(factors, solution.pattern, gamma, (ROWS_LEFT_OUT * concentration) ** 0.5)
-        if self.steady and solution.rotation is None:
-            solution.rotation = np.eye(k)
-        solution.__dict__.pop("by_column", None)
-        publish_factors(
-            factors, features, 1 / max(1 - concentration, 1e-15), self.standardize,
-            solution.pattern, solution.deviations, solution.scale, solution.components,
-            solution.table, solution.rotation,
-        )  # fmt: skip
-        solution.unrotated, solution.uniquenesses = unrotated, uniquenesses
-        solution.count, solution.discrepancy = 1 / concentration, np.inf
-        may_warn = (
-            is_likelihood and not solution.warned and solution.count >= _ROWS_BEFORE_WARNING * d
-        )
-        if may_warn and (uniquenesses == LEAST_UNIQUENESS).any():
-            solution.warned = warn_once(problems_with(uniquenesses, k), solution.warned)
+        angle = (ROWS_LEFT_OUT * running.concentration) ** 0.5
+        self._solution = self._rotated(fit, features, running.concentration, angle, solution)
+        self._solution.n_steps = n_steps
         return True
+
+    def _rotated(
+        self,
+        fit: Extraction,
+        features: Floats,
+        concentration: float,
+        angle: float,
+        previous: Factors | None,
+    ) -> Factors:
+        """The solution to publish, with its rotation found to within `angle`."""
+        k, d, warned = self.n_components, self._n_features, previous.warned if previous else []
+        turn, problems = rotation_matrix(fit.loadings, self.rotation, self.gamma, angle)
+        is_oblique = self.rotation == "oblimin"
+        pattern = (np.linalg.inv(turn).T if is_oblique else turn).dot(fit.loadings)
+        before = previous.pattern if previous else np.zeros((k, d))
+        keeps_order = previous is not None and previous.keeps_order
+        places = arrangement(pattern, _explained(pattern, turn.dot(turn.T)), before, keeps_order)
+        pattern, turn, correlation = places.dot(pattern), places.dot(turn), np.eye(k)
+        if is_oblique:
+            correlation = np.where(correlation, 1.0, turn @ turn.T)
+        if 1 / concentration >= _ROWS_BEFORE_WARNING * np.count_nonzero(features[DIAGONAL]) > 0:
+            if self.method != "principal" and "Heywood case" not in warned:
+                problems += diagnostics.problems_with(fit.uniquenesses, k)
+            warned = diagnostics.warn_once(problems, warned)
+        arrays = _in_units(
+            pattern, turn.dot(fit.weights), features, concentration, self.standardize
+        )
+        keeps_order = self._n_rows + self._n_waiting >= _ROWS_BEFORE_ORDER
+        solution = Factors(
+            *arrays, fit.uniquenesses, pattern, fit.loadings, correlation, warned, keeps_order
+        )
+        if self.steady:
+            self._align(solution, previous, pattern * solution.deviations)
+        return solution
 
     def _measure(self, solution: Factors, gauge: Floats) -> None:
         fill_gauge(solution.table[0], solution.deviations, gauge)
 
+    def _deviations(self, solution: Factors, rows: Floats) -> Floats:
+        """Missing cells get their expected value under the factor model."""
+        deviations = rows - solution.mean
+        _fill(deviations, solution.unrotated, solution.uniquenesses, solution.deviations)
+        return deviations
+
     def _solution_record(self, solution: Factors) -> Record:
-        return solution.record() | {
-            "pattern": solution.pattern,
-            "unrotated": solution.unrotated,
-            "correlation": solution.correlation,
-            "uniquenesses": solution.uniquenesses,
-            "deviations": solution.deviations,
-            "count": solution.count,
-            "discrepancy": solution.discrepancy if np.isfinite(solution.discrepancy) else None,
-            "warnings_given": solution.warned,
-            "n_rows": solution.n_rows,
-        }
+        names = "deviations", "uniquenesses", "correlation", "keeps_order", "n_steps"
+        record = solution.record() | {name: getattr(solution, name) for name in names}
+        record |= {"pattern": solution.pattern.T, "unrotated": solution.unrotated.T}
+        return record | {"warnings_given": solution.warned}
 
     def _restored_solution(self, saved: Fields, width: Extent) -> Factors:
         projection = restored_projection(saved, self.n_components, width)
         k, d = projection.components.shape
-        warned = saved.value("warnings_given", list)
-        saved.require(all(type(kind) is str for kind in warned), "warnings_given", "must be text")
         return Factors(
             **vars(projection),
-            pattern=saved.floats("pattern", (d, k)),
-            unrotated=saved.floats("unrotated", (d, k)),
-            correlation=saved.floats("correlation", (k, k)),
-            uniquenesses=saved.floats("uniquenesses", (d,), 0),
             deviations=saved.floats("deviations", (d,), 0),
-            count=saved.number("count", 0),
-            discrepancy=saved.number("discrepancy") if saved.has("discrepancy") else np.inf,
-            warned=list(warned),
-            n_rows=saved.integer("n_rows"),
+            uniquenesses=saved.floats("uniquenesses", (d,), 0),
+            pattern=saved.floats("pattern", (d, k)).T.copy(),
+            unrotated=saved.floats("unrotated", (d, range(k + 1))).T.copy(),
+            correlation=saved.floats("correlation", (k, k)),
+            warned=saved.texts("warnings_given"),
+            keeps_order=saved.flag("keeps_order"),
+            n_steps=saved.integer("n_steps"),
         )
 
-    def _deviations(self, solution: Factors, rows: Floats) -> Floats:
-        """Missing cells get their expected value under the factor model."""
-        deviations = rows - solution.mean
-        if np.isnan(deviations).any():
-            _fill(deviations, solution.unrotated, solution.uniquenesses, solution.deviations)
-        return deviations
+
+def _correlation(summary: Summary) -> tuple[Floats, np.ndarray]:
+    """Of the variables that vary, and which those are."""
+    covariance = summary.within.scaled(summary.standardization()[2]).to_array()
+    varies = covariance.diagonal() > CONSTANT
+    root = np.sqrt(covariance.diagonal()[varies])  # 1, unless cells were missing
+    return covariance[np.ix_(varies, varies)] / root / root[:, None], varies
+
+
+def _explained(pattern: Floats, correlation: Floats) -> Floats:
+    """diag(Phi B B'), which adds up to the sum of the communalities."""
+    return np.vecdot(correlation.dot(pattern), pattern)
+
+
+@kernel
+def _in_units(
+    pattern: Floats, weights: Floats, features: Floats, concentration: float, standardize: bool
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """The components, scale, table and deviations of `Factors`."""
+    (k, d), correction = pattern.shape, 1 / np.sqrt(max(1 - concentration, 1e-15))
+    components, table = np.empty((k, d)), np.empty((1 + k, d))
+    scale, deviations = np.empty(d), np.empty(d)
+    for i in range(d):
+        deviations[i] = features[SCALE, i] * correction * (features[DIAGONAL, i] > CONSTANT)
+        table[0, i], scale[i] = features[MEAN, i], (deviations[i] or 1.0) if standardize else 1.0
+    for j in range(k):
+        for i in range(d):
+            components[j, i] = pattern[j, i] * (deviations[i] / scale[i])
+            table[1 + j, i] = weights[j, i] / (deviations[i] or 1.0)
+    return components, scale, table, deviations
 
 
 @kernel
 def _fill(rows: Floats, loadings: Floats, uniquenesses: Floats, deviations: Floats) -> None:
     """Fill centred rows in place. In units of its own noise, every variable has the same."""
-    (d, k), units = loadings.shape, np.empty(len(loadings))
-    basis = np.empty((k, d))
-    for i in range(d):
-        noise = np.sqrt(max(uniquenesses[i], LEAST_UNIQUENESS))
-        units[i] = noise * deviations[i] if deviations[i] > 0 else noise
-        for j in range(k):
-            basis[j, i] = loadings[i, j] / noise
-    for t in range(len(rows)):
-        for i in range(d):
-            rows[t, i] /= units[i]
-    fill_missing(rows, basis, np.ones(k), 1.0)
-    for t in range(len(rows)):
-        for i in range(d):
-            rows[t, i] *= units[i]
-
-
-def _steadied(turn: Floats, unrotated: Floats, previous: Factors | None) -> Floats:
-    """`turn`, with the order and signs that bring the loadings nearest to the previous ones."""
-    pattern = np.linalg.solve(turn, unrotated.T).T
-    order = np.argsort(-_explained(pattern, turn.T @ turn), kind="stable")
-    before = padded(previous.pattern, pattern.shape) if previous else np.zeros(pattern.shape)
-    if previous and previous.is_settled:
-        # A factor that is new matches nothing, and takes the first free place.
-        ranks = np.arange(len(order), 0, -1)
-        likeness = np.abs(before.T @ pattern[:, order]) + 1e-12 * np.outer(ranks, ranks)
-        order = order[linear_sum_assignment(likeness, maximize=True)[1]]
-    return turn[:, order] * steady_signs(pattern.T[order], before.T.copy())
-
-
-def _explained(pattern: Floats, correlation: Floats) -> Floats:
-    """diag(Phi B'B), which adds up to the sum of the communalities."""
-    return (pattern @ correlation * pattern).sum(axis=0)
+    noise = np.sqrt(np.maximum(uniquenesses, LEAST_UNIQUENESS))
+    units = noise * (deviations + (deviations == 0))
+    rows /= units
+    fill_missing(rows, loadings / noise, np.ones(len(loadings)), 1.0)
+    rows *= units

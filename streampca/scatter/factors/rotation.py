@@ -1,18 +1,20 @@
 """Rotations of factor loadings towards simple structure.
 
-Each returns a matrix T with unit columns. The loadings A become A T'^-1, the scores f become T'f,
-and the factors' correlation is T'T.
+Each finds a matrix T with unit rows. The loadings A (k, d) become T'^-1 A, the scores f become T f,
+and the factors' correlation is T T'.
 """
 
 import numpy as np
 
 from streampca.core import options
+from streampca.core.alignment import steady_signs
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
+from streampca.core.linalg import dot
 
 _ROTATIONS = ("varimax", "quartimax", "equamax", "orthomax", "oblimin", None)
 _LARGEST_OBLIMIN_GAMMA = 0.8
-NO_COMMUNALITY = 1e-12
+_NO_COMMUNALITY = 1e-12
 _TOLERANCE = 1e-11
 _MOST_STEPS = 2000
 _COLLAPSED = 1e-3  # a singular value of T this small makes two factors one
@@ -32,38 +34,33 @@ def checked_gamma(rotation: str | None, gamma: float | None) -> float | None:
 
 
 def rotation_matrix(
-    loadings: Floats, rotation: str | None, gamma: float | None
+    loadings: Floats, rotation: str | None, gamma: float | None, tolerance: float
 ) -> tuple[Floats, list[str]]:
     """T for a rotation by name, with Kaiser normalisation; and any warnings about it."""
-    k = loadings.shape[1]
-    if rotation is None or k < 2:
-        return np.eye(k), []
+    if rotation is None or len(loadings) < 2:
+        return np.eye(len(loadings)), []
     loadings = kaiser_normalised(loadings)
     if rotation != "oblimin":
-        return orthomax(loadings, orthomax_gamma(rotation, gamma, k)), []
+        usual = (
+            0.0 if rotation == "quartimax" else len(loadings) / 2 if rotation == "equamax" else 1.0
+        )
+        return orthomax(loadings, usual if gamma is None else gamma, max(tolerance, _TOLERANCE)), []
     if (turn := oblimin(loadings, gamma or 0.0)) is not None:
         return turn, []
     problem = f"Collapsed rotation: gamma={gamma} merges two factors, so 0 is used while it does"
-    return rotation_matrix(loadings, rotation, 0.0)[0], [problem]
+    return rotation_matrix(loadings, rotation, 0.0, tolerance)[0], [problem]
 
 
-def orthomax_gamma(rotation: str, gamma: float | None, k: int) -> float:
-    if gamma is not None:
-        return gamma
-    return 0.0 if rotation == "quartimax" else k / 2 if rotation == "equamax" else 1.0
-
-
+@kernel
 def kaiser_normalised(loadings: Floats) -> Floats:
-    """Rows of unit length, so that every variable has an equal say. Empty rows stay empty."""
-    communalities = np.square(loadings).sum(axis=1, keepdims=True)
-    return loadings / np.sqrt(np.where(communalities > NO_COMMUNALITY, communalities, np.inf))
-
-
-def orthomax(loadings: Floats, gamma: float) -> Floats:
-    """The orthogonal T for which B = A T maximises sum B^4 - gamma/d sum_j (sum_i B_ij^2)^2."""
-    turn = np.eye(loadings.shape[1])
-    sweep_pairs(np.array(loadings.T, order="C"), turn, gamma, _TOLERANCE)
-    return turn.T
+    """Columns of unit length, so that every variable has an equal say. Empty ones are left out."""
+    result, n_kept = np.empty(loadings.shape), 0
+    for i in range(loadings.shape[1]):
+        communality = dot(loadings[:, i], loadings[:, i])
+        for j in range(len(loadings)):
+            result[j, n_kept] = loadings[j, i] / np.sqrt(communality)
+        n_kept += communality > _NO_COMMUNALITY
+    return result[:, :n_kept].copy()
 
 
 def oblimin(loadings: Floats, gamma: float) -> Floats | None:
@@ -72,19 +69,19 @@ def oblimin(loadings: Floats, gamma: float) -> Floats | None:
     This is gradient projection with Barzilai-Borwein steps. It starts from varimax, since the
     unrotated loadings can be a saddle.
     """
-    turn = orthomax(loadings, 1.0)
+    turn, d = orthomax(loadings, 1.0, _TOLERANCE), loadings.shape[1]
     value, gradient = _oblimin_criterion(loadings, turn, gamma)
-    recent, length = [value], 1.0 / len(loadings)
+    recent, length = [value], 1.0 / d
     for _ in range(_MOST_STEPS):
         slope = np.vdot(gradient, gradient)
-        if slope < (_TOLERANCE * len(loadings)) ** 2:
+        if slope < (_TOLERANCE * d) ** 2:
             break
         # These steps work best when the criterion may rise for a while.
-        ceiling = max(recent[-10:]) + 1e-14 * len(loadings)
+        ceiling = max(recent[-10:]) + 1e-14 * d
         length = min(length, 0.3 / np.sqrt(slope))
         while True:
             trial = turn - length * gradient
-            trial /= np.linalg.norm(trial, axis=0)
+            trial /= np.linalg.norm(trial, axis=1, keepdims=True)
             value, new_gradient = _oblimin_criterion(loadings, trial, gamma)
             if value <= ceiling - 1e-4 * length * slope or length * length * slope < 1e-30:
                 break
@@ -100,31 +97,32 @@ def oblimin(loadings: Floats, gamma: float) -> Floats | None:
 
 
 def _oblimin_criterion(loadings: Floats, turn: Floats, gamma: float) -> tuple[float, Floats]:
-    """The criterion, and its gradient among matrices with unit columns. With * elementwise:
+    """The criterion, and its gradient among matrices with unit rows. With * elementwise:
 
-    B = A T'^-1;  Z = (I - gamma/d 11') (B*B) (11' - I);  f = sum(B*B*Z) / 4
+    B = T'^-1 A;  Z = (11' - I) (B*B) (I - gamma/d 11');  f = sum(B*B*Z) / 4
     """
     inverse = np.linalg.inv(turn)
-    pattern = loadings @ inverse.T
+    pattern = inverse.T @ loadings
     squares = pattern * pattern
-    others = squares.sum(axis=1, keepdims=True) - squares
+    others = squares.sum(axis=0) - squares
     if gamma:
-        others -= gamma * others.mean(axis=0)
-    gradient = -(pattern.T @ (pattern * others) @ inverse).T
-    return float(np.vdot(squares, others)) / 4, gradient - turn * (turn * gradient).sum(axis=0)
+        others -= gamma * others.mean(axis=1, keepdims=True)
+    gradient = -pattern @ (pattern * others).T @ inverse.T
+    return np.vdot(squares, others) / 4, gradient - turn * np.vecdot(turn, gradient)[:, None]
 
 
 @kernel
-def sweep_pairs(factors: Floats, turn: Floats, gamma: float, tolerance: float) -> None:
-    """Turn each pair of rows p, q by its best angle until none moves; `turn` gets the same turns.
+def orthomax(loadings: Floats, gamma: float, tolerance: float) -> Floats:
+    """The orthogonal T for which B = T A maximises sum B^4 - gamma/d sum_j (sum_i B_ji^2)^2.
 
-    With u = p^2 - q^2, v = 2pq and g = gamma / d:
+    Each pair of rows p, q is turned by its best angle, until none moves. With u = p^2 - q^2,
+    v = 2pq and g = gamma / d:
 
         4 angle = atan2(2 (u.v - g sum(u) sum(v)),  u.u - v.v - g (sum(u)^2 - sum(v)^2))
 
     The usual iteration by SVD does not converge for equamax, and stalls on symmetric loadings.
     """
-    k, d = factors.shape
+    (k, d), factors, turn = loadings.shape, loadings.copy(), np.eye(len(loadings))
     for _ in range(_MOST_STEPS):
         largest = 0.0
         for p in range(k):
@@ -133,11 +131,8 @@ def sweep_pairs(factors: Floats, turn: Floats, gamma: float, tolerance: float) -
                 for i in range(d):
                     u = factors[p, i] ** 2 - factors[q, i] ** 2
                     v = 2 * factors[p, i] * factors[q, i]
-                    sum_u += u
-                    sum_v += v
-                    uu += u * u
-                    vv += v * v
-                    uv += u * v
+                    sum_u, sum_v = sum_u + u, sum_v + v
+                    uu, vv, uv = uu + u * u, vv + v * v, uv + u * v
                 rise = 2 * (uv - gamma * sum_u * sum_v / d)
                 run = uu - vv - gamma * (sum_u**2 - sum_v**2) / d
                 if abs(rise) + abs(run) <= _TOLERANCE * (uu + vv):  # every angle is as good
@@ -151,4 +146,25 @@ def sweep_pairs(factors: Floats, turn: Floats, gamma: float, tolerance: float) -
                         rows[p, i] = cosine * first + sine * second
                         rows[q, i] = cosine * second - sine * first
         if largest < tolerance:
-            return
+            break
+    return turn
+
+
+@kernel
+def arrangement(pattern: Floats, sizes: Floats, previous: Floats, keeps_order: bool) -> Floats:
+    """The matrix that puts factors in their places, with signs that agree with `previous`.
+
+    If `keeps_order`, the most alike old and new factors are paired first. Otherwise, and among
+    those that match nothing, the largest takes the first free place.
+    """
+    k, m = len(previous), len(pattern)
+    likeness, chosen = np.empty((k, m)), np.zeros((k, m))
+    for place in range(k):
+        for j in range(m):
+            overlap = abs(dot(previous[place], pattern[j])) if keeps_order else 0.0
+            likeness[place, j] = overlap + 1e-12 * (k - place) * sizes[j]
+    for _ in range(m):
+        place, j = divmod(int(likeness.argmax()), m)
+        chosen[place, j] = steady_signs(pattern[j : j + 1], previous[place : place + 1])[0]
+        likeness[place], likeness[:, j] = -np.inf, -np.inf
+    return chosen

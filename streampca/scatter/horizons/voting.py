@@ -18,15 +18,19 @@ _LARGEST_STEP = 0.1
 
 @kernel
 def count_votes(tally: Floats, slack: float) -> None:
-    """A horizon rests only once its loss passes the least one by more than `slack`."""
+    """A horizon rests only once its loss passes the least one by more than `slack`.
+
+    While horizon 0 waits, horizon 1 stands in for it, in its loss and in its vote.
+    """
     least, total = 1e300, 0.0
-    tally[LOSS, 0] = tally[LOSS, 1 if tally[WAIT, 0] else 0]  # horizon 1 stands in for it
+    tally[LOSS, 0] = tally[LOSS, 1 if tally[WAIT, 0] else 0]
     for h in range(tally.shape[1]):
         least = least if tally[WAIT, h] else min(least, tally[LOSS, h])
     for h in range(tally.shape[1]):
         vote = (least / tally[LOSS, h]) ** _SHARPNESS if tally[LOSS, h] else 1.0
         is_behind = vote < _LEAST_VOTE and tally[LOSS, h] > least + slack
         tally[VOTE, h] = 0.0 if is_behind or tally[WAIT, h] else max(vote, 1e-300)
+        tally[VOTE, h] *= 2 if h == 1 and tally[WAIT, 0] else 1
         total += tally[VOTE, h]
     for h in range(tally.shape[1]):
         tally[VOTE, h] /= total
