@@ -24,12 +24,12 @@ class Ridged:
         noise: The diagonal of D.
 
     Attributes:
-        cells: U as `padded_rows`, which a step overwrites; or None. Below the diagonal is scratch.
+        cells: U as `padded_rows`, which a step overwrites; or empty. Below its diagonal is scratch.
     """
 
     def __init__(self, factor: Floats | None, rows: Floats = _NONE, noise: Floats = _NONE) -> None:
         self._rows, self._noise = rows, noise
-        self.cells: Floats | None = None
+        self.cells: Floats = _NONE
         if factor is None:
             self._gram = rows @ rows.T + np.eye(len(rows))
         else:
@@ -64,7 +64,7 @@ class Ridged:
         return cls(None, rows, saved.floats("noise", (width,), TINY))
 
     def record(self) -> Record:
-        if self.cells is not None:
+        if len(self.cells):
             return {"factor": self._factor[np.triu_indices(len(self._factor))]}
         return {"factor": None, "directions": self._rows, "noise": self._noise}
 
@@ -74,7 +74,7 @@ class Ridged:
 
     def times(self, vectors: Floats) -> Floats:
         """v A, for each row v."""
-        if self.cells is not None:
+        if len(self.cells):
             lower = self._factor.T
             return dtrmm(1.0, lower, dtrmm(1.0, lower, vectors.T, lower=1, trans_a=1), lower=1).T
         root = np.sqrt(self._noise)
@@ -84,7 +84,7 @@ class Ridged:
         """v A^-1 for each row v. Given a mask, v_o A_oo^-1 on the other features o, and 0 on it."""
         if missing is not None:
             vectors = np.where(missing, 0.0, vectors)
-        if self.cells is None:
+        if not len(self.cells):
             answers = self._solve_by_woodbury(vectors, missing)
         elif missing is None:
             answers = dpotrs(self._factor.T, vectors.T, lower=1)[0].T if len(vectors) else vectors

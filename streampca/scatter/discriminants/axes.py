@@ -54,7 +54,7 @@ def discriminants(
         values, columns = np.linalg.eigh(gram)
         gram, mixtures = np.diag(values[::-1]), columns.T[::-1].copy()
     rank, earlier = min(n_classes - 1, d), previous.components if previous else _NO_AXES
-    duals, *parts = _axes(
+    duals, parts = _axes(
         gram, mixtures, between, solved, rank, n_components or max(rank, 1), is_unit_in_total,
         rule.mean, rule.scale, earlier,
     )  # fmt: skip
@@ -83,7 +83,7 @@ def _axes(
     mean: Floats,
     scale: Floats,
     previous: Floats,
-) -> tuple[Floats, Floats, Floats, Floats, Floats, float]:
+) -> tuple[Floats, tuple[Floats, Floats, Floats, Floats, float]]:
     """The duals, and the fields of `Discriminants`. The nu are on the diagonal of `values`."""
     count, total, d = 0, 0.0, len(mean)
     while count < rank and values[count, count] > 1e-14 * values[0, 0] + 1e-24:
@@ -101,4 +101,4 @@ def _axes(
             table[0, i] = mean[i]
             table[1 + j, i] *= sign
             duals[j, i] *= sign
-    return duals, table[1:].copy(), np.ones(d), table, separations, total
+    return duals, (table[1:].copy(), np.ones(d), table, separations, total)

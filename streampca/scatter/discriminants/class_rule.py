@@ -52,7 +52,7 @@ class ClassRule:
             self.weights, self.biases = self._terms(None)
 
     def can_step(self) -> bool:
-        return self.within.cells is not None and len(self.mean) <= _MOST_STEPPED_FEATURES
+        return 0 < len(self.within.cells) <= _MOST_STEPPED_FEATURES
 
     def step(self, running: RunningMoments, ridge: float) -> None:
         """Become the rule of these moments, in place."""

@@ -85,7 +85,7 @@ class Shapes(NamedTuple):
         for name, view in self.record(n_classes).items():
             shape = range(1, 2 + len(DECAYS)), *view.shape[1:]
             if view is self.taken_at:
-                array = saved.integers(name, shape, -1)
+                array: np.ndarray = saved.integers(name, shape, -1)
             else:
                 array = saved.floats(name, shape, *counts.get(name, ()))
             view[: len(array)] = array[: len(view)]

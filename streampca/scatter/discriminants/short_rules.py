@@ -61,13 +61,12 @@ def judge(rows: Floats, order: Ints, ridge: float, bank: Bank, answers: Floats) 
     rows, bank, answers = borrowed(rows), borrowed(bank), borrowed(answers)
     d, n_classes = rows.shape[1], len(order)
     z, offsets, priors = np.empty(d), np.empty((n_classes, d)), np.empty(n_classes)
-    weights, biases = offsets, priors
     for h in range(len(bank.means)):
         if not bank.tally[VOTE, 1 + h]:
             continue
         units, shown = units_of(h, bank), np.full(d, -1.0)
         for t in range(len(rows)):
-            if hide_missing(rows[t], units[1], shown):
+            if hide_missing(rows[t], units[1], shown):  # as it is for the first row
                 for place, c in enumerate(order):
                     priors[place] = bank.weights[h, c] + LEAST_WEIGHT
                     for i in range(d):

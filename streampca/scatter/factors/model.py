@@ -29,7 +29,7 @@ _ROWS_BEFORE_WARNING = 5
 _ROWS_BEFORE_ORDER = 100
 # Steps keep to one of the likelihood's peaks. So every few steps a second climb starts afresh, with
 # more rounds, and the higher peak is kept.
-_ROUNDS, _STEPS_BETWEEN_STARTS, _ROUNDS_AFRESH = 2, 8, 12
+_ROUNDS, _STEPS_BETWEEN_STARTS, _ROUNDS_AFRESH = 3, 8, 12
 
 
 @dataclass(eq=False)

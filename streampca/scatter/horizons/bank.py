@@ -68,7 +68,7 @@ class Bank(NamedTuple):
             self.weights[h], self.concentrations[h] = earlier, squares
 
 
-NO_BANK = Bank(np.zeros((3, 1)), *np.zeros((2, 0, 0, 0)), np.zeros((0, 0)), np.zeros(0))
+NO_BANK = Bank._make(np.zeros((0,) * n_axes) for n_axes in (2, 3, 3, 2, 1))
 
 
 def fade_by(weight: float, decay: float) -> float:

@@ -43,7 +43,7 @@ class Horizons(Model[Any]):
     half_life: Any
     window: int | None
     _slack = 0.0  # for `count_votes`
-    _bank = NO_BANK
+    _bank = NO_BANK.resized(0, 0, 0)
     _latest: tuple[bytes, Floats] | None = None
 
     @abstractmethod

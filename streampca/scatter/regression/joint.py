@@ -15,7 +15,8 @@ from streampca.scatter.base import ScatterModel
 from streampca.scatter.covariance.running import FACTOR, MEAN, SCALE, RunningMoments
 from streampca.scatter.regression.extraction import extract
 
-NOTHING, _MOMENTS = np.empty((0, 0)), np.array([MEAN, SCALE, FACTOR])
+NOTHING: Floats = np.empty((0, 0))
+_MOMENTS = np.array([MEAN, SCALE, FACTOR])
 
 
 @dataclass(eq=False)

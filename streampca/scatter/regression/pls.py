@@ -54,6 +54,7 @@ class PLS(Horizons, LinearModel[Regression]):
     """
 
     needs_labels = True
+    _ranges: Floats
 
     def __init__(
         self,
