@@ -7,7 +7,7 @@ import numpy as np
 from numpy import empty, ndarray
 
 from streampca.core import options, sparse
-from streampca.core.alignment import fold_rotation, steady_rotation
+from streampca.core.alignment import fold_rotation, rotate_onto, steady_rotation
 from streampca.core.arrays import TINY, Floats
 from streampca.core.checks import BLOCK_CELLS, FLOAT64, check_rows, read_only
 from streampca.core.jit import FLOAT, ROW, ROWS, kernel, row_kernel
@@ -183,7 +183,12 @@ class LinearModel(Model[Linear]):
         Row j of `patterns` is the deviation from the mean, in the data's units, that output j
         stands for. Comparing by these makes the rotation independent of the features' units.
         """
-        if self.steady and previous is not None:
+        if not self.steady or previous is None:
+            return
+        if (k := len(patterns)) <= STEPPED_OUTPUTS and previous.matrix.shape == patterns.shape:
+            patterns, solution.rotation = np.ascontiguousarray(patterns), np.empty((k, k))
+            rotate_onto(patterns, previous.matrix, solution.matrix, solution.rotation)
+        else:
             solution.rotate(steady_rotation(patterns, previous.matrix))
 
     def _transform(self, solution: Linear, rows: Floats) -> Floats:

@@ -196,7 +196,7 @@ class ScatterModel(Model[Solution]):
         k = self._stepped_axes(self._solution) if as_directions and self._solution else 0
         running: RunningMoments | None = None
         if may_suit(k, self._n_features):
-            directions = RunningDirections(*arguments, k, self.standardize)
+            directions = RunningDirections(*arguments, k, self._state.plan.standardize)
             running = directions if directions.has_gap else None
         running = running or RunningMoments(*arguments)
         if isinstance(self._state, WindowState):

@@ -45,6 +45,7 @@ class Axes:
         axes: (m, d), as rows. The next step starts from them.
         variances: (m,), along them, after a step.
         leading: The first k of each.
+        products: The first k axes times the covariance, after a step, with padded rows.
     """
 
     def __init__(self, start: Floats, k: int) -> None:
@@ -54,7 +55,7 @@ class Axes:
         self._rows, self._squares = padded_rows(4 * m + 1, d), np.zeros((2, m, m))
         # As of the last step: the axes times the covariance, and its features' factors.
         self._images, self._factors = self._rows[:m, :d], self._rows[4 * m, :d]
-        self.leading = self.axes[:k], self.variances[:k]
+        self.leading, self.products = (self.axes[:k], self.variances[:k]), self._rows[:k]
         self._k = k
 
     def step(

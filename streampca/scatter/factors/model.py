@@ -21,6 +21,7 @@ from streampca.scatter.factors import diagnostics
 from streampca.scatter.factors.extraction import LEAST_UNIQUENESS, Extraction, extract
 from streampca.scatter.factors.rotation import arrangement, checked_gamma, rotation_matrix
 from streampca.scatter.factors.stepping import CONSTANT, climb
+from streampca.scatter.states.base import Plan
 from streampca.scatter.states.summarised import SummarisedState
 
 # Every stream starts with poor fits, so warnings are given only from this many rows a variable.
@@ -29,7 +30,7 @@ _ROWS_BEFORE_WARNING = 5
 _ROWS_BEFORE_ORDER = 100
 # Steps keep to one of the likelihood's peaks. So every few steps a second climb starts afresh, with
 # more rounds, and the higher peak is kept.
-_ROUNDS, _STEPS_BETWEEN_STARTS, _ROUNDS_AFRESH = 3, 8, 12
+_ROUNDS, _STEPS_BETWEEN_STARTS, _ROUNDS_AFRESH = 2, 8, 12
 
 
 @dataclass(eq=False)
@@ -195,6 +196,9 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
 
         return self._map_blocks(predict, Batch(scores), self.n_components, self.dtype)
 
+    def _plan(self, n_features: int) -> Plan:
+        return Plan(self._decay, standardize=True)  # whatever units the results are in
+
     def _reserve(self, n_features: int, n_classes: int = 1) -> None:
         what = f"{self.n_components:,} factors of {n_features:,} features"
         reserve(12 * max(n_features, self.n_components) ** 2, what, "use fewer, or use PCA")
@@ -218,6 +222,9 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         is_identified = self.method == "ml" and diagnostics.degrees_of_freedom(d, k) >= 0
         is_whole = solution.keeps_order and len(solution.unrotated) == k
         return (is_identified or self.method == "principal") and is_whole and can_step(k, d, False)
+
+    def _stepped_axes(self, solution: Factors) -> int:
+        return self.n_components
 
     def _step(self, solution: Factors, running: RunningMoments) -> bool:
         start = solution.uniquenesses if self.method == "ml" else None

@@ -27,7 +27,7 @@ def climb(
         _rescale.call(features, fit.uniquenesses, scaled)
         if not axes.step(running, scaled):
             return np.inf, fit
-        value, change = _move.call(scaled[DIAGONAL], is_likelihood, *axes.leading, *fit)
+        value, change = _move.call(scaled, is_likelihood, (*axes.leading, axes.products), fit)
         if change <= tolerance:
             break
     return value, fit
@@ -46,20 +46,15 @@ def _rescale(features: Floats, uniquenesses: Floats, scaled: Floats) -> None:
 
 @LazyRowKernel
 def _move(
-    diagonal: Floats,
-    is_likelihood: bool,
-    axes: Floats,
-    values: Floats,
-    loadings: Floats,
-    weights: Floats,
-    uniquenesses: Floats,
+    scaled: Floats, is_likelihood: bool, eigenpairs: tuple[Floats, Floats, Floats], fit: Extraction
 ) -> tuple[float, float]:
     """Fill in the factors and step the uniquenesses. Returns the criterion and the mean step^2.
 
     The textbook's step takes each uniqueness to 1 - communality. Dividing that step by 1 - the sum
     of the axes' squares, the row sum of Newton's matrix, keeps it quick near a Heywood case.
     """
-    (k, d), value, change = axes.shape, 0.0, 0.0
+    (axes, values, products), (loadings, weights, uniquenesses) = eigenpairs, fit
+    diagonal, (k, d), value, change = scaled[DIAGONAL], axes.shape, 0.0, 0.0
     if is_likelihood and values[k - 1] < 1 + _LEAST_EXCESS:
         return np.inf, 0.0
     for j in range(k):
@@ -67,10 +62,11 @@ def _move(
     for i in range(d):
         root, ratio, outside = np.sqrt(diagonal[i]), diagonal[i], 1.0
         for j in range(k):
-            scaled = np.sqrt(values[j] - is_likelihood) * axes[j, i]
-            loadings[j, i] = scaled * root * uniquenesses[i]
-            weights[j, i] = scaled * root / values[j]
-            ratio, outside = ratio - scaled * scaled, outside - axes[j, i] * axes[j, i]
+            loading = np.sqrt(values[j] - is_likelihood) * axes[j, i] * root
+            loadings[j, i], weights[j, i] = loading * uniquenesses[i], loading / values[j]
+            # Unlike value times axis, the product is right even if the axes are a little mixed.
+            ratio -= (products[j, i] - is_likelihood * axes[j, i]) * axes[j, i]
+            outside -= axes[j, i] * axes[j, i]
         if is_likelihood and root:
             value += diagonal[i] + np.log(uniquenesses[i])
             growth = min(max(1 + (ratio - 1) / max(outside, LEAST_UNIQUENESS), 0.05), 20.0)
