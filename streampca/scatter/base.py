@@ -38,11 +38,10 @@ _COPIES = 5
 _CLASS_RANK = 256
 _CLASS_CELLS = 2**24
 _CLASS_FILLING_WIDTH = 1024
-# The rows of a batch that go into one product. A float32 product is then added up in float64,
-# which longer blocks pay for.
-_BATCH_ROWS, _SINGLE_BATCH_CELLS = 512, 2**22
-# Narrow rows go to a kernel in long stretches, and in longer ones if they need no copy.
-_NARROW_BATCH_CELLS, _VIEWED_BATCH_CELLS, _MOST_BATCH_ROWS = 2**17, 2**20, 2**14
+# A batch is learned in blocks of about so many cells, within these numbers of rows. They are longer
+# if they need no copy, and in float32, whose product is then added up in float64.
+_BATCH_CELLS, _UNCOPIED_BATCH_CELLS, _SINGLE_BATCH_CELLS = 2**17, 2**20, 2**22
+_FEWEST_BATCH_ROWS, _MOST_BATCH_ROWS = 512, 2**14
 _LONGEST_INBOX = 512  # in rows
 # A read that is later than this share of the rows, or so many if that is more, solves in full.
 _LONGEST_PAUSE, _SHORT_PAUSE = 0.02, 256
@@ -311,11 +310,11 @@ class ScatterModel(Model[Solution]):
         plan = self._plan(width := max(batch.width, 1))
         if plan.rank or self.window:
             return 1
-        if width <= NARROW_WIDTH:  # whole blocks, so that none waits
-            n_cells = _VIEWED_BATCH_CELLS if batch.is_viewed() else _NARROW_BATCH_CELLS
-            return min(n_cells // width, _MOST_BATCH_ROWS) // COMPLETE_ROWS * COMPLETE_ROWS
-        is_single = plan.n_single and getattr(batch.source, "dtype", None) == np.float32
-        return min(_SINGLE_BATCH_CELLS // width, 8 * _BATCH_ROWS) if is_single else _BATCH_ROWS
+        n_cells = _UNCOPIED_BATCH_CELLS if batch.is_viewed() else _BATCH_CELLS
+        if plan.n_single and getattr(batch.source, "dtype", None) == np.float32:
+            n_cells = _SINGLE_BATCH_CELLS if width > NARROW_WIDTH else _UNCOPIED_BATCH_CELLS
+        n_rows = min(max(n_cells // width, _FEWEST_BATCH_ROWS), _MOST_BATCH_ROWS)
+        return n_rows // COMPLETE_ROWS * COMPLETE_ROWS  # whole blocks, so that none waits
 
     def _allocate(self, n_features: int) -> None:
         self._reserve(n_features)

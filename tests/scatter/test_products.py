@@ -19,10 +19,10 @@ def in_padding(matrix):
 def test_adding_in_place_equals_the_matrix_product(n_rows, width, dtype):
     rng = np.random.default_rng(width)
     rows, before = rng.standard_normal((n_rows, width), dtype), rng.normal(size=(width, width))
-    expected = np.tril(0.7 * before + rows.T.astype(float) @ rows)
-    for add in products._add_by_blas, lambda *arguments: products.add_by_tiles(*arguments, 0, 1):
+    expected = np.triu(0.7 * before + rows.T.astype(float) @ rows)
+    for add in products.add_products, lambda *arguments: products.add_by_tiles(*arguments, 0, 1):
         add(rows, 0.7, matrix := before.astype(dtype))
-        assert_allclose(np.tril(matrix), expected, atol=30 * n_rows * np.finfo(dtype).eps)
+        assert_allclose(np.triu(matrix), expected, atol=30 * n_rows * np.finfo(dtype).eps)
 
 
 def test_threads_share_a_large_product(monkeypatch):
@@ -30,7 +30,7 @@ def test_threads_share_a_large_product(monkeypatch):
     monkeypatch.setattr(products, "blas_threads", lambda: 3)
     rows, matrix = np.random.default_rng(0).normal(size=(900, 500)), np.ones((500, 500))
     products.add_products(rows, 0.5, matrix)
-    products.mirror(matrix)
+    products.mirror(matrix.T)
     assert_allclose(matrix, 0.5 + rows.T @ rows, atol=1e-10)
 
 
@@ -38,11 +38,11 @@ def test_threads_share_a_large_product(monkeypatch):
 def test_products_of_padded_rows(n_rows, width):
     rng = np.random.default_rng(width)
     rows, before = rng.normal(size=(n_rows, width)), rng.normal(size=(width, width))
-    expected, whole, lower = 0.7 * before + rows.T @ rows, in_padding(before), in_padding(before)
+    expected, whole, upper = 0.7 * before + rows.T @ rows, in_padding(before), in_padding(before)
     padded.add_product(in_padding(rows.T), in_padding(rows), n_rows, 0.7, whole)
-    padded.add_outer(in_padding(rows), in_padding(rows), 0.7, lower, 0)
+    padded.add_outer(in_padding(rows), in_padding(rows), 0.7, upper, 0)
     assert_allclose(whole, in_padding(expected), atol=1e-11)
-    assert_allclose(np.tril(lower[:width, :width]), np.tril(expected), atol=1e-11)
+    assert_allclose(np.triu(upper[:width, :width]), np.triu(expected), atol=1e-11)
 
 
 @given(n_rows=st.integers(1, 70), width=st.integers(1, 40), n_columns=st.integers(1, 20))

@@ -7,7 +7,7 @@ from streampca.core.arrays import Floats, Ints, aligned_zeros
 from streampca.core.jit import kernel
 from streampca.scatter.covariance.matrix import Covariance
 from streampca.scatter.covariance.padded import add_outer
-from streampca.scatter.covariance.products import HAS_TILES, add_by_tiles, add_lower, add_products
+from streampca.scatter.covariance.products import HAS_TILES, add_by_tiles, add_products
 from streampca.scatter.covariance.summary import (
     Block,
     Summary,
@@ -26,24 +26,25 @@ _SPARE_FEATURES = 16
 
 
 def added_at_once(past: Summary, block: Block, decay: float, n_wanted: int) -> Summary | None:
-    """Add rows to the lower triangle of `past`'s own matrix; None if a cell is missing.
+    """Add rows to the upper triangle of `past`'s own matrix; None if a cell is missing.
 
     The product of float32 rows stays in float32 if that resolves `n_wanted` leading variances.
     """
-    lower, (n_rows, width) = past.within.matrix, block.rows.shape
-    assert lower is not None
+    upper, (n_rows, width) = past.within.matrix, block.rows.shape
+    assert upper is not None
     residuals = np.empty((n_rows + min(n_rows, len(past.shares)), width), block.rows.dtype)
     n_used, keep, means = _center(*block, decay, means_of(past), residuals)
     if not n_used:
         return None
     if residuals.dtype == np.float32:
-        part = np.zeros(lower.shape, np.float32)
+        part = np.zeros(upper.shape, np.float32)
         add_products(residuals[:n_used], 0.0, part)
         if not _is_resolved(part, n_wanted):
             return added_at_once(past, block.in_float64(), decay, n_wanted)
-        add_lower(part, keep, lower)
+        upper *= keep
+        upper += part
     else:
-        add_products(residuals[:n_used], keep, lower)
+        add_products(residuals[:n_used], keep, upper)
     return Summary(*means, past.within)
 
 
@@ -62,17 +63,17 @@ def means_of(summary: Summary) -> Means:
     return summary.weight, summary.concentration, summary.shares, summary.means
 
 
-def _is_resolved(lower: Floats, n_wanted: int) -> bool:
+def _is_resolved(upper: Floats, n_wanted: int) -> bool:
     """Whether `n_wanted` eigenvalues stand clear of a float32 matrix's rounding error.
 
     Those of the whole matrix are at least those of the part that its largest features span.
     """
-    variances = lower.diagonal().astype(float)
+    variances = upper.diagonal().astype(float)
     if not _SINGLE_VARIANCES[0] < variances.mean() < _SINGLE_VARIANCES[1]:
         return False
     largest = np.sort(np.argsort(-variances)[: n_wanted + _SPARE_FEATURES])
-    part = lower.take(largest, 0).take(largest, 1)
-    return spstrf(part.T, tol=_SINGLE_RANGE * variances.mean(), overwrite_a=1)[2] >= n_wanted
+    part = upper.take(largest, 0).take(largest, 1)
+    return spstrf(part.T, tol=_SINGLE_RANGE * variances.mean(), lower=1)[2] >= n_wanted
 
 
 @kernel
@@ -117,17 +118,17 @@ def added_by_blocks(past: Summary, block: Block, step: int, decay: float) -> tup
 
     Also returns the number of rows added.
     """
-    lower, n_residuals = past.within.matrix, step + min(step, len(past.shares))
-    assert lower is not None
+    upper, n_residuals = past.within.matrix, step + min(step, len(past.shares))
+    assert upper is not None
     if HAS_TILES:
-        residuals, sums = aligned_zeros(n_residuals, d := len(lower)), lower
+        residuals, sums = aligned_zeros(n_residuals, d := len(upper)), upper
     else:
-        width = -(-(d := len(lower)) // 8) * 8
+        width = -(-(d := len(upper)) // 8) * 8
         # With an even number of vectors, rows would compete for the same few cache lines.
         residuals, sums = aligned_zeros(n_residuals, width | 8), aligned_zeros(width, width)
-        sums[:d, :d] = lower
+        sums[:d, :d] = upper
     n_rows, means = _add_blocks(*block, step, decay, means_of(past), residuals, sums)
-    lower[:] = sums[:d, :d]
+    upper[:] = sums[:d, :d]
     return n_rows, Summary(*means, past.within)
 
 

@@ -41,11 +41,11 @@ def add_product(left: Floats, right: Floats, n_terms: int, keep: float, product:
 
 @kernel
 def add_outer(left: Floats, right: Floats, keep: float, matrix: Floats, reach: int) -> None:
-    """matrix = keep matrix + left' right, up to `reach` columns beyond the diagonal."""
-    factor = spread(keep, matrix)
+    """matrix = keep matrix + left' right, from `reach` columns before the diagonal on."""
+    factor, lanes = spread(keep, matrix), lanes_of(matrix)
     for a in range(np.uint64(len(matrix) // 4)):
         w, x, y, z = _four_from(a)
-        for i in range(0, min(z + reach, matrix.shape[1]), lanes_of(matrix)):
+        for i in range((w - reach) // lanes * lanes if w > reach else 0, matrix.shape[1], lanes):
             p, q = factor * load(matrix, w, i), factor * load(matrix, x, i)
             r, s = factor * load(matrix, y, i), factor * load(matrix, z, i)
             for t in range(len(right)):

@@ -33,40 +33,43 @@ THREADED_WORK = 2**26
 _MIRROR_TILE = 32  # two such squares fit in the first-level cache
 
 
-def add_products(rows: Floats, keep: float, lower: Floats) -> None:
-    """lower = keep lower + rows' rows, in the lower triangle. Both have one type and C order."""
+def add_products(rows: Floats, keep: float, upper: Floats) -> None:
+    """upper = keep upper + rows' rows, in the upper triangle. Both have one type and C order."""
     n, d = rows.shape
-    assert lower.shape == (d, d) and lower.dtype == rows.dtype
-    assert lower.flags.c_contiguous and rows.flags.c_contiguous
+    assert upper.shape == (d, d) and upper.dtype == rows.dtype
+    assert upper.flags.c_contiguous and rows.flags.c_contiguous
     most_threads = n * d * d // THREADED_WORK
     if not HAS_TILES:
         with nullcontext() if most_threads > 1 else one_blas_thread:
-            _add_by_blas(rows, keep, lower)
+            if rows.dtype == np.float32:  # here numpy's BLAS is quicker than scipy's
+                upper *= keep
+                upper += rows.T @ rows
+            else:
+                _add_by_blas(rows, keep, upper)
     elif most_threads < 2 or (n_threads := min(most_threads, blas_threads())) < 2:
-        add_by_tiles(rows, keep, lower, 0, 1)
+        add_by_tiles(rows, keep, upper, 0, 1)
     else:
         with ThreadPoolExecutor(n_threads - 1) as pool:
             jobs = [
-                pool.submit(add_by_tiles, rows, keep, lower, part, n_threads)
+                pool.submit(add_by_tiles, rows, keep, upper, part, n_threads)
                 for part in range(1, n_threads)
             ]
-            add_by_tiles(rows, keep, lower, 0, n_threads)
+            add_by_tiles(rows, keep, upper, 0, n_threads)
             for job in jobs:
                 job.result()
 
 
-def _add_by_blas(rows: Floats, keep: float, lower: Floats) -> None:
+def _add_by_blas(rows: Floats, keep: float, upper: Floats) -> None:
+    """To BLAS this is the lower triangle, which OpenBLAS fills a tenth sooner than the other."""
     n, d = rows.shape
-    is_single = rows.dtype == np.float32
-    real = ctypes.c_float if is_single else ctypes.c_double
     width, count = ctypes.byref(ctypes.c_int(d)), ctypes.byref(ctypes.c_int(n))
-    one, factor = ctypes.byref(real(1)), ctypes.byref(real(keep))
-    syrk = blas_function("ssyrk" if is_single else "dsyrk", 10)
-    syrk(b"U", b"N", width, count, one, rows.ctypes.data, width, factor, lower.ctypes.data, width)
+    one, factor = ctypes.byref(ctypes.c_double(1)), ctypes.byref(ctypes.c_double(keep))
+    syrk = blas_function("dsyrk", 10)
+    syrk(b"L", b"N", width, count, one, rows.ctypes.data, width, factor, upper.ctypes.data, width)
 
 
 @kernel
-def add_by_tiles(rows: Floats, keep: float, lower: Floats, part: int, n_parts: int) -> None:
+def add_by_tiles(rows: Floats, keep: float, upper: Floats, part: int, n_parts: int) -> None:
     """Add to every `n_parts`-th strip of the triangle, by tiles that stay in registers.
 
     The rows are first copied into panels, each two vectors wide, so that a tile reads its memory
@@ -87,12 +90,13 @@ def add_by_tiles(rows: Floats, keep: float, lower: Floats, part: int, n_parts: i
                 column = d - d % side + i
                 panels[d // side * height + t, i] = rows[first + t, column] if column < d else 0.0
         for left in range(0, d, _GROUP * side):
-            for a in range(left, d, _TILE_ROWS):
+            right = min(d, left + _GROUP * side)
+            for a in range(0, right, _TILE_ROWS):
                 if a // side % n_parts != part:
                     continue
-                for b in range(left, min(a + 1, left + _GROUP * side), side):
+                for b in range(max(left, a // side * side), right, side):
                     _multiply(panels, a // side * height, a % side, b // side * height, count, tile)
-                    _add_tile(tile, keep if first == 0 else 1.0, lower, a, b)
+                    _add_tile(tile, keep if first == 0 else 1.0, upper, a, b)
 
 
 @inlined_kernel
@@ -126,26 +130,17 @@ def _multiply(panels: Floats, left: int, column: int, right: int, count: int, ti
 
 
 @inlined_kernel
-def _add_tile(tile: Floats, keep: float, lower: Floats, a: int, b: int) -> None:
-    """lower = keep lower + tile from row a and column b on, as far as `lower` reaches."""
-    d, lanes = len(lower), lanes_of(lower)
+def _add_tile(tile: Floats, keep: float, upper: Floats, a: int, b: int) -> None:
+    """upper = keep upper + tile from row a and column b on, as far as `upper` reaches."""
+    d, lanes = len(upper), lanes_of(upper)
     for i in range(min(_TILE_ROWS, d - a)):
         if b + 2 * lanes <= d:
             for j in (0, lanes):
-                old = spread(keep, lower) * load(lower, a + i, b + j)
-                store(lower, a + i, b + j, old + load(tile, i, j))
+                old = spread(keep, upper) * load(upper, a + i, b + j)
+                store(upper, a + i, b + j, old + load(tile, i, j))
         else:
             for j in range(d - b):
-                lower[a + i, b + j] = keep * lower[a + i, b + j] + tile[i, j]
-
-
-@kernel
-def add_lower(part: Floats, keep: float, lower: Floats) -> None:
-    """lower = keep lower + part, in the lower triangle."""
-    for a in range(len(lower)):
-        source, target = part[a], lower[a]
-        for b in range(a + 1):
-            target[b] = keep * target[b] + source[b]
+                upper[a + i, b + j] = keep * upper[a + i, b + j] + tile[i, j]
 
 
 @kernel

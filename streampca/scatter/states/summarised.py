@@ -24,6 +24,7 @@ from streampca.scatter.states.base import Plan, State, faded_count
 # missing cells, which need enough to fill them from; and the most for a sketch.
 COMPLETE_ROWS = 64
 _FEWEST_GAPPY_ROWS, _MOST_GAPPY_ROWS = 256, 1024
+_SHORT = 512  # narrow float32 rows that are quicker to convert than to multiply as they are
 _MOST_SKETCH_ROWS, _SKETCH_BLOCK_CELLS = 512, 3 * 2**19
 
 
@@ -183,11 +184,12 @@ class SummarisedState(State):
 class DenseState(SummarisedState):
     """The exact covariance. Until a cell is missing, rows are added to its matrix in place."""
 
-    _is_mirrored = True  # False while only the matrix's lower triangle is up to date
+    _is_mirrored = True  # False while only the matrix's upper triangle is up to date
 
     def learn(self, block: Block, is_batch: bool = False) -> Block:
         if not self._is_gappy and len(block.rows) >= self.block_rows:
-            if self.n_features <= NARROW_WIDTH:
+            is_single = block.rows.itemsize == 4 and self.plan.n_single > 0
+            if self.n_features <= NARROW_WIDTH and not (is_single and len(block.rows) > _SHORT):
                 block = self._add_narrow(block.in_float64(), self.block_rows)
             elif is_batch and block.weights.all() and self._add_wide(block):
                 block = block.part(0, 0)
@@ -232,7 +234,7 @@ class DenseState(SummarisedState):
 
     def _held(self) -> Summary:
         if not self._is_mirrored and self._summary.within.matrix is not None:
-            mirror(self._summary.within.matrix)
+            mirror(self._summary.within.matrix.T)
             self._is_mirrored = True
         return self._summary.relabelled(self.n_classes)
 
@@ -243,7 +245,7 @@ class DenseState(SummarisedState):
         matrix = past.within.to_array()
         past = past.holding(Covariance(past.within.rows[:0], np.zeros(len(matrix)), matrix))
         whole = added_at_once(past, block, self.plan.decay, 0)
-        mirror(matrix)
+        mirror(matrix.T)
         assert whole is not None
         return whole
 
@@ -255,7 +257,7 @@ class DenseState(SummarisedState):
     def _compressed(self, summary: Summary, n_rows: int) -> Covariance:
         within = summary.within.dense()
         assert within.matrix is not None
-        mirror(within.matrix)  # a file holds one triangle, so rounding must not part the two
+        mirror(within.matrix.T)  # a file holds one triangle, so rounding must not part the two
         return within
 
 
