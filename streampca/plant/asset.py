@@ -9,10 +9,9 @@ import numpy as np
 from streampca.core.arrays import Floats, Ints, padded
 from streampca.monitor import Event, Monitor, Readings
 from streampca.plant.baseline import warmup_doubts
-from streampca.plant.journal import LEFT_OUT, LONGEST_TIME, Journal
+from streampca.plant.journal import LEFT_OUT, LONGEST_TIME, ROWS_AFTER, Journal
 from streampca.plant.notices import Mark, Notice, Results
 from streampca.plant.periods import Periods, timed
-from streampca.plant.rows import ROWS_AFTER
 from streampca.streams.tables import Block, LastRow, column_names, with_landmarks
 
 
@@ -38,78 +37,64 @@ class Batch:
 
 
 class Asset:
-    """Takes one asset's rows to its monitor.
-
-    Attributes:
-        name: None for a plant that is watched as one.
-        n_read: The rows that have come, whether observed or left out.
-        last: The latest of them.
-        landmarks: A few of them, by which a later table recognises rows that come again.
-        has_paused: Whether a gap, or a row that was left out, has come since the last score.
-        doubts: What is wrong with its latest warm-up, in sentences.
-    """
+    """Takes one asset's rows to its monitor. `name` is None for a plant that is watched as one."""
 
     def __init__(self, name: str | None, monitor: Monitor, names: list[str]) -> None:
         self.name, self.monitor = name, monitor
-        self.n_read = getattr(monitor, "n_samples_seen_", 0)
-        self.journal = Journal(name, names, self.n_read)
-        self.last: LastRow | None = None
-        self.landmarks: Floats = np.empty((0, 2))
-        self.doubts: list[str] = []
-        self.is_running, self.has_paused = True, False
+        self.journal = Journal(name, names, getattr(monitor, "n_samples_seen_", 0))
         self._n_peers = len(column_names(monitor)) - len(names)  # their medians lead each row
         # A change between rows is reported under the next row, and must not be announced twice.
-        self._n_announced = len(monitor.notices(self.n_read))
+        self._n_announced = len(monitor.notices(self.journal.n_rows))
 
     def observe(self, places: Ints, batch: Batch) -> None:
         """Take this asset's rows of a block, in runs that are parted by gaps and pauses."""
         journal, block, n_before = self.journal, batch.block, self.journal.n_rows
-        instants, offsets, gaps, running = timed(block, places, self.n_read, self.is_running)
-        self.is_running = bool(running[-1])
+        instants, offsets, gaps, running = timed(block, places, journal.n_read, journal.is_running)
+        journal.is_running = bool(running[-1])
         # 0 for a row that is scored; from 1, its reason in `LEFT_OUT`.
         why = np.where(batch.excluded.hold(instants, offsets).any(axis=0), 1, 2 * ~running)
         if batch.time_kind == "dates":
             journal.add_offsets(instants, offsets)
             values = block.values[places, self._n_peers :]
-            self.landmarks = with_landmarks(self.landmarks, instants, values)
+            journal.landmarks = with_landmarks(journal.landmarks, instants, values)
         cuts = np.flatnonzero(gaps[1:] | (why[1:] != why[:-1])) + 1
         for start, end in pairwise([0, *cuts.tolist(), len(places)]):
             first, final = float(instants[start]), float(instants[end - 1])
-            if gaps[start] and self.last:
-                mark = self._gap(block, places[start], self.last.instant, first)
+            if gaps[start] and journal.last:
+                mark = self._gap(block, places[start], journal.last.instant, first)
                 batch.notices.append((places[start], mark))
             if why[start]:
-                reason, self.has_paused = LEFT_OUT[why[start] - 1], True
+                reason, journal.has_paused = LEFT_OUT[why[start] - 1], True
                 journal.totals[reason] += end - start
-                since = self.last.instant if self.last and not gaps[start] else first
+                since = journal.last.instant if journal.last and not gaps[start] else first
                 journal.add_pause(reason, since, final)
             else:
                 self._score(places[start:end], instants[start:end], batch)
-            self.n_read += end - start
+            journal.n_read += end - start
             time, values = block.times[places[end - 1]], block.values[places[end - 1]]
             values = values[self._n_peers :].copy()
-            self.last = LastRow(time[:LONGEST_TIME], final, float(offsets[end - 1]), values)
+            journal.last = LastRow(time[:LONGEST_TIME], final, float(offsets[end - 1]), values)
         due = range(n_before + 1 - ROWS_AFTER, journal.n_rows + 1 - ROWS_AFTER)
         if any(onset.row in due for onset in journal.onsets):
             journal.tidy_up(self.events(), due)
         journal.recent.trim()
 
     def _gap(self, block: Block, place: int, before: float, instant: float) -> Mark:
-        self.has_paused = True
-        row, time = self.journal.n_rows + 1, block.times[place]
+        journal, time = self.journal, block.times[place]
+        row, journal.has_paused = journal.n_rows + 1, True
         if block.jumps is not None and block.jumps[place] < 0:
             return Mark("clock", self.name, row, time, -float(block.jumps[place]))
-        self.journal.counts["gap"] += 1
+        journal.counts["gap"] += 1
         if block.instants is None or instant <= before:
             return Mark("gap", self.name, row, time)
-        self.journal.add_pause("gap", before, instant)
+        journal.add_pause("gap", before, instant)
         return Mark("gap", self.name, row, time, instant - before)
 
     def _score(self, places: Ints, instants: Floats, batch: Batch) -> None:
         monitor, journal, first, n = self.monitor, self.journal, self.journal.n_rows, len(places)
-        if self.has_paused:
+        if journal.has_paused:
             monitor.mark_gap()
-            self.has_paused = False
+            journal.has_paused = False
         times = [batch.block.times[place] for place in places.tolist()]
         # A block that was held back lacks the sensors that have come since.
         values = padded(batch.block.values[places], (n, self._n_peers + len(journal.names)), np.nan)
@@ -125,10 +110,10 @@ class Asset:
             journal.add_rows(times[rows], instants[rows], part, sensors[rows])
             if end == n_warming:
                 ready = Mark("ready", self.name, first + end, times[end - 1])
-                self.doubts = self._warmup_doubts(batch.time_kind)
-                marks = [ready, *(ready._replace(kind="baseline", text=x) for x in self.doubts)]
+                journal.doubts = self._warmup_doubts(batch.time_kind)
+                marks = [ready, *(ready._replace(kind="baseline", text=x) for x in journal.doubts)]
                 batch.notices += [(places[end - 1], mark) for mark in marks]
-        for event in self._unannounced(first):
+        for event in self.changes(first):
             batch.notices.append((places[min(event.reported - first, n - 1)], event))
 
     def _warmup_doubts(self, time_kind: str | None) -> list[str]:
@@ -138,14 +123,12 @@ class Asset:
         values = stretches.means()[0][start:]
         return warmup_doubts(values, journal.names, walls, time_kind, self.monitor.warmup_)
 
-    def _unannounced(self, since: int) -> list[Event]:
-        events = self.monitor.notices(since)[self._n_announced :]
-        self._n_announced = len(self.monitor.notices(self.journal.n_rows))
+    def changes(self, since: int | None = None) -> list[Event]:
+        """The monitor's new notices: `since` a row, or those of a change after the last row."""
+        n_rows = self.journal.n_rows
+        events = self.monitor.notices(n_rows if since is None else since)[self._n_announced :]
+        self._n_announced = len(self.monitor.notices(n_rows))
         return list(map(self.journal.add_notice, events))
-
-    def changes(self) -> list[Notice]:
-        """The ends of events that a change to the monitor has caused since the last row."""
-        return [*self._unannounced(self.journal.n_rows)]
 
     def widen(self, names: list[str]) -> None:
         """Take in the sensors that have been appended."""
@@ -163,7 +146,7 @@ class Asset:
 
     def rebaseline(self) -> list[Notice]:
         self.monitor.rebaseline()
-        self.doubts, self.journal.score = [], None
+        self.journal.doubts, self.journal.score = [], None
         return [*self.changes(), self.mark("warmup")]
 
     def mark(self, kind: str, text: str = "") -> Mark:
@@ -178,13 +161,8 @@ class Asset:
         """The latest events, ended or open, oldest first."""
         return sorted(self.journal.ended + self.open_events(), key=lambda event: event.start)
 
-    def shift(self, seconds: float) -> None:
-        self.journal.shift(seconds)
-        self.landmarks[:, 1] += seconds
-        if self.last:
-            self.last = self.last._replace(instant=self.last.instant + seconds)
-
 
 def latest(assets: Iterable[Asset]) -> tuple[float, str]:
     """The instant and the time of the latest row of any of them."""
-    return max(((a.last.instant, a.last.time) for a in assets if a.last), default=(0.0, ""))
+    rows = filter(None, (asset.journal.last for asset in assets))
+    return max(((row.instant, row.time) for row in rows), default=(0.0, ""))

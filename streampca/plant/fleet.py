@@ -12,7 +12,7 @@ import numpy as np
 from streampca.core.arrays import Floats, Ints
 from streampca.core.interrupts import indivisible
 from streampca.monitor import Event, Monitor
-from streampca.plant.asset import Asset, Batch
+from streampca.plant.asset import Asset, Batch, latest
 from streampca.plant.baseline import warmup_doubts
 from streampca.plant.notices import EXCURSIONS, Notice, Reply, Results
 from streampca.plant.peers import Peers
@@ -108,7 +108,7 @@ class Fleet(FleetState):
         self._held: list[Block] = []
         # Rows without dates cannot be skipped as seen, so an overlap can only be pointed out.
         alone = self.assets.get(None) if self.timing.kind != "dates" else None
-        self._last_undated = (alone.last.time or None) if alone and alone.last else None
+        self._last_undated = (latest([alone])[1] or None) if alone else None
         # A column that is left out now must not be taken for a new sensor in a later run.
         self.settings.update({name: options.pop(name, None) for name in ("columns", "ignore")})
         options = self.settings.reading | {k: v for k, v in options.items() if v is not None}
@@ -212,7 +212,8 @@ class Fleet(FleetState):
         asset = self._asset(name, **{"warmup": min(n_rows, _USUAL_WARMUP)} if is_short else {})
         if not asset.monitor.ready_:
             values, walls = rows[has_values, len(self.compared) :], walls[has_values]
-            doubts = asset.doubts = warmup_doubts(values, self.names, walls, self.timing.kind)
+            doubts = warmup_doubts(values, self.names, walls, self.timing.kind)
+            asset.journal.doubts = doubts
         asset.monitor.learn_normal(rows)
         if not asset.monitor.ready_:
             self._warn(
@@ -228,7 +229,8 @@ class Fleet(FleetState):
         block = self._held.pop(0)
         if self.is_provisional and not block.is_provisional:
             for asset in self.assets.values():
-                asset.shift(redating(asset.last.time, self.timing.dates) if asset.last else 0.0)
+                if last := asset.journal.last:
+                    asset.journal.shift(redating(last.time, self.timing.dates))
         self.is_provisional = block.is_provisional
         if self._last_undated in block.times:
             time, self._last_undated = self._last_undated, None
@@ -267,7 +269,7 @@ class Fleet(FleetState):
             raise ValueError(f"there is no event {cells.quoted(id)}; {hint}")
         asset = self.assets.get(events[id].asset)
         text = self.answers.give(events[id], asset, verdict, note)
-        return _reply(text, asset.changes(), asset.open_events()) if asset else Reply(text, [])
+        return _reply(text, [*asset.changes()], asset.open_events()) if asset else Reply(text, [])
 
     @indivisible
     def set(

@@ -53,10 +53,10 @@ def metrics_text(fleet: Fleet, n_unusable: int = 0) -> str:
         for kind in (*ASSET_KINDS, "silence") if name else ASSET_KINDS:
             add("open_events", name, n_open[name, kind], kind=kind)
         add("unanswered_events", name, n_unanswered[name])
-        add("rows_read_total", name, asset.n_read)
+        add("rows_read_total", name, asset.journal.n_read)
         for reason in LEFT_OUT:
             add("rows_skipped_total", name, asset.journal.totals[reason], reason=reason)
-        if asset.last and is_dated:
-            add("last_row_timestamp_seconds", name, asset.last.instant)
+        if asset.journal.last and is_dated:
+            add("last_row_timestamp_seconds", name, asset.journal.last.instant)
     collector: Any = SimpleNamespace(collect=families.values)
     return generate_latest(collector).decode()

@@ -8,9 +8,8 @@ from typing import Any
 
 from streampca.core.record import Fields, Record
 from streampca.monitor import Event
-from streampca.plant import notices, rows
+from streampca.plant import journal, notices
 from streampca.plant.answers import VERDICTS, Answer, Answers
-from streampca.plant.journal import LEFT_OUT, Onset, Pause
 from streampca.plant.settings import Settings
 from streampca.streams.tables import DAY, LastRow
 
@@ -130,7 +129,7 @@ _STRETCHES = {
 }
 _OVERVIEW = {
     "most length": partial(Fields.integer, least=1),
-    "stretches": Part(_aligned(rows.Stretches, *rows.Stretches._fields), _STRETCHES),
+    "stretches": Part(_aligned(journal.Stretches, *journal.Stretches._fields), _STRETCHES),
 }
 _RECENT = {"last_row": _ROW, "times": Fields.texts, "instants": _floats(None), "values": _READINGS}
 _EVIDENCE = {
@@ -139,26 +138,26 @@ _EVIDENCE = {
     "times": partial(Fields.texts, count=2),
     "values": _floats(range(1, 200), 3, None, missing=True),
 }
-JOURNAL = {
-    "first_time": _TEXT,
-    "totals counts": ByName(Fields.integer, Counter),
-    "score": Maybe(Fields.number),
-    "ended": [Part(_CHECKED_EVENT, _EVENT | {"kind": notices.ASSET_KINDS})],
-    "onsets": [Part(Onset, {"row": _ROW, "time": _TEXT, "instant": Fields.number})],
-    "evidence": ByName(Part(rows.Evidence, _EVIDENCE)),
-    "pauses": [Part(Pause, {"why": (*LEFT_OUT, "gap"), "start end": Fields.number})],
-    "offsets": _offsets,
-    "overview": Part(rows.Overview, _OVERVIEW),
-    "recent": Part(_aligned(rows.RecentRows, "times", "instants", "values"), _RECENT),
-}
 _LAST = {"time": _TEXT, "instant": Fields.number, "values": _floats(None, missing=True)}
 _LAST["offset"] = partial(Fields.number, least=-DAY, most=DAY)
-ASSET = {
+JOURNAL = {
     "n_read": Fields.integer,
     "last": Maybe(Part(LastRow, _LAST)),
     "landmarks": _floats(None, range(2, 10**6), missing=True),
     "is_running has_paused": Fields.flag,
     "doubts": Fields.texts,
+    "first_time": _TEXT,
+    "totals counts": ByName(Fields.integer, Counter),
+    "score": Maybe(Fields.number),
+    "ended": [Part(_CHECKED_EVENT, _EVENT | {"kind": notices.ASSET_KINDS})],
+    "onsets": [Part(journal.Onset, {"row": _ROW, "time": _TEXT, "instant": Fields.number})],
+    "evidence": ByName(Part(journal.Evidence, _EVIDENCE)),
+    "pauses": [
+        Part(journal.Pause, {"why": (*journal.LEFT_OUT, "gap"), "start end": Fields.number})
+    ],
+    "offsets": _offsets,
+    "overview": Part(journal.Overview, _OVERVIEW),
+    "recent": Part(_aligned(journal.RecentRows, "times", "instants", "values"), _RECENT),
 }
 _ANSWER = Part(Answer, {"event note time": _TEXT, "verdict": VERDICTS})
 PLANT = {

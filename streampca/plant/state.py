@@ -12,9 +12,10 @@ from streampca.core import encoding, storage, trial
 from streampca.core.interrupts import indivisible
 from streampca.core.record import Fields, Record
 from streampca.monitor import Event, Monitor
-from streampca.plant import schema
 from streampca.plant.answers import Answers
 from streampca.plant.asset import Asset
+from streampca.plant.journal import Journal
+from streampca.plant.schema import JOURNAL, PLANT, read, written
 from streampca.plant.settings import Settings
 from streampca.streams.tables import DAY, Bookmark, Timing, column_names
 
@@ -60,14 +61,14 @@ class FleetState:
         """What a table needs to go on where the last one stopped."""
         bookmark = Bookmark(copy.deepcopy(self.timing), self.codes)
         bookmark.timing.is_provisional = self.is_provisional
-        for name, asset in () if from_the_start else self.assets.items():
-            if asset.last:
-                bookmark.last_rows[name or ""] = asset.last
-                bookmark.landmarks[name or ""] = asset.landmarks
-                gaps = [(a, b) for why, a, b in asset.journal.pauses if why == "gap"]
+        for journal in () if from_the_start else (each.journal for each in self.assets.values()):
+            if journal.last:
+                name = journal.asset or ""
+                bookmark.last_rows[name], bookmark.landmarks[name] = journal.last, journal.landmarks
+                gaps = [(a, b) for why, a, b in journal.pauses if why == "gap"]
                 # A clock that has lost its battery starts again years before the first row.
-                gaps += [(-math.inf, first - 365 * DAY) for first, _ in asset.journal.offsets[:1]]
-                bookmark.gaps[name or ""] = gaps + asset.journal.recent.sparse_end()
+                gaps += [(-math.inf, first - 365 * DAY) for first, _ in journal.offsets[:1]]
+                bookmark.gaps[name] = gaps + journal.recent.sparse_end()
         return bookmark
 
     def part(self, names: Iterable[str | None]) -> Self:
@@ -93,7 +94,7 @@ class FleetState:
     def save(self, path: storage.FilePath) -> None:
         """Write the state. That of one monitor also opens as a `Monitor`, with `streampca.load`."""
         if asset := self.assets.get(None):
-            ours = {"journal": _journal_record(asset), "plant": self._record()}
+            ours = {"journal": written(asset.journal, JOURNAL), "plant": self._record()}
             record = asset.monitor.to_record() | {"metadata": asset.monitor.metadata | ours}
             storage.write(path, "Monitor", record, self._checked_monitor)
         else:
@@ -120,7 +121,7 @@ class FleetState:
         asset = fleet.assets[None] = Asset(None, monitor, fleet.names)
         if all(isinstance(metadata.get(key), dict) for key in ("plant", "journal")):
             saved = Fields({key: metadata.pop(key) for key in ("plant", "journal")})
-            _restore_journal(asset, saved.part("journal"))
+            _restore_journal(asset.journal, saved.part("journal"))
             fleet._restore(saved.part("plant"))
             saved.close()
         monitor.metadata, fleet.settings.monitor = metadata, monitor.get_options()
@@ -129,11 +130,11 @@ class FleetState:
 
     def _record(self) -> Record:
         timing = self.bookmark(from_the_start=True).timing
-        return {"timing": timing.record()} | schema.written(self, schema.PLANT)
+        return {"timing": timing.record()} | written(self, PLANT)
 
     def _restore(self, saved: Fields) -> None:
         """Undo `_record`, once the assets are known."""
-        vars(self).update(schema.read(saved, schema.PLANT))
+        vars(self).update(read(saved, PLANT))
         self.timing = Timing.restored(saved.part("timing"))
         self.is_provisional = self.timing.is_provisional
         saved.require({*self.compared} <= {*self.names}, "compared", "must be sensors")
@@ -145,8 +146,8 @@ class FleetState:
     def to_record(self) -> Record:
         """The fleet as plain values and arrays. `save` writes these."""
         assets = (
-            {"name": name, "monitor": asset.monitor.to_record(), "journal": _journal_record(asset)}
-            for name, asset in self.assets.items()
+            {"name": name, "monitor": a.monitor.to_record(), "journal": written(a.journal, JOURNAL)}
+            for name, a in self.assets.items()
         )
         fields = {"names": self.names, "assets": list(map(encoding.packed, assets))}
         return {"format_version": storage.FORMAT_VERSION} | fields | self._record()
@@ -168,7 +169,8 @@ class FleetState:
             monitor = trial.restored(Monitor.from_record, part.value("monitor", dict))
             names = column_names(monitor)[n_peers:]  # it takes in a new sensor with its next row
             saved.require(names == fleet.names[: len(names)], "names", "must be its monitors'")
-            _restore_journal(asset := Asset(name, monitor, names), part.part("journal"))
+            asset = Asset(name, monitor, names)
+            _restore_journal(asset.journal, part.part("journal"))
             fleet.assets |= {name: asset} if keeps_assets else {}
             part.close()
         fleet._restore(saved)
@@ -179,17 +181,12 @@ class FleetState:
         return type(self).from_record, (self.to_record(),)
 
 
-def _journal_record(asset: Asset) -> Record:
-    return schema.written(asset, schema.ASSET) | schema.written(asset.journal, schema.JOURNAL)
-
-
-def _restore_journal(asset: Asset, saved: Fields) -> None:
-    journal, fresh = asset.journal, asset.journal.recent
-    vars(asset).update(schema.read(saved, schema.ASSET))
-    vars(journal).update(schema.read(saved, schema.JOURNAL))
-    saved.require(all(e.asset == asset.name for e in journal.ended), "ended", "must be its own")
-    saved.require(not asset.last or len(asset.last.values) <= len(journal.names), "last", "is wide")
+def _restore_journal(journal: Journal, saved: Fields) -> None:
+    fresh, width = journal.recent, len(journal.names)
+    vars(journal).update(read(saved, JOURNAL))
+    saved.require(all(e.asset == journal.asset for e in journal.ended), "ended", "must be its own")
+    saved.require(not journal.last or len(journal.last.values) <= width, "last", "is too wide")
     if journal.n_rows != fresh.last_row:  # a program has fed the monitor in the meantime
-        asset.n_read = max(asset.n_read + fresh.last_row - journal.n_rows, 0)
+        journal.n_read = max(journal.n_read + fresh.last_row - journal.n_rows, 0)
         journal.recent = fresh
     journal.widen(journal.names)

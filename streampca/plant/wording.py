@@ -76,8 +76,8 @@ def extent(fleet: Fleet, event: Event) -> str:
     if event.kind in FEED_FAULTS:
         return spelt_duration(event.peak) if event.peak else ""
     asset, step = fleet.assets[event.asset], fleet.timing.step
-    end = asset.last.instant if event.end_instant is None and asset.last else event.end_instant
-    if step and fleet.has_seconds and end is not None and end >= event.start_instant:
+    end = latest([asset])[0] if event.end_instant is None else event.end_instant
+    if step and fleet.has_seconds and end >= event.start_instant:
         return spelt_duration(end - event.start_instant + step)
     return counted(asset.journal.length(event), "row")
 
@@ -189,7 +189,7 @@ def advice(fleet: Fleet) -> list[str]:
     lines, stays = [], False
     for asset in fleet.assets.values():
         cycle = coverage_doubt(asset.journal, asset.monitor.inputs or (), fleet.timing.kind)
-        doubts = filter(None, [*asset.doubts, cycle])
+        doubts = filter(None, [*asset.journal.doubts, cycle])
         lines += [f"{asset.name}: {doubt}" if asset.name else doubt for doubt in doubts]
         unanswered = (e for e in asset.open_events() if not fleet.answers.verdict(e))
         lengths = (asset.journal.length(e) for e in unanswered if e.kind in EXCURSIONS)

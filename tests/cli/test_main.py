@@ -57,7 +57,7 @@ def test_a_closed_pipe_ends_quietly_with_the_work_done(tmp_path):
     os.close(reader)
     command = [sys.executable, "-m", "streampca", "image", "a.png", "--out", ".", "--save", "a.npz"]
     # Compile first, or the run could last long enough to print its progress.
-    subprocess.run(command[:-2], capture_output=True, cwd=tmp_path, check=True)
+    assert cli.main(["image", str(tmp_path / "a.png"), "--out", str(tmp_path)]) == 0
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, cwd=tmp_path, timeout=120)
     os.close(writer)
     assert (done.returncode, done.stderr) == (0, b"")

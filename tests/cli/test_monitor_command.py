@@ -152,6 +152,14 @@ def test_rows_that_share_a_time_resume_whole(run, start):
     assert_scores("scores.csv", streampca.Monitor().observe_many(ROWS))
 
 
+def test_an_overlap_of_rows_without_dates_is_pointed_out(run):
+    timed = FRAME.set_axis(pd.Index(np.arange(900) / 2, name="Time (s)"))
+    timed[:620].to_csv("early.csv")
+    timed[600:].to_csv("late.csv")
+    run("early.csv --state s.npz")
+    assert "may have come twice" in run("late.csv --state s.npz").err
+
+
 def test_one_wild_time_does_not_make_later_rows_seen(run):
     FRAME[:620].rename(index={TIMES[100]: "01.01.2099 00:00"}).to_csv("early.csv")
     run("early.csv --state s.npz")

@@ -1,4 +1,4 @@
-"""The monitor as a process of its own, unattended on a live feed."""
+"""The monitor, unattended on a live feed."""
 
 import json
 import os
@@ -9,7 +9,8 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ import pytest
 import streampca
 from streampca.cli import main
 from streampca.cli.monitor import command as monitor_command
+from streampca.cli.monitor import run
 from tests.cli.test_monitor_command import FRAME, NAMES, ROWS, TIMES, Page
 
 HEADER, *LINES = FRAME.to_csv(lineterminator="\n").splitlines(keepends=True)
@@ -61,10 +63,43 @@ def started(options):
             process.kill()
 
 
+class Threaded:
+    """A command between two pipes, in a thread. That starts far sooner than a process."""
+
+    def __init__(self, pool, patch, arguments):
+        (fed, feed), (heard, said) = os.pipe(), os.pipe()
+        self.stdin, self.stdout = os.fdopen(feed, "w", 1), os.fdopen(heard)
+        patch.setattr(sys, "stdin", os.fdopen(fed))
+        patch.setattr(sys, "stdout", output := os.fdopen(said, "w"))
+        self.status = pool.submit(main, arguments)
+        self.status.add_done_callback(lambda _: output.close())
+
+    def finish(self, feed=""):
+        """End the feed, and return the rest of the output."""
+        self.stdin.write(feed)
+        self.stdin.close()
+        return self.stdout.read()
+
+
 @contextmanager
-def in_alarm(options=FILES):
+def threaded(options, command="monitor --json"):
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(1) as pool:
+        patch.setattr(run.Run, "_catching_signals", lambda _: nullcontext())
+        patch.setattr(run, "SAVE_SECONDS", 0.2)
+        patch.setattr(run, "_LULL_SECONDS", 0.5)
+        thread = Threaded(pool, patch, f"{command} {options}".split())
+        with sys.stdin, thread.stdout:
+            try:
+                yield thread
+            finally:
+                thread.stdin.close()
+                thread.status.result(120)
+
+
+@contextmanager
+def in_alarm(options=FILES, start=started):
     """A monitor that has been fed through a pipe, up to the first row of the fault."""
-    with started(f"- {options}") as process:
+    with start(f"- {options}") as process:
         process.stdin.write("".join([HEADER, *LINES[:550], '1,"2\n', *LINES[550:601]]))
         next_with(process, start_row=601)
         yield process
@@ -101,27 +136,27 @@ def test_a_state_has_one_owner_and_a_kill_loses_nothing(capsys):
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="no device that is always full")
-def test_a_full_disk_ends_neither_the_feed_nor_the_state():
-    with in_alarm("--state s.npz --out /dev/full") as process:
-        out, err = process.communicate("".join(LINES[601:]), 60)
-    assert (process.returncode, saved_rows()) == (1, 900)
+def test_a_full_disk_ends_neither_the_feed_nor_the_state(capsys):
+    with in_alarm("--state s.npz --out /dev/full", threaded) as process:
+        out = process.finish("".join(LINES[601:]))
+    assert (process.status.result(), saved_rows()) == (1, 900)
+    err = capsys.readouterr().err
     assert "/dev/full cannot be written" in err and "/dev/full lacks 900 rows" in err
     assert json.loads(out.splitlines()[-1])["rows"] == 900
 
 
 @pytest.mark.parametrize("feed_ends", [True, False])
 def test_a_closed_output_leaves_whole_scores_or_a_failure(feed_ends):
-    with in_alarm() as process:
+    with in_alarm(start=threaded if feed_ends else started) as process:
         process.stdout.close()
         process.stdin.write("".join(LINES[601:]))
-        if feed_ends:
-            process.stdin.close()
-        assert process.wait(60) == (0 if feed_ends else 1)
+        assert feed_ends or process.wait(60) == 1
+    assert not feed_ends or process.status.result() == 0
     assert saved_rows() == len(pd.read_csv("scores.csv")) == 900
 
 
 def test_a_silent_feed_or_asset_raises_an_event():
-    with started("- --group unit --timeout 0.5s") as process:
+    with threaded("- --group unit --timeout 0.5s") as process:
         first = next_with(process, kind="silence", event="start", asset=None)
         process.stdin.write(f"unit,{HEADER}a,{LINES[0]}b,{LINES[0]}")
         assert next_with(process, kind="silence", event="end")["id"] == first["id"]
@@ -133,8 +168,8 @@ def test_a_silent_feed_or_asset_raises_an_event():
 
 def test_a_pipe_waits_for_its_healthy_period():
     options = "--healthy 2024-01-01T02:00..2024-01-01T09:00 --min-duration 2min --out"
-    with started(f"- {options} piped.csv") as process:
-        process.communicate(HEADER + "".join(LINES), 60)
+    with threaded(f"- {options} piped.csv") as process:
+        process.finish(HEADER + "".join(LINES))
     main(["monitor", "plant.csv", *options.split(), "named.csv"])
     assert Path("piped.csv").read_text() == Path("named.csv").read_text()
 
@@ -147,10 +182,12 @@ def test_a_sensor_that_joins_a_feed_is_watched_and_fitted():
     )
 
     def piped(line):
-        command = [sys.executable, "-m", "streampca", *line.split()]
-        return subprocess.run(command, input=feed, text=True, capture_output=True, check=True)
+        with threaded(line, command="") as process:
+            printed = process.finish(feed)
+        assert process.status.result() == 0
+        return printed
 
-    assert "row 1,701  ALARM starts  TI2" in piped("monitor - --state s.npz").stdout
+    assert "row 1,701  ALARM starts  TI2" in piped("monitor - --state s.npz")
     assert streampca.load("s.npz").feature_names == ["FI1", "PI3", "TI2"]
     piped("fit - --save m.npz")
     assert streampca.load("m.npz").mean_[2] == pytest.approx(ROWS[:, 1].mean(), abs=0.01)
@@ -201,7 +238,7 @@ def test_the_documented_mqtt_recipe():
 
 
 def test_a_feed_whose_rows_are_skipped_raises_an_event():
-    with started("- --metrics m.prom") as process:
+    with threaded("- --metrics m.prom") as process:
         process.stdin.write("".join([HEADER, *LINES[:100]]))
         eventually(lambda: Path("m.prom").exists())
         process.stdin.write("".join(line.rpartition(",")[0] + ",1,2\n" for line in LINES[100:160]))
@@ -213,10 +250,9 @@ def test_a_feed_whose_rows_are_skipped_raises_an_event():
 
 def test_a_clock_that_is_set_back_is_followed_with_a_notice():
     back = FRAME[700:].set_axis(TIMES[400:600]).to_csv(header=False, lineterminator="\n")
-    with started(f"- {FILES}") as process:
+    with threaded(f"- {FILES}") as process:
         process.stdin.write("".join([HEADER, *LINES[:700]]))
         next_with(process, start_row=601)
         process.stdin.write(back)
         assert next_with(process, event="clock")["seconds"] == pytest.approx(5 * 3600, abs=120)
-        process.communicate("", 60)
     assert saved_rows() == 900 and "row 600" in Page("r.html").text

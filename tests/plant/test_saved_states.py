@@ -80,5 +80,5 @@ def test_an_edited_state_is_refused_or_works(name, tmp_path):
         with suppress(streampca.streams.tables.TableError):  # the edit may ask for other columns
             list(fleet.watch(tmp_path / "late.csv"))
         assert report_page(fleet) and metrics_text(fleet), field
-        fleet.save(path)
+        Fleet.from_record(fleet.to_record())
     assert n_refused > len(by_field) / 2

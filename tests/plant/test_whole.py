@@ -65,7 +65,7 @@ def test_a_state_that_would_not_load_replaces_no_good_one(frame):
     fleet = watched(frame)
     fleet.save("state.npz")
     before = Path("state.npz").read_bytes()
-    next(iter(fleet.assets.values())).n_read = -1
+    next(iter(fleet.assets.values())).journal.n_read = -1
     with pytest.raises(streampca.ModelFileError, match="was not written"):
         fleet.save("state.npz")
     assert Path("state.npz").read_bytes() == before

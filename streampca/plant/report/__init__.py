@@ -11,8 +11,7 @@ from streampca.plant.asset import latest
 from streampca.plant.backtest import Backtest
 from streampca.plant.fleet import Fleet
 from streampca.plant.notices import EXCURSIONS
-from streampca.plant.report.charts import onset_charts
-from streampca.plant.report.timeline import timeline
+from streampca.plant.report.charts import onset_charts, timeline
 from streampca.streams.tables.cells import tidy
 
 TITLE = "Monitor report"
@@ -36,7 +35,8 @@ def report_page(
         notes: The table's notes.
         is_live: Whether a browser should load the page again from time to time.
     """
-    verdicts, open_events = backtest.verdicts() if backtest else [], fleet.open_entries()
+    verdicts = backtest.verdicts() if backtest else []
+    now = wording.ranked(fleet, fleet.open_entries())
     events = {asset: wording.ranked(fleet, asset.events()) for asset in fleet.assets.values()}
     worst = {a: a.journal.rank(its[0]) if its else (False, 0.0) for a, its in events.items()}
     assets = sorted(events, key=worst.__getitem__, reverse=True)
@@ -45,15 +45,12 @@ def report_page(
     links = {event.id: f"event{n}" for n, event in enumerate(chain(*detailed.values()))}
     timelines, charts, shown = {}, {}, verdicts[:_MOST_INCIDENTS]
     for asset, its in detailed.items():
-        timelines[asset] = timeline(fleet, asset, its, shown, _MOST_STRIPS // len(detailed))
+        timelines[asset] = timeline(fleet, asset.journal, its, shown, _MOST_STRIPS // len(detailed))
         drawable = [(e, rows) for e in its if (rows := asset.journal.evidence_of(e))]
         for event, rows in drawable[: _MOST_CHARTED // len(detailed)]:
             charts[event.id] = onset_charts(event, rows)
     # An alarm and a drift that blame one sensor are one fault.
-    faults = _grouped(
-        wording.ranked(fleet, open_events),
-        lambda e: (e.asset, e.kind in EXCURSIONS or e.kind, e.sensors[:1]),
-    )
+    faults = _grouped(now, lambda e: (e.asset, e.kind in EXCURSIONS or e.kind, e.sensors[:1]))
     return _template().render(
         title=f"{TITLE}: {tidy(source)}" if source else TITLE,
         is_live=is_live,
@@ -62,7 +59,7 @@ def report_page(
         latest=latest,
         faults=list(faults.values())[:_MOST_OPEN],
         n_faults=len(faults),
-        open_events=_grouped(open_events, lambda event: event.asset),
+        open_events=_grouped(now, lambda event: event.asset),
         answers=fleet.answers.log[: -_MOST_OPEN - 1 : -1],
         score=backtest and wording.score(fleet, backtest, verdicts),
         verdicts=shown,

@@ -1,14 +1,19 @@
-"""The report's geometry: SVG paths in a box of `WIDTH` by `HEIGHT`, which the page stretches."""
+"""The report's charts, as SVG paths in a box of `WIDTH` by `HEIGHT` that the page stretches."""
 
+from collections import defaultdict
 from datetime import timedelta
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.monitor import Event
-from streampca.plant.rows import Evidence
-from streampca.plant.wording import when
+from streampca.plant import wording
+from streampca.plant.backtest import Verdict
+from streampca.plant.fleet import Fleet
+from streampca.plant.journal import Evidence, Journal
+from streampca.plant.notices import ASSET_KINDS, leaders
 from streampca.streams.tables import DAY, EPOCH
 
 WIDTH, HEIGHT = 1000, 100
@@ -21,6 +26,10 @@ _TIME_STEPS = [
 _ROW_STEPS = [size * 10**power for power in range(15) for size in (1, 2, 5)]
 _TIME_FORMS = {91 * DAY: "%b %Y", DAY: "%d %b", 60: "%H:%M", 0: "%H:%M:%S"}  # by the least step
 _MOST_TICKS = 5  # as many dates as fit across a phone
+_LEAST_SCORE = 0.05  # keeps a score of zero on the logarithmic axis
+_WILD_SHARE = 0.02  # of a sensor's stretches may leave its axis, so that a spike flattens nothing
+_MOST_COMPARED = 3  # sensors drawn against their expected values
+_YEAR_9000 = 2.2e11  # seconds. No calendar goes much further.
 
 
 class Axis(NamedTuple):
@@ -103,5 +112,79 @@ def onset_charts(event: Event, evidence: Evidence) -> dict[str, Any]:
     return {
         "sensors": [chart(n, axis.fractions(rows), band=v[1:], actual=v[0]) for n, v in pairs],
         "bar": axis.bar(event.start_row - 0.5, (event.end_row or rows[-1]) + 0.5),
-        "times": [when(int(rows[end]), evidence.times[end]) for end in (0, -1)],
+        "times": [wording.when(int(rows[end]), evidence.times[end]) for end in (0, -1)],
+    }
+
+
+class Bar(NamedTuple):
+    at: tuple[float, float]
+    style: str
+    tip: str = ""
+    event: str = ""
+
+
+def timeline(
+    fleet: Fleet, journal: Journal, events: list[Event], verdicts: list[Verdict], most: int
+) -> dict[str, Any] | None:
+    """An asset's whole period: lanes of events and modes, and charts of up to `most` sensors."""
+    stretches = journal.overview.stretches
+    if not len(rows := stretches.first_rows):
+        return None
+    instants, first, last = stretches.starts, stretches.starts.min(), stretches.ends.max()
+    # Other times may start again with each file, and a clock may be set back. Those go by row.
+    is_dated = fleet.timing.kind == "dates" and bool((np.diff(instants) >= 0).all())
+    is_dated &= max(first * -4, last, instants[-1]) < _YEAR_9000
+    starts = instants if is_dated else rows
+    ends = stretches.ends if is_dated else np.append(rows[1:] - 1, journal.n_rows)
+    axis = Axis(starts.min(), ends.max())
+
+    def between(start: float, end: float, least: float = 2) -> tuple[float, float]:
+        if not is_dated:
+            start, end = np.interp([start, end], instants, rows)
+        return axis.bar(start, end, least)
+
+    lanes: dict[str, list[Bar]] = {name: [] for name in ("incidents", *ASSET_KINDS, "mode")}
+    for verdict in verdicts:
+        if (span := verdict.spans.get(journal.asset)) and span[1] >= first and span[0] <= last:
+            tip = f"{verdict.incident.name}: {wording.outcome(verdict)}"
+            style = "caught" if verdict.caught else "missed"
+            lanes["incidents"].append(Bar(between(*span), style, tip))
+    for e in events:
+        start, end = (e.start_instant, e.end_instant) if is_dated else (e.start_row, e.end_row)
+        at = axis.bar(start, axis.high if end is None else end)
+        tip = f"{wording.when(e.start_row, e.start_time)}: {wording.finding(fleet, e)}"
+        lanes[e.kind].append(Bar(at, e.kind + " wide-bar" * (at[1] > 8), tip, e.id))
+    modes, edges = np.nan_to_num(stretches.modes, nan=-1).astype(int), np.append(starts, ends[-1])
+    for a, b in pairwise([*np.flatnonzero(np.diff(modes, prepend=-2)), len(modes)]):
+        look = (f"mode{modes[a] % 6}", f"mode {modes[a]}") if modes[a] >= 0 else ("mode", "warm-up")
+        lanes["mode"].append(Bar(axis.bar(edges[a], edges[b]), *look))
+    pauses = list(dict.fromkeys(Bar(between(a, b, 1), why, why) for why, a, b in journal.pauses))
+    lanes["mode"] += pauses
+    ticks = axis.ticks(journal.offset_at(axis.high) if is_dated else None)
+    charts = _charts(journal, axis.fractions((starts + ends) / 2), events, most)
+    return {"ticks": ticks, "lanes": lanes, "pauses": pauses} | charts
+
+
+def _charts(journal: Journal, x: Floats, events: list[Event], most: int) -> dict[str, Any]:
+    blame: dict[str, float] = defaultdict(float)  # what is open now outweighs the rest
+    for event in events:
+        is_open, size = journal.rank(event)
+        for sensor, share in zip(leaders(event.sensors, event.shares), event.shares, strict=False):
+            blame[sensor] += share * size * (1e6 if is_open else 1)
+    names, stretches, zero = journal.names, journal.overview.stretches, np.zeros(len(x))
+    actual, expected = (each.T for each in stretches.means())
+    columns = sorted(range(len(names)), key=lambda j: -blame[names[j]])
+    compared = [j for j in columns if blame[names[j]] and np.isfinite(expected[j]).any()]
+    del compared[_MOST_COMPARED:]
+    others = [j for j in columns[:most] if j not in compared]
+    ranges = np.array([stretches.least.T, stretches.greatest.T])
+    scores = np.log10(np.maximum(stretches.scores, _LEAST_SCORE))
+    top = wording.amount(10 ** min(scores.max(where=np.isfinite(scores), initial=0), 300))
+    return {
+        "score": chart("score and limit", x, score=scores, limit=zero)._replace(labels=[top]),
+        "compared": [chart(names[j], x, expected=expected[j], thin=actual[j]) for j in compared],
+        # The difference shows a slow fault that the load hides.
+        "differences": [chart("", x, difference=(zero, actual[j] - expected[j])) for j in compared],
+        "others": [chart(names[j], x, _WILD_SHARE, range=ranges[:, j]) for j in others],
+        "n_undrawn": len(names) - len(compared) - len(others),
     }
