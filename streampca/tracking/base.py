@@ -1,71 +1,50 @@
-"""What the tracking rules share: centring, missing cells, the basis, and what they publish."""
+"""What the tracking rules share: centring, missing cells, segments, and what they publish."""
 
-from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from streampca.core import options
-from streampca.core.arrays import Floats, reserve
+from streampca.core import moments, options
+from streampca.core.arrays import Floats, padded, reserve
 from streampca.core.checks import read_only
 from streampca.core.interrupts import uninterrupted
-from streampca.core.jit import bound
-from streampca.core.moments import (
-    MEAN,
-    MEAN_SQUARE,
-    N_FEATURE_ROWS,
-    SCALE,
-    VARIANCE,
-    WEIGHT,
-    Moments,
-)
 from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace, SubspaceModel
-from streampca.core.vectors import as_vector_rows
-from streampca.tracking.basis import LARGEST_FOR_JACOBI, Basis, diagonalise
-from streampca.tracking.imputer import NEARLY_COMPLETE, Imputer
-from streampca.tracking.learning import ENDED_BEFORE_GAP, learn_rows
-from streampca.tracking.segment import AGE, Segment
-from streampca.tracking.solution import along_turns, present_basis, republish_basis
+from streampca.core.vectors import as_vector_rows, vector_rows
+from streampca.tracking import learning
+from streampca.tracking.basis import LARGEST_FOR_JACOBI, along_turns, bound, diagonalise
+from streampca.tracking.imputer import NEARLY_COMPLETE, Imputer, fit_model, imputer_layout
+from streampca.tracking.learning import AGE, ENDING, IS_LIMITED, LENGTH, N_ROWS, Basis, State
 
-FADED = 1e-290  # an energy below this would linger as slow subnormal numbers
-
-_ROUNDING = {"float64": 1e-20, "float32": 1e-10}
-_LEAST_RESIDUAL = 1e-56  # a careful segment projects residuals repeatedly, so they can be smaller
-_GRADED = 1e-6  # a variance this far below the largest has too few digits left in float32
-_NEGLIGIBLE_IN_FLOAT32 = 1e-9
+# A segment adds this share to the rows remembered, within these numbers of rows.
+_GROWTH, _SHORTEST, _LONGEST = 1 / 4, 32, 8192
+_GROWTH_WITH_GAPS = 1 / 16  # with missing cells a segment is also one step of EM, which needs many
 # After a feature starts to vary, segments are careful until the stream is this many times as long.
 _SETTLING = 32
-_LONGEST = 1e6  # for a saved weight: the rules keep their lengths near 1
-
-
-class Rule(NamedTuple):
-    """The last arguments of `learn_rows`. Each rule whose state is given is applied."""
-
-    energies: Floats | None = None  # the cascade's
-    block_energies: Floats | None = None  # the cascade's, where it takes blocks of rows
-    factor: Floats | None = None  # PSA's
-    turns: Floats | None = None  # Brockett's
-    turn_energies: Floats | None = None
+_GRADED = 1e-6  # a variance this far below the largest has too few digits left in float32
+_NEGLIGIBLE_IN_FLOAT32 = 1e-9
+_ROUNDING = {"float64": 1e-20, "float32": 1e-10}
+_LEAST_RESIDUAL = 1e-56  # a careful segment projects residuals repeatedly, so they can be smaller
+_FADED = 1e-290  # an energy below this would linger as slow subnormal numbers
+_LONGEST_WEIGHT = 1e6  # in a file: the rules keep their lengths near 1
+_LEAST_SCALE = 1e-150  # `Moments` takes a feature with a smaller spread for a constant
 
 
 class Tracker(SubspaceModel):
     """Weight vectors that a rule updates with each row.
 
-    The stream is cut into segments at fixed row counts. After each, the weights are made
-    orthonormal and become the basis from which the next segment's missing cells are filled.
-    Standardised rows keep one scale for a whole segment, which ends early if that scale goes stale.
+    The stream is cut into segments, whose ends depend on the rows alone and never on their batches.
+    After each, the weights are made orthonormal and become the basis from which the next segment's
+    missing cells are filled. Standardised rows keep one scale for a whole segment, which ends early
+    if that scale goes stale.
     """
 
-    _weights: Floats
-    _basis: Basis
-    _segment: Segment
     _imputer: Imputer | None
-    # The kernels with the state bound in, once they are needed: for one segment, and one solution.
+    # The kernels with the state bound in, once they are needed.
     _learn_inbox: Callable[..., int] | None = None
-    _step: tuple[Callable[[], float], Callable[[float], float]] | None = None
+    _republish_step: Callable[[], float] | None = None
     _solving = nullcontext()  # a solve is too small for BLAS to start threads
     _learns_float32 = True
     _counts_rows_by_size = True
@@ -90,21 +69,17 @@ class Tracker(SubspaceModel):
         if self.dtype == "float32":
             self._negligible = _NEGLIGIBLE_IN_FLOAT32
 
-    @abstractmethod
-    def _resize_rates(self, n_units: int) -> None:
-        """Make the rule's own state, or add uninitialised units to it."""
-
-    @abstractmethod
-    def _scale_energies(self, factors: Floats) -> None:
-        """Multiply each unit's accumulated energy, the inverse of its rate, by its factor."""
-
-    @abstractmethod
-    def _rule(self) -> Rule:
-        """The rule's own state. It may be replaced only between two segments."""
-
     def _n_spare_units(self) -> int:
-        """How many units learn beyond those that are published."""
-        return 0
+        """The last axis settles slowly if the next has nearly its variance and is left out."""
+        return max(1, self.n_components // 4)
+
+    def _rule(self) -> tuple[Floats | None, Floats | None, Floats | None]:
+        """The three arguments by which `learn_rows` chooses the rule."""
+        return None, None, None
+
+    def _own_axes(self) -> Floats | None:
+        """The principal axes in the basis, as rows, if the rule learns them itself."""
+        return None
 
     @uninterrupted
     def restart_rates(self) -> None:
@@ -116,52 +91,83 @@ class Tracker(SubspaceModel):
         self._flush()
         if self._n_features and self._moments.weight > 1:
             self._end_segment()
-            factor = 1 / self._moments.weight
-            self._moments.fade(factor)
-            if self._imputer:
-                self._imputer.fade(factor)
-            self._basis.scatter *= factor
-            self._scale_energies(np.full(len(self._weights), factor))
-            self._segment.counts[AGE] = self._unsettled_until = 0
+            self._fade(1 / self._moments.weight)
+            self._state.counts[AGE] = self._unsettled_until = 0
             self._begin_segment()
             self._expire()
 
+    def _fade(self, factor: float) -> None:
+        """Multiply the weight of every row so far by `factor`, between two segments."""
+        self._moments.fade(factor)
+        self._state.scatter[:] *= factor
+        self._scale_rates(np.full(len(self._state.axes), factor))
+        if self._imputer:
+            self._imputer.totals[0] *= factor
+            self._imputer.feature_weights[:] *= factor
+
+    def _scale_rates(self, factors: Floats) -> None:
+        """Multiply each unit's accumulated energy, the inverse of its rate, by its factor."""
+        self._state.factor[:] *= (abs(self._state.factor) > _FADED**0.5) * np.sqrt(factors)
+        self._scale_energies(factors)
+
+    def _scale_energies(self, factors: Floats) -> None:
+        self._state.energies[:] *= (self._state.energies > _FADED) * factors
+
     def _record(self) -> Record:
+        state, (k, d) = self._state, self._state.axes.shape
         return super()._record() | {
             "moments": self._moments.record(),
-            "weights": self._weights[:, : self._n_features],
-            "axes": self._basis.axes,
-            "scatter": self._basis.scatter,
-            "rows_since_restart": self._age,
+            "weights": state.weights[:, :d],
+            "unit_energies": state.energies,
+            "output_cholesky": state.factor,
+            "axes": state.axes,
+            "scatter": state.scatter,
+            "rows_since_restart": state.counts.item(AGE),
             "n_late_features": self._n_late,
             "unsettled_until": self._unsettled_until,
-            "segment": self._segment.record(),
-            "imputer": self._imputer and self._imputer.record(),
+            "segment": {
+                "length": state.counts.item(LENGTH),
+                "n_rows": state.counts.item(N_ROWS),
+                "scale": state.scale if self.standardize else None,
+                "scatter": state.recent[:, :k],
+                "careful": state.is_careful,
+                "limits": state.limits if state.counts[IS_LIMITED] else None,
+            },
+            "imputer": self._imputer and self._imputer._asdict(),
         }
 
     def _restore(self, saved: Fields) -> None:
         super()._restore(saved)
-        d = self._n_features
         self._moments.restore(saved.part("moments"))
+        d, segment = self._n_features, saved.part("segment")
         axes = saved.floats("axes", (range(min(self.n_components, d), d + 1), d))
-        k = len(axes)
-        self._basis = Basis(axes, saved.floats("scatter", (k, k)))
-        self._segment.restore(saved.part("segment"), k, d)
-        weights = saved.floats("weights", (k, d), -_LONGEST, _LONGEST, dtype=self._weights_dtype())
-        self._weights = as_vector_rows(weights, k, d)
-        self._segment.counts[AGE] = saved.integer("rows_since_restart")
+        self._resize(k := len(axes))
+        self._set_careful(segment.flag("careful"))
+        state, limits = self._state, (-_LONGEST_WEIGHT, _LONGEST_WEIGHT)
+        self._set_basis(axes, saved.floats("scatter", (k, k)))
+        state.weights[:, :d] = saved.floats("weights", (k, d), *limits, dtype=state.weights.dtype)
+        state.energies[:] = saved.floats("unit_energies", (k,), 0)
+        state.factor[:] = saved.floats("output_cholesky", (k, k))
+        state.recent[:, :k] = segment.floats("scatter", (k, k))
+        state.counts[AGE] = saved.integer("rows_since_restart")
+        state.counts[LENGTH] = length = segment.integer("length", 1)
+        state.counts[N_ROWS] = segment.integer("n_rows", 0, length - 1)
         self._n_late = saved.integer("n_late_features", 0, self.n_components + 1)
         self._unsettled_until = saved.integer("unsettled_until")
+        if segment.has("scale") or self.standardize:
+            state.scale[:] = segment.floats("scale", (d,), _LEAST_SCALE)
+        state.counts[IS_LIMITED] = is_limited = segment.has("limits")
+        if is_limited:
+            state.limits[:] = segment.floats("limits", (3, d), 0, infinite=True)
         if saved.has("imputer"):
-            self._imputer = Imputer(d)
-            self._imputer.restore(saved.part("imputer"), k)
+            part, layout = saved.part("imputer"), imputer_layout(k, d)
+            self._imputer = Imputer(*(part.floats(name, *rest) for name, rest in layout.items()))
 
     def _allocate(self, n_features: int) -> None:
         self._reserve(n_features)
-        self._moments = Moments(n_features, self.half_life)
-        self._weights = np.zeros((0, 0))
-        self._basis = Basis(np.zeros((0, n_features)), np.zeros((0, 0)))
-        self._segment = Segment(self.standardize)
+        self._moments = running = moments.Moments(n_features, self.half_life)
+        counts, settings = np.zeros(learning.N_COUNTS, np.int64), (self.center, self.standardize)
+        self._state = State(counts, running.table, running.totals, running.decay, *settings)
         self._imputer = None
         self._n_late = 0  # features that were constant for a while, and then varied
         self._unsettled_until = 0  # the age until which they make segments careful
@@ -171,16 +177,51 @@ class Tracker(SubspaceModel):
         self._reserve(n_features)
         self._end_segment()
         self._moments.widen(n_features, past)
-        if self._imputer:
-            self._imputer.widen(n_features, past)
-        self._basis = self._basis.padded(len(self._weights), n_features)
-        self._weights = as_vector_rows(self._weights, len(self._weights), n_features)
+        self._resize(len(self._state.axes))
+        if self._imputer and past == 0:
+            self._imputer.feature_weights[self._n_features :] = self._imputer.totals[0]
         self._begin_segment()
 
     def _reserve(self, n_features: int) -> None:
         # A solve holds about eight copies of the components at once.
         what = f"{self.n_components:,} components of {n_features:,} features"
         reserve(8 * self.n_components * n_features, what, "choose fewer components")
+
+    def _resize(self, k: int) -> None:
+        """Pad the state to `k` units and the moments' features, between two segments."""
+        state, d = self._state, self._moments.table.shape[1]
+        shapes = {"energies": (k,), "factor": (k, k), "scatter": (k, k), "axes": (k, d)}
+        self._change_state(
+            **{name: padded(getattr(state, name), shape) for name, shape in shapes.items()},
+            moments=self._moments.table,
+            weights=as_vector_rows(state.weights, k, d),
+            recent=vector_rows(k, k),
+            scale=np.ones(d),
+            limits=np.zeros((3, d)),
+            held=padded(state.held, (d,)),
+        )
+        features = np.empty((moments.N_FEATURE_ROWS, d))
+        self._now = Basis(np.empty((k, d)), np.empty((k, k)), np.empty(k), features)
+        if self._imputer:
+            sizes = (shape for shape, *_ in imputer_layout(k, d).values())
+            self._imputer = Imputer(*map(padded, self._imputer, sizes))
+
+    def _change_state(self, **fields: Any) -> None:
+        """Change the state other than in place, which the bound kernels would not see."""
+        self._state = self._state._replace(**fields)
+        self._learn_inbox = self._republish_step = None
+
+    def _set_careful(self, is_careful: bool) -> None:
+        dtype, axes = "float64" if is_careful else self.dtype, self._state.axes
+        self._change_state(
+            is_careful=is_careful,
+            rounding=_LEAST_RESIDUAL if is_careful else _ROUNDING[dtype],
+            weights=as_vector_rows(axes.astype(dtype), *axes.shape),
+        )
+
+    def _set_basis(self, axes: Floats, scatter: Floats) -> None:
+        state = self._state
+        state.axes[:], state.weights[:, : axes.shape[1]], state.scatter[:] = axes, axes, scatter
 
     def _before_new_options(self) -> None:
         super()._before_new_options()
@@ -191,23 +232,12 @@ class Tracker(SubspaceModel):
     def _effective_count(self) -> float:
         return self._moments.weight
 
-    @property
-    def _age(self) -> int:
-        """The rows learned since the rates were started."""
-        return self._segment.counts.item(AGE)
-
-    def _make_inbox(self) -> None:
-        super()._make_inbox()
-        self._waiting_rows = read_only(self._inbox)
-        self._learn_inbox = None
-
     def _flush(self) -> None:
         # `learn_rows` can be repeated, so signals need be held back only between two segments.
         if n_rows := self._n_waiting:
             if not self._learn_inbox:
-                self._learn_inbox = bound(
-                    learn_rows, (*self._learning(), self._waiting_rows), (0, 0)
-                )
+                arguments = self._state, self._imputer, *self._rule(), read_only(self._inbox)
+                self._learn_inbox = bound(learning.learn_rows, arguments, (0, 0))
             if self._learn_inbox(n_rows, self._n_rows):
                 super()._flush()
             else:
@@ -215,128 +245,99 @@ class Tracker(SubspaceModel):
 
     def _learn(self, rows: Floats) -> None:
         block = rows, len(rows), self._n_rows
-        while ending := learn_rows(*self._learning() + block):
+        while ending := learning.learn_rows(self._state, self._imputer, *self._rule(), *block):
             self._end_segment()
-            self._begin_segment(is_before_gap=ending == ENDED_BEFORE_GAP)
+            self._begin_segment(is_before_gap=ending == learning.ENDED_BEFORE_GAP)
 
-    def _state(self) -> tuple[Any, ...]:
-        """The arguments that the kernels in `learning` and `solution` all begin with."""
-        segment, moments = self._segment, self._moments
-        return (
-            segment.counts, segment.scale, segment.scatter, moments.table, moments.totals,
-            moments.decay, self.center, self._imputer and self._imputer.arrays, self._weights,
-        )  # fmt: skip
-
-    def _learning(self) -> tuple[Any, ...]:
-        segment = self._segment
-        return *self._state(), segment.held, segment.limits, self._rounding(), *self._rule()
+    def _end_segment(self) -> None:
+        state, (axes, scatter, lengths, features) = self._state, self._now
+        learning.present_basis(state, self._imputer, self._now)
+        self._set_basis(axes, scatter * (sum(scatter.diagonal().tolist()) >= _FADED))
+        self._scale_rates(lengths * lengths)
+        # The subspaces from before and after a feature starts to vary, and the step between their
+        # means, span up to 2k + 1 dimensions. With a unit for each, the scatter loses none of them.
+        if state.counts[IS_LIMITED]:
+            has_woken = (state.limits[1] == learning.FROZEN) > features[moments.IS_CONSTANT]
+            if n_woken := int(np.count_nonzero(has_woken)):
+                self._n_late = min(self._n_late + n_woken, self.n_components + 1)
+                self._unsettled_until = _SETTLING * state.counts.item(AGE)
 
     def _begin_segment(self, is_before_gap: bool = False) -> None:
-        self._learn_inbox = self._step = None
-        moments, (k, d) = self._moments, self._basis.axes.shape
-        n_units = min(self.n_components + self._n_spare_units() + self._n_late, d)
-        if n_units > k:
-            k, self._basis = n_units, self._basis.padded(n_units, d)
-            self._weights = as_vector_rows(self._weights, k, d)
-            self._resize_rates(k)
-        features = moments.features(self.center, self.standardize)
+        features = self._moments.features(self.center, self.standardize)
+        d = features.shape[1]
+        k = min(self.n_components + self._n_spare_units() + self._n_late, d)
+        if k > len(self._state.axes):
+            self._resize(k)
         self._prepare_imputer(is_before_gap, features)
-        strongest = sorted(self._basis.scatter.diagonal().tolist())[::-1][: self.n_components]
+        state, k, has_gaps = self._state, len(self._state.axes), self._imputer is not None
+        strongest = sorted(state.scatter.diagonal().tolist())[::-1][: self.n_components]
         has_room = k < d and self._n_late <= self.n_components and strongest[0] > 0
-        self._segment.restart(features, moments.weight, k, self._imputer is not None, has_room)
-        self._segment.is_careful = self._needs_care(strongest)
-        if self._weights.dtype != self._weights_dtype():
-            self._weights = as_vector_rows(self._basis.axes.astype(self._weights_dtype()), k, d)
+        shortest, growth = max(_SHORTEST, 4 * k), _GROWTH_WITH_GAPS if has_gaps else _GROWTH
+        state.counts[LENGTH] = max(shortest, min(int(growth * self._moments.weight), _LONGEST))
+        state.counts[N_ROWS] = state.counts[ENDING] = 0
+        state.counts[IS_LIMITED] = learning.set_limits(
+            features, self.standardize, has_room, shortest * has_gaps, state.limits
+        )
+        state.recent[:], state.scale[:] = 0.0, features[moments.SCALE]
+        if (is_careful := self._needs_care(strongest)) != state.is_careful:
+            self._set_careful(is_careful)
 
     def _needs_care(self, energies: list[float]) -> bool:
         """Whether the quick arithmetic would lose the least of these energies, which is last."""
-        return energies[-1] <= _GRADED * energies[0] or self._age < self._unsettled_until
-
-    def _rounding(self) -> float:
-        """A residual with less than this share of its row's energy is rounding error."""
-        return _LEAST_RESIDUAL if self._segment.is_careful else _ROUNDING[self.dtype]
-
-    def _weights_dtype(self) -> str:
-        return "float64" if self._segment.is_careful else self.dtype
+        is_unsettled = self._state.counts.item(AGE) < self._unsettled_until
+        return is_unsettled or energies[-1] <= _GRADED * energies[0]
 
     def _prepare_imputer(self, is_before_gap: bool, features: Floats) -> None:
         """Have an imputer from the first missing cell until the filled ones no longer matter."""
-        moments, imputer = self._moments, self._imputer
-        has_gaps = is_before_gap or (imputer and imputer.has_filled)
-        if imputer and not has_gaps and imputer.coverage.min() > NEARLY_COMPLETE:
+        state, imputer, weight = self._state, self._imputer, self._moments.weight
+        seen = imputer.feature_weights if imputer else features[moments.WEIGHT]
+        has_gaps = is_before_gap or (imputer and imputer.totals[2])
+        if not has_gaps and seen.min() >= NEARLY_COMPLETE * weight:
             imputer = None
-        elif imputer or has_gaps or features[WEIGHT].min() < NEARLY_COMPLETE * moments.weight:
-            scale, variances = features[SCALE], features[MEAN_SQUARE]
-            if not imputer:
-                k, d = self._basis.axes.shape
-                outside = variances.sum() - self._basis.scatter.trace() / (moments.weight or 1.0)
-                noise = max(outside, 0.0) / max(d - k, 1) * scale**2
-                imputer = Imputer.taking_over(features, moments.weight, noise)
-            imputer.begin_segment(self._basis, scale, variances)
-        self._imputer = imputer
-
-    def _end_segment(self) -> None:
-        self._basis, lengths, features, _ = self._present_basis()
-        if sum(self._basis.scatter.diagonal().tolist()) < FADED:
-            self._basis.scatter[:] = 0.0
-        self._weights[:, : self._basis.axes.shape[1]] = self._basis.axes
-        self._scale_energies(lengths * lengths)
-        # The subspaces from before and after a feature starts to vary, and the step between their
-        # means, span up to 2k + 1 dimensions. With a unit for each, the scatter loses none of them.
-        if n_woken := self._segment.n_woken(features):
-            self._n_late = min(self._n_late + n_woken, self.n_components + 1)
-            self._unsettled_until = _SETTLING * self._age
-
-    def _moving(self) -> tuple[Any, ...]:
-        """The arguments of `present_basis`, with new arrays for its four results."""
-        old, (k, d) = self._basis, self._basis.axes.shape
-        results = np.empty((k, d)), np.empty((k, k)), np.empty(k), np.empty((N_FEATURE_ROWS, d))
-        return *self._state(), old.axes, old.scatter, *results
-
-    def _present_basis(self) -> tuple[Basis, Floats, Floats, float]:
-        """The basis, the weights' lengths in it, the features' table and the variances' divisor."""
-        *_, axes, scatter, lengths, features = arguments = self._moving()
-        return Basis(axes, scatter), lengths, features, present_basis(*arguments)
-
-    def _turns(self) -> Floats | None:
-        """The principal axes in the basis, as rows, if the rule learns them itself."""
-        return None
+        elif not imputer:
+            k, d = state.axes.shape
+            imputer = Imputer(*(np.zeros(shape) for shape, *_ in imputer_layout(k, d).values()))
+            outside = features[moments.MEAN_SQUARE].sum() - state.scatter.trace() / (weight or 1.0)
+            noise = max(outside, 0.0) / max(d - k, 1) * features[moments.SCALE] ** 2
+            imputer.totals[0], imputer.feature_weights[:] = weight, seen
+            imputer.mean[0], imputer.residual_sums[:] = features[moments.MEAN], (noise, np.ones(d))
+        if imputer is not self._imputer:
+            self._imputer, self._learn_inbox, self._republish_step = imputer, None, None
+        if imputer:
+            energies, rotation = diagonalise(state.scatter)
+            fit_model(imputer, energies.copy(), rotation, state.axes, features)
 
     def _update(self, previous: Subspace) -> Subspace | None:
-        """The same solution as `_solve`'s, but written in place by kernels alone."""
-        if not self._step:
-            if len(self._weights) > LARGEST_FOR_JACOBI:
+        """The same solution as `_solve`'s, but written in place by one kernel."""
+        if not self._republish_step:
+            if len(self._state.axes) > LARGEST_FOR_JACOBI:
                 return None
             if self.steady and self.whiten != "zca" and previous.rotation is None:
-                previous.rotation = np.eye(len(previous.components))
-            arguments = self._moving()
-            axes, scatter, _, features = arguments[-4:]
-            published = (
-                axes, scatter, features, self._turns(), self._negligible,
-                bool(self.whiten), previous.components, previous.variances, previous.gains,
-                previous.scale, previous.table, previous.rotation,
-            )  # fmt: skip
-            self._step = bound(present_basis, arguments), bound(republish_basis, published, (1.0,))
+                previous.rotation = np.eye(self.n_components)
+            names = "components", "variances", "gains", "scale", "table"
+            published = tuple(getattr(previous, name) for name in names), previous.rotation
+            basis = self._state, self._imputer, self._now, self._own_axes()
+            arguments = *basis, self._negligible, bool(self.whiten), *published
+            self._republish_step = bound(learning.republish, arguments)
         previous.__dict__.pop("by_column", None)
-        move, republish = self._step
-        previous.total = republish(move())
+        previous.total = self._republish_step()
         return previous
 
     def _solve(self, previous: Subspace | None) -> Subspace:
-        self._step = None
-        basis, _, features, divisor = self._present_basis()
-        if (turns := self._turns()) is None:
-            energies, rotation = diagonalise(basis.scatter)
+        self._republish_step, (axes, scatter, _, features) = None, self._now
+        divisor = learning.present_basis(self._state, self._imputer, self._now)
+        if (turns := self._own_axes()) is None:
+            energies, rotation = diagonalise(scatter)
         else:
-            along_turns(basis.scatter, turns, rotation := np.empty(turns.shape))
-            energies = basis.scatter.diagonal()
+            along_turns(scatter, turns, rotation := np.empty(turns.shape))
+            energies = scatter.diagonal()
         return self._publish(
             previous,
             width=self.n_components,
-            axes=rotation.dot(basis.axes),
+            axes=rotation.dot(axes),
             variances=energies / divisor,
-            total=features[VARIANCE].sum(),
-            mean=features[MEAN],
-            scale=features[SCALE].copy(),
-            feature_variances=features[VARIANCE],
+            total=features[moments.VARIANCE].sum(),
+            mean=features[moments.MEAN],
+            scale=features[moments.SCALE].copy(),
+            feature_variances=features[moments.VARIANCE],
         )

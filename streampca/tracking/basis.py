@@ -1,42 +1,23 @@
-"""Orthonormal axes that follow a rule's weights, and the stream's scatter along them."""
+"""Arithmetic on the k x k scatter of a rule's outputs."""
 
-from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from streampca.core.arrays import Floats, padded
+from streampca.core.arrays import Floats
 from streampca.core.jit import kernel, lanes_of, load, spread, store
-from streampca.core.linalg import EXACT, jacobi, multiply, multiply_transposed, orthonormalise
+from streampca.core.linalg import EXACT, dot, jacobi, multiply, orthonormalise
 
 # A weight with less than this share of its length outside the earlier ones adds nothing to them.
 DEPENDENT = 1e-5
-_ROWS_IN_REGISTERS = 8
 LARGEST_FOR_JACOBI = 16  # beyond this size LAPACK is faster
 _LEAST_FOR_LAPACK = 1e-8  # of the largest variance: a smaller one would lose half of its digits
+_ROWS_IN_REGISTERS = 8
 
 
-@dataclass(eq=False, slots=True)
-class Basis:
-    """A rule's outputs refer to weights that have since moved, so their scatter is carried along.
-
-    Attributes:
-        axes: (k, d), orthonormal, but zero for a unit that has no direction yet.
-        scatter: (k, k), of the rows' coordinates on the axes.
-    """
-
-    axes: Floats
-    scatter: Floats
-
-    def moved_to(self, weights: Floats, recent: Floats, fade: float) -> "Basis":
-        """The basis of `weights`, as in `move`."""
-        basis, lengths = self.padded(*self.axes.shape), np.empty(len(self.axes))
-        move(
-            self.axes, self.scatter, fade, weights, recent, 1.0, basis.axes, basis.scatter, lengths
-        )
-        return basis
-
-    def padded(self, k: int, d: int) -> "Basis":
-        return Basis(padded(self.axes, (k, d)), padded(self.scatter, (k, k)))
+def bound(compiled: Any, leading: tuple[Any, ...], later: tuple[Any, ...] = ()) -> Any:
+    return partial(compiled, *leading)
 
 
 def diagonalise(scatter: Floats) -> tuple[Floats, Floats]:
@@ -56,41 +37,26 @@ def diagonalise(scatter: Floats) -> tuple[Floats, Floats]:
 
 
 @kernel
-def move(
-    old_axes: Floats,
-    old_scatter: Floats,
-    fade: float,
-    weights: Floats,
-    recent: Floats,
-    gain: float,
-    axes: Floats,
-    scatter: Floats,
-    lengths: Floats,
-) -> None:
-    """Fill in the basis of `weights`, and each weight's length outside the earlier ones.
-
-    `recent` is the scatter of their outputs since the old basis was made. With W = L Q by
-    Gram-Schmidt and T = Q_old Q':  S = fade T' S_old T + gain L' recent L.
-    """
-    k, d = axes.shape
-    factor = np.empty((k, k))
+def along_turns(scatter: Floats, turns: Floats, rotation: Floats) -> None:
+    """As `jacobi`, but taking Brockett's `turns` for the eigenvectors, so that it only sorts."""
+    k, own, energies = len(scatter), turns.copy(), np.zeros(scatter.shape)
+    for j in range(k):
+        if scatter[j, j] == 0:  # a spike can leave a unit without a direction
+            for a in range(k):
+                own[a, j] = 0.0
+            orthonormalise(own, rotation, DEPENDENT)
     for a in range(k):
-        for i in range(d):
-            axes[a, i] = weights[a, i]
-    orthonormalise(axes, factor, DEPENDENT)
-    for a in range(k):
-        lengths[a] = factor[a, a]
         for b in range(k):
-            scatter[a, b] = 0.0
-    add_congruent(scatter, recent, factor, gain)
-    if fade:
-        multiply_transposed(old_axes, axes, factor)
-        add_congruent(scatter, old_scatter, factor, fade)
+            energies[a, a] += own[a, b] * dot(scatter[b], own[a])
+    jacobi(energies, scatter, EXACT)
+    multiply(scatter, own, rotation)
+    for a in range(k):
+        scatter[a, a] = energies[a, a]
 
 
 @kernel
-def add_congruent(total: Floats, matrix: Floats, factor: Floats, weight: float) -> None:
-    """total += weight factor' matrix factor, for a symmetric matrix, which may be padded."""
+def add_congruent(total: Floats, keep: float, matrix: Floats, factor: Floats, gain: float) -> None:
+    """total = keep total + gain factor' matrix factor. `matrix` may be padded, or be `total`."""
     product = np.empty(total.shape)
     multiply(matrix, factor, product)
     for a in range(len(total)):
@@ -98,7 +64,7 @@ def add_congruent(total: Floats, matrix: Floats, factor: Floats, weight: float) 
             entry = 0.0
             for c in range(len(total)):
                 entry += factor[c, a] * product[c, b]
-            total[a, b] = total[b, a] = total[a, b] + weight * entry
+            total[a, b] = total[b, a] = gain * entry + (keep * total[a, b] if keep else 0.0)
 
 
 @kernel

@@ -20,7 +20,7 @@ from streampca.core.jit import (
     total,
 )
 from streampca.core.solvers import cholesky
-from streampca.tracking.cascade import NEGLIGIBLE_UNIT, cascade
+from streampca.tracking.rules import NEGLIGIBLE_UNIT, cascade
 
 _BLOCK_ROWS = 16
 # On fewer features, or fewer for each unit, the work in the small space outweighs the gain.

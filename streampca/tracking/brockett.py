@@ -4,7 +4,6 @@ import numpy as np
 
 from streampca.core.arrays import Floats, padded
 from streampca.core.record import Fields, Record
-from streampca.tracking.base import FADED, Rule
 from streampca.tracking.psa import PSA
 
 
@@ -15,17 +14,8 @@ class Brockett(PSA):
     turns each pair of axes inside it until the earlier has the larger variance. An eigensolver
     is used only with missing cells, late features, or variances that are very far apart.
 
-    Args:
-        n_components: How many components to learn.
-        half_life: The number of rows after which a row's weight has halved. None never forgets.
-        center: Subtract the running mean.
-        standardize: Divide each feature by its running standard deviation.
-        whiten: True scales the outputs to unit variance; "zca" also turns them back into the
-            input's axes.
-        steady: Rotate the outputs of each solution onto those of the last, for a learner that
-            follows. `components_` stays ordered.
-        max_stale: The share of the remembered rows that may arrive before a read solves again.
-        dtype: Of the weights and outputs: "float64" or "float32".
+    It takes the options of `CRLS`: `n_components`, `half_life`, `center`, `standardize`, `whiten`,
+    `steady`, `max_stale` and `dtype`.
 
     Examples:
         >>> import numpy as np
@@ -46,43 +36,33 @@ class Brockett(PSA):
         principal component analysis. European Symposium on Artificial Neural Networks, 223-228.
     """
 
-    _rotation: Floats
-    _energies: Floats
+    _turns: Floats = np.zeros((0, 0))  # the axes are turns @ weights: k numbers turn faster than d
+
+    def _rule(self) -> tuple[None, None, Floats]:
+        return None, None, self._turns
+
+    def _own_axes(self) -> Floats | None:
+        # With missing cells the turns would lag, and in a careful segment they are too coarse.
+        return None if self._imputer or self._state.is_careful else self._turns
 
     def _record(self) -> Record:
-        return super()._record() | {"rotation": self._rotation, "unit_energies": self._energies}
+        return super()._record() | {"rotation": self._turns}
 
     def _restore(self, saved: Fields) -> None:
         super()._restore(saved)
-        k = len(self._weights)
-        self._rotation = saved.floats("rotation", (k, k), -2, 2)
-        self._energies = saved.floats("unit_energies", (k,), 0)
+        self._turns = saved.floats("rotation", self._turns.shape, -2, 2)
 
-    def _resize_rates(self, n_units: int) -> None:
-        super()._resize_rates(n_units)
-        old = getattr(self, "_rotation", np.zeros((0, 0)))
-        # The ordered axes are rotation @ weights: turning k numbers is cheaper than turning d.
-        self._rotation = np.eye(n_units)
-        self._rotation[: len(old), : len(old)] = old
-        self._energies = padded(getattr(self, "_energies", np.zeros(0)), (n_units,))
-
-    def _scale_energies(self, factors: Floats) -> None:
-        super()._scale_energies(factors)
-        self._energies *= np.where(self._energies > FADED, self._rotation**2 @ factors, 0.0)
-        # One Newton step towards orthogonality undoes the rounding of any number of turns.
-        self._rotation = (
-            1.5 * self._rotation - self._rotation @ self._rotation.T @ self._rotation / 2
-        )
+    def _resize(self, k: int) -> None:
+        super()._resize(k)
+        self._turns = padded(self._turns, (k, k)) + np.diag(np.arange(k) >= len(self._turns))
 
     def _end_segment(self) -> None:
         super()._end_segment()
         # Left in front, a fading axis would have to be turned past each of the others in turn.
-        order = (-self._energies).argsort(kind="stable")
-        self._rotation, self._energies = self._rotation[order], self._energies[order]
+        order = (-self._state.energies).argsort(kind="stable")
+        self._state.energies[:], turns = self._state.energies[order], self._turns[order]
+        # One Newton step towards orthogonality undoes the rounding of any number of turns.
+        self._turns[:] = 1.5 * turns - turns.dot(turns.T).dot(turns) / 2
 
-    def _rule(self) -> Rule:
-        return Rule(factor=self._factor, turns=self._rotation, turn_energies=self._energies)
-
-    def _turns(self) -> Floats | None:
-        # With missing cells the turns would lag, and in a careful segment they are too coarse.
-        return None if self._imputer or self._segment.is_careful else self._rotation
+    def _scale_energies(self, factors: Floats) -> None:
+        super()._scale_energies(np.square(self._turns).dot(factors))

@@ -1,53 +1,86 @@
-"""The kernel that takes rows through the moments, the imputer and the rule.
+"""A tracking rule's state, and the kernels that take rows into it and read its present basis.
 
 An argument is None where its stage is not needed, and numba then does not compile that stage.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from streampca.core.arrays import Floats, Ints
-from streampca.core.jit import kernel
-from streampca.core.moments import update_moments
-from streampca.tracking.basis import add_outer_products
+from streampca.core.arrays import TINY, Floats, Ints
+from streampca.core.jit import borrowed, kernel
+from streampca.core.linalg import EXACT, jacobi, multiply, multiply_transposed, orthonormalise
+from streampca.core.moments import IS_CONSTANT, SCALE, WEIGHT, describe, update_moments
+from streampca.core.subspace import _republish
+from streampca.tracking.basis import DEPENDENT, add_congruent, add_outer_products, along_turns
 from streampca.tracking.blocked_cascade import cascade_in_blocks
-from streampca.tracking.cascade import cascade
-from streampca.tracking.imputer import Arrays, fill
-from streampca.tracking.segment import AGE, ENDING, IS_HOLDING, LENGTH, N_READ, N_ROWS
-from streampca.tracking.subspace_rule import follow_subspace, turn_pairs
+from streampca.tracking.imputer import Imputer, correct, fill, reweighted
+from streampca.tracking.rules import cascade, follow_subspace, turn_pairs
 
+# The state's counts: the rows read, those learned since the rates were started and in this segment,
+# the most that it may have, why it has ended, and whether it has limits and holds a row.
+N_READ, AGE, N_ROWS, LENGTH, ENDING, IS_LIMITED, IS_HOLDING, N_COUNTS = range(8)
 ENDED, ENDED_BEFORE_GAP = 1, 2
+FROZEN = TINY  # the limit on the variance of a feature that has long been constant: any passes it
+_LONG_CONSTANT = 16  # rows
+_LARGEST_DRIFT = 2.0  # of a variance, up or down, before its scale is given up
+# A segment ends early if the rows that have any one feature grow by this much: that feature is new.
+_FEATURE_GROWTH = 1 / 3
+_NONE = np.zeros((0, 0))
+
+
+class State(NamedTuple):
+    """What the kernels work on, in place. It has k units, and rows of d features."""
+
+    counts: Ints
+    moments: Floats  # the table and the totals of `Moments`
+    totals: Floats
+    decay: float
+    center: bool
+    standardize: bool
+    is_careful: bool = False  # whether steps must keep the weights orthonormal, in float64
+    rounding: float = 0.0  # a residual with less than this share of its row's energy is an error
+    weights: Floats = _NONE  # (k, d), as `vector_rows`
+    energies: Floats = np.zeros(0)  # (k,), the inverse rates of CRLS's units or Brockett's turns
+    factor: Floats = _NONE  # (k, k), the Cholesky factor of PSA's inverse rate
+    axes: Floats = _NONE  # (k, d), the weights at the segment's start: orthonormal, or zero
+    scatter: Floats = _NONE  # (k, k), of the earlier rows along those axes
+    recent: Floats = _NONE  # (k, k) as `vector_rows`, the scatter of the segment's outputs
+    scale: Floats = np.zeros(0)  # (d,), what the segment's rows are divided by
+    limits: Floats = _NONE  # (3, d), those of `update_moments`, past which the segment ends early
+    held: Floats = np.zeros(0)  # (d,), the centred row that passed one: the next segment's first
+
+
+class Basis(NamedTuple):
+    """Room for the results of `present_basis`."""
+
+    axes: Floats
+    scatter: Floats
+    lengths: Floats  # of each weight, outside the earlier ones
+    features: Floats  # the table that `describe` fills
 
 
 @kernel
 def learn_rows(
-    counts: Ints,
-    scale: Floats,
-    recent: Floats,
-    moments: Floats,
-    totals: Floats,
-    decay: float,
-    center: bool,
-    imputer: Arrays | None,
-    weights: Floats,
-    held: Floats,
-    limits: Floats,
-    rounding: float,
+    state: State,
+    imputer: Imputer | None,
     energies: Floats | None,
     block_energies: Floats | None,
-    factor: Floats | None,
     turns: Floats | None,
-    turn_energies: Floats | None,
     rows: Floats,
     n_rows: int,
     first_number: int,
 ) -> int:
     """Learn the leading `n_rows` until the segment ends. Return 0, `ENDED` or `ENDED_BEFORE_GAP`.
 
-    Rows are known by their number in the stream, and one that was read before is skipped. So the
-    call can be repeated: in the next segment, or after an interrupt.
+    The rule is the cascade if either kind of energies is given and the segment is not careful, and
+    else PSA's. Rows are known by their number in the stream, and one that was read before is
+    skipped. So the call can be repeated: in the next segment, or after an interrupt.
     """
-    width = weights.shape[1]
-    prepared: Floats
+    state, rows = borrowed((state, rows))
+    counts, moments, totals, decay, center = state[:5]
+    weights, held, rounding = state.weights, state.held, state.rounding
+    limits, width = state.limits if counts[IS_LIMITED] else np.empty((3, 0)), weights.shape[1]
     counts[N_READ] = max(counts[N_READ], first_number)
     while not counts[ENDING] and counts[N_READ] < first_number + n_rows:
         start = counts[N_READ] - first_number
@@ -72,20 +105,20 @@ def learn_rows(
             prepared = prepared[:-1]
 
         if imputer is not None:
-            fill(offered[:n_read], prepared, imputer, decay, center)
-        for t in range(len(prepared)):
-            for i in range(len(scale)):
-                prepared[t, i] /= scale[i]
-        outputs, age = np.zeros((len(prepared), recent.shape[1])), counts[AGE]
-        if factor is not None and len(factor):
-            follow_subspace(prepared, weights, factor, decay, age, rounding, outputs)
-        if energies is not None and len(energies):
+            fill(offered[:n_read], prepared, borrowed(imputer), decay, center)
+        for t in range(len(prepared) if state.standardize else 0):
+            for i in range(len(held)):
+                prepared[t, i] /= state.scale[i]
+        outputs, age = np.zeros((len(prepared), state.recent.shape[1])), counts[AGE]
+        if energies is not None and not state.is_careful:
             cascade(prepared, weights, energies, decay, age, rounding, outputs)
-        if block_energies is not None:
+        elif block_energies is not None:
             cascade_in_blocks(prepared, weights, block_energies, decay, age, rounding, outputs)
-        if turns is not None and turn_energies is not None:
-            turn_pairs(outputs, turns, turn_energies, decay, age)
-        add_outer_products(recent, outputs, decay)
+        else:
+            follow_subspace(prepared, weights, state.factor, decay, age, rounding, outputs)
+        if turns is not None:
+            turn_pairs(outputs, turns, state.energies, decay, age)
+        add_outer_products(state.recent, outputs, decay)
 
         counts[N_READ] += n_read
         counts[AGE] += len(prepared)
@@ -93,3 +126,91 @@ def learn_rows(
         if counts[N_ROWS] == counts[LENGTH]:
             counts[ENDING] = ENDED
     return counts[ENDING]
+
+
+@kernel
+def set_limits(features: Floats, scaled: bool, has_room: bool, growth: int, limits: Floats) -> bool:
+    """Returns whether any limit is set. `growth` is the least in rows, or 0 without missing cells.
+
+    A feature that starts to vary ends the segment if there is room for a unit more.
+    """
+    is_limited = scaled or growth > 0
+    for i in range(features.shape[1]):
+        variance, weight = features[SCALE, i] ** 2, features[WEIGHT, i]
+        limits[0, i], limits[1, i], limits[2, i] = 0.0, np.inf, np.inf
+        if features[IS_CONSTANT, i] and has_room and weight > _LONG_CONSTANT:
+            limits[1, i], is_limited = FROZEN, True
+        elif features[IS_CONSTANT, i] and scaled:
+            limits[1, i] = 0.0
+        elif scaled:
+            limits[0, i], limits[1, i] = variance / _LARGEST_DRIFT, variance * _LARGEST_DRIFT
+        if growth:
+            limits[2, i] = weight + max(growth, _FEATURE_GROWTH * weight)
+    return is_limited
+
+
+@kernel
+def present_basis(state: State, imputer: Imputer | None, now: Basis) -> float:
+    """The weights made orthonormal, with filled cells corrected, at the features' present scale.
+
+    With W = L Q by Gram-Schmidt and T = Q_old Q', the scatter is  fade T' S_old T + L' recent L.
+    Returns what divides a scatter into a variance.
+    """
+    state, (axes, scatter, lengths, features) = borrowed((state, now))
+    divisor = describe(state.moments, state.totals, state.center, state.standardize, features)
+    (k, d), fade, gain = axes.shape, state.decay ** state.counts[N_ROWS], 1.0
+    if imputer is not None:
+        fade, gain = reweighted(imputer, fade)
+    for a in range(k):
+        lengths[a] = 1.0
+        for i in range(d):
+            axes[a, i] = state.weights[a, i]
+    _straighten(axes, state.recent, gain, scatter, lengths)
+    turn = np.empty((k, k))
+    multiply_transposed(state.axes, axes, turn)
+    add_congruent(scatter, 1.0, state.scatter, turn, fade)
+    if imputer is not None:
+        correct(borrowed(imputer), turn, gain, state.scale, axes, scatter, features)
+    for a in range(k if state.standardize else 0):
+        for i in range(d):  # what a feature did before it became constant is forgotten
+            is_forgotten = state.center and features[IS_CONSTANT, i] != 0
+            axes[a, i] *= 0.0 if is_forgotten else state.scale[i] / features[SCALE, i]
+    if imputer is not None or state.standardize:
+        _straighten(axes, scatter, 1.0, scatter, lengths)
+    return divisor
+
+
+@kernel
+def _straighten(axes: Floats, old: Floats, gain: float, scatter: Floats, lengths: Floats) -> None:
+    """With axes = L Q:  axes = Q;  scatter = gain L' old L;  lengths *= the diagonal of L."""
+    factor = np.empty(scatter.shape)
+    orthonormalise(axes, factor, DEPENDENT)
+    add_congruent(scatter, 0.0, old, factor, gain)
+    for a in range(len(axes)):
+        lengths[a] *= factor[a, a]
+
+
+@kernel
+def republish(
+    state: State,
+    imputer: Imputer | None,
+    now: Basis,
+    turns: Floats | None,
+    negligible: float,
+    whiten: bool,
+    published: tuple[Floats, ...],
+    steady_rotation: Floats | None,
+) -> float:
+    """`Tracker._solve`, over the arrays of the last solution. Returns the total variance."""
+    now, published = borrowed((now, published))
+    divisor, rotation = present_basis(state, imputer, now), np.empty(now.scatter.shape)
+    if turns is None:
+        jacobi(now.scatter, rotation, EXACT)
+    else:
+        along_turns(now.scatter, turns, rotation)
+    axes, variances = np.empty(now.axes.shape), np.empty(len(rotation))
+    multiply(rotation, now.axes, axes)
+    for a in range(len(axes)):
+        variances[a] = now.scatter[a, a] / divisor
+    features = now.features
+    return _republish(axes, variances, features, negligible, whiten, *published, steady_rotation)

@@ -49,7 +49,8 @@ class BackgroundSubtractor:
     def mask(self, frame: ArrayLike) -> np.ndarray:
         """True for each pixel of the foreground, in shape (height, width). Nothing is learned."""
         pixels = self.conformed(frame)
-        return foreground(self.model.fit_row(pixels.ravel()), pixels.shape)
+        row, state, scores, widenings = self.model.fit_row(pixels.ravel())
+        return foreground(row.reshape(pixels.shape), state, scores[0], widenings[0])
 
     def background(self, frame: ArrayLike) -> np.ndarray:
         """The scene without its foreground, in this frame's light. Nothing is learned."""

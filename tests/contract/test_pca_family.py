@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA as BatchPCA
 
 from benchmarks.measures import sine, spiked
-from streampca.tracking.segment import AGE
+from streampca.tracking.learning import AGE
 
 X, AXES = spiked(20_000, 32, np.sqrt([16, 8, 4, 2]), noise=0.5)
 
@@ -187,10 +187,8 @@ def test_counts_beyond_32_bits(pca):
             model.merge(pickle.loads(pickle.dumps(model)))
     else:  # no test can wait for five billion rows, so the state is aged by hand
         model._end_segment()
-        model._moments.fade(2.0**18)
-        model._basis.scatter *= 2.0**18
-        model._scale_energies(np.full(len(model._weights), 2.0**18))
-        model._n_rows = model._segment.counts[AGE] = len(X) * 2**18
+        model._fade(2.0**18)
+        model._n_rows = model._state.counts[AGE] = len(X) * 2**18
         model._begin_segment()
     model.learn_one(X[0])
     model.learn_many(X[1:])

@@ -54,7 +54,7 @@ def test_brockett_orders_without_an_eigensolver(monkeypatch):
     model = sp.Brockett(4)
     model.learn_many(rows)
     model.refresh()
-    unsorted = (model._rotation @ model._weights[:, :32])[:4]
+    unsorted = (model._turns @ model._state.weights[:, :32])[:4]
     assert (np.abs((unsorted * axes).sum(axis=1)) > 0.999).all()
 
 

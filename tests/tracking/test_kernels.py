@@ -7,13 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+import streampca as sp
 from streampca.core.jit import _FLAGS
 from streampca.core.vectors import as_vector_rows, vector_rows
-from streampca.tracking.basis import Basis, add_outer_products, diagonalise
+from streampca.tracking.basis import add_outer_products, diagonalise
 from streampca.tracking.blocked_cascade import cascade_in_blocks
-from streampca.tracking.cascade import cascade
-from streampca.tracking.imputer import fill
-from streampca.tracking.subspace_rule import follow_subspace, turn_pairs
+from streampca.tracking.imputer import Imputer, fill, imputer_layout
+from streampca.tracking.learning import N_ROWS, present_basis
+from streampca.tracking.rules import cascade, follow_subspace, turn_pairs
 from tests.tracking import twins
 
 cases = given(
@@ -82,9 +83,13 @@ def test_ordering_rule_equals_its_twin(seed, d, k, n, decay):
 def test_a_basis_holds_the_scatter_of_the_reconstructions(seed, d, k, n, decay):
     rows, axes = rows_and_axes(seed, d, k, n)
     weights = axes + 0.2 * np.random.default_rng(seed).normal(size=(k, d))
-    outputs, recent = rows[:, :k], vector_rows(k, k)
-    add_outer_products(recent, as_vector_rows(outputs, n, k), decay)
-    basis = Basis(axes, np.eye(k)).moved_to(weights, recent, fade=0.5)
+    outputs, model = rows[:, :k], sp.CRLS(k)
+    model.learn_many(rows)
+    state, basis = model._state._replace(decay=0.5), model._now
+    state.counts[N_ROWS], state.recent[:] = 1, 0
+    state.axes[:], state.scatter[:], state.weights[:, :d] = axes, np.eye(k), weights
+    add_outer_products(state.recent, as_vector_rows(outputs, n, k), decay)
+    present_basis(state, None, basis)
     rebuilt = outputs @ weights * np.sqrt(decay ** np.arange(n)[::-1, None])
     scatter = rebuilt.T @ rebuilt + 0.5 * axes.T @ axes
     assert_allclose(np.abs(basis.axes), np.abs(np.linalg.qr(weights.T)[0].T), atol=1e-10)
@@ -107,18 +112,17 @@ def test_the_imputer_fills_in_the_gaussian_conditional_mean(seed, d, k, n, decay
     (row,), axes = rows_and_axes(seed, d, k, 1)
     rng = np.random.default_rng(seed)
     noise, seen = rng.uniform(0.1, 1, d), np.arange(d) % 3 != n % 3
-    table = np.zeros((6, d))
-    table[0], table[3] = 50, noise
-    loadings = np.ascontiguousarray(3 * axes)
-    gappy, totals = np.where(seen, row, np.nan)[None], np.array([50.0, 0, 0])
-    filled, small = np.empty(d), np.zeros((3, k, k))
-    fill(gappy, filled[None], (table, totals, np.array([loadings] * 2), small), decay, False)
+    imputer = Imputer(*(np.zeros(shape) for shape, *_ in imputer_layout(k, d).values()))
+    imputer.totals[0], imputer.feature_weights[:], imputer.noise[:] = 50, 50, noise
+    imputer.loadings[:] = imputer.regression[:] = loadings = 3 * axes
+    filled = np.empty(d)
+    fill(np.where(seen, row, np.nan)[None], filled[None], imputer, decay, False)
     covariance = loadings.T @ loadings + np.diag(noise)
     inverse = np.linalg.inv(covariance[seen][:, seen])
     assert_allclose(filled, covariance[:, seen] @ inverse @ row[seen], atol=1e-9)
     unexplained = loadings @ np.linalg.solve(covariance, loadings.T)
     unexplained -= loadings[:, seen] @ inverse @ loadings[:, seen].T
-    assert_allclose(small[2], unexplained, atol=1e-9)
+    assert_allclose(imputer.score_covariance, unexplained, atol=1e-9)
 
 
 def test_the_cascade_compiles_to_vector_instructions():

@@ -8,7 +8,7 @@ from scipy import ndimage
 import streampca as sp
 from benchmarks.camera import scene
 from benchmarks.video import busy_start, cdnet, f_measure, windy
-from streampca.tracking.robust.state import RowFit
+from streampca.tracking.robust.state import State
 from streampca.vision import BackgroundSubtractor
 from streampca.vision.masks import foreground
 
@@ -45,8 +45,11 @@ def test_the_kernels_match_whole_arrays(size, channels, k):
     z[rng.random(shape) < 0.02] = np.nan
     basis, scores = rng.normal(size=(k, z.size)).astype("float32"), rng.normal(size=k)
     mean, scales = np.full(z.size, 50.0), rng.uniform(0.5, 4, z.size)
-    row = mean + scores @ basis + z.ravel() * 1.5 * np.maximum(scales, 2 * np.minimum(scales, 1))
-    mask = foreground(RowFit(row, mean, scales, basis, scores, 1.0, 2.0, 1.0, 1.5), shape)
+    noise = np.maximum(scales, 2 * np.minimum(scales, 1 if z.size >= 256 else np.inf))
+    row = mean + scores @ basis + z.ravel() * 1.5 * noise
+    state = State.blank(k, z.size, "float32")._replace(mean=mean, scales=scales, basis=basis)
+    state.summary["typical_scale"], state.summary["tail_factor"] = 1, 2
+    mask = foreground(row.reshape(shape), state, scores, 1.5)
     assert (mask != plain_mask(z, 4 if size[0] < 400 else 8)).mean() < 1e-4
 
 

@@ -6,10 +6,10 @@ whose fields have changed, and never alters the one that it is given.
 
 from typing import Any
 
-from streampca.migration.version2 import monitor, plant, robust, scatter
+from streampca.migration.version2 import monitor, plant, scatter, tracking
 
 
 def upgrade(model: str, record: dict[str, Any]) -> dict[str, Any]:
-    for family in (scatter, robust, monitor, plant):
+    for family in (scatter, tracking, monitor, plant):
         record = family.upgrade(model, record)
     return record | {"format_version": 3}

@@ -1,47 +1,33 @@
-"""One step of the robust tracker: the noise scales, the mean and the basis."""
+"""One step of the robust tracker: the noise, the mean and the basis."""
 
 import numpy as np
 
-from streampca.core.arrays import Floats, Ints
+from streampca.core.arrays import Floats
 from streampca.core.decomposition import OUTLYING
-from streampca.core.jit import kernel
-from streampca.core.linalg import dot
+from streampca.core.jit import borrowed, kernel
+from streampca.core.linalg import add_scaled, dot, orthonormalise
 from streampca.core.resolution import NOISE_IN_STEPS, note_steps, resolution
 from streampca.core.solvers import cholesky, cholesky_solve, forward_substitute
-from streampca.tracking.robust.basis import is_skewed, straighten
+from streampca.tracking.basis import add_congruent
 from streampca.tracking.robust.features import update
-from streampca.tracking.robust.noise import SCALE_SPEED, follow_typical, note_change, note_residuals
-from streampca.tracking.robust.poll import RIVAL_ROWS, poll_row, review
+from streampca.tracking.robust.poll import poll_row, scrambled
 from streampca.tracking.robust.scores import (
-    AGE,
-    BASIS,
-    BOOST,
-    FIRST_SCALE,
     LEAST_WEIGHT,
-    MEAN,
-    N_POLLED,
-    OBSERVED,
-    RESIDUAL,
-    RESIDUAL_ENERGY,
-    ROW_LEAD,
-    SCALE,
-    SMALLEST_FRAME,
-    TAIL,
-    TYPICAL,
-    WEIGHT,
+    MEDIAN_OF_NORMAL,
+    Cells,
+    add_noise,
     beyond_chance,
     gather,
     is_relit,
-    loaded,
+    median_size,
     regress,
-    score_prior,
 )
+from streampca.tracking.robust.state import HUGE, LEAST_SCALE, SMALLEST_FRAME, TAIL_BINS, State
 
-# The rows of `history`, for the sampled features: the latest reading, the share observed, and the
-# latest row that came twice running.
-LAST_ROW, COVERAGE, IDLE_ROW = range(3)
 # Row t has weight t² until the half-life takes over, since the first rows were fitted badly.
 _AMNESIA = 2.0
+# A scale can change by e to this power within the model's memory. It then jitters by a tenth.
+_SCALE_SPEED = 4.0
 _FASTEST_SCALE_RATE = 0.4  # the share by which a scale may change on one of the first rows
 # A bad row moves the scales by this share of a good row's step, so they follow a rise in noise.
 _BAD_ROW_VOTE = 1 / 3
@@ -59,98 +45,138 @@ _PLAUSIBLE = 10.0  # an error this many times the fit's usual size is blamed on 
 # feature's votes are capped at this many times that number, for each coefficient.
 _TRUST = 2.0
 _MOST_LEAD = 1e6  # beyond it, float32 could not count single votes
+# In a drawing without noise the smallest step is the object itself. Real steps are finer than this.
+_COARSEST_STEP = 1 / 64
+_SKEW = 0.1  # how far the sample's basis may drift from orthonormal
+_LARGEST_SCATTER = HUGE**3  # no scores give this, but wild rows can stretch the basis repeatedly
+_LEAST_TAIL_SHARE = 1e-3  # a bin with a smaller share of all cells counts as empty
+_RISE = 1.1  # a bin with this many times the last one's count is a rise, not a plateau
+_SHOULDER = 3.0  # the next fall is this much steeper, as after outliers that are all of one size
 
 
 @kernel
 def learn_rows(
-    features: Floats,
-    basis: Floats,
-    sample: Ints,
-    scatter: Floats,
-    summary: Floats,
-    votes: Floats,
-    history: Floats,
-    steps: Floats,
-    reference: Floats,
-    poll: Floats,
-    tail_counts: Floats,
-    n_read: Ints,
-    decay: float,
-    rows: Floats,
-    n_rows: int,
-    first_number: int,
+    state: State, cells: Cells, decay: float, rows: Floats, n_rows: int, first_number: int
+) -> bool:
+    """Learn the leading `n_rows`, or stop early and return True once a poll is complete.
+
+    Rows are known by their number in the stream, and one that was read before is skipped. So the
+    call can be repeated: after the poll's review, or after an interrupt.
+    """
+    state, cells, rows = borrowed((state, cells, rows))
+    summary = state.summary[0]
+    for t in range(max(summary["n_read"] - first_number, 0), n_rows):
+        if summary["n_polled"] == len(state.poll) > 0:
+            break
+        x, unit, summary["n_read"] = rows[t], summary["typical_scale"], first_number + t + 1
+        change, floor = _note_change(x, state, cells)
+        is_misled = summary["age"] < _TRIAL_ROWS and change * _FALSE_START < summary["first_scale"]
+        if change and (is_misled or unit == 0 or summary["row_lead"] < 0):
+            _start(x, state, change, cells.residuals, floor)
+            continue
+        if unit:
+            gather(x, state, cells)
+        # A still frame is learned: what stays in view is background.
+        is_idle = len(x) < SMALLEST_FRAME and _is_idle(x, change, state.idle_row)
+        if unit and not is_idle and dot(cells.observed, cells.observed):
+            _learn_row(x, state, cells, decay, change, floor)
+            continue
+        for i in range(len(x)):
+            if np.isnan(state.mean[i]):  # a feature's first reading is its mean
+                state.mean[i], state.scales[i] = x[i], unit
+    return summary["n_polled"] == len(state.poll) > 0
+
+
+@kernel
+def _learn_row(
+    x: Floats, state: State, cells: Cells, decay: float, change: float, floor: float
 ) -> None:
     """Recursive least squares of each feature on the row's robust scores c, with a shared gain.
 
     With row weight v, s = v / W and down-weighted residual p:
     W += v, C += v (1 - s) c c', basis += v (1 - s) C⁻¹ c p', mean += s (basis' c + p).
-
-    Of the leading `n_rows`, those that were read before are skipped, so a call can be repeated.
     """
-    k, is_whole = len(basis), len(sample) == rows.shape[1]
-    cells, scores = np.empty((BASIS + k, len(sample))), np.empty(k)
+    summary, scatter, (k, n) = state.summary[0], state.scatter, cells.basis.shape
+    unit, scores, gains = summary["typical_scale"], np.empty(k), np.empty(k)
     half_life = -np.log(2) / np.log(decay) if decay < 1 else np.inf
-    for t in range(max(n_read[0] - first_number, 0), n_rows):
-        n_read[0] = first_number + t + 1
-        x = rows[t]  # iterating would hide that it is contiguous, and the loops would not vectorise
-        note_steps(x, steps)
-        change, floor = note_change(x, sample, history[LAST_ROW], summary, cells)
-        is_misled = summary[AGE] < _TRIAL_ROWS and change * _FALSE_START < summary[FIRST_SCALE]
-        if change and (is_misled or summary[TYPICAL] == 0 or summary[ROW_LEAD] < 0):
-            _start(x, change, features, votes, scatter, summary, tail_counts)
-            if len(x) < SMALLEST_FRAME:
-                _lower_scales(features[SCALE], cells[RESIDUAL], floor)
-            continue
-        unit = summary[TYPICAL]
-        if unit:
-            gather(x, features, basis, sample, unit, cells)
-        # A still frame is learned: what stays in view is background.
-        is_idle = len(x) < SMALLEST_FRAME and _is_idle(x, change, history[IDLE_ROW])
-        if unit == 0 or is_idle or not cells[OBSERVED].any():
-            _admit(x, features, unit)
-            continue
-        for _ in range(2):
-            if not is_skewed(cells):
-                break
-            straighten(features, basis, cells, unit, scatter)
-            gather(x, features, basis, sample, unit, cells)
+    for _ in range(2):
+        if _is_skewed(cells.basis):
+            _straighten(state, cells.basis)
+            gather(x, state, cells)
+    misfit = max(regress(state, cells, scores), 1.0)
+    n_spare = max(dot(cells.observed, cells.observed) - k, _LEAST_SPARE)
+    excess, factor = beyond_chance(misfit, n_spare), cells.matrices[0]
+    weight, is_bad = 1.0, False
+    if not is_relit(x, state, cells, misfit):
+        # 1 / misfit², so that a misfit adds no more than usual noise; far less for a bad row.
+        weight, is_bad = 1 / (excess * max(excess / _BAD_MISFIT, 1.0)) ** 2, misfit > _BAD_MISFIT
+        cholesky(factor, k, 1.0)
+        t2 = forward_substitute(factor, scores.copy(), k)
+        weight = max(min(weight, _FARTHEST * (k + 1) / max(t2, 1.0)), LEAST_WEIGHT)
+    weight *= n_spare / max(n - k, _LEAST_SPARE)
+    summary["row_lead"] = min(summary["row_lead"] + (-1 if is_bad else 1), half_life + _TRIAL_ROWS)
+    summary["age"] += 1
+    kept = min(decay, summary["age"] / (summary["age"] + _AMNESIA))
+    summary["weight"] = kept * summary["weight"] + weight
+    share = weight / summary["weight"]
 
-        prior = score_prior(scatter, summary[WEIGHT])
-        misfit = max(regress(cells, prior, is_whole, False, scores), 1.0)
-        n_spare = max(dot(cells[OBSERVED], cells[OBSERVED]) - k, _LEAST_SPARE)
-        excess = beyond_chance(misfit, n_spare)
-        weight, is_bad = 1.0, False
-        if not is_relit(x, sample, cells, unit, misfit):
-            weight, is_bad = _row_weight(excess, prior, scores), misfit > _BAD_MISFIT
-        weight *= n_spare / max(len(sample) - k, _LEAST_SPARE)
-        summary[ROW_LEAD] = min(summary[ROW_LEAD] + (-1 if is_bad else 1), half_life + _TRIAL_ROWS)
-        summary[AGE] += 1
-        kept = min(decay, summary[AGE] / (summary[AGE] + _AMNESIA))
-        summary[WEIGHT] = kept * summary[WEIGHT] + weight
-        share = weight / summary[WEIGHT]
-        gains = _gains(scatter, scores, kept, weight * (1 - share))
-        leverage = share + dot(gains, scores)
-        note_residuals(cells, misfit, kept, share, len(x), tail_counts, summary)
+    for a in range(k):
+        gains[a] = weight * (1 - share) * scores[a]
+        for b in range(k):
+            scatter[a, b] = kept * scatter[a, b] + gains[a] * scores[b]
+    noise = weight * (1 - share) + LEAST_WEIGHT  # it keeps the gain of an axis at rest finite
+    add_noise(scatter, 1.0, noise, factor)
+    cholesky(factor, k, noise)
+    cholesky_solve(factor, gains, k)
+    leverage = share + dot(gains, scores)
+    _note_residuals(state, cells, OUTLYING * misfit, kept, share)
+    poll_row(state, cells, misfit, half_life)
 
-        rate = min(SCALE_SPEED * (1 - kept), _FASTEST_SCALE_RATE) * max(1 / excess, _BAD_ROW_VOTE)
-        # A frozen stream says nothing of the noise, and must not wear the scales down.
-        up, down = 1 + rate, 1 / (1 + rate) if change else 1.0
-        fit_size = np.sqrt(dot(scores, scores) / len(sample))  # in a typical cell, in scales
-        support = _TRUST * (k + 1) / leverage if fit_size > OUTLYING else _MOST_LEAD
-        most_lead = min(half_life, support)
-        plausible = _PLAUSIBLE * (misfit + fit_size)
-        _catch_up(history[COVERAGE], share, leverage, cells)
-        is_due = len(poll) > 0 and poll_row(
-            features, cells, misfit, half_life, reference, poll, summary
-        )
-        rates = (share, leverage, misfit, up, down, floor, unit, most_lead, plausible)
-        update(x, features, basis, votes, scores * unit, gains / unit, cells, rates)
-        # In a drawing, which has no noise, the pixels that an object crosses look like flags.
-        for i in range(steps.shape[1] if len(x) < SMALLEST_FRAME or unit > 2 * floor else 0):
-            features[SCALE, i] = max(features[SCALE, i], NOISE_IN_STEPS * resolution(steps, i))
-        follow_typical(cells, floor, scatter, summary)
-        if is_due:
-            review(reference, poll, features, basis, scatter, summary)
+    growth = min(_SCALE_SPEED * (1 - kept), _FASTEST_SCALE_RATE) * max(1 / excess, _BAD_ROW_VOTE)
+    # A frozen stream says nothing of the noise, and must not wear the scales down.
+    shrinkage = growth / (1 + growth) if change else 0.0
+    fit_size = np.sqrt(dot(scores, scores) / n)  # in a typical cell, in scales
+    most_lead = min(half_life, _TRUST * (k + 1) / leverage if fit_size > OUTLYING else _MOST_LEAD)
+    plausible = _PLAUSIBLE * (misfit + fit_size)
+    for a in range(k):
+        scores[a], gains[a] = scores[a] * unit, gains[a] / unit
+    rates = share, leverage, misfit, growth, shrinkage, floor, unit, most_lead, plausible
+    update(x, state, cells.slacks, scores, gains, rates)
+    # In a drawing, which has no noise, the pixels that an object crosses look like flags.
+    for i in range(state.steps.shape[1] if len(x) < SMALLEST_FRAME or unit > 2 * floor else 0):
+        state.scales[i] = max(state.scales[i], NOISE_IN_STEPS * resolution(state.steps, i))
+
+    # The typical scale is brought up to date, and with it all that is measured in it.
+    typical = max(unit / median_size(cells.precisions, cells.observed), floor)
+    summary["typical_scale"] = typical = min(max(typical, unit / 2), unit * 2)
+    summary["residual_energy"] *= (unit / typical) ** 2
+    scatter *= (unit / typical) ** 2
+
+
+@kernel
+def _note_change(x: Floats, state: State, cells: Cells) -> tuple[float, float]:
+    """The size of the change from the last row, 0 if there is none; and the least scale allowed.
+
+    The smallest change ever seen is taken for the step in which readings come. Each sampled
+    feature's own change is left in `cells.residuals`.
+    """
+    note_steps(x, state.steps)
+    summary, changes, is_known = state.summary[0], cells.residuals, cells.observed
+    smallest, largest, is_frame = np.inf, 0.0, len(x) >= SMALLEST_FRAME
+    for n in range(len(changes)):
+        cell = x[np.uint64(state.sample[n])]
+        changes[n] = change = abs(cell - state.last_row[n])
+        # A flag that holds its value says nothing of its size.
+        is_known[n] = change >= 0 if is_frame else change > 0
+        if cell == cell:
+            largest, state.last_row[n] = max(largest, abs(cell)), cell
+        if change > 0:
+            smallest, largest = min(smallest, change), max(largest, change)
+    summary["smallest_step"] = step = min(summary["smallest_step"], smallest)
+    floor = max(NOISE_IN_STEPS * min(step, _COARSEST_STEP * largest), LEAST_SCALE)
+    if smallest == np.inf:
+        return 0.0, floor
+    return max(median_size(changes, is_known) / MEDIAN_OF_NORMAL, floor), floor
 
 
 @kernel
@@ -165,76 +191,87 @@ def _is_idle(x: Floats, change: float, idle_row: Floats) -> bool:
 
 
 @kernel
-def _admit(x: Floats, features: Floats, scale: float) -> None:
-    """A feature's first reading is its mean."""
-    for i in range(len(x)):
-        if np.isnan(features[MEAN, i]):
-            features[MEAN, i], features[SCALE, i] = x[i], scale
-
-
-@kernel
-def _start(
-    x: Floats,
-    scale: float,
-    features: Floats,
-    votes: Floats,
-    scatter: Floats,
-    summary: Floats,
-    tail_counts: Floats,
-) -> None:
+def _start(x: Floats, state: State, scale: float, changes: Floats, floor: float) -> None:
     """Begin afresh, with this row as the mean and its change from the last as every scale.
 
     That happens at the first change, after a false start, and when bad rows have won the vote.
+    A sensor whose change is far below the others' has finer units, and starts from its own. One
+    far above may be an outlier; if it is not, its scale soon doubles its way there.
     """
     for i in range(len(x)):
-        features[MEAN, i] = features[MEAN, i] if np.isnan(x[i]) else x[i]
-        features[SCALE, i], votes[i] = scale, 0.0
-    scatter[:], tail_counts[:] = 0.0, 0.0
-    summary[TYPICAL] = summary[FIRST_SCALE] = scale
-    summary[WEIGHT], summary[TAIL], summary[ROW_LEAD] = 1.0, 1.0, _TRIAL_ROWS
-    summary[RESIDUAL_ENERGY] = summary[AGE] = 0.0
-    summary[N_POLLED] = -RIVAL_ROWS
+        is_finer = len(x) < SMALLEST_FRAME and 0 < changes[i] * _OTHER_UNITS < scale
+        state.mean[i] = state.mean[i] if np.isnan(x[i]) else x[i]
+        state.scales[i], state.votes[i] = max(changes[i], floor) if is_finer else scale, 0.0
+    state.scatter.fill(0.0)
+    state.tail_counts.fill(0.0)
+    summary = state.summary[0]
+    summary["typical_scale"] = summary["first_scale"] = scale
+    summary["weight"], summary["tail_factor"], summary["row_lead"] = 1.0, 1.0, _TRIAL_ROWS
+    summary["residual_energy"], summary["age"], summary["n_polled"] = 0.0, 0.0, 0
 
 
 @kernel
-def _lower_scales(scales: Floats, changes: Floats, floor: float) -> None:
-    """A sensor whose first change is far below the others' has finer units, and starts from it.
+def _is_skewed(basis: Floats) -> bool:
+    for a in range(len(basis)):
+        for b in range(a + 1):
+            if abs(dot(basis[a], basis[b]) - (a == b)) > _SKEW:
+                return True
+    return False
 
-    One far above may be an outlier. If it is not, its scale soon doubles its way there.
+
+@kernel
+def _straighten(state: State, sampled: Floats) -> None:
+    """With the `sampled` basis = L Q:  basis = L^-1 basis;  scatter = L' scatter L.
+
+    So the fit stays as it was. An axis that depends on the others, as all do at first, restarts in
+    an arbitrary direction, and needs a second call.
     """
-    for i in range(len(scales)):
-        if 0 < changes[i] * _OTHER_UNITS < scales[i]:
-            scales[i] = max(changes[i], floor)
-
-
-@kernel
-def _row_weight(misfit: float, prior: Floats, scores: Floats) -> float:
-    """1 / misfit², so that a misfit adds no more than usual noise; far less for a bad row."""
-    k = len(scores)
-    cholesky(prior, k, 1.0)
-    t2 = forward_substitute(prior, scores.copy(), k)
-    weight = 1 / (misfit * max(misfit / _BAD_MISFIT, 1.0)) ** 2
-    return max(min(weight, _FARTHEST * (k + 1) / max(t2, 1.0)), LEAST_WEIGHT)
-
-
-@kernel
-def _catch_up(coverage: Floats, share: float, leverage: float, cells: Floats) -> None:
-    """The shared gain is too small for a feature that was often missing: raise it in proportion."""
-    for i in range(len(coverage)):
-        coverage[i] += share * (cells[OBSERVED, i] - coverage[i])
-        cells[BOOST, i] = 1 / min(max(coverage[i], leverage), 1.0)
-
-
-@kernel
-def _gains(scatter: Floats, scores: Floats, kept: float, weight: float) -> Floats:
-    """Add the scores to their scatter C, and return weight C⁻¹ scores."""
-    k = len(scores)
-    gains = weight * scores
+    basis, scatter, unit = state.basis, state.scatter, state.summary[0]["typical_scale"]
+    (k, d), factor, largest = basis.shape, np.empty(scatter.shape), _LARGEST_SCATTER
+    orthonormalise(sampled, factor, 1e3 * float(np.finfo(basis.dtype).eps))
+    add_congruent(scatter, 0.0, scatter, factor, 1.0)
     for a in range(k):
-        for b in range(k):
-            scatter[a, b] = kept * scatter[a, b] + gains[a] * scores[b]
-    noise = weight + LEAST_WEIGHT  # one row's noise keeps the gain of an axis at rest finite
-    factor = loaded(scatter, 1.0, noise)
-    cholesky(factor, k, noise)
-    cholesky_solve(factor, gains, k)
-    return gains
+        largest = max(largest, abs(scatter[a, a]))
+        for b in range(a):
+            add_scaled(basis[a], -factor[a, b], basis[b])
+        for i in range(d):
+            if factor[a, a]:
+                basis[a, i] /= factor[a, a]
+            else:
+                entry = scrambled(a * d + i) * min(state.scales[i] / unit, HUGE)
+                basis[a, i] = 0.0 if np.isnan(state.mean[i]) else entry
+    scatter *= _LARGEST_SCATTER / largest
+
+
+@kernel
+def _note_residuals(state: State, cells: Cells, limit: float, kept: float, share: float) -> None:
+    """Follow the share of cells observed, the good ones' squared residuals, and the tail.
+
+    Shadows and compression give noise a tail far beyond a normal one's. It ends where the histogram
+    of sizes empties, rises, or has a shoulder: from there on, outliers are the commoner cause.
+    """
+    summary, counts, observed = state.summary[0], state.tail_counts, cells.observed
+    tail, energy, n_good, end = summary["tail_factor"], 0.0, 0.0, 0
+    for i in range(len(observed)):
+        is_good = observed[i] * (cells.sizes[i] <= limit * tail)
+        energy += is_good * (cells.residuals[i] / cells.precisions[i]) ** 2
+        n_good += is_good
+        state.coverage[i] += share * (observed[i] - state.coverage[i])
+    energy *= len(state.mean) / max(n_good, 1)
+    summary["residual_energy"] += share * (energy - summary["residual_energy"])
+
+    counts *= kept
+    counts[TAIL_BINS] += dot(observed, observed)
+    for size in cells.sizes:
+        if limit < size < limit * 2 ** (TAIL_BINS / 2):
+            counts[min(int(2 * np.log2(size / limit)), TAIL_BINS - 1)] += 1
+    while end < TAIL_BINS - 1 and counts[end] > _LEAST_TAIL_SHARE * counts[TAIL_BINS]:
+        here, following = counts[end], counts[end + 1]
+        is_shoulder = end < TAIL_BINS - 2 and following**2 > _SHOULDER * here * counts[end + 2]
+        if following > _RISE * here or (is_shoulder and following > here / _SHOULDER**2):
+            break
+        end += 1
+    has_fallen = counts[0] - counts[end] > 3 * np.sqrt(counts[0] + counts[end])  # not by chance
+    # It moves slowly, so that a wavering histogram does not make the mask flicker.
+    reach, speed = 2 ** ((end + 1) / 2) if has_fallen else 1.0, min(_SCALE_SPEED * (1 - kept), 1.0)
+    summary["tail_factor"] = max(tail * (reach / tail) ** speed, 1.0)

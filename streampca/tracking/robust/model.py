@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,14 +13,16 @@ from streampca.core.arrays import Floats, padded
 from streampca.core.checks import read_only
 from streampca.core.decomposition import DecomposingModel
 from streampca.core.interrupts import uninterrupted
-from streampca.core.jit import bound
 from streampca.core.moments import decay_factor
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.subspace import Subspace
-from streampca.tracking.robust.axes import factor_basis, factor_frame_basis, republish_basis
+from streampca.tracking.basis import bound
+from streampca.tracking.robust.axes import republish
+from streampca.tracking.robust.features import flag, noise_tail, split
 from streampca.tracking.robust.learning import learn_rows
-from streampca.tracking.robust.scores import MEAN, project
-from streampca.tracking.robust.state import SAMPLE_SIZE, RowFit, TrackerState
+from streampca.tracking.robust.poll import review
+from streampca.tracking.robust.scores import Cells, project
+from streampca.tracking.robust.state import SAMPLE_SIZE, State
 
 
 class TrackedSubspace(Subspace):
@@ -31,40 +33,26 @@ class TrackedSubspace(Subspace):
         state: The model's own if no later row can be learned while this is served; else a copy.
         maps: (2, k, k). The components are `maps[0] @ state.basis`, and `maps[1]` takes scores
             on the basis to scores on the components.
+        republish: Catches up with the state, in place. One that was only restored has none.
     """
 
-    def __init__(self, sampled: Subspace, state: TrackerState, maps: Floats) -> None:
-        self.sampled, self.state, self.maps = sampled, state, maps
+    def __init__(self, sampled: Subspace, state: State) -> None:
+        self.sampled, self.state = sampled, state
         self.variances, self.total = sampled.variances, sampled.total
         self.gains, self.rotation = sampled.gains, sampled.rotation
-        self.is_solved = False  # one that was only restored may be narrower than the state
-
-    def solve(self, whiten: bool) -> None:
-        """Catch up with the state, in place."""
-        if not self.is_solved:
-            state, sampled, factor = self.state, self.sampled, np.empty(self.state.scatter.shape)
-            is_frame = len(state.votes) > SAMPLE_SIZE
-            self._factorise = bound(
-                factor_frame_basis if is_frame else factor_basis, (state.basis, factor)
-            )
-            arguments = (
-                factor, state.basis, state.sample, state.scatter, state.summary, self.maps, whiten,
-                sampled.components, sampled.variances, sampled.gains, sampled.scale, sampled.table,
-                sampled.rotation,
-            )  # fmt: skip
-            self._republish, self.is_solved = bound(republish_basis, arguments), True
-        self.__dict__.pop("components", None)
-        self._factorise()
-        self.total = self.sampled.total = self._republish()
+        self.maps = np.zeros((2, len(self.gains), len(state.basis)))
+        self.republish: Callable[[], float] | None = None
 
     @cached_property
-    def project_row(self) -> Callable[..., None]:
-        rows = read_only(np.empty((1, len(self.state.votes))))
-        return bound(project, self.state.fit, (rows, np.empty((1, 1)), np.empty(1)))
+    def row_scorer(self) -> tuple[Callable[[Floats], None], Floats]:
+        """What takes a block of one row, and the array in which it leaves the scores."""
+        state, scores = self.state, np.empty((1, len(self.state.basis)))
+        rows = read_only(np.empty((1, len(state.mean))))
+        return bound(project, (state, Cells.blank(state), scores, np.empty(1)), (rows,)), scores[0]
 
     @property
     def scale(self) -> Floats:  # type: ignore[override]
-        return np.broadcast_to(1.0, self.state.votes.shape)
+        return np.broadcast_to(1.0, self.state.mean.shape)
 
     @cached_property
     def components(self) -> Floats:  # type: ignore[override]
@@ -72,7 +60,7 @@ class TrackedSubspace(Subspace):
 
     @property
     def mean(self) -> Floats:
-        return np.nan_to_num(self.state.features[MEAN].astype(float), copy=False)
+        return np.nan_to_num(self.state.mean.astype(float), copy=False)
 
 
 class RobustTracker(DecomposingModel):
@@ -150,21 +138,14 @@ class RobustTracker(DecomposingModel):
         if self.whiten == "zca" or self._n_features > SAMPLE_SIZE:
             return super().transform_one(x)
         row, solution = self._checked_row(x), _tracked(self._current())
-        scores = np.empty((1, solution.maps.shape[2]))
-        solution.project_row(row[None], scores, np.empty(1))
-        outputs = solution.maps[1].dot(scores[0]) * solution.gains
-        if solution.rotation is not None:
-            outputs = outputs.dot(solution.rotation)
+        score, scores = solution.row_scorer
+        score(row[None])
+        outputs = solution.steady_outputs(solution.maps[1].dot(scores) * solution.gains)
         return outputs.astype(self.dtype, copy=False)
 
     def decompose_one(self, x: Any) -> tuple[Floats, Floats]:
-        """A row's low-rank part and its outlier part, which add up to it.
-
-        The outlier part is all the rest, noise included. A missing cell is filled in the low-rank
-        part, and is zero in the outlier part.
-        """
-        state, rows = self._state_and_row(x)
-        low_rank, rest = state.decompose(rows)[0]
+        """A row's low-rank part and all the rest, as in `RobustPCA`."""
+        low_rank, rest = self._parts(*self.fit_row(x))[0]
         return low_rank, rest
 
     def outlier_mask_one(self, x: Any) -> np.ndarray:
@@ -172,13 +153,15 @@ class RobustTracker(DecomposingModel):
 
         In a frame whose light has suddenly changed, that limit is widened by the frame's misfit.
         """
-        state, rows = self._state_and_row(x)
-        return state.outlier_mask(rows)[0]
+        return _mask(*self.fit_row(x))[0]
 
-    def fit_row(self, x: Any) -> RowFit:
-        """The parts of a row's fit, from which `vision.BackgroundSubtractor` makes its mask."""
-        state, rows = self._state_and_row(x)
-        return state.fit_row(rows)
+    def fit_row(self, x: Any) -> tuple[Floats, State, Floats, Floats]:
+        """For `vision`'s masks: a block of this row, the state, and what `project` finds."""
+        self._require_fitted()
+        rows = read_only(self._frame_or_row(x)[None])
+        self._flush()
+        # Splitting a row needs no principal axes, so a model that is always current skips them.
+        return self._fit(rows, _tracked(self._current()).state if self.max_stale else self._state)
 
     def _frame_or_row(self, x: Any) -> np.ndarray:
         """A good row. With float32, a frame of 8-bit pixels is left as it is."""
@@ -187,91 +170,97 @@ class RobustTracker(DecomposingModel):
             return np.ascontiguousarray(x)
         return self._checked_row(x)
 
-    def _state_and_row(self, x: Any) -> tuple[TrackerState, Floats]:
-        """Splitting a row needs no principal axes, so a model that is always current skips them."""
-        self._require_fitted()
-        rows = read_only(self._frame_or_row(x)[None])
-        if self.max_stale:
-            return _tracked(self._current()).state, rows
-        self._flush()
-        return self._state, rows
-
     def _allocate(self, n_features: int) -> None:
-        self._state = TrackerState(self.n_components, n_features, self.dtype)
+        self._state = State.blank(self.n_components, n_features, self.dtype)
 
     def _set_width(self, n_features: int) -> None:
         super()._set_width(n_features)
-        self._learn_inbox: Callable[[int, int], None] | None = None
+        self._cells = Cells.blank(self._state)
+        self._learn_inbox: Callable[[int, int], bool] | None = None
         if n_features > SAMPLE_SIZE:  # frames skip the inbox, so save the gauge's memory
             self._gauge = self._gauge[:, :1].copy()
 
     def _widen(self, n_features: int, past: float) -> None:
-        wider = self._state.widened(self.n_components, n_features, past)
+        wider = self._state.widened(self.n_components, n_features, self.dtype, past)
         if self._solution and n_features > SAMPLE_SIZE:  # the sample changes
             solution, shared = _tracked(self._current()), wider.sample < self._n_features
-            axes = solution.components.take(wider.sample[shared], axis=1)
-            solution.sampled = self._sampled(axes, solution.sampled)
+            solution.sampled.components = solution.components[:, wider.sample[shared]]
+            solution.sampled = self._resampled(solution.sampled, len(wider.sample))
         self._state = wider
 
     def _flush(self) -> None:
-        # `learn_rows` can be repeated, so no signal need be held back.
+        # `learn_rows` can be repeated, so signals need be held back only for a poll's review.
         if n_rows := self._n_waiting:
             if not self._learn_inbox:
-                arguments = (
-                    *self._state.arrays,
-                    decay_factor(self.half_life),
-                    read_only(self._inbox),
-                )
-                self._learn_inbox = bound(learn_rows, arguments, (0, 0))
-            self._learn_inbox(n_rows, self._n_rows)
-            self._n_rows, self._n_waiting = self._n_rows + n_rows, 0
+                arguments = self._state, self._cells, decay_factor(self.half_life)
+                self._learn_inbox = bound(learn_rows, (*arguments, read_only(self._inbox)), (0, 0))
+            if self._learn_inbox(n_rows, self._n_rows):
+                super()._flush()
+            else:
+                self._n_rows, self._n_waiting = self._n_rows + n_rows, 0
 
     def _learn(self, rows: Floats) -> None:
         # 8-bit pixels need no more digits, and their update is three times as fast in float32.
-        precision = np.float32 if rows.dtype == np.uint8 else np.float64
-        self._state.features = self._state.features.astype(precision, copy=False)
-        block = decay_factor(self.half_life), rows, len(rows), self._n_rows
-        learn_rows(*self._state.arrays + block)
+        state, real = self._state, np.float32 if rows.dtype == np.uint8 else np.float64
+        if state.mean.dtype != real:
+            mean, scales = state.mean.astype(real), state.scales.astype(real)
+            state = self._state = state._replace(mean=mean, scales=scales)
+        decay = decay_factor(self.half_life)
+        while learn_rows(state, self._cells, decay, rows, len(rows), self._n_rows):
+            review(state)
 
     def _effective_count(self) -> float:
         lost = 1 - decay_factor(self.half_life)
         return min(self._n_rows, 1 / lost) if lost else self._n_rows
 
     def _solve(self, previous: Subspace | None) -> Subspace:
-        solution = _tracked(previous) if previous else None
-        if not (solution and solution.is_solved and solution.state is self._state):
+        solution = _tracked(previous)
+        if not (solution and solution.republish and solution.state is self._state):
             state = copy.deepcopy(self._state) if self.max_stale else self._state
-            sampled, k = solution.sampled if solution else None, self.n_components
-            axes = sampled.components if sampled else np.zeros((0, 0))
-            if not sampled or axes.shape[1] < len(state.sample):
-                sampled = self._sampled(padded(axes, (k, len(state.sample))), sampled)
-            if self.steady and self.whiten != "zca" and sampled.rotation is None:
-                sampled.rotation = np.eye(k)
-            solution = TrackedSubspace(sampled, state, np.zeros((2, k, len(state.basis))))
-        solution.solve(bool(self.whiten))
+            now = solution.sampled if solution else None
+            if now is None or len(now.scale) < len(state.sample):
+                now = self._resampled(now, len(state.sample))
+            if self.steady and self.whiten != "zca" and now.rotation is None:
+                now.rotation = np.eye(self.n_components)
+            solution = TrackedSubspace(now, state)
+            published = now.components, now.variances, now.gains, now.scale, now.table
+            arguments = state, solution.maps, bool(self.whiten), published, now.rotation
+            solution.republish = bound(republish, arguments)
+        solution.__dict__.pop("components", None)
+        solution.total = solution.sampled.total = solution.republish()
         return solution
 
-    def _sampled(self, axes: Floats, earlier: Subspace | None) -> Subspace:
-        """The `earlier` solution over other features, for the next one to be aligned with."""
-        variances = earlier.variances if earlier else np.zeros(len(axes))
-        sampled = self._subspace(
-            axes, variances, 0.0, np.zeros(axes.shape[1]), np.ones(axes.shape[1])
-        )
+    def _resampled(self, earlier: Subspace | None, n: int) -> Subspace:
+        """The `earlier` solution over `n` features, for the next one to be aligned with."""
+        k = self.n_components
+        axes = padded(earlier.components, (k, n)) if earlier else np.zeros((k, n))
+        variances = earlier.variances if earlier else np.zeros(k)
+        sampled = self._subspace(axes, variances, 0.0, np.zeros(n), np.ones(n))
         sampled.rotate(earlier.rotation if earlier else None)
         return sampled
 
+    def _fit(self, rows: Floats, state: State) -> tuple[Floats, State, Floats, Floats]:
+        scores, widenings = np.empty((len(rows), len(state.basis))), np.empty(len(rows))
+        project(state, self._cells, scores, widenings, rows)
+        return rows, state, scores, widenings
+
+    def _parts(self, rows: Floats, state: State, scores: Floats, _: Floats) -> Floats:
+        split(rows, state, scores, parts := np.empty((len(rows), 2, rows.shape[1]), self.dtype))
+        return parts
+
     def _scores(self, solution: Subspace, rows: Floats) -> Floats:
-        tracked = _tracked(solution)
-        return tracked.state.scores(rows)[0].dot(tracked.maps[1].T)
+        return self._fit(rows, _tracked(solution).state)[2].dot(_tracked(solution).maps[1].T)
 
     def _decompose(self, solution: Subspace, rows: Floats) -> Floats:
-        return _tracked(solution).state.decompose(rows)
+        return self._parts(*self._fit(rows, _tracked(solution).state))
 
     def _outlier_mask(self, solution: Subspace, rows: Floats) -> np.ndarray:
-        return _tracked(solution).state.outlier_mask(rows)
+        return _mask(*self._fit(rows, _tracked(solution).state))
 
     def _noise_scale(self, solution: Subspace) -> Floats:
-        return _tracked(solution).state.noise_scale()
+        state = _tracked(solution).state
+        scales, (factor, ceiling) = state.scales.astype(float), noise_tail(state)
+        return np.maximum(scales, factor * np.minimum(scales, ceiling))
 
     def _record(self) -> Record:
         return super()._record() | {"tracker": self._state.record()}
@@ -285,24 +274,26 @@ class RobustTracker(DecomposingModel):
         record = {"sampled": super()._solution_record(tracked.sampled)}
         if self._fresh_until < 0:
             return record
-        return record | {
-            "mixing": tracked.maps[0],
-            "unmixing": tracked.maps[1],
-            "tracker": tracked.state.record() if self.max_stale else None,
-        }
+        state = tracked.state.record() if self.max_stale else None
+        return record | {"mixing": tracked.maps[0], "unmixing": tracked.maps[1], "tracker": state}
 
     def _restored_solution(self, saved: Fields, width: Extent) -> Subspace:
-        state, shape = self._state, (self.n_components, len(self._state.basis))
-        sampled = super()._restored_solution(saved.part("sampled"), range(1, len(state.sample) + 1))
-        if isinstance(width, range):
-            return TrackedSubspace(sampled, state, np.zeros((2, *shape)))
-        if saved.has("tracker"):
-            state = TrackerState(self.n_components, self._n_features, self.dtype)
-            state.restore(saved.part("tracker"))
-        maps = np.array([saved.floats("mixing", shape), saved.floats("unmixing", shape)])
-        return TrackedSubspace(sampled, state, maps)
+        widths = range(1, len(self._state.sample) + 1)
+        sampled = super()._restored_solution(saved.part("sampled"), widths)
+        solution = TrackedSubspace(sampled, self._state)
+        if not isinstance(width, range):
+            for name, each in zip(("mixing", "unmixing"), solution.maps, strict=True):
+                each[:] = saved.floats(name, each.shape)
+            if saved.has("tracker"):
+                solution.state = State.blank(self.n_components, self._n_features, self.dtype)
+                solution.state.restore(saved.part("tracker"))
+        return solution
 
 
-def _tracked(solution: Subspace) -> TrackedSubspace:
-    assert isinstance(solution, TrackedSubspace)
-    return solution
+def _mask(rows: Floats, state: State, scores: Floats, widenings: Floats) -> np.ndarray:
+    flag(rows, state, scores, widenings, mask := np.empty(rows.shape, bool))
+    return mask
+
+
+def _tracked(solution: Subspace | None) -> TrackedSubspace:
+    return cast(TrackedSubspace, solution)

@@ -4,29 +4,21 @@ Scores come from a sample of the features. Each feature is measured in its own n
 units do not matter, and every square is within range whatever the size of the data.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from streampca.core.arrays import Floats, Ints
+from streampca.core.arrays import Floats
 from streampca.core.decomposition import OUTLYING
-from streampca.core.jit import inlined_kernel, kernel
+from streampca.core.jit import borrowed, inlined_kernel, kernel
 from streampca.core.linalg import add_scaled, dot
 from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve
-
-# The rows of `features`, which has a column for each feature. A mean is NaN until it is observed.
-MEAN, SCALE = range(2)
-# The entries of `summary`. TYPICAL is the median scale, and 0 until the stream has changed.
-TYPICAL, TAIL, WEIGHT, RESIDUAL_ENERGY, STEP, FIRST_SCALE, ROW_LEAD, N_POLLED, AGE = range(9)
-# The rows of `cells`, which has a column for each sampled feature. The basis follows them.
-# DEVIATION and RESIDUAL are in the feature's own scales. PRECISION is the typical scale over its
-# own, and multiplies its part of the basis. SLACK is 1 - leverage, and SIZE is |RESIDUAL| / SLACK.
-# BOOST multiplies a feature's gain.
-DEVIATION, PRECISION, OBSERVED, CELL_WEIGHT, RESIDUAL, SLACK, SIZE, BOOST, BASIS = range(9)
+from streampca.tracking.robust.state import HUGE, SMALLEST_FRAME, State
 
 MEDIAN_OF_NORMAL = 0.6745  # the median of |z|
 WIDTH = 3.0  # a cell's weight is a quarter at this many scales
-HUGE = 1e25  # in scales: larger deviations are clipped, so that no product overflows
 LEAST_WEIGHT = 1e-100  # the least weight of a row
-_ROUNDING_ERROR = 1e-14
+ROUNDING_ERROR = 1e-14
 _MOST_STEPS = 12
 _MEDIAN_CELLS = 255  # they give a median to 7%, and more would take longer than the regression
 # At full strength, the prior on the scores would shrink the weak components' variances. So it has
@@ -40,9 +32,25 @@ _MOST_SIGNAL = 3.0
 _QUIET_WEIGHT = 0.1
 _CHANCE = 3.0  # over √m, the most that chance raises the misfit of m cells by
 _LEAST_RIDGE = 1e-10  # keeps 1 - leverage above rounding error
-# A misfit of most cells is taken for a change of light only in a row this wide. In a row of
-# sensors it is a fault.
-SMALLEST_FRAME = 256
+
+
+class Cells(NamedTuple):
+    """Room for the work on one row's sampled features, which are in their own scales."""
+
+    observed: Floats  # 1 or 0
+    deviations: Floats  # from the mean
+    residuals: Floats
+    slacks: Floats  # 1 - leverage
+    sizes: Floats  # |residual| / slack
+    precisions: Floats  # the typical scale over the feature's own
+    basis: Floats  # times the precisions
+    scratch: Floats
+    matrices: Floats  # the scores' prior covariance, the ridge, and the normal matrix's inverse
+
+    @classmethod
+    def blank(cls, state: State) -> "Cells":
+        k, n = len(state.basis), len(state.sample)
+        return cls(*np.ones((6, n)), np.empty((k, n)), np.empty((5, n)), np.empty((3, k, k)))
 
 
 @kernel
@@ -57,164 +65,139 @@ def median_size(values: Floats, observed: Floats) -> float:
                 n += 1
         if 2 * n >= len(sizes):
             break
-    if n == 0:
-        return 0.0
-    # Quickselect, with partitions that do not branch on the data.
-    low, high, middle = 0, n, (n - 1) // 2
-    while True:
-        pivot = sizes[middle]
-        less = _partition(sizes, low, high, pivot)
-        if middle < less:
-            high = less
-            continue
-        low = _partition(sizes, less, high, np.nextafter(pivot, np.inf))
-        if middle < low or low == less:
-            return pivot
+    # Each size between the bounds narrows them. Counting vectorises, which quickselect would not.
+    low, high = 0.0, np.inf
+    for j in range(n):
+        if low < sizes[j] < high:
+            n_below = 0
+            for i in range(n):
+                n_below += sizes[i] < sizes[j]
+            low, high = (sizes[j], high) if 2 * n_below < n else (low, sizes[j])
+    return low
 
 
 @kernel
-def _partition(values: Floats, low: int, high: int, pivot: float) -> int:
-    """Move the values below `pivot` to the front of the range, and return where they end."""
-    end = np.uint64(low)
-    for i in range(np.uint64(low), np.uint64(high)):
-        value = values[i]
-        values[i] = values[end]
-        values[end] = value
-        end += np.uint64(value < pivot)
-    return int(np.int64(end))
-
-
-@kernel
-def gather(
-    x: Floats, features: Floats, basis: Floats, sample: Ints, unit: float, cells: Floats
-) -> None:
+def gather(x: Floats, state: State, cells: Cells) -> None:
     """Fill `cells` from the sampled features."""
+    unit, sample, precisions = state.summary[0]["typical_scale"], state.sample, cells.precisions
     for n in range(len(sample)):
         i = np.uint64(sample[n])
-        cells[DEVIATION, n], cells[PRECISION, n] = x[i] - features[MEAN, i], features[SCALE, i]
+        cells.deviations[n], precisions[n] = x[i] - state.mean[i], state.scales[i]
     for n in range(len(sample)):
-        cells[PRECISION, n] = min(max(unit / cells[PRECISION, n], 1 / HUGE), HUGE)
-        deviation = cells[DEVIATION, n] / unit * cells[PRECISION, n]
-        is_observed = deviation == deviation
-        cells[OBSERVED, n] = is_observed
-        cells[DEVIATION, n] = min(max(deviation, -HUGE), HUGE) if is_observed else 0.0
-        cells[SLACK, n] = 1.0
-    for j in range(len(basis)):
+        precisions[n] = min(max(unit / precisions[n], 1 / HUGE), HUGE)
+        deviation = cells.deviations[n] / unit * precisions[n]
+        cells.observed[n] = deviation == deviation
+        cells.deviations[n] = min(max(deviation, -HUGE), HUGE) if deviation == deviation else 0.0
+    for j in range(len(state.basis)):
         for n in range(len(sample)):
-            cells[BASIS + j, n] = basis[j, np.uint64(sample[n])] * cells[PRECISION, n]
+            cells.basis[j, n] = state.basis[j, np.uint64(sample[n])] * precisions[n]
 
 
 @kernel
-def score_prior(scatter: Floats, weight: float) -> Floats:
-    """The scores' covariance plus the noise's, which is 1."""
-    return loaded(scatter, 1 / max(weight, LEAST_WEIGHT), 1.0)
-
-
-@kernel
-def loaded(scatter: Floats, factor: float, noise: float) -> Floats:
-    """factor * scatter + noise * I, with enough more on the diagonal to outweigh rounding."""
-    result, trace = np.empty_like(scatter), 0.0
+def add_noise(scatter: Floats, factor: float, noise: float, result: Floats) -> None:
+    """result = factor scatter + noise I, with enough more on the diagonal to outweigh rounding."""
     for a in range(len(scatter)):
-        trace += abs(scatter[a, a])
+        noise += ROUNDING_ERROR * factor * abs(scatter[a, a])
     for a in range(len(scatter)):
         for b in range(len(scatter)):
-            result[a, b] = factor * scatter[a, b]
-        result[a, a] += noise + _ROUNDING_ERROR * factor * trace
-    return result
+            result[a, b] = factor * scatter[a, b] + (noise if a == b else 0.0)
 
 
 @kernel
-def regress(cells: Floats, prior: Floats, is_whole: bool, is_read: bool, scores: Floats) -> float:
+def regress(state: State, cells: Cells, scores: Floats) -> float:
     """Reweighted least squares under the Geman-McClure loss. Returns the row's misfit.
 
     Each step solves (ridge + sum w u u') c = sum w u y, then sets w ∝ 1 / (1 + (e / t)²)², where
     t = WIDTH * max(misfit, 1) and the misfit is the median of |e|, in scales: 1 for a usual
-    row. If the sample `is_whole`, e is the cell's distance from what the other cells predict,
+    row. If the sample is the whole row, e is the cell's distance from what the other cells predict,
     residual / (1 - leverage); among more cells none has much leverage, and e is the residual.
-
-    The ridge shrinks a score that few cells support. Learning makes up for that through the
-    residuals. If the row `is_read`, one more step does (iterated Tikhonov).
     """
-    k, n = len(scores), cells.shape[1]
-    deviations, observed = cells[DEVIATION], cells[OBSERVED]
-    weights, residuals, sizes = cells[CELL_WEIGHT], cells[RESIDUAL], cells[SIZE]
-    ridge, normal, last = prior.copy(), np.empty((k, k)), np.zeros(k)
+    observed, deviations, residuals, slacks, sizes, _, basis, scratch, matrices = cells
+    weights, full_weights, allowances, strays = scratch[0], scratch[1], scratch[2], scratch[3]
+    (k, n), prior, ridge, normal = basis.shape, matrices[0], matrices[1], matrices[2]
+    is_whole, last = n == len(state.mean), scratch[4]
+    for matrix in (prior, ridge):
+        add_noise(state.scatter, 1 / max(state.summary[0]["weight"], LEAST_WEIGHT), 1.0, matrix)
     cholesky(ridge, k, 1.0)
     cholesky_invert(ridge, k)
 
     # With no scores yet, a cell is judged by how far its feature usually strays from the mean.
-    _quadratic_forms(cells, prior, sizes)
+    _quadratic_forms(basis, prior, sizes)
     most = _MOST_SIGNAL * (median_size(sizes, observed) + 1) if is_whole else np.inf
-    full_weights, allowances = np.empty(n), np.ones(n)
     for i in range(n):
         variance = max(sizes[i], 0.0) + 1
-        full_weights[i] = min(most / variance, 1.0)
-        sizes[i] = deviations[i] / np.sqrt(variance)
+        full_weights[i], allowances[i], last[i] = min(most / variance, 1.0), 1.0, 0.0
+        sizes[i] = strays[i] = abs(deviations[i]) / np.sqrt(variance)
     missing = 1 - dot(observed, observed) / n
     if n < SMALLEST_FRAME:
-        _favour_loud_features(cells[PRECISION], ridge, max(_QUIET_WEIGHT, missing), full_weights)
+        _favour_loud_features(cells.precisions, ridge, max(_QUIET_WEIGHT, missing), full_weights)
     strength = max(_PRIOR_STRENGTH, missing)
     for a in range(k):
         for b in range(k):
             ridge[a, b] = strength * ridge[a, b] + _LEAST_RIDGE * (a == b)
     if is_whole and missing > 0:
-        _allow_for_gaps(cells, full_weights, ridge, allowances)
+        # Each cell is predicted less exactly than in a complete row. Without an allowance for that,
+        # the scales grow to the size of the signal that rows with few cells leave open.
+        for i in range(n):
+            weights[i] = observed[i] * full_weights[i]
+        for used, result in ((full_weights, allowances), (weights, slacks)):
+            _factor_normal(basis, used, ridge, normal)
+            _set_slacks(basis, used, normal, result)
+        for i in range(n):
+            allowances[i] = np.sqrt(allowances[i] / slacks[i])
 
     misfit = median_size(sizes, observed) / MEDIAN_OF_NORMAL
-    strays = sizes.copy()
     for step in range(_MOST_STEPS):
         narrowing = 1 / (WIDTH * max(misfit, 1.0))
-        for i in range(n):
-            discount = (1 + min(abs(sizes[i]) * narrowing, HUGE) ** 2) ** 2
-            weights[i] = observed[i] * full_weights[i] / discount
         # However small its weight, a cell that has a component to itself would still be fitted.
         # So one that is an outlier both from its mean and from what the others predict has no say.
         limit = OUTLYING * beyond_chance(misfit, n * (1 - missing) - k)
-        for i in range(n if is_whole and step else 0):
-            weights[i] /= 1 + min(min(sizes[i], abs(strays[i])) / limit, HUGE) ** 8
-        for a in range(k):
-            scores[a] = _weighted_dot(weights, cells[BASIS + a], deviations)
-        _factor_normal(cells, weights, ridge, normal)
-        cholesky_solve(normal, scores, k)
+        veto = 1 / limit if is_whole and step else 0.0
         for i in range(n):
-            residuals[i] = deviations[i]
+            discount = (1 + min(sizes[i] * narrowing, HUGE) ** 2) ** 2
+            discount *= 1 + min(min(sizes[i], strays[i]) * veto, HUGE) ** 8
+            weights[i], residuals[i] = observed[i] * full_weights[i] / discount, deviations[i]
         for j in range(k):
-            add_scaled(residuals, -scores[j], cells[BASIS + j])
-        if is_whole:
-            cholesky_invert(normal, k)
-            _quadratic_forms(cells, normal, sizes)
-            for i in range(n):
-                cells[SLACK, i] = max(1 - weights[i] * sizes[i], _LEAST_RIDGE) * allowances[i]
-        for i in range(n):
-            sizes[i] = abs(residuals[i]) * observed[i] / cells[SLACK, i]
-        misfit = median_size(sizes, observed) / MEDIAN_OF_NORMAL
+            scores[j] = _weighted_dot(weights, basis[j], deviations)
+        _factor_normal(basis, weights, ridge, normal)
+        cholesky_solve(normal, scores, k)
         moved = 0.0
         for j in range(k):
-            moved += (scores[j] - last[j]) ** 2
-            last[j] = scores[j]
+            add_scaled(residuals, -scores[j], basis[j])
+            moved, last[j] = moved + (scores[j] - last[j]) ** 2, scores[j]
+        if is_whole:
+            _set_slacks(basis, weights, normal, slacks)
+        for i in range(n):
+            slacks[i] *= allowances[i]
+            sizes[i] = abs(residuals[i]) * observed[i] / slacks[i]
+        misfit = median_size(sizes, observed) / MEDIAN_OF_NORMAL
         if moved < 0.01 * n:  # the fit moved by a tenth of the noise
             break
-    if is_read and is_whole:
-        for a in range(k):
-            pull = _PRIOR_STRENGTH / strength * dot(ridge[a], last)
-            for b in range(k):
-                scores[b] += normal[a, b] * pull
     return misfit
 
 
-@kernel
+@inlined_kernel
 def beyond_chance(misfit: float, n_spare: float) -> float:
     """The misfit over the most that chance gives a good row with this many cells to spare, or 1."""
     return max(misfit / (1 + _CHANCE / np.sqrt(max(n_spare, 1.0))), 1.0)
 
 
 @kernel
-def _factor_normal(cells: Floats, weights: Floats, ridge: Floats, normal: Floats) -> None:
+def _factor_normal(basis: Floats, weights: Floats, ridge: Floats, normal: Floats) -> None:
     """normal = the Cholesky factor of ridge + sum w u u'."""
     for a in range(len(normal)):
         for b in range(a + 1):
-            normal[a, b] = ridge[a, b] + _weighted_dot(weights, cells[BASIS + a], cells[BASIS + b])
+            normal[a, b] = ridge[a, b] + _weighted_dot(weights, basis[a], basis[b])
     cholesky(normal, len(normal), _LEAST_RIDGE)
+
+
+@kernel
+def _set_slacks(basis: Floats, weights: Floats, normal: Floats, slacks: Floats) -> None:
+    """slacks = 1 - w u' N⁻¹ u. `normal` holds N's Cholesky factor, and is left with N⁻¹."""
+    cholesky_invert(normal, len(normal))
+    _quadratic_forms(basis, normal, slacks)
+    for i in range(len(slacks)):
+        slacks[i] = max(1 - weights[i] * slacks[i], _LEAST_RIDGE)
 
 
 @kernel
@@ -226,38 +209,16 @@ def _favour_loud_features(
     In its own scale, a feature that varies by itself is like any other's noise. This sends a
     component that the features have no shared use for to the largest such variance, as in PCA.
     """
-    k, trace = len(inverse_prior), 0.0
+    k, trace, loud = len(inverse_prior), 0.0, 0.0
     for a in range(k):
         trace += inverse_prior[a, a]  # a half for a component like the noise, 0 for a strong one
-    n_spare, loud = min(int(2 * trace + 0.5), k), 0.0
-    if n_spare < 1:
-        return
-    for _ in range(n_spare):
+    for _ in range(min(int(2 * trace + 0.5), k)):
         following = HUGE
         for precision in precisions:
             following = min(following, precision if precision > loud else HUGE)
         loud = following
-    for i in range(len(weights)):
+    for i in range(len(weights) if loud else 0):
         weights[i] *= least + (1 - least) * min(loud / precisions[i], 1.0) ** 2
-
-
-@kernel
-def _allow_for_gaps(cells: Floats, weights: Floats, ridge: Floats, allowances: Floats) -> None:
-    """How many times less exactly each cell is predicted than it would be in a complete row.
-
-    Otherwise the scales grow to the size of the signal that rows with few cells leave open.
-    """
-    normal, forms = np.empty_like(ridge), np.empty(len(weights))
-    for is_complete in (True, False):
-        used = weights.copy()
-        for i in range(len(used)):
-            used[i] *= 1.0 if is_complete else cells[OBSERVED, i]
-        _factor_normal(cells, used, ridge, normal)
-        cholesky_invert(normal, len(normal))
-        _quadratic_forms(cells, normal, forms)
-        for i in range(len(used)):
-            slack = max(1 - used[i] * forms[i], _LEAST_RIDGE)
-            allowances[i] = slack if is_complete else np.sqrt(allowances[i] / slack)
 
 
 @inlined_kernel
@@ -269,52 +230,51 @@ def _weighted_dot(weights: Floats, left: Floats, right: Floats) -> float:
 
 
 @kernel
-def _quadratic_forms(cells: Floats, matrix: Floats, forms: Floats) -> None:
+def _quadratic_forms(basis: Floats, matrix: Floats, forms: Floats) -> None:
     """forms[i] = u_i' matrix u_i, for each sampled feature's part u_i of the basis."""
-    forms[:] = 0.0
     for a in range(len(matrix)):
         for b in range(a + 1):
             entry = matrix[a, b] * (1 if a == b else 2)
-            left, right = cells[BASIS + a], cells[BASIS + b]
             for i in range(len(forms)):
-                forms[i] += entry * left[i] * right[i]
+                forms[i] = entry * basis[a, i] * basis[b, i] + (forms[i] if a else 0.0)
 
 
 @kernel
-def is_relit(x: Floats, sample: Ints, cells: Floats, unit: float, misfit: float) -> bool:
+def is_relit(x: Floats, state: State, cells: Cells, misfit: float) -> bool:
     """Whether this is a frame that fits badly as a whole because the light has changed.
 
     Its residual is then alike in neighbouring cells, and it is neither black nor a glare.
     """
     if len(x) < SMALLEST_FRAME or misfit < 2:
         return False
-    residuals, observed = cells[RESIDUAL] / cells[PRECISION], cells[OBSERVED]
-    size = median_size(residuals, observed)
-    roughness = median_size(residuals[1:] - residuals[:-1], observed[1:] * observed[:-1])
-    level = median_size(x[sample], observed)
-    fitted = median_size(x[sample] - unit * residuals, observed)
-    return roughness < size and unit * size < 2 * min(level, fitted)
+    scratch, observed, unit = cells.scratch, cells.observed, state.summary[0]["typical_scale"]
+    errors, steps, pairs, levels, fits = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    for n in range(len(observed)):
+        errors[n], levels[n] = unit * cells.residuals[n] / cells.precisions[n], x[state.sample[n]]
+        steps[n], pairs[n] = errors[n] - errors[max(n - 1, 0)], observed[n] * observed[n - 1]
+        fits[n] = levels[n] - errors[n]
+    level = min(median_size(levels, observed), median_size(fits, observed))
+    return median_size(steps, pairs) < median_size(errors, observed) < 2 * level
 
 
 @kernel
-def project(
-    features: Floats,
-    basis: Floats,
-    sample: Ints,
-    scatter: Floats,
-    summary: Floats,
-    rows: Floats,
-    scores: Floats,
-    widenings: Floats,
-) -> None:
-    """Each row's scores on the basis, in the data's units, and what its limits are widened by."""
-    unit, prior = summary[TYPICAL], score_prior(scatter, summary[WEIGHT])
-    cells = np.empty((BASIS + len(basis), len(sample)))
-    scores[:], widenings[:] = 0.0, 1.0
-    for t in range(len(rows) if unit else 0):
-        gather(rows[t], features, basis, sample, unit, cells)
-        misfit = regress(cells, prior, len(sample) == rows.shape[1], True, scores[t])
-        for j in range(len(basis)):
-            scores[t, j] *= unit
-        if is_relit(rows[t], sample, cells, unit, misfit):
-            widenings[t] = misfit
+def project(state: State, cells: Cells, scores: Floats, widenings: Floats, rows: Floats) -> None:
+    """Each row's scores on the basis, in the data's units, and what its limits are widened by.
+
+    The ridge shrinks a score that few cells support. Learning makes up for that through the
+    residuals, and a read by one more step (iterated Tikhonov).
+    """
+    state, cells, scores, rows = borrowed((state, cells, scores, rows))
+    (k, n), unit = cells.basis.shape, state.summary[0]["typical_scale"]
+    shrunken, ridge, inverse = np.zeros(k), cells.matrices[1], cells.matrices[2]
+    for t in range(len(rows)):
+        widenings[t] = 1.0
+        if unit:
+            gather(rows[t], state, cells)
+            misfit = regress(state, cells, shrunken)
+            widenings[t] = misfit if is_relit(rows[t], state, cells, misfit) else 1.0
+        for a in range(k):
+            scores[t, a] = unit * shrunken[a]
+        share = _PRIOR_STRENGTH / max(_PRIOR_STRENGTH, 1 - dot(cells.observed, cells.observed) / n)
+        for a in range(k if unit and n == len(state.mean) else 0):
+            add_scaled(scores[t], unit * share * dot(ridge[a], shrunken), inverse[a])

@@ -1,212 +1,117 @@
-"""All that the robust tracker keeps, and what can be read from it without solving."""
+"""All that the robust tracker keeps, and how it is saved."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from streampca.core import resolution
-from streampca.core.arrays import Floats, Ints, padded, reserve
+from streampca.core.arrays import Floats, Ints, reserve
 from streampca.core.record import Fields, Record
-from streampca.tracking.robust.features import GREATEST_SCALE, LEAST_SCALE, flag, split
-from streampca.tracking.robust.learning import COVERAGE, IDLE_ROW, LAST_ROW
-from streampca.tracking.robust.noise import TAIL_BINS
-from streampca.tracking.robust.poll import AXES, RIVAL_ROWS, poll_size
-from streampca.tracking.robust.scores import (
-    AGE,
-    FIRST_SCALE,
-    MEAN,
-    N_POLLED,
-    RESIDUAL_ENERGY,
-    ROW_LEAD,
-    SCALE,
-    SMALLEST_FRAME,
-    STEP,
-    TAIL,
-    TYPICAL,
-    WEIGHT,
-    project,
-)
 
-# Scores from this many features have a sixtieth of one feature's noise.
-SAMPLE_SIZE = 4096
+SAMPLE_SIZE = 4096  # scores from this many features have a sixtieth of one feature's noise
+SMALLEST_FRAME = 256  # a narrower row is taken for sensors, and a wider one for a camera's frame
+LEAST_SCALE, GREATEST_SCALE = 1e-290, 1e152
+HUGE = 1e25  # in scales: larger deviations are clipped, so that no product overflows
+TAIL_BINS = 6  # half-octaves of residual size, from the limit for outliers up
 _GOLDEN = (5**0.5 - 1) / 2
+# The numbers in a state's summary, each with the least value that it may have.
+_NUMBERS = {
+    "typical_scale": 0,  # the median scale, or 0 until the stream has changed
+    "first_scale": 0,  # what it was at the start
+    "smallest_step": 0,  # of any feature, from one row to the next
+    "tail_factor": 1,  # how far the noise reaches, in multiples of the usual limit
+    "weight": 0,
+    "age": 0,
+    "residual_energy": 0,  # of a row's good cells, in typical scales
+    "row_lead": -np.inf,  # by how many rows the good ones outnumber the bad
+}
+_SUMMARY = np.dtype([(name, float) for name in _NUMBERS] + [("n_polled", int), ("n_read", int)])
 
 
-def sample_of(width: int) -> Ints:
-    """One feature from each of SAMPLE_SIZE equal runs, placed so as to form no grid in a frame."""
-    if width <= SAMPLE_SIZE:
-        return np.arange(width)
-    edges = np.arange(SAMPLE_SIZE + 1) * width // SAMPLE_SIZE
-    return edges[:-1] + (np.arange(SAMPLE_SIZE) * _GOLDEN % 1 * np.diff(edges)).astype(int)
+class State(NamedTuple):
+    """A mean, a scale for each feature, and a basis that is nearly orthonormal in those scales."""
 
-
-class RowFit(NamedTuple):
-    """A row is about `mean + scores @ basis`. The arrays are the state's own, so only read them.
-
-    A feature's noise is `widening * max(scale, tail * min(scale, ceiling))`.
-    """
-
-    row: np.ndarray
-    mean: Floats
+    mean: Floats  # NaN until the feature is observed
     scales: Floats
     basis: Floats
-    scores: Floats
-    typical_scale: float
-    tail: float
-    ceiling: float
-    widening: float
+    votes: Floats  # by how many rows each feature's good cells outnumber its outliers
+    scatter: Floats  # of the scores, in typical scales
+    sample: Ints  # the features from which the scores come
+    last_row: Floats  # the sample's latest readings
+    idle_row: Floats  # its readings in the latest row that came twice running
+    coverage: Floats  # the share of the rows that had each of them
+    steps: Floats  # the step in which each sensor reads; a large frame's pixels share one
+    tail_counts: Floats  # of large residuals by size, and last of all cells
+    poll: Floats  # random rows of sensors, each followed by its residual's size
+    summary: np.ndarray
 
-
-class TrackerState:
-    """A mean, a scale for each feature, and a basis that is nearly orthonormal in those scales.
-
-    Attributes:
-        scatter: (k, k), the weighted sum of squares of the scores, in typical scales.
-        votes: (d,), by how many rows each feature's good cells outnumber its outliers.
-        history: Each sampled feature's latest reading, the share of rows that had one, and its
-            reading in the row that last repeated.
-        steps: The vote on the step in which each sensor reads. A large frame's pixels share one.
-        reference, poll: The review's fixed axes, and the rows polled so far. Frames have none.
-    """
-
-    def __init__(self, n_components: int, width: int, dtype: str) -> None:
+    @classmethod
+    def blank(cls, n_components: int, width: int, dtype: str) -> "State":
         what = f"tracking {n_components} components of {width:,} features"
         reserve((n_components + 4) * (width + 2 * n_components), what, "use fewer of either")
-        self.dtype, self.sample = dtype, sample_of(width)
-        self.features = np.zeros((2, width))
-        self.features[MEAN] = np.nan
-        # Frames are limited by memory traffic, and float32 has more digits than a camera.
-        precision = dtype if width <= SAMPLE_SIZE else "float32"
-        self.basis: Floats = np.zeros((min(n_components, width), width), precision)
-        self.votes: Floats = np.zeros(width, np.float32)
-        self.scatter: Floats = np.zeros((len(self.basis), len(self.basis)))
-        self.history = np.zeros((3, len(self.sample)))
-        self.history[[LAST_ROW, IDLE_ROW]] = np.nan
-        n_sensors, k = width if width < SMALLEST_FRAME else 0, len(self.basis)
-        self.steps: Floats = resolution.new_steps(width if width <= SAMPLE_SIZE else 0)
-        self.reference: Floats = np.zeros((AXES + k + 1, n_sensors))
-        self.reference[SCALE] = 1.0
-        self.poll: Floats = np.zeros((poll_size(k) if n_sensors > k else 0, k + 2))
-        self.tail_counts: Floats = np.zeros(TAIL_BINS + 1)
-        self.summary, self.n_read = np.zeros(AGE + 1), np.zeros(1, np.int64)
-        self.summary[[TAIL, STEP, N_POLLED]] = 1.0, GREATEST_SCALE, -RIVAL_ROWS
+        k, n, summary = min(n_components, width), min(width, SAMPLE_SIZE), np.zeros(1, _SUMMARY)
+        summary["tail_factor"], summary["smallest_step"] = 1.0, GREATEST_SCALE
+        # One feature from each of n equal runs, placed so as to form no grid in a frame.
+        edges = np.arange(n + 1) * width // n
+        return cls(
+            mean=np.full(width, np.nan),
+            scales=np.zeros(width),
+            # Frames are limited by memory traffic, and float32 has more digits than a camera.
+            basis=np.zeros((k, width), dtype if n == width else "float32"),
+            votes=np.zeros(width, np.float32),
+            scatter=np.zeros((k, k)),
+            sample=edges[:-1] + (np.arange(n) * _GOLDEN % 1 * np.diff(edges)).astype(int),
+            last_row=np.full(n, np.nan),
+            idle_row=np.full(n, np.nan),
+            coverage=np.zeros(n),
+            steps=resolution.new_steps(width if n == width else 0),
+            tail_counts=np.zeros(TAIL_BINS + 1),
+            # Enough rows that no hyperplane suits half of them by chance.
+            poll=np.zeros((68 + 12 * k if k < width < SMALLEST_FRAME else 0, width + 1)),
+            summary=summary,
+        )
 
-    @property
-    def arrays(self) -> tuple[Any, ...]:
-        """The leading arguments of `learn_rows`."""
-        sensors = self.steps, self.reference, self.poll
-        return *self.fit, self.votes, self.history, *sensors, self.tail_counts, self.n_read
-
-    def widened(self, n_components: int, width: int, past: float) -> "TrackerState":
-        wider = TrackerState(n_components, width, self.dtype)
-        old = len(self.votes)
-        wider.features[MEAN], wider.features[SCALE] = past, self.summary[TYPICAL]
-        wider.features[:, :old], wider.votes[:old] = self.features, self.votes
-        wider.basis[: len(self.basis), :old] = self.basis
-        wider.scatter = padded(self.scatter, wider.scatter.shape)
-        if width <= SAMPLE_SIZE:
-            wider.history[:, :old], wider.steps[:, :old] = self.history, self.steps
-        wider.tail_counts, wider.summary = self.tail_counts, self.summary.copy()
-        wider.summary[N_POLLED] = -RIVAL_ROWS
+    def widened(self, n_components: int, width: int, dtype: str, past: float) -> "State":
+        wider = State.blank(n_components, width, dtype)
+        wider.mean[:], wider.scales[:] = past, self.summary["typical_scale"]
+        kept = ["mean", "scales", "basis", "votes", "scatter", "tail_counts", "summary"]
+        sampled = ["last_row", "idle_row", "coverage", "steps"] if width <= SAMPLE_SIZE else []
+        for name in kept + sampled:
+            old = getattr(self, name)
+            getattr(wider, name)[*map(slice, old.shape)] = old
+        wider.summary["n_polled"] = 0
         return wider
 
-    def scores(self, rows: Floats) -> tuple[Floats, Floats]:
-        """Each row's coordinates on the basis, and what its limits are widened by."""
-        scores, widenings = np.empty((len(rows), len(self.basis))), np.empty(len(rows))
-        project(*self.fit, rows, scores, widenings)
-        return scores, widenings
-
-    def decompose(self, rows: Floats) -> Floats:
-        parts = np.empty((len(rows), 2, rows.shape[1]), self.dtype)
-        split(rows, self.features, self.basis, self.scores(rows)[0], parts)
-        return parts
-
-    def outlier_mask(self, rows: Floats) -> np.ndarray:
-        (scores, widenings), mask = self.scores(rows), np.empty(rows.shape, bool)
-        tail = self.summary[TAIL]
-        flag(rows, self.features, self.basis, tail, self._ceiling, scores, widenings, mask)
-        return mask
-
-    def fit_row(self, rows: np.ndarray) -> RowFit:
-        scores, widenings = self.scores(rows)
-        (mean, scales), (typical, tail) = self.features, self.summary[[TYPICAL, TAIL]]
-        noise = typical, tail, self._ceiling, widenings[0]
-        return RowFit(rows[0], mean, scales, self.basis, scores[0], *noise)
-
-    def noise_scale(self) -> Floats:
-        """The scales, allowing for heavy tails."""
-        scales = self.features[SCALE]
-        noise = np.minimum(scales, self._ceiling)
-        noise *= self.summary[TAIL]
-        return np.maximum(scales, noise, out=noise)
-
     def record(self) -> Record:
-        return {
-            "mean": self.features[MEAN].astype(float, copy=False),
-            "scales": self.features[SCALE].astype(float, copy=False),
-            "basis": self.basis,
-            "votes": self.votes,
-            "score_scatter": self.scatter,
-            "last_row": self.history[LAST_ROW],
-            "idle_row": self.history[IDLE_ROW],
-            "coverage": self.history[COVERAGE],
-            "step_sizes": self.steps[resolution.STEP],
-            "step_votes": self.steps[resolution.VOTES],
-            "step_starts": self.steps[resolution.START],
-            "poll_mean": self.reference[MEAN],
-            "poll_scales": self.reference[SCALE],
-            "poll_axes": self.reference[AXES:],
-            "poll": self.poll,
-            "n_polled": int(self.summary[N_POLLED]),
-            "tail_counts": self.tail_counts,
-        } | {name: float(self.summary[place]) for name, place in _SUMMARY.items()}
+        record = {name: array for name, (array, *_) in self._saved_arrays().items()}
+        record |= {name: self.summary[name].item() for name in (*_NUMBERS, "n_polled")}
+        return record | {name: record[name].astype(float) for name in ("mean", "scales")}
 
     def restore(self, saved: Fields) -> None:
-        shape = self.votes.shape
-        self.features[MEAN] = saved.floats("mean", shape, missing=True)
-        self.features[SCALE] = saved.floats("scales", shape, 0, GREATEST_SCALE)
-        self.basis = saved.floats("basis", self.basis.shape, dtype=self.basis.dtype)
-        self.votes = saved.floats("votes", shape, 0, dtype="float32")
-        self.scatter = saved.floats("score_scatter", self.scatter.shape)
-        self.history[LAST_ROW] = saved.floats("last_row", self.sample.shape, missing=True)
-        self.history[IDLE_ROW] = saved.floats("idle_row", self.sample.shape, missing=True)
-        self.history[COVERAGE] = saved.floats("coverage", self.sample.shape, 0, 2)
-        steps, n, sensors = self.steps, self.steps.shape[1], self.reference.shape[1:]
-        steps[resolution.STEP] = saved.floats("step_sizes", (n,), 0, GREATEST_SCALE)
-        steps[resolution.VOTES] = saved.floats("step_votes", (n,), 0, resolution.MOST_VOTES)
-        steps[resolution.START] = saved.floats("step_starts", (n,))
-        steps[resolution.LATEST] = self.history[LAST_ROW, :n]
-        self.reference[MEAN] = saved.floats("poll_mean", sensors, missing=True)
-        self.reference[SCALE] = saved.floats("poll_scales", sensors, LEAST_SCALE, GREATEST_SCALE)
-        self.reference[AXES:] = saved.floats("poll_axes", self.reference[AXES:].shape, -2, 2)
-        self.poll = saved.floats("poll", self.poll.shape)
-        self.summary[N_POLLED] = saved.integer("n_polled", -RIVAL_ROWS, len(self.poll) - 1)
-        self.tail_counts = saved.floats("tail_counts", self.tail_counts.shape, 0)
-        for name, place in _SUMMARY.items():
-            self.summary[place] = saved.number(name, {TAIL: 1, ROW_LEAD: -np.inf}.get(place, 0))
-        is_scaled = self.summary[TYPICAL] == 0 or self.features[SCALE].min() >= LEAST_SCALE
+        for name, (array, *limits) in self._saved_arrays().items():
+            missing = not limits
+            array[:] = saved.floats(name, array.shape, *limits, dtype=array.dtype, missing=missing)
+        for name, least in _NUMBERS.items():
+            self.summary[name] = saved.number(name, least)
+        self.summary["n_polled"] = saved.integer("n_polled", 0, max(len(self.poll) - 1, 0))
+        self.steps[resolution.LATEST] = self.last_row[: self.steps.shape[1]]
+        is_scaled = self.summary["typical_scale"] == 0 or self.scales.min() >= LEAST_SCALE
         saved.require(is_scaled, "scales", "must be above zero once learning has begun")
 
-    @property
-    def _ceiling(self) -> float:
-        """The largest scale that a heavy tail widens in full.
-
-        A noisy pixel, such as a branch, needs less. Sensors' scales cannot be compared.
-        """
-        return self.summary[TYPICAL] if len(self.votes) >= SMALLEST_FRAME else np.inf
-
-    @property
-    def fit(self) -> tuple[Floats, Floats, Ints, Floats, Floats]:
-        return self.features, self.basis, self.sample, self.scatter, self.summary
-
-
-_SUMMARY = {
-    "typical_scale": TYPICAL,
-    "tail_factor": TAIL,
-    "weight": WEIGHT,
-    "residual_energy": RESIDUAL_ENERGY,
-    "smallest_step": STEP,
-    "first_scale": FIRST_SCALE,
-    "row_lead": ROW_LEAD,
-    "age": AGE,
-}
+    def _saved_arrays(self) -> dict[str, tuple]:
+        """By their names in a file, with their limits. One that has none may hold NaN."""
+        return {
+            "mean": (self.mean,),
+            "scales": (self.scales, 0, GREATEST_SCALE),
+            "basis": (self.basis, -np.inf),
+            "votes": (self.votes, 0),
+            "score_scatter": (self.scatter, -np.inf),
+            "last_row": (self.last_row,),
+            "idle_row": (self.idle_row,),
+            "coverage": (self.coverage, 0, 2),
+            "step_sizes": (self.steps[resolution.STEP], 0, GREATEST_SCALE),
+            "step_votes": (self.steps[resolution.VOTES], 0, resolution.MOST_VOTES),
+            "step_starts": (self.steps[resolution.START], -np.inf),
+            "tail_counts": (self.tail_counts, 0),
+            "polled_rows": (self.poll,),
+        }
