@@ -1,6 +1,5 @@
 """Images, videos, signals and tables as rows."""
 
-from streampca.streams.frames import Frame, Video
 from streampca.streams.images import count_windows, image_from_windows, image_windows
 from streampca.streams.signals import (
     chunks_from_windows,
@@ -9,7 +8,7 @@ from streampca.streams.signals import (
     rebuild_signal,
     signal_from_windows,
 )
-from streampca.streams.video import open_video
+from streampca.streams.video import Frame, Video, open_video
 
 __all__ = [
     "Frame",

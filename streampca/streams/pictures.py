@@ -32,6 +32,7 @@ _DEEP_HEADERS = {
 }
 _HEADER_BYTES = 2**20  # room for a colour profile before it
 _SIGNED = 2  # a TIFF's sample format
+_FITS_16 = "FITS", "I;16"
 
 
 @dataclass(frozen=True)
@@ -75,19 +76,25 @@ def count_pages(image: Image.Image) -> int:
 
 def decode_page(image: ImageFile.ImageFile, path: Path) -> Picture:
     """The current page of `open_image(path)`: 8-bit or 16-bit, or else signed or float grey."""
-    layout = _layout(image)
+    layout = str(_arguments(image)[0])  # Pillow's name for how the file's bytes are laid out
     if flaw := _misread_as(image, path, layout):
         raise ValueError(f"{image.format} with {flaw} is not supported; convert it to PNG")
     profile = None if image.mode in ("CMYK", "LAB") else image.info.get("icc_profile")
-    if image.format == "PPM" and image.mode == "RGB" and _ppm_peak(image) > 255:
-        return Picture(_deep_ppm(image, path))
-    is_signed = _is_signed(image)
+    is_scaled_ppm = image.format == "PPM" and image.tile[0].codec_name != "raw"
+    if is_scaled_ppm and image.mode == "RGB" and (peak := _arguments(image)[1]) > 255:
+        return Picture(_deep_ppm(image, path, peak))
+    # Pillow gives these two kinds of signed pixel as unsigned.
+    formats = getattr(image, "tag_v2", {}).get(tiff.SAMPLEFORMAT, ())
+    is_signed = (image.mode == "L" and _SIGNED in formats) or (image.format, image.mode) == _FITS_16
     ImageOps.exif_transpose(image, in_place=True)
     if is_signed or _is_deep(image):
         values = np.asarray(image)[..., None]
         return Picture(values.astype(f"i{values.itemsize}") if is_signed else values, None, profile)
 
-    grey, has_alpha = layout == "LA;16B" or _is_grey(image), image.has_transparency_data
+    grey = layout == "LA;16B" or Image.getmodebase(image.mode) == "L"
+    if image.mode in ("P", "PA"):
+        grey = not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
+    has_alpha = image.has_transparency_data
     mode = "CMYK" if layout.startswith("CMYK;16") else ("L" if grey else "RGB") + "A" * has_alpha
     pixels = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
     if layout in _LOW_BYTE_LAYOUTS:
@@ -100,6 +107,17 @@ def decode_page(image: ImageFile.ImageFile, path: Path) -> Picture:
         pixels = ((light[..., :3] * light[..., 3:] + 32767) // 65535).astype(np.uint16)
     alpha = pixels[..., -1] if has_alpha else None
     return Picture(pixels[..., : 1 if grey else 3], alpha, profile)
+
+
+def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
+    """Grey as three equal channels, or colour as its brightness."""
+    if pixels.shape[2] == channels:
+        return pixels
+    if channels == 3:
+        return pixels.repeat(3, axis=2)
+    if pixels.dtype == np.uint8:
+        return np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+    return pixels.mean(axis=2, keepdims=True).astype(pixels.dtype)
 
 
 def _misread_as(image: ImageFile.ImageFile, path: Path, layout: str) -> str | None:
@@ -136,39 +154,17 @@ def _is_deep(image: Image.Image) -> bool:
     return image.mode.startswith(("I", "F"))
 
 
-def _is_signed(image: Image.Image) -> bool:
-    """Whether the pixels are signed, though Pillow gives them as unsigned."""
-    if isinstance(image, tiff.TiffImageFile):
-        return image.mode == "L" and _SIGNED in image.tag_v2.get(tiff.SAMPLEFORMAT, ())
-    return image.format == "FITS" and image.mode == "I;16"
-
-
-def _is_grey(image: Image.Image) -> bool:
-    if image.mode in ("P", "PA"):
-        return not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
-    return Image.getmodebase(image.mode) == "L"
-
-
 def _arguments(image: ImageFile.ImageFile) -> tuple:
     """What Pillow will hand to its decoder."""
     arguments = image.tile[0].args if image.tile else None
     return arguments if isinstance(arguments, tuple) and arguments else (arguments,)
 
 
-def _layout(image: ImageFile.ImageFile) -> str:
-    """Pillow's name for how the file's bytes are laid out."""
-    return str(_arguments(image)[0])
-
-
-def _ppm_peak(image: ImageFile.ImageFile) -> int:
-    return 255 if image.tile[0].codec_name == "raw" else _arguments(image)[1]
-
-
-def _deep_ppm(image: ImageFile.ImageFile, path: Path) -> np.ndarray:
+def _deep_ppm(image: ImageFile.ImageFile, path: Path, peak: int) -> np.ndarray:
     """Pillow reads grey in full, so the file is handed over as grey of three times the width."""
     tile, (width, height) = image.tile[0], image.size
     kind = b"P2" if tile.codec_name == "ppm_plain" else b"P5"
-    header = b"%b %d %d %d\n" % (kind, 3 * width, height, _ppm_peak(image))
+    header = b"%b %d %d %d\n" % (kind, 3 * width, height, peak)
     with Image.open(io.BytesIO(header + path.read_bytes()[tile.offset :])) as grey:
         return np.asarray(grey).astype(np.uint16).reshape(height, width, 3)
 

@@ -1,6 +1,6 @@
 """Video files, through PyAV."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,18 +8,11 @@ from typing import Any
 import numpy as np
 
 from streampca.core.extras import needs
-from streampca.streams.frames import DEFAULT_RATE, Frame, Frames, Video
 
 with needs("av", "reading a video file"):
     import av
 
-# By (is grey, is deeper than 8 bits).
-_FORMATS = {
-    (False, False): "rgb24",
-    (False, True): "rgb48le",
-    (True, False): "gray",
-    (True, True): "gray16le",
-}
+_GREY, _COLOUR = ("gray", "gray16le"), ("rgb24", "rgb48le")  # in 8 bits, and deeper
 # Before version 19, PyAV refuses a file whose tags are not UTF-8, unless it is told not to.
 _TAGS: dict[str, Any] = (
     {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -27,52 +20,48 @@ _TAGS: dict[str, Any] = (
 _WIDEST_PIXEL = 16  # times its height, or the reverse; a file that says more is taken for damaged
 
 
-class _VideoFile(Video):
-    def __iter__(self) -> Frames:
-        (path,), first, time = self.files, None, -1 / self.rate
-        with _opened(path) as stream:
-            is_timed = _is_timed(stream)
-            for frame in _decoded(path, stream, self.rate):
-                # AVI keeps only the order of decoding, in which the times shown are out of order.
-                stamp = frame.dts if stream.container.format.name == "avi" else frame.pts
-                clock = float(stamp * stream.time_base) if is_timed and stamp is not None else None
-                if first is None:
-                    first, start = frame, clock or 0.0
-                    bands = [band for band in frame.format.components if not band.is_alpha]
-                    is_grey = len(bands) == 1 and not frame.format.has_palette
-                    layout = _FORMATS[is_grey, bands[0].bits > 8]
-                    width = max(round(frame.width * _pixel_aspect(stream)), 1)
-                # Some files have no times, and joined recordings begin theirs again.
-                if clock is None or clock - start <= time:
-                    start = (clock or 0.0) - (time + 1 / self.rate)
-                time = (clock or 0.0) - start
-                pixels = frame.to_ndarray(width=width, height=first.height, format=layout)
-                yield Frame(time, np.rot90(np.atleast_3d(pixels), round(first.rotation / 90)))
-        if first is None:
-            raise ValueError(f"{path}: it holds no frame that can be decoded")
-
-
-def open_video_file(path: Path, rate: float | None) -> Video:
+def rate_and_length(path: Path, rate: float | None, default: float) -> tuple[float, int | None]:
+    """Frames a second, and the number of frames if the file states it. `rate` is the caller's."""
     with _opened(path) as stream:
         if not _is_timed(stream):
             # A rate that is noted in a raw stream is often just the encoder's default.
-            noted = stream.codec_context.framerate
-            return _VideoFile((path,), float(rate or noted or DEFAULT_RATE), None)
-        rate = float(stream.average_rate or stream.guessed_rate or rate or DEFAULT_RATE)
+            return float(rate or stream.codec_context.framerate or default), None
+        rate = float(stream.average_rate or stream.guessed_rate or rate or default)
         seconds = (stream.container.duration or 0) / av.time_base
-        return _VideoFile((path,), rate, stream.frames or round(seconds * rate) or None)
+        return rate, stream.frames or round(seconds * rate) or None
+
+
+def decoded_frames(path: Path, rate: float) -> Generator[tuple[float, np.ndarray], None, None]:
+    """Each frame's time, and its pixels: upright, square, and of the first frame's size."""
+    first, time = None, -1 / rate
+    with _opened(path) as stream:
+        is_timed = _is_timed(stream)
+        for frame in _decoded(path, stream, rate):
+            # AVI keeps only the order of decoding, in which the times shown are out of order.
+            stamp = frame.dts if stream.container.format.name == "avi" else frame.pts
+            clock = float(stamp * stream.time_base) if is_timed and stamp is not None else None
+            if first is None:
+                first, start = frame, clock or 0.0
+                bands = [band for band in frame.format.components if not band.is_alpha]
+                layouts = _GREY if len(bands) == 1 and not frame.format.has_palette else _COLOUR
+                # DVDs and many security cameras store oblong pixels.
+                aspect = float(stream.sample_aspect_ratio or 1)
+                is_sound = 1 / _WIDEST_PIXEL <= aspect <= _WIDEST_PIXEL
+                width = max(round(frame.width * aspect), 1) if is_sound else frame.width
+            # Some files have no times, and joined recordings begin theirs again.
+            if clock is None or clock - start <= time:
+                start = (clock or 0.0) - (time + 1 / rate)
+            time, layout = (clock or 0.0) - start, layouts[bands[0].bits > 8]
+            pixels = frame.to_ndarray(width=width, height=first.height, format=layout)
+            yield time, np.rot90(np.atleast_3d(pixels), round(first.rotation / 90))
+    if first is None:
+        raise ValueError(f"{path}: it holds no frame that can be decoded")
 
 
 def _is_timed(stream: Any) -> bool:
     """For a raw stream or a run of JPEG pictures, FFmpeg makes up times at 25 frames a second."""
     kind = stream.container.format
     return not (kind.flags & av.format.Flags.no_timestamps.value or kind.name.endswith("_pipe"))
-
-
-def _pixel_aspect(stream: Any) -> float:
-    """A pixel's width over its height. DVDs and many security cameras store oblong pixels."""
-    aspect = float(stream.sample_aspect_ratio or 1)
-    return aspect if 1 / _WIDEST_PIXEL <= aspect <= _WIDEST_PIXEL else 1.0
 
 
 @contextmanager
@@ -128,14 +117,10 @@ def _decoded(path: Path, stream: Any, rate: float) -> Iterator[Any]:
     if container.format.name in ("matroska,webm", "flv"):
         is_cut = end < (container.duration or 0) / av.time_base - longest_gap
     else:  # dropped frames and trimmed starts are counted too, so the time must also fall short
-        is_cut = n_packets < stream.frames and reached < _stated_seconds(stream) - 1.5 / rate
+        # An AVI file counts its length in frames, and FFmpeg shortens its duration if it is cut.
+        ticks = stream.frames if container.format.name == "avi" else stream.duration or 0
+        is_cut = n_packets < stream.frames and reached < ticks * stream.time_base - 1.5 / rate
     if is_cut:
         raise ValueError(f"{path}: the video is cut short at {reached:.2f} s")
     if damaged_at is not None:
         raise ValueError(f"{path}: the video is cut or damaged at {damaged_at:.2f} s")
-
-
-def _stated_seconds(stream: Any) -> float:
-    """An AVI file counts its length in frames, and FFmpeg shortens its duration if it is cut."""
-    ticks = stream.frames if stream.container.format.name == "avi" else stream.duration
-    return float((ticks or 0) * stream.time_base)

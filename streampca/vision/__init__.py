@@ -1,7 +1,6 @@
 """Whole jobs on pictures and frames: removing noise, and finding what moves."""
 
 from streampca.vision.background import BackgroundSubtractor
-from streampca.vision.denoising import denoise
-from streampca.vision.noise_level import estimate_noise
+from streampca.vision.denoising import denoise, estimate_noise
 
 __all__ = ["BackgroundSubtractor", "denoise", "estimate_noise"]

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streampca.streams.frames import with_channels
+from streampca.streams.pictures import with_channels
 from streampca.tracking.robust import RobustTracker
 from streampca.vision.masks import foreground
 

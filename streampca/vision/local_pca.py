@@ -8,7 +8,7 @@ References:
     analysis with local pixel grouping", Pattern Recognition 43(4), 2010.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
@@ -25,9 +25,6 @@ _LEARNED_WINDOWS = 1500  # are enough for a cluster's axes
 # k-means takes this many steps on a sample of each cluster, along the windows' leading axes.
 _STEPS, _SAMPLE, _CLUSTER_AXES = 4, 150, 12
 
-# Takes a cluster's centred windows and its pilot's; gives axes, coefficients and their weights.
-_Shrinker = Callable[[Floats, Floats], tuple[Floats, Floats, Floats]]
-
 
 def denoised_tile(noisy: Floats, n_scales: int = 2) -> Floats:
     """`noisy` is float32, of shape (height, width, channels).
@@ -41,9 +38,9 @@ def denoised_tile(noisy: Floats, n_scales: int = 2) -> Floats:
         coarse = denoised_tile(2 * _halved(noisy), n_scales - 1) / 2  # halving halves the noise
     pilot = noisy
     # Each pass takes one window in `spacing`, and has a cluster for every `area` pixels.
-    for shrink, spacing, area in ((_thresholded, 4, 16_000), (_wiener, 3, 2_500)):
+    for spacing, area in ((4, 16_000), (3, 2_500)):
         n_clusters = max(noisy.shape[0] * noisy.shape[1] // area, 1)
-        pilot = _filtered(noisy, pilot, shrink, _corners(noisy.shape, spacing), n_clusters)
+        pilot = _filtered(noisy, pilot, _corners(noisy.shape, spacing), n_clusters)
         if coarse is not None:
             change = (coarse - _halved(pilot)).repeat(2, axis=0).repeat(2, axis=1)
             pilot[: len(change), : change.shape[1]] += gaussian_filter(change, 2.5, axes=(0, 1))
@@ -64,25 +61,25 @@ def _corners(shape: tuple[int, ...], spacing: int) -> Ints:
     return ((y * width + x) * channels)[is_taken]
 
 
-def _filtered(
-    noisy: Floats, pilot: Floats, shrink: _Shrinker, corners: Ints, n_clusters: int
-) -> Floats:
+def _filtered(noisy: Floats, pilot: Floats, corners: Ints, n_clusters: int) -> Floats:
     """The average of the shrunken windows, each weighted by how little noise it lets through."""
-    sums, weights = np.zeros_like(noisy), np.zeros_like(noisy)
-    for members in _clusters(pilot, corners, n_clusters):
-        windows = _cut(noisy, members)
+    totals, side = np.zeros((2, *noisy.shape), np.float32), SIDES[noisy.shape[2]]
+    for members in _clusters(_cut(pilot, corners, side), corners, n_clusters):
+        windows = _cut(noisy, members, side)
         windows -= (mean := windows.mean(axis=0))
-        guides = windows if pilot is noisy else _cut(pilot, members) - mean
-        axes, coefficients, gains = shrink(windows, guides)
+        if pilot is noisy:
+            axes, coefficients, gains = _thresholded(windows)
+        else:
+            axes, coefficients, gains = _wiener(windows, _cut(pilot, members, side) - mean)
         coefficients *= gains
         fits = np.matmul(coefficients, axes.T, out=windows)
         fits += mean
-        trust = 1 / (1 + np.einsum("ij,ij->i", gains, gains))
-        _add_windows(fits, trust, members, *_layout(noisy), sums.ravel(), weights.ravel())
-    return sums / weights
+        _add_windows(fits, 1 / (1 + np.einsum("ij,ij->i", gains, gains)), members, side, totals)
+    return totals[0] / totals[1]
 
 
-def _thresholded(windows: Floats, _: Floats) -> tuple[Floats, Floats, Floats]:
+def _thresholded(windows: Floats) -> tuple[Floats, Floats, Floats]:
+    """The axes of a cluster's centred windows, their coefficients, and a weight for each."""
     variances, axes = _principal_axes(windows)
     # The most variance that a sample of pure noise shows along any axis (Marchenko and Pastur).
     noise = (1 + (len(axes) / min(len(windows), _LEARNED_WINDOWS)) ** 0.5) ** 2
@@ -95,19 +92,9 @@ def _wiener(windows: Floats, guides: Floats) -> tuple[Floats, Floats, Floats]:
     variances, axes = _principal_axes(guides)
     is_used = variances > _LEAST_VARIANCE
     variances, axes = variances[is_used], axes.compress(is_used, axis=1)
-    gains = guides @ axes
-    _to_wiener_gains(gains, variances)
-    return axes, windows @ axes, gains
-
-
-@kernel
-def _to_wiener_gains(pilot: Floats, variances: Floats) -> None:
-    """Replace each coefficient by s / (s + 1), where s is the signal's variance that it implies."""
-    own, one = np.float32(_OWN_SHARE), np.float32(1)
-    for i in range(len(pilot)):
-        for j in range(len(variances)):
-            signal = own * pilot[i, j] * pilot[i, j] + (one - own) * variances[j]
-            pilot[i, j] = signal / (signal + one)
+    signal = np.square(guides @ axes) * np.float32(_OWN_SHARE)  # the variance that each one implies
+    signal += np.float32(1 - _OWN_SHARE) * variances
+    return axes, windows @ axes, np.divide(signal, signal + 1, out=signal)
 
 
 def _principal_axes(windows: Floats) -> tuple[Floats, Floats]:
@@ -117,9 +104,8 @@ def _principal_axes(windows: Floats) -> tuple[Floats, Floats]:
     return variances.astype(np.float32), axes.astype(np.float32)
 
 
-def _clusters(pilot: Floats, corners: Ints, n_clusters: int) -> Iterator[Ints]:
-    """Groups of windows that are alike in the pilot, by k-means."""
-    windows = _cut(pilot, corners)
+def _clusters(windows: Floats, corners: Ints, n_clusters: int) -> Iterator[Ints]:
+    """The corners of each group of windows that are alike, by k-means."""
     sample = windows[np.random.default_rng(0).integers(len(windows), size=n_clusters * _SAMPLE)]
     axes = _principal_axes(sample)[1][:, -_CLUSTER_AXES:]
     points = sample @ axes
@@ -137,42 +123,26 @@ def _nearest(points: Floats, centres: Floats) -> Ints:
     return closeness.argmax(axis=1)
 
 
-def _layout(tile: Floats) -> tuple[int, int]:
-    """The values in a line of a window, and in a line of the tile."""
-    _, width, channels = tile.shape
-    return SIDES[channels] * channels, width * channels
-
-
-def _cut(tile: Floats, corners: Ints) -> Floats:
-    span, pitch = _layout(tile)
-    windows = np.empty((len(corners), SIDES[tile.shape[2]] * span), np.float32)
-    _copy_windows(tile.ravel(), corners, span, pitch, windows)
+@kernel
+def _cut(tile: Floats, corners: Ints, side: int) -> Floats:
+    """The flat windows that start at `corners` in the flat tile."""
+    values, span, pitch = tile.ravel(), side * tile.shape[2], tile[0].size
+    windows = np.empty((len(corners), side * span), np.float32)
+    for i in range(len(corners)):
+        for y in range(side):
+            source, target = values[corners[i] + y * pitch :], windows[i, y * span :]
+            for x in range(span):
+                target[x] = source[x]
     return windows
 
 
 @kernel
-def _copy_windows(values: Floats, corners: Ints, span: int, pitch: int, windows: Floats) -> None:
-    """windows[i, y * span + x] = values[corners[i] + y * pitch + x]."""
+def _add_windows(windows: Floats, trust: Floats, corners: Ints, side: int, totals: Floats) -> None:
+    """Where each window was cut from, add trust * window to totals[0] and trust to totals[1]."""
+    sums, weights = totals[0].ravel(), totals[1].ravel()
+    span, pitch = side * totals.shape[3], totals[0, 0].size
     for i in range(len(corners)):
-        for y in range(windows.shape[1] // span):
-            source, target = values[corners[i] + y * pitch :], windows[i, y * span :]
-            for x in range(span):
-                target[x] = source[x]
-
-
-@kernel
-def _add_windows(
-    windows: Floats,
-    trust: Floats,
-    corners: Ints,
-    span: int,
-    pitch: int,
-    sums: Floats,
-    weights: Floats,
-) -> None:
-    """Where each window was cut from, add trust * window to `sums` and trust to `weights`."""
-    for i in range(len(corners)):
-        for y in range(windows.shape[1] // span):
+        for y in range(side):
             start, source = corners[i] + y * pitch, windows[i, y * span :]
             line_sums, line_weights = sums[start:], weights[start:]
             for x in range(span):

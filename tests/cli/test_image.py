@@ -12,7 +12,7 @@ from sklearn.decomposition import PCA
 import streampca as sp
 from streampca.cli import main
 from streampca.cli import progress as image_progress
-from streampca.cli.image import coder as image_coder
+from streampca.cli.image import run as image_run
 from streampca.cli.image.files import read_picture
 from streampca.streams import image_from_windows, image_windows
 
@@ -81,7 +81,7 @@ def test_the_exact_figure_is_batch_pca_for_other_windows(run, size, stride):
 
 
 def test_exact_pca_is_left_out_where_it_is_too_large(monkeypatch, capsys):
-    monkeypatch.setattr(image_coder, "_LARGEST_EXACT", 50)
+    monkeypatch.setattr(image_run, "_LARGEST_EXACT", 50)
     assert main(["image", "grey.png", "--out", "out"]) == 0
     assert "too large" in capsys.readouterr().out
 

@@ -11,8 +11,8 @@ from PIL import Image
 import streampca as sp
 from benchmarks.camera import scene
 from streampca.cli import main
-from streampca.cli.video import run as video_run
 from streampca.streams import open_video
+from streampca.vision import BackgroundSubtractor
 
 FRAMES, DISCS = scene(60, (33, 47))
 
@@ -135,12 +135,12 @@ def test_a_cut_file_gets_one_line_and_the_work_is_kept(run, name, options):
 
 
 def test_an_interrupt_keeps_the_work(run, monkeypatch):
-    def separated(camera, frame, original=video_run._separated):
-        if frame.time > 0.95:
+    def apply(camera, pixels, original=BackgroundSubtractor.apply):
+        if getattr(camera.model, "n_samples_seen_", 0) == 10:
             raise KeyboardInterrupt
-        return original(camera, frame)
+        return original(camera, pixels)
 
-    monkeypatch.setattr(video_run, "_separated", separated)
+    monkeypatch.setattr(BackgroundSubtractor, "apply", apply)
     assert run(f"{put('a.gif')} --save m.npz") == (130, [])
     assert len(clip("background")) == len(table()) == sp.load("m.npz").n_samples_seen_ == 10
 

@@ -1,26 +1,24 @@
-"""`streampca image`: its options, and the files that it may write."""
+"""`streampca image`: its options."""
 
 from enum import StrEnum
-from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from streampca.cli.saved_models import check_save
 from streampca.cli.wildcards import expanded
 
-DEFAULT_COMPONENTS = 16
-DEFAULT_WINDOW = 8
+# Each name is a model's class.
+Method = StrEnum("Method", ["CRLS", "PCA", "PSA", "Brockett"])
 
 
-class Method(StrEnum):
-    """Each name is a model's class."""
+def number(help: str, default: str, *names: str, min: float = 1, max: float | None = None) -> Any:
+    """A numeric option that is None unless it is given. `default` is what the help shows."""
+    return typer.Option(*names, help=help, show_default=default, metavar="N", min=min, max=max)
 
-    CRLS = "crls"
-    PCA = "pca"
-    PSA = "psa"
-    Brockett = "brockett"
+
+def file(help: str) -> Any:
+    return typer.Option(metavar="FILE", help=help)
 
 
 def image(
@@ -29,120 +27,38 @@ def image(
         typer.Argument(metavar="IMAGE", help="PNG, JPEG or TIFF files.", callback=expanded),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the pictures.")],
-    components: Annotated[
-        int | None,
-        typer.Option(
-            "--components",
-            "-k",
-            min=1,
-            metavar="N",
-            show_default=str(DEFAULT_COMPONENTS),
-            help="How many components to keep.",
-        ),
-    ] = None,
-    window: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            metavar="N",
-            max=256,
-            show_default=str(DEFAULT_WINDOW),
-            help="A window's side, in pixels.",
-        ),
-    ] = None,
-    stride: Annotated[
-        int | None,
-        typer.Option(
-            min=1, metavar="N", show_default="the window", help="The step between windows."
-        ),
-    ] = None,
+    k: Annotated[int | None, number("Components to keep.", "16", "--components", "-k")] = None,
+    window: Annotated[int | None, number("A window's side, in pixels.", "8", max=256)] = None,
+    stride: Annotated[int | None, number("The step between windows.", "the window")] = None,
     method: Annotated[
         Method | None,
         typer.Option(case_sensitive=False, show_default="crls", help="The learning rule."),
     ] = None,
-    model: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Apply this saved model's components; learn nothing."),
-    ] = None,
-    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the model here.")] = None,
+    model: Annotated[Path | None, file("Apply this saved model; learn nothing.")] = None,
+    save: Annotated[Path | None, file("Save the model here.")] = None,
     denoise: Annotated[
         bool, typer.Option("--denoise", help="Remove the noise, and write NAME-denoised.png.")
     ] = False,
     sigma: Annotated[
         float | None,
-        typer.Option(
-            min=0,
-            metavar="N",
-            show_default="estimated",
-            help="The noise's standard deviation, in the file's own levels.",
-        ),
+        number("The noise's standard deviation, in the file's own levels.", "estimated", min=0),
     ] = None,
 ) -> None:
     """Denoise images, or learn their windows and rebuild each from a few components."""
     if sigma is not None and not denoise:
         raise typer.BadParameter("it goes with --denoise", param_hint="--sigma")
-    if denoise and any([components, window, stride, method, model, save]):
+    if denoise and any([k, window, stride, method, model, save]):
         raise typer.BadParameter("its only options are --out and --sigma", param_hint="--denoise")
     if model and method:
         raise typer.BadParameter("--model learns nothing, so drop one", param_hint="--method")
-    stems = _unique_stems(images)
-    if out.exists() and not out.is_dir():
-        raise ValueError(f"{out}: --out needs a folder, and this is a file")
-    if denoise:
-        results = [out / f"{stem}-denoised.png" for stem in stems]
-        _check_outputs(images, None, results, None)
-        from streampca.cli.image import denoising
-
-        return denoising.run(images, results, sigma)
-
-    rebuilt = [out / f"{stem}-reconstruction.png" for stem in stems]
-    sheets = [out / f"{stem}-sheet.png" for stem in stems]
-    components_file = out / "components.png"
-    _check_outputs(images, model, [*rebuilt, *sheets, components_file], save)
-
     from streampca.cli.image import run
 
-    # Every file is read once before any is written, so that a bad one costs no work.
-    shapes = run.read_shapes(images)
+    if denoise:
+        return run.remove_noise(images, out, sigma)
+    outputs = run.planned_outputs(images, out, ["reconstruction", "sheet"], model, save)
+    channels = run.checked_channels(images)
     if model:
-        coder = run.load_coder(model, components, window, stride)
+        coder = run.load_coder(model, k, window, stride)
     else:
-        name = (method or Method.CRLS).name
-        size = window or DEFAULT_WINDOW
-        coder = run.new_coder(name, shapes, components, DEFAULT_COMPONENTS, size, stride)
-    out.mkdir(parents=True, exist_ok=True)
-    if save:
-        save.parent.mkdir(parents=True, exist_ok=True)
-
-    scores = run.run(coder, images, rebuilt, sheets, components_file, learn=not model)
-    if save:
-        coder.model.save(save)
-    run.print_scores(coder, stems, scores)
-    print(f"Pictures are in {out.resolve()}")
-
-
-def _unique_stems(images: list[Path]) -> list[str]:
-    """Each file's stem, numbered where it repeats. Many disks do not tell cases apart."""
-    stems: dict[str, str] = {}
-    own_stems = {path.stem.casefold() for path in images}
-    for path in images:
-        stem = path.stem
-        if stem.casefold() in stems:
-            numbered = (f"{path.stem}-{number}" for number in count(2))
-            stem = next(
-                name
-                for name in numbered
-                if name.casefold() not in stems and name.casefold() not in own_stems
-            )
-        stems[stem.casefold()] = stem
-    return list(stems.values())
-
-
-def _check_outputs(
-    images: list[Path], model: Path | None, pictures: list[Path], save: Path | None
-) -> None:
-    inputs = [path for path in [*images, model] if path and path.exists()]
-    for path in pictures:
-        if path.exists() and any(map(path.samefile, inputs)):
-            raise ValueError(f"{path} is an input and would be overwritten; choose another --out")
-    check_save(save, pictures)
+        coder = run.new_coder((method or Method.CRLS).name, channels, k, window or 8, stride)
+    run.rebuild_all(coder, images, outputs, save, learn=not model)

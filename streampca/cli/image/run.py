@@ -1,57 +1,150 @@
 """The work of `streampca image`, from files to pictures and a table."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain, count
 from pathlib import Path
 
+import numpy as np
 import typer
 
 import streampca
-from streampca.cli.image.coder import Advance, Coder, psnr
-from streampca.cli.image.files import read_picture, write_picture
+from streampca.cli.image.files import read_picture, read_stored, storable, write_picture
 from streampca.cli.image.sheet import draw_components, draw_panel, draw_sheet
 from streampca.cli.progress import progress
+from streampca.cli.saved_models import check_save
 from streampca.cli.table_output import counted, prepare_stdout
+from streampca.core.arrays import Floats
 from streampca.core.subspace import SubspaceModel
 from streampca.streams.image_mosaic import window_shape
+from streampca.streams.images import count_windows, image_from_windows, image_windows
 from streampca.streams.pictures import Picture
 
-
-@dataclass(frozen=True)
-class Score:
-    """A picture's PSNR from the model's components, and from its own exact ones."""
-
-    shape: tuple[int, ...]
-    ours: float
-    exact: float | None
+_DEFAULT_COMPONENTS = 16
+_LARGEST_EXACT = 32 * 32 * 3  # exact PCA needs a square matrix over the values, or the windows
+_WHITE = 255  # models see pixels from 0 to 255, whatever the file's depth
 
 
-def read_shapes(images: Sequence[Path]) -> list[tuple[int, ...]]:
-    shapes = []
+@dataclass
+class Coder:
+    """A model with the shape of its windows. `advance` is told each share of a pass as it is done.
+
+    A colour model takes a grey picture as three equal channels, and a grey model takes a colour
+    picture one channel at a time.
+    """
+
+    model: SubspaceModel
+    k: int
+    size: int
+    channels: int
+    stride: int
+    advance: Callable[[float], None] = field(init=False)
+
+    def layers(self, picture: Picture, stride: int) -> list[Iterator[Floats]]:
+        """One pass over the picture: the windows of each part that is taken by itself."""
+        pixels, shape = picture.pixels, (*picture.pixels.shape[:2], self.channels)
+        parts = np.dsplit(pixels, max(pixels.shape[2] // self.channels, 1))
+        total = len(parts) * count_windows(shape, self.size, stride)
+
+        def windows(part: np.ndarray) -> Iterator[Floats]:
+            for batch in image_windows(np.broadcast_to(part, shape), self.size, stride):
+                yield batch if picture.peak == _WHITE else batch * (_WHITE / picture.peak)
+                self.advance(len(batch) / total)
+
+        return [windows(part) for part in parts]
+
+    def rebuild(self, picture: Picture, axes: Floats, mean: Floats, scale: Floats) -> Picture:
+        """The picture from these components, at its own depth and in its own channels."""
+        stride = min(self.stride, self.size)  # learning may skip pixels; rebuilding may not
+        encoder, dtype = (axes / scale).T, picture.pixels.dtype
+        decoder = np.vstack([mean, axes * scale]) * (picture.peak / _WHITE)
+        shape = *picture.pixels.shape[:2], min(picture.pixels.shape[2], self.channels)
+        decoder = decoder.reshape(len(decoder), -1, self.channels // shape[2]).mean(axis=2)
+        parts = []
+        for layer in self.layers(picture, stride):
+            fits = ((batch - mean) @ encoder @ decoder[1:] + decoder[0] for batch in layer)
+            parts.append(image_from_windows(fits, shape, self.size, stride, dtype=dtype))
+        return replace(picture, pixels=np.dstack(parts) if len(parts) > 1 else parts[0])
+
+    def exact_figure(self, picture: Picture) -> str:
+        """The PSNR from batch PCA of this picture's own windows, unless that is too large a job."""
+        layers = self.layers(picture, stride := min(self.stride, self.size))
+        n = len(layers) * count_windows(picture.pixels.shape, self.size, stride)
+        d = self.size**2 * self.channels
+        if min(n, d) > _LARGEST_EXACT or (n < d and n * d > 4 * _LARGEST_EXACT**2):
+            self.advance(2)
+            return "too large"
+        if n < d:
+            windows = np.vstack(list(chain(*layers)))
+            windows -= (mean := windows.mean(axis=0))
+            mixtures = np.linalg.eigh(windows @ windows.T)[1][:, ::-1][:, : self.k]
+            axes = np.linalg.qr(windows.T @ mixtures)[0].T
+        else:
+            exact = streampca.PCA(self.k, method="exact")
+            for windows in chain(*layers):
+                exact.learn_many(windows)
+            axes, mean = exact.components_, exact.mean_
+        return f"{_psnr(picture, self.rebuild(picture, axes, mean, np.ones(d))):.2f} dB"
+
+
+def planned_outputs(
+    images: list[Path], out: Path, kinds: list[str], model: Path | None, save: Path | None
+) -> dict[str, list[Path]]:
+    """Each image's results, by a name that is numbered where it repeats. No input is among them."""
+    if out.exists() and not out.is_dir():
+        raise ValueError(f"{out}: --out needs a folder, and this is a file")
+    # Many disks do not tell cases apart.
+    own_stems, taken, outputs = {path.stem.casefold() for path in images}, set[str](), {}
+    for path in images:
+        name, numbers = path.stem, count(2)
+        while name.casefold() in (taken if name == path.stem else taken | own_stems):
+            name = f"{path.stem}-{next(numbers)}"
+        taken.add(name.casefold())
+        outputs[name] = [out / f"{name}-{kind}.png" for kind in kinds]
+    pictures = [*chain(*outputs.values()), *[out / "components.png"] * ("sheet" in kinds)]
+    inputs = [path for path in [*images, model] if path and path.exists()]
+    for path in pictures:
+        if path.exists() and any(map(path.samefile, inputs)):
+            raise ValueError(f"{path} is an input and would be overwritten; choose another --out")
+    check_save(save, pictures)
+    return outputs
+
+
+def checked_channels(images: list[Path]) -> int:
+    """3 if any picture has colour, else 1. Reading them all first lets a bad one cost no work."""
+    channels = 1
     with progress(len(images)) as begin:
         for path in images:
             advance = begin(f"Checking {path.name}")
-            shapes.append(read_picture(path).pixels.shape)
+            channels = max(channels, read_picture(path).pixels.shape[2])
             advance(1)
-    return shapes
+    return channels
 
 
-def new_coder(
-    method: str,
-    shapes: Sequence[tuple[int, ...]],
-    k: int | None,
-    default_k: int,
-    size: int,
-    stride: int | None,
-) -> Coder:
-    """An untrained model: for colour windows if any picture has colour."""
-    channels = max(shape[2] for shape in shapes)
+def remove_noise(images: list[Path], out: Path, sigma: float | None) -> None:
+    from streampca.vision import denoise, estimate_noise
+
+    outputs, lines = planned_outputs(images, out, ["denoised"], None, None), []
+    checked_channels(images)
+    out.mkdir(parents=True, exist_ok=True)
+    with progress(len(images)) as begin:
+        for path, (result,) in zip(images, outputs.values(), strict=True):
+            picture = read_stored(path, warn=False)  # so that sigma is in the file's own units
+            pixels = denoise(picture.pixels, sigma, progress=begin(path.name))
+            write_picture(result, storable(replace(picture, pixels=pixels)))
+            level = estimate_noise(picture.pixels) if sigma is None else sigma
+            lines.append(f"Removed noise of sigma {level:.4g}: {result.resolve()}")
+    prepare_stdout()
+    print(*lines, sep="\n")
+
+
+def new_coder(method: str, channels: int, k: int | None, size: int, stride: int | None) -> Coder:
     n_values = size * size * channels
     if k and k > n_values:
-        raise typer.BadParameter(
-            f"{_describe(size, channels)} have at most {n_values} components", param_hint="-k"
-        )
-    k = k or min(default_k, n_values)
+        message = f"{_describe(size, channels)} have at most {n_values} components"
+        raise typer.BadParameter(message, param_hint="-k")
+    k = k or min(_DEFAULT_COMPONENTS, n_values)
     return Coder(getattr(streampca, method)(k), k, size, channels, stride or size)
 
 
@@ -65,75 +158,58 @@ def load_coder(path: Path, k: int | None, size: int | None, stride: int | None) 
         raise ValueError(f"{path} has {n_values} features, which is no square window of pixels")
     own_size, _, channels = shape
     if size and size != own_size:
-        raise typer.BadParameter(
-            f"{path} was learned on {_describe(own_size, channels)}", param_hint="--window"
-        )
+        message = f"{path} was learned on {_describe(own_size, channels)}"
+        raise typer.BadParameter(message, param_hint="--window")
     if k and k > n_components:
         raise typer.BadParameter(f"{path} has {n_components} components", param_hint="-k")
     return Coder(model, k or n_components, own_size, channels, stride or own_size)
 
 
-def run(
-    coder: Coder,
-    images: Sequence[Path],
-    rebuilt_files: Sequence[Path],
-    sheet_files: Sequence[Path],
-    components_file: Path,
-    *,
-    learn: bool,
-) -> list[Score]:
+def rebuild_all(
+    coder: Coder, images: list[Path], outputs: dict[str, list[Path]], save: Path | None, learn: bool
+) -> None:
     """Learn each picture, and rebuild it with the model as that picture leaves it."""
-    k = coder.n_components
+    model, k, table = coder.model, coder.k, [("image", "size", "PSNR", "exact PCA")]
     counts = [*(2**power for power in range((k - 1).bit_length())), k]
-    scores: list[Score] = []
-    passes = learn + len(counts) + 2
-    with progress(len(images) * passes) as begin:
-        for path, rebuilt_file, sheet_file in zip(images, rebuilt_files, sheet_files, strict=True):
-            advance = begin(path.name)
-            picture = read_picture(path, warn=False)
-            if learn:
-                # Exact PCA has no rates: it pools the pictures.
-                if scores and hasattr(coder.model, "restart_rates"):
-                    coder.model.restart_rates()
-                coder.learn(picture, advance)
-            basis = coder.basis
-
-            panels = [("original", draw_panel(picture, picture))]
-            for count in counts:
-                rebuilt = coder.rebuild(picture, basis, count, advance)
-                ours = psnr(picture, rebuilt)
-                caption = f"{counted(count, 'component')}, {ours:.1f} dB"
+    for path in filter(None, [*chain(*outputs.values()), save]):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with progress(len(images) * (learn + len(counts) + 2)) as begin:
+        for path, (name, (result, sheet)) in zip(images, outputs.items(), strict=True):
+            coder.advance, picture = begin(path.name), read_picture(path, warn=False)
+            if learn and hasattr(model, "restart_rates"):  # exact PCA pools the pictures instead
+                model.restart_rates()
+            for windows in chain(*coder.layers(picture, coder.stride)) if learn else ():
+                model.learn_many(windows)
+            axes, panels = model.components_[:k], [("original", draw_panel(picture, picture))]
+            for n in counts:
+                rebuilt = coder.rebuild(picture, axes[:n], model.mean_, model.scale_)
+                caption = f"{counted(n, 'component')}, {(ours := _psnr(picture, rebuilt)):.1f} dB"
                 panels.append((caption, draw_panel(rebuilt, picture)))
-            write_picture(rebuilt_file, rebuilt)
-            tiles = draw_components(basis.components, (coder.size, coder.size, coder.channels))
-            draw_sheet(panels, tiles).save(sheet_file, compress_level=3)
-            scores.append(Score(picture.pixels.shape, ours, _exact_psnr(coder, picture, advance)))
-    tiles.save(components_file)
-    return scores
+            write_picture(result, rebuilt)
+            tiles = draw_components(axes, (coder.size, coder.size, coder.channels))
+            draw_sheet(panels, tiles).save(sheet, compress_level=3)
+            height, width, _ = picture.pixels.shape
+            table.append((name, f"{width}x{height}", f"{ours:.2f} dB", coder.exact_figure(picture)))
+    tiles.save(result.with_name("components.png"))
+    if save:
+        model.save(save)
 
-
-def print_scores(coder: Coder, names: Sequence[str], scores: Sequence[Score]) -> None:
-    method = type(coder.model).__name__
-    components = counted(coder.n_components, "component")
     prepare_stdout()
-    print(f"{method}: {components} of {_describe(coder.size, coder.channels)}")
-    table = [("image", "size", "PSNR", "exact PCA")]
-    for name, score in zip(names, scores, strict=True):
-        size = f"{score.shape[1]}x{score.shape[0]}"
-        exact = "too large" if score.exact is None else f"{score.exact:.2f} dB"
-        table.append((name, size, f"{score.ours:.2f} dB", exact))
-    width = max(len(row[0]) for row in table)
+    method, longest = type(model).__name__, max(len(row[0]) for row in table)
+    print(f"{method}: {counted(k, 'component')} of {_describe(coder.size, coder.channels)}")
     for name, *figures in table:
-        print(name.ljust(width), *(figure.rjust(11) for figure in figures))
-    if method == "PCA" and len(scores) > 1:
+        print(name.ljust(longest), *(figure.rjust(11) for figure in figures))
+    if method == "PCA" and len(images) > 1:
         print("This model's components are shared between images; exact PCA fits each one alone.")
+    print(f"Pictures are in {result.parent.resolve()}")
 
 
-def _exact_psnr(coder: Coder, picture: Picture, advance: Advance) -> float | None:
-    if (basis := coder.exact_basis(picture, advance)) is None:
-        advance(2)
-        return None
-    return psnr(picture, coder.rebuild(picture, basis, coder.n_components, advance))
+def _psnr(original: Picture, rebuilt: Picture) -> float:
+    """The peak signal-to-noise ratio in dB, of the pixels as they are written to a file."""
+    pairs = zip(original.pixels, rebuilt.pixels, strict=True)
+    squares = sum(np.square(np.subtract(*lines, dtype=float)).sum() for lines in pairs)
+    most = original.peak**2 * original.pixels.size
+    return 10 * math.log10(most / squares) if squares else math.inf
 
 
 def _describe(size: int, channels: int) -> str:

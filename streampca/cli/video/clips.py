@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import GifImagePlugin, Image
@@ -34,41 +35,31 @@ def open_clip(path: Path, rate: float, is_exact: bool = False) -> AbstractContex
 def _mp4(path: Path, rate: float, is_exact: bool) -> Iterator[Write]:
     import av
 
-    with _as_os_errors(path), path.open("wb") as file, av.open(file, "w", "mp4") as container:
-        container.metadata["comment"] = SIGNATURE
-        options = _LOSSLESS if is_exact else _QUALITY
-        stream = container.add_stream("libx264", Fraction(rate).limit_denominator(1001), options)
-        assert isinstance(stream, av.VideoStream)
-        codec = stream.codec_context
-        codec.time_base = tick = Fraction(1, _TICKS)
-        last = -1
+    last, tick, average_rate = -1, Fraction(1, _TICKS), Fraction(rate).limit_denominator(1001)
 
-        def write(time: float, pixels: np.ndarray) -> None:
-            nonlocal last
-            if last < 0:
-                codec.height, codec.width = pixels.shape[:2]
-                # Every player knows 4:2:0, but it needs even sides.
-                codec.pix_fmt = "yuv444p" if codec.height % 2 or codec.width % 2 else "yuv420p"
-            layout = "gray" if pixels.ndim == 2 else "rgb24"
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
-            frame = frame.reformat(format=codec.pix_fmt, dst_color_range="MPEG")
-            frame.time_base = tick
-            frame.pts = last = max(round(time * _TICKS), last + 1)
-            container.mux(stream.encode(frame))
-
-        try:
-            yield write
-        finally:
-            if last >= 0:
-                container.mux(stream.encode(None))
-
-
-@contextmanager
-def _as_os_errors(path: Path) -> Iterator[None]:
-    import av
+    def write(time: float, pixels: np.ndarray) -> None:
+        nonlocal last
+        if last < 0:
+            stream.height, stream.width = pixels.shape[:2]
+            # Every player knows 4:2:0, but it needs even sides.
+            stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
+        layout = "gray" if pixels.ndim == 2 else "rgb24"
+        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
+        frame = frame.reformat(format=stream.pix_fmt, dst_color_range="MPEG")
+        frame.time_base = tick
+        frame.pts = last = max(round(time * _TICKS), last + 1)
+        container.mux(stream.encode(frame))
 
     try:
-        yield
+        with path.open("wb") as file, av.open(file, "w", "mp4") as container:
+            container.metadata["comment"], options = SIGNATURE, _LOSSLESS if is_exact else _QUALITY
+            stream: Any = container.add_stream("libx264", average_rate, options)
+            stream.codec_context.time_base = tick
+            try:
+                yield write
+            finally:
+                if last >= 0:
+                    container.mux(stream.encode(None))
     except av.FFmpegError as error:
         raise OSError(f"{path}: cannot write the clip ({error.strerror})") from None
 

@@ -38,7 +38,7 @@ def _principal_axes(state: State, maps: Floats) -> Floats:
     scales, on the scatter. In the data's units a true variance can be any share of the largest.
     """
     summary, factor, k = state.summary[0], _factorise(state.basis), len(state.basis)
-    gram, rows, rotation, trace = state.scatter.copy(), maps[0], maps[1], 0.0
+    gram, rows, rotation, trace = state.scatter.copy(), maps[0][:k], maps[1][:k], 0.0
     jacobi(gram, rotation, EXACT)
     for a in range(k):
         trace += abs(gram[a, a])
