@@ -10,11 +10,12 @@ from streampca.core import moments, options
 from streampca.core.arrays import Floats, padded, reserve
 from streampca.core.checks import read_only
 from streampca.core.interrupts import uninterrupted
+from streampca.core.jit import bound
 from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace, SubspaceModel
 from streampca.core.vectors import as_vector_rows, vector_rows
 from streampca.tracking import learning
-from streampca.tracking.basis import LARGEST_FOR_JACOBI, along_turns, bound, diagonalise
+from streampca.tracking.basis import LARGEST_FOR_JACOBI, along_turns, diagonalise
 from streampca.tracking.imputer import NEARLY_COMPLETE, Imputer, fit_model, imputer_layout
 from streampca.tracking.learning import AGE, ENDING, IS_LIMITED, LENGTH, N_ROWS, Basis, State
 

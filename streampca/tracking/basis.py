@@ -1,8 +1,5 @@
 """Arithmetic on the k x k scatter of a rule's outputs."""
 
-from functools import partial
-from typing import Any
-
 import numpy as np
 
 from streampca.core.arrays import Floats
@@ -14,10 +11,6 @@ DEPENDENT = 1e-5
 LARGEST_FOR_JACOBI = 16  # beyond this size LAPACK is faster
 _LEAST_FOR_LAPACK = 1e-8  # of the largest variance: a smaller one would lose half of its digits
 _ROWS_IN_REGISTERS = 8
-
-
-def bound(compiled: Any, leading: tuple[Any, ...], later: tuple[Any, ...] = ()) -> Any:
-    return partial(compiled, *leading)
 
 
 def diagonalise(scatter: Floats) -> tuple[Floats, Floats]:

@@ -13,10 +13,10 @@ from streampca.core.arrays import Floats, padded
 from streampca.core.checks import read_only
 from streampca.core.decomposition import DecomposingModel
 from streampca.core.interrupts import uninterrupted
+from streampca.core.jit import bound
 from streampca.core.moments import decay_factor
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.subspace import Subspace
-from streampca.tracking.basis import bound
 from streampca.tracking.robust.axes import republish
 from streampca.tracking.robust.features import flag, noise_tail, split
 from streampca.tracking.robust.learning import learn_rows
