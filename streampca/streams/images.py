@@ -71,9 +71,10 @@ def image_from_windows(
     image = np.empty(shape, dtype)
     height, width, channels = np.atleast_3d(image).shape
     lines = image.reshape(height, width * channels)
-    down, across = _coverage(tops, size), np.repeat(_coverage(lefts, size), channels)
+    # How many windows cover each pixel, along each axis.
+    down, across = (np.convolve(np.bincount(starts), np.ones(size)) for starts in (tops, lefts))
+    across, steps = across.repeat(channels), np.diff(tops, append=len(down))
     band = np.zeros((size, len(across)))
-    steps = np.diff(tops, append=len(down))
 
     for row, column, run in _runs(windows, len(tops), len(lefts), size * size * channels):
         add_windows(band, run, lefts[column : column + len(run)] * channels)
@@ -114,11 +115,6 @@ def _cut(
         row, column = np.divmod(np.arange(first, min(first + per_batch, total)), len(lefts))
         batch = view[tops[row], lefts[column]].reshape(len(row), -1)
         yield batch.astype(np.float64, copy=False)
-
-
-def _coverage(starts: np.ndarray, size: int) -> np.ndarray:
-    """How many windows cover each pixel along one axis."""
-    return np.convolve(np.bincount(starts), np.ones(size))
 
 
 def _runs(

@@ -16,9 +16,8 @@ from streampca.core.subspace import Subspace
 from streampca.core.vectors import vector_rows
 from streampca.tracking.base import Tracker
 from streampca.tracking.basis import DEPENDENT, diagonalise
-from streampca.tracking.blocked_cascade import rows_at_once
 from streampca.tracking.learning import AGE, present_basis
-from streampca.tracking.rules import cascade
+from streampca.tracking.rules import cascade, rows_at_once
 
 
 class CRLS(Tracker):

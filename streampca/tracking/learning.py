@@ -13,9 +13,8 @@ from streampca.core.linalg import EXACT, jacobi, multiply, multiply_transposed, 
 from streampca.core.moments import IS_CONSTANT, SCALE, WEIGHT, describe, update_moments
 from streampca.core.subspace import _republish
 from streampca.tracking.basis import DEPENDENT, add_congruent, add_outer_products, along_turns
-from streampca.tracking.blocked_cascade import cascade_in_blocks
 from streampca.tracking.imputer import Imputer, correct, fill, reweighted
-from streampca.tracking.rules import cascade, follow_subspace, turn_pairs
+from streampca.tracking.rules import cascade, cascade_in_blocks, follow_subspace, turn_pairs
 
 # The state's counts: the rows read, those learned since the rates were started and in this segment,
 # the most that it may have, why it has ended, and whether it has limits and holds a row.

@@ -1,13 +1,32 @@
-"""Split a fixed camera's frames into their background and whatever moves."""
+"""Split a fixed camera's frames into their background and whatever moves.
+
+In a mask, a pixel's neighbours set the limit for its residual, which is measured in noise scales.
+The residuals of leaves, ripples or a shaking camera change sign from pixel to pixel and are alike
+in all channels. An object's keep their sign, and shift the colour. So the more the neighbours' mean
+residual shows of either, the less a pixel needs itself.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from streampca.core.arrays import Floats
+from streampca.core.jit import kernel
 from streampca.streams.pictures import with_channels
 from streampca.tracking.robust import RobustTracker
-from streampca.vision.masks import foreground
+from streampca.tracking.robust.scores import fit_block, noise_tail
+from streampca.tracking.robust.state import State
 
 _SHAPE = "frame_shape"  # in the tracker's metadata
+_LIMIT = 7.0  # for a pixel whose neighbours show nothing
+_MOST_PULL = 4.0  # of one residual on the mean
+_PER_OFFSET, _PER_TINT = 1.5, 5.5  # how far the limit falls for each noise scale of the means
+# Residuals are summed in square cells, and then over five by five cells. Large frames have cells of
+# twice the side, since their objects are larger too.
+_CELL, _LARGE_FRAME = 4, 400
+# A clean camera's noise is far below its shadows and reflections. So a noise scale counts as at
+# least a share of the scene's contrast, if that is within a few typical scales.
+_CONTRAST_SHARE, _MOST_RAISE = 0.06, 3.0
+_UNIT = 16  # a noise scale, in the whole numbers that the kernels work in
 
 
 class BackgroundSubtractor:
@@ -72,3 +91,107 @@ class BackgroundSubtractor:
             if extra or channels not in (1, 3) or learned != [height, width]:
                 raise ValueError(f"the model was not learned on frames of {width}x{height}")
         return with_channels(pixels, channels)
+
+
+def foreground(pixels: np.ndarray, state: State, scores: Floats, widening: float) -> np.ndarray:
+    """The mask of a frame of shape (height, width, channels), from the tracker's fit of it."""
+    (height, width, channels), typical = pixels.shape, state.summary["typical_scale"].item()
+    if not typical:  # nothing has changed yet
+        return np.zeros((height, width), bool)
+    levels = state.mean[:: len(state.mean) // 509 + 1]
+    levels = np.sort(levels[~np.isnan(levels)])
+    quartile_range = levels[3 * len(levels) // 4] - levels[len(levels) // 4] if len(levels) else 0
+    least = min(_CONTRAST_SHARE * float(quartile_range), _MOST_RAISE * typical)
+    noise = np.array([*noise_tail(state), least, _UNIT / widening], state.mean.dtype)
+
+    cell = _CELL if min(height, width) < _LARGE_FRAME else 2 * _CELL
+    down, across = -(-height // cell), -(-width // cell)
+    sizes = np.empty((height, width), np.int8)
+    sums = np.zeros((2, channels, down + 4, across + 4), np.float32)  # with a margin for the blur
+    # The length of a tuple is known when a kernel is compiled, which lets its loops vectorise.
+    _measure(pixels.ravel(), state, scores, noise, (0,) * channels, (0,) * cell, sizes, sums)
+    offsets, tints = _blurred(_blurred(sums.ravel(), 1), across + 4).reshape(sums.shape)
+    # The offset is the largest |mean| of a channel, and the tint the range of the channels' means.
+    falls = _PER_OFFSET * abs(offsets).max(axis=0) + _PER_TINT * np.ptp(tints, axis=0)
+    limits = (_UNIT * _LIMIT - falls / (2 * cell)).astype(np.int16).repeat(cell, axis=1)
+    return _flag(sizes, limits, cell)
+
+
+@kernel
+def _measure(
+    row: np.ndarray,
+    state: State,
+    scores: Floats,
+    noise: Floats,
+    each_channel: tuple[int, ...],
+    side: tuple[int, ...],
+    sizes: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """sizes = each pixel's largest |z| over its channels, where z is a residual in noise scales.
+
+    Each cell gets the sums of its clipped z, and of the z of its pixels that are within the limit.
+    The rest are left out of the second, or their colour would draw a halo around them.
+    """
+    (height, width), channels, cell = sizes.shape, len(each_channel), len(side)
+    real, span, (factor, ceiling, least, gain) = state.mean.dtype.type, width * channels, noise
+    fit, z, most = np.empty(span, real), np.empty(span, np.int8), np.int8(_UNIT * _MOST_PULL)
+    columns = np.zeros((2, span + cell * channels), np.int16)
+    for y in range(height):
+        line, mean, scale = row[y * span :], state.mean[y * span :], state.scales[y * span :]
+        fit_block(state.basis, scores, y * span, fit)
+        for i in range(span):
+            rest = real(line[i]) - mean[i] - fit[i]
+            ratio = gain * rest / max(scale[i], factor * min(scale[i], ceiling), least)
+            z[i] = np.int32(min(max(ratio, real(-127)), real(127)) if ratio == ratio else real(0))
+        # Unsigned indices spare these loops a test for negative ones, which would not vectorise.
+        for x in range(width):
+            size = np.uint8(0)
+            for c in range(channels):
+                size = max(size, np.uint8(abs(z[np.uint64(x * channels + c)])))
+            sizes[y, x] = size
+        if y % (cell // 2) == cell // 4:  # two lines of a cell are enough for the means
+            for i in range(span):
+                columns[0, i] += min(max(z[i], np.int8(-most)), most)
+            for x in range(width if channels > 1 else 0):
+                is_faint = np.int16(sizes[y, x] <= np.int8(_UNIT * _LIMIT))
+                for c in range(channels):
+                    at = np.uint64(x * channels + c)
+                    columns[1, at] += np.int16(z[at]) * is_faint
+        if y % cell == cell - 1 or y == height - 1:
+            for kind, c in np.ndindex(2, channels):
+                for x in range(sums.shape[3] - 4):
+                    total = 0
+                    for i in range(cell):
+                        total += columns[kind, np.uint64((x * cell + i) * channels + c)]
+                    sums[kind, c, y // cell + 2, x + 2] = total
+            columns.fill(0)
+
+
+@kernel
+def _blurred(values: Floats, step: int) -> Floats:
+    """The weighted mean of each value and the next four that are `step` apart."""
+    b, c, d, e = values[step:], values[2 * step :], values[3 * step :], values[4 * step :]
+    a, means = values, np.zeros_like(values)
+    for i in range(len(e)):
+        means[i] = (a[i] + e[i]) * np.float32(1 / 8) + (b[i] + c[i] + d[i]) * np.float32(1 / 4)
+    return means
+
+
+@kernel
+def _flag(sizes: np.ndarray, limits: np.ndarray, cell: int) -> np.ndarray:
+    """A pixel over its limit stays if two of its eight neighbours are too; six add any other."""
+    height, width = sizes.shape
+    flags, mask = np.zeros((height + 2, width + 2), np.uint8), np.empty(sizes.shape, np.bool_)
+    for y in range(height):
+        limit, flagged = limits[y // cell], flags[y + 1, 1:]
+        for x in range(width):
+            flagged[x] = sizes[y, x] > limit[x]
+    for y in range(len(mask)):
+        above, line, below, out = flags[y], flags[y + 1], flags[y + 2], mask[y]
+        for x in range(len(out)):
+            count = 4 * line[x + 1] + line[x] + line[x + 2]
+            for i in range(3):
+                count += above[x + i] + below[x + i]
+            out[x] = np.uint8(count) >= np.uint8(6)
+    return mask

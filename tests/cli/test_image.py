@@ -13,8 +13,8 @@ import streampca as sp
 from streampca.cli import main
 from streampca.cli import progress as image_progress
 from streampca.cli.image import run as image_run
-from streampca.cli.image.files import read_picture
 from streampca.streams import image_from_windows, image_windows
+from streampca.streams.pictures import read_picture
 
 GREY = data.camera()[100:260, 180:340]
 COLOUR = data.astronaut()[40:200, 140:300]

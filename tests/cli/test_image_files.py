@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from streampca.cli.image.files import read_picture, write_picture
-from streampca.streams.pictures import Picture
+from streampca.streams.pictures import Picture, read_picture, write_picture
 
 
 def noise(*shape, dtype="uint8"):

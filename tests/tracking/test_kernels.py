@@ -11,10 +11,9 @@ import streampca as sp
 from streampca.core.jit import _FLAGS
 from streampca.core.vectors import as_vector_rows, vector_rows
 from streampca.tracking.basis import add_outer_products, diagonalise
-from streampca.tracking.blocked_cascade import cascade_in_blocks
 from streampca.tracking.imputer import Imputer, fill, imputer_layout
 from streampca.tracking.learning import N_ROWS, present_basis
-from streampca.tracking.rules import cascade, follow_subspace, turn_pairs
+from streampca.tracking.rules import cascade, cascade_in_blocks, follow_subspace, turn_pairs
 from tests.tracking import twins
 
 cases = given(

@@ -10,13 +10,13 @@ from benchmarks.camera import scene
 from benchmarks.video import busy_start, cdnet, f_measure, windy
 from streampca.tracking.robust.state import State
 from streampca.vision import BackgroundSubtractor
-from streampca.vision.masks import foreground
+from streampca.vision.background import foreground
 
 FRAMES, DISCS = scene(70, (66, 70))
 
 
 def plain_mask(z, cell):
-    """The rule of `masks.foreground` in whole arrays, from residuals in noise scales."""
+    """The rule of `foreground` in whole arrays, from residuals in noise scales."""
     z = np.trunc(np.nan_to_num(16 * z).clip(-127, 127)) / 16
     height, width, _ = z.shape
     sizes = abs(z).max(axis=2)

@@ -11,8 +11,7 @@ from skimage import data
 
 from benchmarks.denoising import noisy, peers_best, psnr
 from streampca.cli import main
-from streampca.cli.image.files import read_picture, write_picture
-from streampca.streams.pictures import Picture
+from streampca.streams.pictures import Picture, read_picture, write_picture
 from streampca.vision import denoise, estimate_noise
 
 GREY, COLOUR = data.camera()[60:316, 100:356], data.astronaut()[60:220, 140:300]

@@ -10,7 +10,6 @@ import numpy as np
 import typer
 
 import streampca
-from streampca.cli.image.files import read_picture, read_stored, storable, write_picture
 from streampca.cli.image.sheet import draw_components, draw_panel, draw_sheet
 from streampca.cli.progress import progress
 from streampca.cli.saved_models import check_save
@@ -19,7 +18,7 @@ from streampca.core.arrays import Floats
 from streampca.core.subspace import SubspaceModel
 from streampca.streams.image_mosaic import window_shape
 from streampca.streams.images import count_windows, image_from_windows, image_windows
-from streampca.streams.pictures import Picture
+from streampca.streams.pictures import Picture, read_picture, read_stored, storable, write_picture
 
 _DEFAULT_COMPONENTS = 16
 _LARGEST_EXACT = 32 * 32 * 3  # exact PCA needs a square matrix over the values, or the windows

@@ -1,21 +1,22 @@
 """The work of `streampca video`, from frames to clips and a table."""
 
 import math
-from collections.abc import Generator
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from fractions import Fraction
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import typer
-from PIL import Image
+from PIL import GifImagePlugin, Image
 
 import streampca
-from streampca.cli.image.files import quiet_decoders
 from streampca.cli.progress import progress
 from streampca.cli.saved_models import check_save
 from streampca.cli.table_output import counted, prepare_stdout
-from streampca.cli.video.clips import SIGNATURE, clip_suffix, open_clip
+from streampca.streams.pictures import quiet_decoders
 from streampca.streams.video import Video, open_video
 from streampca.tracking.robust import RobustTracker
 from streampca.vision import BackgroundSubtractor
@@ -24,6 +25,12 @@ _CLIPS = "background", "mask", "side-by-side"
 _HEADER = "frame,time,foreground_share\n"
 _SIGNED_BYTES = 4096  # a GIF's signature is this near its start, and an MP4's its end
 _WIDEST_PANEL = 640  # three of them fill an HD screen
+# It is written into each clip, so that a later run can tell which files it may replace.
+_SIGNATURE = "Written by streampca video"
+_TICKS = 90_000  # a second, as is usual in MPEG
+_QUALITY = {"crf": "20", "preset": "veryfast", "tune": "zerolatency"}  # the last holds no frames
+_LOSSLESS = {"qp": "0", "preset": "ultrafast", "tune": "zerolatency"}
+_Write = Callable[[float, np.ndarray], None]  # takes a time, and 8-bit grey or RGB pixels
 
 
 def run(
@@ -43,7 +50,8 @@ def run(
             path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with table_file.open("w", buffering=1, newline="") as table, ExitStack() as stack:
-                opened = (open_clip(path, video.rate, is_exact=path is clips[1]) for path in clips)
+                clip = _gif if clips[0].suffix == ".gif" else _mp4
+                opened = (clip(path, video.rate, is_exact=path is clips[1]) for path in clips)
                 write_background, write_mask, write_panels = map(stack.enter_context, opened)
                 table.write(_HEADER)
                 for time, pixels, mask in chain([first], frames):
@@ -74,7 +82,7 @@ def _planned_outputs(source: Path, out: Path, inputs: list[Path]) -> list[Path]:
     if out.exists() and out.samefile(source):
         raise ValueError(f"{out} holds the input's frames; choose another --out")
     name = source.resolve().name if source.is_dir() else source.stem
-    endings = [*(kind + clip_suffix() for kind in _CLIPS), "foreground.csv"]
+    endings = [*(kind + _clip_suffix() for kind in _CLIPS), "foreground.csv"]
     outputs = [out / f"{name}-{ending}" for ending in endings]
     existing = [path for path in outputs if path.exists() or path.is_symlink()]
     for path in existing:
@@ -91,7 +99,7 @@ def _is_ours(path: Path) -> bool:
         start = file.read(_SIGNED_BYTES)
         file.seek(max(path.stat().st_size - _SIGNED_BYTES, 0))
         ends = start + file.read()
-    return not ends or start.startswith(_HEADER.encode()) or SIGNATURE.encode() in ends
+    return not ends or start.startswith(_HEADER.encode()) or _SIGNATURE.encode() in ends
 
 
 def _tracker(path: Path | None, k: int | None) -> RobustTracker | None:
@@ -147,3 +155,69 @@ def _side_by_side(panels: tuple[np.ndarray, ...]) -> np.ndarray:
     for place, image in enumerate(images):
         canvas.paste(image, (place * width, 0))
     return np.asarray(canvas)
+
+
+def _clip_suffix() -> str:
+    """MP4 through PyAV, or GIF where that is missing."""
+    try:
+        import av
+    except ImportError:
+        return ".gif"
+    return ".mp4" if "libx264" in av.codecs_available else ".gif"
+
+
+@contextmanager
+def _mp4(path: Path, rate: float, is_exact: bool) -> Iterator[_Write]:
+    """However the block ends, the file is a whole clip. An exact one keeps black and white."""
+    import av
+
+    last, tick, average_rate = -1, Fraction(1, _TICKS), Fraction(rate).limit_denominator(1001)
+
+    def write(time: float, pixels: np.ndarray) -> None:
+        nonlocal last
+        if last < 0:
+            stream.height, stream.width = pixels.shape[:2]
+            # Every player knows 4:2:0, but it needs even sides.
+            stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
+        layout = "gray" if pixels.ndim == 2 else "rgb24"
+        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
+        frame = frame.reformat(format=stream.pix_fmt, dst_color_range="MPEG")
+        frame.time_base = tick
+        frame.pts = last = max(round(time * _TICKS), last + 1)
+        container.mux(stream.encode(frame))
+
+    try:
+        with path.open("wb") as file, av.open(file, "w", "mp4") as container:
+            container.metadata["comment"], options = _SIGNATURE, _LOSSLESS if is_exact else _QUALITY
+            stream: Any = container.add_stream("libx264", average_rate, options)
+            stream.codec_context.time_base = tick
+            try:
+                yield write
+            finally:
+                if last >= 0:
+                    container.mux(stream.encode(None))
+    except av.FFmpegError as error:
+        raise OSError(f"{path}: cannot write the clip ({error.strerror})") from None
+
+
+@contextmanager
+def _gif(path: Path, rate: float, is_exact: bool) -> Iterator[_Write]:
+    """Grey is always exact here. Pillow's `save` would hold all frames in memory."""
+    with path.open("wb") as file:
+
+        def write(time: float, pixels: np.ndarray) -> None:
+            image = Image.fromarray(pixels)
+            if image.mode == "RGB":
+                image = image.quantize(method=Image.Quantize.FASTOCTREE)
+            header = GifImagePlugin.getheader(image, info={"loop": 0, "comment": _SIGNATURE})[0]
+            if not file.tell():
+                file.writelines(header)
+            duration = min(max(1000 / rate, 20), 60_000)  # viewers slow down shorter ones
+            file.writelines(
+                GifImagePlugin.getdata(image, duration=duration, include_color_table=True)
+            )
+
+        try:
+            yield write
+        finally:
+            file.write(b";")

@@ -7,8 +7,7 @@ from streampca.core.jit import borrowed, kernel
 from streampca.core.linalg import EXACT, dot, jacobi, multiply, multiply_transposed, orthonormalise
 from streampca.core.solvers import back_substitute
 from streampca.core.subspace import NEGLIGIBLE, _republish
-from streampca.tracking.robust.features import BLOCK
-from streampca.tracking.robust.scores import LEAST_WEIGHT
+from streampca.tracking.robust.scores import BLOCK, LEAST_WEIGHT
 from streampca.tracking.robust.state import GREATEST_SCALE, State
 
 _LEAST_RESOLVED = 1e-12  # of an axis's length

@@ -9,20 +9,22 @@ from streampca.core.linalg import add_scaled, dot, orthonormalise
 from streampca.core.resolution import NOISE_IN_STEPS, note_steps, resolution
 from streampca.core.solvers import cholesky, cholesky_solve, forward_substitute
 from streampca.tracking.basis import add_congruent
-from streampca.tracking.robust.features import update
 from streampca.tracking.robust.poll import poll_row, scrambled
 from streampca.tracking.robust.scores import (
+    BLOCK,
     LEAST_WEIGHT,
     MEDIAN_OF_NORMAL,
+    ROUNDING_ERROR,
     Cells,
     add_noise,
     beyond_chance,
+    fit_block,
     gather,
     is_relit,
     median_size,
     regress,
 )
-from streampca.tracking.robust.state import HUGE, LEAST_SCALE, SMALLEST_FRAME, TAIL_BINS, State
+from streampca.tracking.robust.state import GREATEST_SCALE, HUGE, LEAST_SCALE, SMALLEST_FRAME, State
 
 # Row t has weight t² until the half-life takes over, since the first rows were fitted badly.
 _AMNESIA = 2.0
@@ -45,6 +47,12 @@ _PLAUSIBLE = 10.0  # an error this many times the fit's usual size is blamed on 
 # feature's votes are capped at this many times that number, for each coefficient.
 _TRUST = 2.0
 _MOST_LEAD = 1e6  # beyond it, float32 could not count single votes
+# A residual's influence peaks at this many scales, and falls to zero where outliers begin (Hampel),
+# so that one-sided outliers cannot bias a mean for good. While a feature has few votes the
+# influence stays level, so that one that was hidden while a component was learned can catch up.
+_LONGEST_PULL = 2.0
+_SAFE_LEAD = 100.0  # with this many votes a fit is trusted, and outliers have no influence
+_RAMP = 0.15  # of the median residual: nearer to it than this, a scale takes a shorter step
 # In a drawing without noise the smallest step is the object itself. Real steps are finer than this.
 _COARSEST_STEP = 1 / 64
 _SKEW = 0.1  # how far the sample's basis may drift from orthonormal
@@ -103,7 +111,7 @@ def _learn_row(
         if _is_skewed(cells.basis):
             _straighten(state, cells.basis)
             gather(x, state, cells)
-    misfit = max(regress(state, cells, scores), 1.0)
+    misfit = max(regress(cells, n == len(x), scores), 1.0)
     n_spare = max(dot(cells.observed, cells.observed) - k, _LEAST_SPARE)
     excess, factor = beyond_chance(misfit, n_spare), cells.matrices[0]
     weight, is_bad = 1.0, False
@@ -141,7 +149,7 @@ def _learn_row(
     for a in range(k):
         scores[a], gains[a] = scores[a] * unit, gains[a] / unit
     rates = share, leverage, misfit, growth, shrinkage, floor, unit, most_lead, plausible
-    update(x, state, cells.slacks, scores, gains, rates)
+    _update(x, state, cells.slacks, scores, gains, rates)
     # In a drawing, which has no noise, the pixels that an object crosses look like flags.
     for i in range(state.steps.shape[1] if len(x) < SMALLEST_FRAME or unit > 2 * floor else 0):
         state.scales[i] = max(state.scales[i], NOISE_IN_STEPS * resolution(state.steps, i))
@@ -151,6 +159,61 @@ def _learn_row(
     summary["typical_scale"] = typical = min(max(typical, unit / 2), unit * 2)
     summary["residual_energy"] *= (unit / typical) ** 2
     scatter *= (unit / typical) ** 2
+
+
+@kernel
+def _update(
+    x: Floats, state: State, slacks: Floats, scores: Floats, gains: Floats, rates: tuple[float, ...]
+) -> None:
+    """Step every feature's mean, scale and part of the basis.
+
+    A good cell steps its scale towards the median residual, and votes for its feature's fit. An
+    outlier votes against it, and pulls on it once the lead is small. A fit that
+    loses the vote jumps to the reading, as when a car has parked or the first reading was wrong,
+    and the scale doubles in case that was at fault. The jump is along the gain, which disturbs
+    earlier rows least; one too large to be `plausible` moves the mean alone.
+    """
+    share, leverage, misfit, growth, shrinkage, floor, typical, most_lead, plausible = rates
+    # Every number takes the features' precision, or a float32 loop would widen to float64.
+    real, is_whole = state.mean.dtype.type, len(x) == len(slacks)
+    zero, one, two, huge = real(0), real(1), real(2), real(HUGE * typical)
+    reach, longest, jump = real(OUTLYING * misfit), real(_LONGEST_PULL * misfit), real(1 / leverage)
+    per_vote, block = real(1 / min(most_lead / 2, _SAFE_LEAD)), np.empty(min(BLOCK, len(x)), real)
+    own_slacks, boosts = np.ones_like(block), np.ones_like(block)
+    for start in range(0, len(x), BLOCK):
+        row, lead = x[start : start + BLOCK], state.votes[start:]
+        mean, scale = state.mean[start:], state.scales[start:]
+        for i in range(len(row) if is_whole else 0):
+            # The shared gain is too small for a feature that was often missing.
+            boosts[i] = 1 / min(max(state.coverage[start + i], leverage), 1.0)
+            own_slacks[i] = slacks[start + i]
+        fit_block(state.basis, scores, start, block)
+        for i in range(len(row)):
+            cell, inside, old_mean, old_scale = real(row[i]), block[i], mean[i], scale[i]
+            residual, noise = cell - old_mean - inside, old_scale * own_slacks[i]
+            is_good, is_bad = abs(residual) <= reach * noise, abs(residual) > reach * noise
+            vote = one if is_good else -one if is_bad else zero
+            new_lead = min(lead[i] + vote, real(most_lead))
+            has_lost, is_seen = new_lead < zero, old_mean == old_mean
+            heed = max(one - per_vote * new_lead, zero)
+            most = max(reach * noise - abs(residual), heed * longest * noise)
+            pull = jump * residual if has_lost else boosts[i] * min(max(residual, -most), most)
+            is_wild = has_lost & (abs(residual) > real(plausible) * old_scale)
+            pull = zero if is_wild | (residual != residual) else pull
+            new_mean = old_mean + real(share) * (inside + pull)
+            # With a fixed step up or down, a scale would depend on its start for ever.
+            rise = abs(residual) / noise * real(1 / (MEDIAN_OF_NORMAL * _RAMP)) - real(1 / _RAMP)
+            rise = min(max(rise, -one), one)
+            step = one + rise * (real(growth) if rise > zero else real(shrinkage))
+            new_scale = old_scale * (two if has_lost else step if is_good else one)
+            new_scale = max(new_scale, real(floor), real(ROUNDING_ERROR) * abs(old_mean))
+            mean[i] = cell - inside if is_wild | (not is_seen) else new_mean
+            scale[i] = min(new_scale, real(GREATEST_SCALE)) if is_seen else real(typical)
+            lead[i], block[i] = max(new_lead, zero), min(max(pull, -huge), huge)
+        for j in range(len(gains)):
+            gain, axis = real(gains[j]), state.basis[j, start:]
+            for i in range(len(row)):
+                axis[i] += gain * block[i]
 
 
 @kernel
@@ -251,6 +314,7 @@ def _note_residuals(state: State, cells: Cells, limit: float, kept: float, share
     of sizes empties, rises, or has a shoulder: from there on, outliers are the commoner cause.
     """
     summary, counts, observed = state.summary[0], state.tail_counts, cells.observed
+    n_bins = len(counts) - 1
     tail, energy, n_good, end = summary["tail_factor"], 0.0, 0.0, 0
     for i in range(len(observed)):
         is_good = observed[i] * (cells.sizes[i] <= limit * tail)
@@ -261,13 +325,13 @@ def _note_residuals(state: State, cells: Cells, limit: float, kept: float, share
     summary["residual_energy"] += share * (energy - summary["residual_energy"])
 
     counts *= kept
-    counts[TAIL_BINS] += dot(observed, observed)
+    counts[n_bins] += dot(observed, observed)
     for size in cells.sizes:
-        if limit < size < limit * 2 ** (TAIL_BINS / 2):
-            counts[min(int(2 * np.log2(size / limit)), TAIL_BINS - 1)] += 1
-    while end < TAIL_BINS - 1 and counts[end] > _LEAST_TAIL_SHARE * counts[TAIL_BINS]:
+        if limit < size < limit * 2 ** (n_bins / 2):
+            counts[min(int(2 * np.log2(size / limit)), n_bins - 1)] += 1
+    while end < n_bins - 1 and counts[end] > _LEAST_TAIL_SHARE * counts[n_bins]:
         here, following = counts[end], counts[end + 1]
-        is_shoulder = end < TAIL_BINS - 2 and following**2 > _SHOULDER * here * counts[end + 2]
+        is_shoulder = end < n_bins - 2 and following**2 > _SHOULDER * here * counts[end + 2]
         if following > _RISE * here or (is_shoulder and following > here / _SHOULDER**2):
             break
         end += 1

@@ -18,10 +18,9 @@ from streampca.core.moments import decay_factor
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.subspace import Subspace
 from streampca.tracking.robust.axes import republish
-from streampca.tracking.robust.features import flag, noise_tail, split
 from streampca.tracking.robust.learning import learn_rows
 from streampca.tracking.robust.poll import review
-from streampca.tracking.robust.scores import Cells, project
+from streampca.tracking.robust.scores import Cells, flag, noise_tail, project, split
 from streampca.tracking.robust.state import SAMPLE_SIZE, State
 
 

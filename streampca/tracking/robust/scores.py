@@ -1,4 +1,4 @@
-"""A row's robust scores.
+"""A row's robust scores, and its split into a low-rank part and outliers.
 
 Scores come from a sample of the features. Each feature is measured in its own noise scale, so its
 units do not matter, and every square is within range whatever the size of the data.
@@ -19,6 +19,7 @@ MEDIAN_OF_NORMAL = 0.6745  # the median of |z|
 WIDTH = 3.0  # a cell's weight is a quarter at this many scales
 LEAST_WEIGHT = 1e-100  # the least weight of a row
 ROUNDING_ERROR = 1e-14
+BLOCK = 1024  # features that are worked on together, in cache
 _MOST_STEPS = 12
 _MEDIAN_CELLS = 255  # they give a median to 7%, and more would take longer than the regression
 # At full strength, the prior on the scores would shrink the weak components' variances. So it has
@@ -79,7 +80,8 @@ def median_size(values: Floats, observed: Floats) -> float:
 @kernel
 def gather(x: Floats, state: State, cells: Cells) -> None:
     """Fill `cells` from the sampled features."""
-    unit, sample, precisions = state.summary[0]["typical_scale"], state.sample, cells.precisions
+    summary, sample, precisions = state.summary[0], state.sample, cells.precisions
+    unit = summary["typical_scale"]
     for n in range(len(sample)):
         i = np.uint64(sample[n])
         cells.deviations[n], precisions[n] = x[i] - state.mean[i], state.scales[i]
@@ -91,6 +93,8 @@ def gather(x: Floats, state: State, cells: Cells) -> None:
     for j in range(len(state.basis)):
         for n in range(len(sample)):
             cells.basis[j, n] = state.basis[j, np.uint64(sample[n])] * precisions[n]
+    for j in range(2):  # the ridge starts from the prior too
+        add_noise(state.scatter, 1 / max(summary["weight"], LEAST_WEIGHT), 1.0, cells.matrices[j])
 
 
 @kernel
@@ -104,20 +108,18 @@ def add_noise(scatter: Floats, factor: float, noise: float, result: Floats) -> N
 
 
 @kernel
-def regress(state: State, cells: Cells, scores: Floats) -> float:
+def regress(cells: Cells, is_whole: bool, scores: Floats) -> float:
     """Reweighted least squares under the Geman-McClure loss. Returns the row's misfit.
 
     Each step solves (ridge + sum w u u') c = sum w u y, then sets w ∝ 1 / (1 + (e / t)²)², where
     t = WIDTH * max(misfit, 1) and the misfit is the median of |e|, in scales: 1 for a usual
-    row. If the sample is the whole row, e is the cell's distance from what the other cells predict,
+    row. If the sample `is_whole`, e is the cell's distance from what the other cells predict,
     residual / (1 - leverage); among more cells none has much leverage, and e is the residual.
     """
     observed, deviations, residuals, slacks, sizes, _, basis, scratch, matrices = cells
     weights, full_weights, allowances, strays = scratch[0], scratch[1], scratch[2], scratch[3]
-    (k, n), prior, ridge, normal = basis.shape, matrices[0], matrices[1], matrices[2]
-    is_whole, last = n == len(state.mean), scratch[4]
-    for matrix in (prior, ridge):
-        add_noise(state.scatter, 1 / max(state.summary[0]["weight"], LEAST_WEIGHT), 1.0, matrix)
+    (k, n), last = basis.shape, scratch[4]
+    prior, ridge, normal = matrices[0], matrices[1], matrices[2]
     cholesky(ridge, k, 1.0)
     cholesky_invert(ridge, k)
 
@@ -271,10 +273,62 @@ def project(state: State, cells: Cells, scores: Floats, widenings: Floats, rows:
         widenings[t] = 1.0
         if unit:
             gather(rows[t], state, cells)
-            misfit = regress(state, cells, shrunken)
+            misfit = regress(cells, n == rows.shape[1], shrunken)
             widenings[t] = misfit if is_relit(rows[t], state, cells, misfit) else 1.0
         for a in range(k):
             scores[t, a] = unit * shrunken[a]
         share = _PRIOR_STRENGTH / max(_PRIOR_STRENGTH, 1 - dot(cells.observed, cells.observed) / n)
-        for a in range(k if unit and n == len(state.mean) else 0):
+        for a in range(k if unit and n == rows.shape[1] else 0):
             add_scaled(scores[t], unit * share * dot(ridge[a], shrunken), inverse[a])
+
+
+@inlined_kernel
+def fit_block(basis: Floats, scores: Floats, start: int, fit: Floats) -> None:
+    """fit = scores' basis, from feature `start` on. Taking three axes in a loop saves stores."""
+    real, last = fit.dtype.type, len(basis) - 1
+    for j in range(0, len(basis), 3):
+        second, third = min(j + 1, last), min(j + 2, last)
+        a, b, c = basis[j, start : start + len(fit)], basis[second, start:], basis[third, start:]
+        p, q = real(scores[j]), real(scores[second] if second > j else 0)
+        r = real(scores[third] if third > second else 0)
+        for i in range(len(a)):
+            fit[i] = p * a[i] + q * b[i] + r * c[i] + (fit[i] if j else real(0))
+
+
+@kernel
+def split(rows: Floats, state: State, scores: Floats, parts: Floats) -> None:
+    """parts = the low-rank part and the rest. A feature that was never observed has no rest."""
+    block = np.empty(BLOCK, state.mean.dtype)
+    for t in range(len(rows)):
+        for start in range(0, rows.shape[1], BLOCK):
+            row, mean = rows[t, start : start + BLOCK], state.mean[start:]
+            low_rank, rest = parts[t, 0, start:], parts[t, 1, start:]
+            fit_block(state.basis, scores[t], start, block)
+            for i in range(len(row)):
+                fit, is_observed = block[i] + mean[i], row[i] == row[i]
+                fit = fit if fit == fit else row[i] if is_observed else 0.0
+                low_rank[i], rest[i] = fit, row[i] - fit if is_observed else 0.0
+
+
+@kernel
+def flag(rows: Floats, state: State, scores: Floats, widenings: Floats, mask: np.ndarray) -> None:
+    """mask = |rest| > OUTLYING * widening * noise scale."""
+    block, (factor, ceiling) = np.empty(BLOCK, state.mean.dtype), noise_tail(state)
+    for t in range(len(rows)):
+        for start in range(0, rows.shape[1], BLOCK):
+            row, flags = rows[t, start : start + BLOCK], mask[t, start:]
+            mean, scale, reach = state.mean[start:], state.scales[start:], OUTLYING * widenings[t]
+            fit_block(state.basis, scores[t], start, block)
+            for i in range(len(row)):
+                noise = max(scale[i], factor * min(scale[i], ceiling))
+                flags[i] = abs(row[i] - (block[i] + mean[i])) > reach * noise
+
+
+@kernel
+def noise_tail(state: State) -> tuple[float, float]:
+    """A feature's noise scale is `max(scale, factor * min(scale, ceiling))`. Returns those two.
+
+    A noisy pixel, such as a branch, needs less widening. Sensors' scales cannot be compared.
+    """
+    summary, is_frame = state.summary[0], len(state.mean) >= SMALLEST_FRAME
+    return summary["tail_factor"], summary["typical_scale"] if is_frame else np.inf

@@ -12,7 +12,7 @@ SAMPLE_SIZE = 4096  # scores from this many features have a sixtieth of one feat
 SMALLEST_FRAME = 256  # a narrower row is taken for sensors, and a wider one for a camera's frame
 LEAST_SCALE, GREATEST_SCALE = 1e-290, 1e152
 HUGE = 1e25  # in scales: larger deviations are clipped, so that no product overflows
-TAIL_BINS = 6  # half-octaves of residual size, from the limit for outliers up
+_TAIL_BINS = 6  # half-octaves of residual size, from the limit for outliers up
 _GOLDEN = (5**0.5 - 1) / 2
 # The numbers in a state's summary, each with the least value that it may have.
 _NUMBERS = {
@@ -65,7 +65,7 @@ class State(NamedTuple):
             idle_row=np.full(n, np.nan),
             coverage=np.zeros(n),
             steps=resolution.new_steps(width if n == width else 0),
-            tail_counts=np.zeros(TAIL_BINS + 1),
+            tail_counts=np.zeros(_TAIL_BINS + 1),
             # Enough rows that no hyperplane suits half of them by chance.
             poll=np.zeros((68 + 12 * k if k < width < SMALLEST_FRAME else 0, width + 1)),
             summary=summary,
