@@ -28,7 +28,6 @@ _GRADED = 1e-6  # a variance this far below the largest has too few digits left 
 _NEGLIGIBLE_IN_FLOAT32 = 1e-9
 _ROUNDING = {"float64": 1e-20, "float32": 1e-10}
 _LEAST_RESIDUAL = 1e-56  # a careful segment projects residuals repeatedly, so they can be smaller
-_FADED = 1e-290  # an energy below this would linger as slow subnormal numbers
 _LONGEST_WEIGHT = 1e6  # in a file: the rules keep their lengths near 1
 _LEAST_SCALE = 1e-150  # `Moments` takes a feature with a smaller spread for a constant
 
@@ -101,18 +100,11 @@ class Tracker(SubspaceModel):
         """Multiply the weight of every row so far by `factor`, between two segments."""
         self._moments.fade(factor)
         self._state.scatter[:] *= factor
-        self._scale_rates(np.full(len(self._state.axes), factor))
+        self._state.energies[:] *= factor
+        self._state.factor[:] *= np.sqrt(factor)
         if self._imputer:
             self._imputer.totals[0] *= factor
             self._imputer.feature_weights[:] *= factor
-
-    def _scale_rates(self, factors: Floats) -> None:
-        """Multiply each unit's accumulated energy, the inverse of its rate, by its factor."""
-        self._state.factor[:] *= (abs(self._state.factor) > _FADED**0.5) * np.sqrt(factors)
-        self._scale_energies(factors)
-
-    def _scale_energies(self, factors: Floats) -> None:
-        self._state.energies[:] *= (self._state.energies > _FADED) * factors
 
     def _record(self) -> Record:
         state, (k, d) = self._state, self._state.axes.shape
@@ -227,8 +219,7 @@ class Tracker(SubspaceModel):
     def _before_new_options(self) -> None:
         super()._before_new_options()
         if self._n_features:  # a segment has one decay
-            self._end_segment()
-            self._begin_segment()
+            self._next_segment()
 
     def _effective_count(self) -> float:
         return self._moments.weight
@@ -236,32 +227,32 @@ class Tracker(SubspaceModel):
     def _flush(self) -> None:
         # `learn_rows` can be repeated, so signals need be held back only between two segments.
         if n_rows := self._n_waiting:
-            if not self._learn_inbox:
-                arguments = self._state, self._imputer, *self._rule(), read_only(self._inbox)
-                self._learn_inbox = bound(learning.learn_rows, arguments, (0, 0))
-            if self._learn_inbox(n_rows, self._n_rows):
-                super()._flush()
-            else:
-                self._n_rows, self._n_waiting = self._n_rows + n_rows, 0
+            while ending := (self._learn_inbox or self._bind_inbox())(n_rows, self._n_rows):
+                self._next_segment(ending == learning.ENDED_BEFORE_GAP)
+            self._n_rows, self._n_waiting = self._n_rows + n_rows, 0
+
+    def _bind_inbox(self) -> Callable[..., int]:
+        arguments = self._state, self._imputer, *self._rule(), read_only(self._inbox)
+        self._learn_inbox = bound(learning.learn_rows, arguments, (0, 0))
+        return self._learn_inbox
 
     def _learn(self, rows: Floats) -> None:
         block = rows, len(rows), self._n_rows
         while ending := learning.learn_rows(self._state, self._imputer, *self._rule(), *block):
-            self._end_segment()
-            self._begin_segment(is_before_gap=ending == learning.ENDED_BEFORE_GAP)
+            self._next_segment(ending == learning.ENDED_BEFORE_GAP)
+
+    @uninterrupted
+    def _next_segment(self, is_before_gap: bool = False) -> None:
+        self._end_segment()
+        self._begin_segment(is_before_gap)
 
     def _end_segment(self) -> None:
-        state, (axes, scatter, lengths, features) = self._state, self._now
-        learning.present_basis(state, self._imputer, self._now)
-        self._set_basis(axes, scatter * (sum(scatter.diagonal().tolist()) >= _FADED))
-        self._scale_rates(lengths * lengths)
+        learning.present_basis(self._state, self._imputer, self._now)
         # The subspaces from before and after a feature starts to vary, and the step between their
         # means, span up to 2k + 1 dimensions. With a unit for each, the scatter loses none of them.
-        if state.counts[IS_LIMITED]:
-            has_woken = (state.limits[1] == learning.FROZEN) > features[moments.IS_CONSTANT]
-            if n_woken := int(np.count_nonzero(has_woken)):
-                self._n_late = min(self._n_late + n_woken, self.n_components + 1)
-                self._unsettled_until = _SETTLING * state.counts.item(AGE)
+        if n_woken := learning.adopt_basis(self._state, self._now, self._rule()[2]):
+            self._n_late = min(self._n_late + n_woken, self.n_components + 1)
+            self._unsettled_until = _SETTLING * self._state.counts.item(AGE)
 
     def _begin_segment(self, is_before_gap: bool = False) -> None:
         features = self._moments.features(self.center, self.standardize)
@@ -319,8 +310,7 @@ class Tracker(SubspaceModel):
             published = tuple(getattr(previous, name) for name in names), previous.rotation
             basis = self._state, self._imputer, self._now, self._own_axes()
             arguments = *basis, self._negligible, bool(self.whiten), *published
-            self._republish_step = bound(learning.republish, arguments)
-        previous.__dict__.pop("by_column", None)
+            self._republish_step = bound(learning.solve_in_place, arguments)
         previous.total = self._republish_step()
         return previous
 

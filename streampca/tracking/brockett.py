@@ -63,6 +63,3 @@ class Brockett(PSA):
         self._state.energies[:], turns = self._state.energies[order], self._turns[order]
         # One Newton step towards orthogonality undoes the rounding of any number of turns.
         self._turns[:] = 1.5 * turns - turns.dot(turns.T).dot(turns) / 2
-
-    def _scale_energies(self, factors: Floats) -> None:
-        super()._scale_energies(np.square(self._turns).dot(factors))

@@ -71,8 +71,7 @@ class CRLS(Tracker):
         present_basis(self._state, self._imputer, self._now)
         old, old_weight, decay = copy.deepcopy(self._now), self._moments.weight, self._state.decay
         self._learn_batch(batch, lambda start, rows: self._learn(rows))
-        self._end_segment()
-        self._begin_segment()
+        self._next_segment()
         if self._imputer or self._state.counts[AGE] < self._unsettled_until:
             return
         # The stages change copies, so an interrupt leaves the model as the first pass did.

@@ -11,7 +11,7 @@ from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.jit import borrowed, kernel
 from streampca.core.linalg import EXACT, jacobi, multiply, multiply_transposed, orthonormalise
 from streampca.core.moments import IS_CONSTANT, SCALE, WEIGHT, describe, update_moments
-from streampca.core.subspace import _republish
+from streampca.core.subspace import republish
 from streampca.tracking.basis import DEPENDENT, add_congruent, add_outer_products, along_turns
 from streampca.tracking.imputer import Imputer, correct, fill, reweighted
 from streampca.tracking.rules import cascade, cascade_in_blocks, follow_subspace, turn_pairs
@@ -20,7 +20,8 @@ from streampca.tracking.rules import cascade, cascade_in_blocks, follow_subspace
 # the most that it may have, why it has ended, and whether it has limits and holds a row.
 N_READ, AGE, N_ROWS, LENGTH, ENDING, IS_LIMITED, IS_HOLDING, N_COUNTS = range(8)
 ENDED, ENDED_BEFORE_GAP = 1, 2
-FROZEN = TINY  # the limit on the variance of a feature that has long been constant: any passes it
+_FADED = 1e-290  # an energy below this would linger as slow subnormal numbers
+_FROZEN = TINY  # the limit on the variance of a feature that has long been constant: any passes it
 _LONG_CONSTANT = 16  # rows
 _LARGEST_DRIFT = 2.0  # of a variance, up or down, before its scale is given up
 # A segment ends early if the rows that have any one feature grow by this much: that feature is new.
@@ -138,7 +139,7 @@ def set_limits(features: Floats, scaled: bool, has_room: bool, growth: int, limi
         variance, weight = features[SCALE, i] ** 2, features[WEIGHT, i]
         limits[0, i], limits[1, i], limits[2, i] = 0.0, np.inf, np.inf
         if features[IS_CONSTANT, i] and has_room and weight > _LONG_CONSTANT:
-            limits[1, i], is_limited = FROZEN, True
+            limits[1, i], is_limited = _FROZEN, True
         elif features[IS_CONSTANT, i] and scaled:
             limits[1, i] = 0.0
         elif scaled:
@@ -190,7 +191,28 @@ def _straighten(axes: Floats, old: Floats, gain: float, scatter: Floats, lengths
 
 
 @kernel
-def republish(
+def adopt_basis(state: State, now: Basis, turns: Floats | None) -> int:
+    """End a segment. Returns how many features that had long been constant have now varied.
+
+    A weight that is shortened to length 1 has its energy, the inverse of its rate, raised to match.
+    """
+    (k, d), trace, n_woken = now.axes.shape, np.trace(now.scatter), 0
+    for a in range(k):
+        growth = 0.0
+        for b in range(k):
+            growth += (now.lengths[b] * (a == b if turns is None else turns[a, b])) ** 2
+            state.factor[a, b] *= now.lengths[b] if state.factor[a, b] ** 2 > _FADED else 0.0
+            state.scatter[a, b] = now.scatter[a, b] if trace >= _FADED else 0.0
+        state.energies[a] *= growth if state.energies[a] > _FADED else 0.0
+        for i in range(d):
+            state.axes[a, i], state.weights[a, i] = now.axes[a, i], now.axes[a, i]
+    for i in range(d if state.counts[IS_LIMITED] else 0):
+        n_woken += state.limits[1, i] == _FROZEN and not now.features[IS_CONSTANT, i]
+    return n_woken
+
+
+@kernel
+def solve_in_place(
     state: State,
     imputer: Imputer | None,
     now: Basis,
@@ -212,4 +234,4 @@ def republish(
     for a in range(len(axes)):
         variances[a] = now.scatter[a, a] / divisor
     features = now.features
-    return _republish(axes, variances, features, negligible, whiten, *published, steady_rotation)
+    return republish(axes, variances, features, negligible, whiten, *published, steady_rotation)

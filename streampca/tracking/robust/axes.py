@@ -6,7 +6,7 @@ from streampca.core.arrays import Floats
 from streampca.core.jit import borrowed, kernel
 from streampca.core.linalg import EXACT, dot, jacobi, multiply, multiply_transposed, orthonormalise
 from streampca.core.solvers import back_substitute
-from streampca.core.subspace import NEGLIGIBLE, _republish
+from streampca.core.subspace import NEGLIGIBLE, republish
 from streampca.tracking.robust.scores import BLOCK, LEAST_WEIGHT
 from streampca.tracking.robust.state import GREATEST_SCALE, State
 
@@ -62,26 +62,26 @@ def _principal_axes(state: State, maps: Floats) -> Floats:
 
 
 @kernel
-def republish(
+def solve_in_place(
     state: State, maps: Floats, whiten: bool, published: tuple[Floats, ...], rotation: Floats | None
 ) -> float:
     """Fill `maps`, overwrite the solution over the sampled features, and return the variance."""
     state, maps, published = borrowed((state, maps, published))
     summary, k, n = state.summary[0], len(state.basis), len(state.sample)
-    variances, axes, features = _principal_axes(state, maps), np.zeros((k, n)), np.zeros((3, n))
-    total = min(summary["typical_scale"] * np.sqrt(summary["residual_energy"]), GREATEST_SCALE) ** 2
+    variances, features = _principal_axes(state, maps), np.zeros((3, n))
+    sampled, axes = np.empty((k, n)), np.empty((k, n))
     for a in range(k):
-        total += variances[a]
         for m in range(n):
-            entry, i = 0.0, np.uint64(state.sample[m])
-            for b in range(k):
-                entry += maps[0, a, b] * state.basis[b, i]
-            axes[a, m], features[1, m] = entry, 1.0
-            features[2, m] += variances[a] * entry * entry
-    _republish(axes, variances, features, NEGLIGIBLE, whiten, *published, rotation)
+            sampled[a, m] = state.basis[a, np.uint64(state.sample[m])]
+    multiply(maps[0], sampled, axes)
+    for a in range(k):
+        for m in range(n):
+            features[1, m], features[2, m] = 1.0, features[2, m] + variances[a] * axes[a, m] ** 2
+    republish(axes, variances, features, NEGLIGIBLE, whiten, *published, rotation)
     for a in range(k):
         sign = np.sign(dot(published[0][a], axes[a]))
         for b in range(k):
             maps[0, a, b] *= sign
             maps[1, a, b] *= sign
-    return total
+    residual = min(summary["typical_scale"] * np.sqrt(summary["residual_energy"]), GREATEST_SCALE)
+    return variances.sum() + residual**2

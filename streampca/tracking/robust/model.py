@@ -17,7 +17,7 @@ from streampca.core.jit import bound
 from streampca.core.moments import decay_factor
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.subspace import Subspace
-from streampca.tracking.robust.axes import republish
+from streampca.tracking.robust.axes import solve_in_place
 from streampca.tracking.robust.learning import learn_rows
 from streampca.tracking.robust.poll import review
 from streampca.tracking.robust.scores import Cells, flag, noise_tail, project, split
@@ -193,10 +193,9 @@ class RobustTracker(DecomposingModel):
             if not self._learn_inbox:
                 arguments = self._state, self._cells, decay_factor(self.half_life)
                 self._learn_inbox = bound(learn_rows, (*arguments, read_only(self._inbox)), (0, 0))
-            if self._learn_inbox(n_rows, self._n_rows):
-                super()._flush()
-            else:
-                self._n_rows, self._n_waiting = self._n_rows + n_rows, 0
+            while self._learn_inbox(n_rows, self._n_rows):
+                review(self._state)
+            self._n_rows, self._n_waiting = self._n_rows + n_rows, 0
 
     def _learn(self, rows: Floats) -> None:
         # 8-bit pixels need no more digits, and their update is three times as fast in float32.
@@ -224,7 +223,7 @@ class RobustTracker(DecomposingModel):
             solution = TrackedSubspace(now, state)
             published = now.components, now.variances, now.gains, now.scale, now.table
             arguments = state, solution.maps, bool(self.whiten), published, now.rotation
-            solution.republish = bound(republish, arguments)
+            solution.republish = bound(solve_in_place, arguments)
         solution.__dict__.pop("components", None)
         solution.total = solution.sampled.total = solution.republish()
         return solution

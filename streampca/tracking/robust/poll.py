@@ -10,13 +10,14 @@ basis, that becomes the basis.
 import numpy as np
 
 from streampca.core.arrays import Floats
+from streampca.core.interrupts import uninterrupted
 from streampca.core.jit import kernel
 from streampca.tracking.robust.scores import ROUNDING_ERROR, WIDTH, Cells
 from streampca.tracking.robust.state import HUGE, State
 
 _RIVAL_ROWS = 20
 _SPAN = 3.0  # half-lives that a poll is spread over, so that no burst is most of it
-_SHORTEST_SPAN = 600  # rows, since a review takes as long as learning a hundred
+_SHORTEST_SPAN = 600  # rows, since a review takes as long as learning fifty
 # With a fifth of the rows bad, one of these many starts is a bad row in 97% of polls.
 _STARTS, _STEPS = 16, 4
 # A hyperplane wins if this share of the rows are this many times nearer to it, and by this many
@@ -49,6 +50,7 @@ def poll_row(state: State, cells: Cells, misfit: float, half_life: float) -> Non
         summary["n_polled"] += 1
 
 
+@uninterrupted
 @np.errstate(over="ignore")
 def review(state: State) -> None:
     """Judge a complete poll. If a hyperplane wins, go on as if its rows were all there had been."""
@@ -59,7 +61,8 @@ def review(state: State) -> None:
     residuals = rows - rows @ axes.T @ axes
     lengths = np.linalg.norm(residuals, axis=1)
     directions = residuals[:_RIVAL_ROWS] / (1 + lengths[:_RIVAL_ROWS, None])
-    axes = np.vstack([axes, np.linalg.svd(directions, full_matrices=False)[2][0]])
+    rival = np.linalg.eigh(directions @ directions.T)[1][:, -1] @ directions
+    axes = np.vstack([axes, rival / (np.linalg.norm(rival) + 1e-300)])
     points = rows[_RIVAL_ROWS:] @ axes.T
     # A row that was fitted well when it came is no witness, however far the basis has since moved.
     gains = (state.poll[:, -1] ** 2 - lengths**2)[_RIVAL_ROWS:] + points[:, -1] ** 2
@@ -81,17 +84,16 @@ def _hyperplanes(points: Floats) -> tuple[Floats, Floats, Floats, Floats]:
 
     These are concentration steps: fit a hyperplane, keep the nearer half of the points, repeat.
     """
+    n, columns, identity = len(points), points.T.copy(), np.eye(points.shape[1])
     # The first solve makes each of these the direction that sets its row furthest apart.
-    normals, chosen = points[:_STARTS] - points.mean(axis=0), np.ones((_STARTS, len(points)), bool)
+    normals, chosen = points[:_STARTS] - points.mean(axis=0), np.ones((_STARTS, n))
     for _ in range(_STEPS):
-        centres = chosen @ points / chosen.sum(axis=1, keepdims=True)
-        deviations = points - centres[:, None]
-        scatters = (deviations.mT * chosen[:, None]) @ deviations
-        noise = 1 + ROUNDING_ERROR * scatters.max(axis=(1, 2), keepdims=True)
-        normals = np.linalg.solve(scatters + noise * np.eye(points.shape[1]), normals[..., None])[
-            ..., 0
-        ]
-        normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-300
-        distances = abs(deviations @ normals[..., None])[..., 0]
-        chosen = distances <= np.median(distances, axis=1, keepdims=True)
+        counts = chosen.sum(axis=1, keepdims=True)
+        centres, squares = chosen @ points / counts, (columns * chosen[:, None]) @ points
+        scatters = squares - centres[:, None] * (counts * centres)[..., None]
+        ridges = (1 + ROUNDING_ERROR * n * squares.max(axis=(1, 2), keepdims=True)) * identity
+        normals = np.linalg.solve(scatters + ridges, normals[..., None])[..., 0]
+        normals /= np.sqrt(np.vecdot(normals, normals))[:, None] + 1e-300
+        distances = abs(normals @ columns - np.vecdot(normals, centres)[:, None])
+        chosen = 1.0 * (distances <= np.partition(distances, n // 2)[:, n // 2, None])
     return normals, centres, scatters, distances

@@ -19,7 +19,7 @@ MEDIAN_OF_NORMAL = 0.6745  # the median of |z|
 WIDTH = 3.0  # a cell's weight is a quarter at this many scales
 LEAST_WEIGHT = 1e-100  # the least weight of a row
 ROUNDING_ERROR = 1e-14
-BLOCK = 1024  # features that are worked on together, in cache
+BLOCK = 128  # features worked on together: with more, memory would idle while they are computed
 _MOST_STEPS = 12
 _MEDIAN_CELLS = 255  # they give a median to 7%, and more would take longer than the regression
 # At full strength, the prior on the scores would shrink the weak components' variances. So it has
