@@ -15,7 +15,7 @@ from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace, SubspaceModel
 from streampca.core.vectors import as_vector_rows, vector_rows
 from streampca.tracking import learning
-from streampca.tracking.basis import LARGEST_FOR_JACOBI, along_turns, diagonalise
+from streampca.tracking.basis import LARGEST_FOR_JACOBI, along_turns, diagonalise, overwritten
 from streampca.tracking.imputer import NEARLY_COMPLETE, Imputer, fit_model, imputer_layout
 from streampca.tracking.learning import AGE, ENDING, IS_LIMITED, LENGTH, N_ROWS, Basis, State
 
@@ -304,12 +304,8 @@ class Tracker(SubspaceModel):
         if not self._republish_step:
             if len(self._state.axes) > LARGEST_FOR_JACOBI:
                 return None
-            if self.steady and self.whiten != "zca" and previous.rotation is None:
-                previous.rotation = np.eye(self.n_components)
-            names = "components", "variances", "gains", "scale", "table"
-            published = tuple(getattr(previous, name) for name in names), previous.rotation
             basis = self._state, self._imputer, self._now, self._own_axes()
-            arguments = *basis, self._negligible, bool(self.whiten), *published
+            arguments = *basis, self._negligible, overwritten(self, previous)
             self._republish_step = bound(learning.solve_in_place, arguments)
         previous.total = self._republish_step()
         return previous

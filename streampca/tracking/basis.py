@@ -1,16 +1,27 @@
-"""Arithmetic on the k x k scatter of a rule's outputs."""
+"""Arithmetic on the k x k scatter of a tracker's outputs, and publishing its axes in place."""
+
+from typing import Any
 
 import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel, lanes_of, load, spread, store
 from streampca.core.linalg import EXACT, dot, jacobi, multiply, orthonormalise
+from streampca.core.subspace import Subspace, SubspaceModel
 
 # A weight with less than this share of its length outside the earlier ones adds nothing to them.
 DEPENDENT = 1e-5
 LARGEST_FOR_JACOBI = 16  # beyond this size LAPACK is faster
 _LEAST_FOR_LAPACK = 1e-8  # of the largest variance: a smaller one would lose half of its digits
 _ROWS_IN_REGISTERS = 8
+
+
+def overwritten(model: SubspaceModel, old: Subspace) -> tuple[Any, ...]:
+    """The last arguments of `core.subspace.republish`, for a kernel to write over `old`."""
+    if model.steady and model.whiten != "zca" and old.rotation is None:
+        old.rotation = np.eye(len(old.components))
+    arrays = old.components, old.variances, old.gains, old.scale, old.table, old.rotation
+    return bool(model.whiten), *arrays
 
 
 def diagonalise(scatter: Floats) -> tuple[Floats, Floats]:

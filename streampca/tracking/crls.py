@@ -112,8 +112,8 @@ class CRLS(Tracker):
         super()._learn_batch(batch, learn, max(fewest_rows, wanted))
 
     def _rule(self) -> tuple[Floats | None, Floats | None, None]:
-        state = self._state
-        in_blocks = not state.is_careful and rows_at_once(*state.axes.shape, self.dtype)
+        state, (k, d) = self._state, self._state.axes.shape
+        in_blocks = not state.is_careful and rows_at_once(k, d, self.dtype)
         return (None, state.energies, None) if in_blocks else (state.energies, None, None)
 
     def _n_spare_units(self) -> int:

@@ -218,9 +218,7 @@ def solve_in_place(
     now: Basis,
     turns: Floats | None,
     negligible: float,
-    whiten: bool,
-    published: tuple[Floats, ...],
-    steady_rotation: Floats | None,
+    published: tuple,
 ) -> float:
     """`Tracker._solve`, over the arrays of the last solution. Returns the total variance."""
     now, published = borrowed((now, published))
@@ -233,5 +231,4 @@ def solve_in_place(
     multiply(rotation, now.axes, axes)
     for a in range(len(axes)):
         variances[a] = now.scatter[a, a] / divisor
-    features = now.features
-    return republish(axes, variances, features, negligible, whiten, *published, steady_rotation)
+    return republish(axes, variances, now.features, negligible, *published)

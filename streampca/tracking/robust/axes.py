@@ -62,14 +62,12 @@ def _principal_axes(state: State, maps: Floats) -> Floats:
 
 
 @kernel
-def solve_in_place(
-    state: State, maps: Floats, whiten: bool, published: tuple[Floats, ...], rotation: Floats | None
-) -> float:
+def solve_in_place(state: State, maps: Floats, published: tuple) -> float:
     """Fill `maps`, overwrite the solution over the sampled features, and return the variance."""
     state, maps, published = borrowed((state, maps, published))
     summary, k, n = state.summary[0], len(state.basis), len(state.sample)
     variances, features = _principal_axes(state, maps), np.zeros((3, n))
-    sampled, axes = np.empty((k, n)), np.empty((k, n))
+    sampled, axes, components = np.empty((k, n)), np.empty((k, n)), published[1]
     for a in range(k):
         for m in range(n):
             sampled[a, m] = state.basis[a, np.uint64(state.sample[m])]
@@ -77,9 +75,9 @@ def solve_in_place(
     for a in range(k):
         for m in range(n):
             features[1, m], features[2, m] = 1.0, features[2, m] + variances[a] * axes[a, m] ** 2
-    republish(axes, variances, features, NEGLIGIBLE, whiten, *published, rotation)
+    republish(axes, variances, features, NEGLIGIBLE, *published)
     for a in range(k):
-        sign = np.sign(dot(published[0][a], axes[a]))
+        sign = np.sign(dot(components[a], axes[a]))
         for b in range(k):
             maps[0, a, b] *= sign
             maps[1, a, b] *= sign

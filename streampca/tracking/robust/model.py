@@ -17,6 +17,7 @@ from streampca.core.jit import bound
 from streampca.core.moments import decay_factor
 from streampca.core.record import Extent, Fields, Record
 from streampca.core.subspace import Subspace
+from streampca.tracking.basis import overwritten
 from streampca.tracking.robust.axes import solve_in_place
 from streampca.tracking.robust.learning import learn_rows
 from streampca.tracking.robust.poll import review
@@ -199,7 +200,7 @@ class RobustTracker(DecomposingModel):
 
     def _learn(self, rows: Floats) -> None:
         # 8-bit pixels need no more digits, and their update is three times as fast in float32.
-        state, real = self._state, np.float32 if rows.dtype == np.uint8 else np.float64
+        state, real = self._state, "float32" if rows.dtype == np.uint8 else "float64"
         if state.mean.dtype != real:
             mean, scales = state.mean.astype(real), state.scales.astype(real)
             state = self._state = state._replace(mean=mean, scales=scales)
@@ -218,12 +219,8 @@ class RobustTracker(DecomposingModel):
             now = solution.sampled if solution else None
             if now is None or len(now.scale) < len(state.sample):
                 now = self._resampled(now, len(state.sample))
-            if self.steady and self.whiten != "zca" and now.rotation is None:
-                now.rotation = np.eye(self.n_components)
-            solution = TrackedSubspace(now, state)
-            published = now.components, now.variances, now.gains, now.scale, now.table
-            arguments = state, solution.maps, bool(self.whiten), published, now.rotation
-            solution.republish = bound(solve_in_place, arguments)
+            published, solution = overwritten(self, now), TrackedSubspace(now, state)
+            solution.republish = bound(solve_in_place, (state, solution.maps, published))
         solution.__dict__.pop("components", None)
         solution.total = solution.sampled.total = solution.republish()
         return solution

@@ -51,7 +51,7 @@ class Cells(NamedTuple):
     @classmethod
     def blank(cls, state: State) -> "Cells":
         k, n = len(state.basis), len(state.sample)
-        return cls(*np.ones((6, n)), np.empty((k, n)), np.empty((5, n)), np.empty((3, k, k)))
+        return cls._make(map(np.ones, [n] * 6 + [(k, n), (5, n), (3, k, k)]))
 
 
 @kernel
