@@ -187,7 +187,7 @@ class Tracker(SubspaceModel):
         self._change_state(
             **{name: padded(getattr(state, name), shape) for name, shape in shapes.items()},
             moments=self._moments.table,
-            weights=as_vector_rows(state.weights, k, d),
+            weights=as_vector_rows(state.weights[:k], k, d),
             recent=vector_rows(k, k),
             scale=np.ones(d),
             limits=np.zeros((3, d)),
