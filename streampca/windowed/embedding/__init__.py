@@ -3,33 +3,3 @@
 `graphs` says what to preserve and what to avoid, `forms` solves for it in four ways, and `models`
 pairs the two under the methods' usual names.
 """
-
-from streampca.windowed.embedding.models import (
-    CSA,
-    DATER,
-    KDA,
-    LLE,
-    LPP,
-    MFA,
-    GraphEmbedding,
-    Isomap,
-    KernelMFA,
-    KernelPCA,
-    LaplacianEigenmap,
-    TensorMFA,
-)
-
-__all__ = [
-    "CSA",
-    "DATER",
-    "KDA",
-    "LLE",
-    "LPP",
-    "MFA",
-    "GraphEmbedding",
-    "Isomap",
-    "KernelMFA",
-    "KernelPCA",
-    "LaplacianEigenmap",
-    "TensorMFA",
-]

@@ -30,7 +30,7 @@ class ClassWindow:
         old_stays, new_stays = stays[: len(self.codes)], stays[len(self.codes) :]
         used = self._slots[: len(old_stays)]
         used[:] = np.append(used[old_stays], used[~old_stays])
-        self._rows[self._slots[old_stays.sum() : stays.sum()]] = rows[new_stays]
+        self._rows[self._slots[old_stays.sum() : stays.sum()]] = rows.compress(new_stays, 0)
         self.codes = codes[stays]
         self.numbers = np.append(self.numbers, self._n_added + np.arange(len(rows)))[stays]
         self._n_added += len(rows)
@@ -74,7 +74,10 @@ def _survivors(classes: Ints, capacity: int) -> np.ndarray:
     for t in range(len(classes)):
         counts[classes[t]] += 1
         if t >= capacity:
-            share, leaving = (capacity // np.count_nonzero(counts) + 1) // 2, t
+            n_classes, leaving = 0, t
+            for count in counts:
+                n_classes += count > 0
+            share = (capacity // n_classes + 1) // 2
             for c in range(len(counts)):
                 if counts[c] > share:
                     while classes[oldest[c]] != c or not stays[oldest[c]]:

@@ -47,15 +47,11 @@ class GraphEmbedding(KernelForm, TensorForm, Supervised):
         dtype: "float64" or "float32", for the outputs. Fitting is always in float64.
 
     Examples:
-        One output follows the way along a spiral.
-
-        >>> import numpy as np
         >>> import streampca as sp
-        >>> way = np.linspace(3, 9, 200)
-        >>> model = sp.GraphEmbedding(1, graph="isomap", form="direct")
-        >>> model.learn_many(np.column_stack([way * np.cos(way), way * np.sin(way)]))
-        >>> bool(abs(np.corrcoef(model.embedding_[:, 0], way)[0, 1]) > 0.95)
-        True
+        >>> model = sp.GraphEmbedding(1, graph="isomap", form="direct", n_neighbors=2)
+        >>> model.learn_many([[0, 0], [0, 1], [0, 2], [1, 2], [3, 2]])
+        >>> model.embedding_[:, 0].argsort()  # along the bend
+        array([0, 1, 2, 3, 4])
 
     References:
         Yan, Xu, Zhang, Zhang, Yang and Lin (2007). Graph embedding and extensions: a general
@@ -182,7 +178,15 @@ class LPP(LinearForm):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MFA(LinearForm, Supervised):
+class _MarginGraph(base.Embedding):
+    graph = "mfa"
+    n_neighbors: int = 5
+    n_pairs: int | None = None
+    ridge: float | str | None = "auto"
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class MFA(_MarginGraph, LinearForm, Supervised):
     """Marginal Fisher analysis: the linear map that widens the margins between classes.
 
     Its options are explained in `GraphEmbedding`: n_components, n_neighbors, n_pairs, ridge,
@@ -199,11 +203,6 @@ class MFA(LinearForm, Supervised):
         Yan, Xu, Zhang, Zhang, Yang and Lin (2007). Graph embedding and extensions: a general
         framework for dimensionality reduction. IEEE TPAMI 29(1).
     """
-
-    graph = "mfa"
-    n_neighbors: int = 5
-    n_pairs: int | None = None
-    ridge: float | str | None = "auto"
 
 
 class KernelPCA(KernelForm):
@@ -252,7 +251,7 @@ class KDA(KernelForm, Supervised):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class KernelMFA(KernelForm, Supervised):
+class KernelMFA(_MarginGraph, KernelForm, Supervised):
     """Marginal Fisher analysis in a kernel's feature space.
 
     Its options are explained in `GraphEmbedding`: n_components, n_neighbors, n_pairs, ridge,
@@ -269,11 +268,6 @@ class KernelMFA(KernelForm, Supervised):
         Yan, Xu, Zhang, Zhang, Yang and Lin (2007). Graph embedding and extensions: a general
         framework for dimensionality reduction. IEEE TPAMI 29(1).
     """
-
-    graph = "mfa"
-    n_neighbors: int = 5
-    n_pairs: int | None = None
-    ridge: float | str | None = "auto"
 
 
 class CSA(TensorForm):
@@ -337,7 +331,7 @@ class DATER(TensorForm, Supervised):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class TensorMFA(TensorForm, Supervised):
+class TensorMFA(_MarginGraph, TensorForm, Supervised):
     """Marginal Fisher analysis for matrices.
 
     Its options are explained in `GraphEmbedding`: n_components, n_neighbors, n_pairs, ridge, shape,
@@ -355,8 +349,3 @@ class TensorMFA(TensorForm, Supervised):
         Yan, Xu, Zhang, Zhang, Yang and Lin (2007). Graph embedding and extensions: a general
         framework for dimensionality reduction. IEEE TPAMI 29(1).
     """
-
-    graph = "mfa"
-    n_neighbors: int = 5
-    n_pairs: int | None = None
-    ridge: float | str | None = "auto"

@@ -106,23 +106,17 @@ def filled_from_nearest(queries: Floats, rows: Floats, variances: Floats) -> Flo
     apart. A cell that a donor lacks adds the column's variance to its squared distance, or donors
     with few cells would be nearest by chance.
     """
-    filled = queries.copy()
-    d = rows.shape[1]
-    best = np.empty(d)
-    missing = np.empty(d, np.int64)
+    filled, d = queries.copy(), rows.shape[1]
     for t in range(len(queries)):
-        x, n_missing = queries[t], 0
-        for i in range(d):
-            if x[i] != x[i]:
-                missing[n_missing], best[i], filled[t, i] = i, np.inf, 0.0
-                n_missing += 1
-        for j in range(len(rows) if n_missing else 0):
+        x, missing, best = queries[t], np.flatnonzero(np.isnan(queries[t])), np.full(d, np.inf)
+        filled[t][missing] = 0.0
+        for j in range(len(rows) if len(missing) else 0):
             distance = 0.0
             for i in range(d):
                 gap = x[i] - rows[j, i]
                 distance += gap * gap if gap == gap else 0.0
                 distance += variances[i] if rows[j, i] != rows[j, i] else 0.0
-            for i in missing[:n_missing]:
+            for i in missing:
                 if distance < best[i] and rows[j, i] == rows[j, i]:
                     best[i], filled[t, i] = distance, rows[j, i]
     return filled
@@ -176,9 +170,7 @@ def _call(function: Callable[..., Any], queries: Floats, rows: Floats) -> Floats
     else:
         values = np.array([[function(a, b) for b in rows] for a in queries], dtype=float)
     if values.shape != (len(queries), len(rows)) or np.isnan(values).any():
-        raise ValueError(
-            "kernel(A, B) must give a number, not NaN, for each pair of a row of A and a row of B"
-        )
+        raise ValueError("kernel(A, B) must give a number, not NaN, for each row of A and of B")
     return values
 
 
@@ -235,7 +227,7 @@ class Points:
             index[seekers], distance[seekers] = -1, np.inf
             for block in blocks(len(seekers), n):
                 table = self.distances(seekers[block])
-                _meet(table, seekers[block], listens, self.codes, among, index, distance)
+                _meet(table, seekers[block], listens, self.codes, among, (index, distance))
 
         has_list, earlier = np.zeros(n, bool), self._inherited.pop(among, None)
         if earlier and earlier[0].shape[1] == 2 * k:
@@ -275,16 +267,10 @@ def _carried_table(table: Floats, origins: Ints) -> Floats:
 
 @kernel
 def _meet(
-    table: Floats,
-    seekers: Ints,
-    listens: np.ndarray,
-    codes: Ints,
-    among: int,
-    index: Ints,
-    distance: Floats,
+    table: Floats, seekers: Ints, listens: np.ndarray, codes: Ints, among: int, lists: Lists
 ) -> None:
     """Enter each pair (seekers[t], j), at table[t, j], in the lists where it belongs."""
-    last = index.shape[1] - 1
+    (index, distance), last = lists, lists[0].shape[1] - 1
     for t in range(len(seekers)):
         i = seekers[t]
         for j in range(table.shape[1]):

@@ -151,11 +151,13 @@ class Fit(NamedTuple):
         return self.filled[self.memberships.argmax(axis=0) == j]
 
 
-def from_seed(rows: Floats, seed: Seed, affine: bool) -> Subspaces:
+def from_seed(rows: Floats, seed: Seed, family: Family) -> Subspaces:
     """Fit a subspace to each group of complete rows."""
     (groups, dimensions), points = seed, np.column_stack([rows, np.ones(len(rows))])
+    if family.dimensions is not None:  # a projection may have cut them short
+        dimensions = dimensions.clip(*family.choices(rows.shape[1])[[0, -1]])
     moments = [points[groups == j].T @ points[groups == j] for j in range(len(dimensions))]
-    return _from_moments(np.array(moments), dimensions, affine)
+    return _from_moments(np.array(moments), dimensions, family.affine)
 
 
 def _from_moments(moments: Floats, dimensions: Ints, affine: bool) -> Subspaces:
@@ -241,7 +243,7 @@ def single_gaussian(rows: Rows) -> Fit:
     """
     everything = np.zeros(rows.count, int), np.array([rows.width - 1])
     family = Family(True, rows.width - 1)
-    fit = refine(rows, from_seed(rows.filled, everything, True), family)
+    fit = refine(rows, from_seed(rows.filled, everything, family), family)
     smallest = fit.subspaces.spectra[0, ::-1]
     pooled = np.arange(1, rows.width + 1)
     losses = pooled * np.log(smallest.cumsum() / pooled) - np.log(smallest).cumsum()

@@ -88,7 +88,7 @@ class Starts:
             is_far = distances > _REACH * np.quantile(distances, 1 / (2 * n_left))
             rest = rest[is_far] if is_far.any() else rest
         groups = np.abs(normals @ points.T).argmin(axis=0)
-        return from_seed(self._rows, (groups, np.full(count, width - 1)), self._affine)
+        return from_seed(self._rows, (groups, np.full(count, width - 1)), self._family)
 
     def _affords(self, count: int, width: int, budget: int) -> bool:
         needed = count_monomials(count, width + self._affine)
@@ -96,13 +96,13 @@ class Starts:
 
     def _algebraic(self, scores: Floats, count: int) -> Subspaces:
         seed = algebraic_seed(scores, count, self._family.choices(scores.shape[1]), self._affine)
-        return from_seed(self._rows, seed, self._affine)
+        return from_seed(self._rows, seed, self._family)
 
     def _spectral(self, count: int, width: int) -> Subspaces:
         some = spread(len(self._rows), _MOST_SPECTRAL_ROWS)
         groups = spectral_groups(self._white[some, :width], count, self._affine)
         even_share = min(-(-width // count), self._rows.shape[1] - 1)
-        return from_seed(self._rows[some], (groups, np.full(count, even_share)), self._affine)
+        return from_seed(self._rows[some], (groups, np.full(count, even_share)), self._family)
 
 
 def spectral_groups(white: Floats, count: int, affine: bool) -> np.ndarray:
