@@ -116,9 +116,9 @@ def filled_from_nearest(queries: Floats, rows: Floats, variances: Floats) -> Flo
                 gap = x[i] - rows[j, i]
                 distance += gap * gap if gap == gap else 0.0
                 distance += variances[i] if rows[j, i] != rows[j, i] else 0.0
-            for i in missing:
-                if distance < best[i] and rows[j, i] == rows[j, i]:
-                    best[i], filled[t, i] = distance, rows[j, i]
+            for hole in missing:
+                if distance < best[hole] and not np.isnan(rows[j, hole]):
+                    best[hole], filled[t, hole] = distance, rows[j, hole]
     return filled
 
 

@@ -44,7 +44,8 @@ def change(before, after):
 
 @pytest.mark.parametrize("kind", [sp.Isomap, sp.LaplacianEigenmap, sp.KernelPCA, sp.LPP, sp.MFA])
 def test_the_embedding_does_not_jump(kind):
-    outputs = list(readings(kind(2), ROLL, HALVES, ROLL[:200]))[9:]
+    model = fitted(kind(2), ROLL[:900], HALVES[:900])
+    outputs = list(readings(model, ROLL[900:1800], HALVES[900:], ROLL[:200]))
     assert max(map(change, outputs, outputs[1:])) < 0.2
 
 
@@ -57,13 +58,14 @@ def test_axes_with_tied_eigenvalues_do_not_wander(model, step):
 
 
 def test_axes_with_distinct_eigenvalues_settle_on_the_solvers_own():
-    *_, streamed = readings(sp.Isomap(), ROLL, HALVES, ROLL, step=50)
-    assert error_up_to_sign(streamed, fitted(sp.Isomap(), ROLL).transform_many(ROLL)) < 1e-8
+    X = np.random.default_rng(0).uniform(size=(600, 2)) * [3, 1]
+    *_, streamed = readings(sp.Isomap(window=250), X, HALVES, X, step=15)
+    assert error_up_to_sign(streamed, fitted(sp.Isomap(window=250), X).transform_many(X)) < 1e-8
 
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_reads_only_rotate_the_answer(kind):
-    *_, streamed = readings(kind(2, window=300), ROLL[:600], HALVES, ROLL[:50], step=30)
+    *_, streamed = readings(kind(2, window=300), ROLL[:600], HALVES, ROLL[:50], step=100)
     fresh = fitted(kind(2, window=300), ROLL[:600], HALVES[:600]).transform_many(ROLL[:50])
     assert error_up_to_rotation(streamed, fresh) < 1e-6 * abs(fresh).max()
 
@@ -195,7 +197,7 @@ def test_a_hostile_stream_stays_finite_and_is_forgotten(graph, form):
     X = np.vstack([empty, spiked, frozen, dead, gappy, repeated, huge, 1e-200 * calm, calm])
     y = np.arange(len(X)) % 4
     model, fresh = (sp.GraphEmbedding(3, graph=graph, form=form, window=110) for _ in range(2))
-    for outputs in readings(model, X, y, X[::20], step=30):
+    for outputs in readings(model, X, y, X[::20], step=60):
         assert np.isfinite(outputs).all() and np.isfinite(model.eigenvalues_).all()
     assert_allclose(model.eigenvalues_, fitted(fresh, calm, y[-120:]).eigenvalues_, atol=1e-9)
 

@@ -98,3 +98,11 @@ def test_a_bad_sample_changes_nothing(kind, tmp_path):
     assert model.n_samples_seen_ == 120
     with pytest.raises(ValueError, match=r"shape \(7, 5\) have 35"):
         kind(shape=(7, 5)).learn_one(np.zeros(34), 0)
+
+
+def test_a_first_sample_that_is_refused_sets_no_shape():
+    model = sp.CSA(2)
+    with pytest.raises(ValueError, match="row 0, column 0"):
+        model.learn_one(np.full((2, 2), np.inf))
+    model.learn_one(np.ones(4))
+    assert [mode.shape for mode in model.mode_components_] == [(2, 4), (1, 1)]

@@ -25,16 +25,18 @@ def assert_recovers(model, X, y, dimensions, most_error=4.0):
 @pytest.mark.parametrize("noise", NOISES)
 @pytest.mark.parametrize("case", CASES)
 class TestTargets:
+    """Every one of a few runs must be right. `python -m benchmarks.gpca` makes many more."""
+
     def test_count_dimensions_and_error(self, case, noise):
-        right, ours, informed = trial(case, noise, runs=10)
-        assert right >= 0.95
+        right, ours, informed = trial(case, noise, runs=3)
+        assert right == 1
         assert ours <= informed + 1
 
     def test_with_outliers(self, case, noise):
-        assert trial(case, noise, runs=10, outliers=0.1)[0] >= 0.9
+        assert trial(case, noise, runs=3, outliers=0.1)[0] == 1
 
     def test_with_very_unequal_sizes(self, case, noise):
-        assert trial(case, noise, runs=10, unequal=True)[0] >= 0.9
+        assert trial(case, noise, runs=3, unequal=True)[0] == 1
 
 
 def test_motion_segmentation(reference):

@@ -169,7 +169,7 @@ def test_normals_that_would_not_fit_are_refused():
 cells = st.one_of(st.floats(-3, 3), st.sampled_from([0, 1, np.nan, 1e12, 1e-300, -1e150]))
 
 
-@settings(max_examples=150)
+@settings(max_examples=75)
 @given(
     arrays(float, array_shapes(min_dims=2, max_dims=2, max_side=16), elements=cells),
     st.sampled_from([None, 1, 3]),

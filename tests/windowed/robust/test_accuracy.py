@@ -241,7 +241,7 @@ def test_spikes_on_a_constant_background_are_all_outliers(law):
 
 
 def test_the_background_of_an_occluded_video():
-    frames, background = occluded_video()
+    frames, background = occluded_video(shape=(60, 80))
     found = fitted(frames, 20).decompose_many(frames[::8])[0]
     assert np.sqrt(np.mean((found - background[::8]) ** 2)) <= 0.8
 

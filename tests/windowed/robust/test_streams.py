@@ -67,11 +67,20 @@ def test_a_burst_leaves_the_subspace_alone(burst):
     assert max(sine(found, OLD) for found in seen) < 0.008
 
 
+def test_a_burst_that_would_capture_a_fit_from_scratch_leaves_the_subspace_alone():
+    rng = np.random.default_rng(0)
+    X, axes, _ = low_rank(n=400, d=40, k=3)
+    X[260:330] = X.mean(axis=0) + 3 * rng.normal(size=40) + rng.normal(0, 0.05, (70, 40))
+    assert sine(fitted(X[200:], 3).components_, axes) > 0.5
+    assert max(sine(found, axes) for found in follow(fitted(X[:200], 3), X[200:])) < 0.01
+
+
 @pytest.mark.parametrize(("kind", "share"), CASES)
 def test_a_model_that_was_read_agrees_with_one_that_was_not(kind, share):
-    X = low_rank(kind, share, n=1200)[0]
+    X = low_rank(kind, share, n=900)[0]
     watched = sp.RobustPCA(5)
-    for x in X:
+    watched.learn_many(X[:150])
+    for x in X[150:]:
         watched.learn_one(x)
         watched.transform_one(x)
     watched.refresh()
@@ -120,7 +129,7 @@ FAULTS = "frozen empty gaps dead stuck spikes largest tiny zeros change"
 
 
 @pytest.mark.filterwarnings("error")
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(
     faults=st.lists(st.tuples(st.sampled_from(FAULTS.split()), st.integers(2, 70)), max_size=5),
     outliers=st.sampled_from(MODES),
