@@ -13,7 +13,7 @@ demo: $(DEMO_READY)
 	$(BIN)/python examples/plant.py
 
 test: $(READY)
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 # Kernels run as plain Python, so that their lines count. That is slow, so choose a part:
 # make coverage TESTS=tests/streams SOURCE=streampca/streams

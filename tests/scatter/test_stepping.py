@@ -27,6 +27,7 @@ MODELS = {
     "PCA, scaled": lambda **options: sp.PCA(
         3, standardize=True, whiten=True, steady=True, **options
     ),
+    "PCA, nearly all": lambda **options: sp.PCA(17, **options),
     "PCA, uncentred": lambda **options: sp.PCA(3, center=False, **options),
     "LDA": lambda **options: sp.LDA(steady=True, **options),
     "DCA": lambda **options: sp.DCA(2, **options),

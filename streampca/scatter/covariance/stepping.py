@@ -20,8 +20,7 @@ from streampca.scatter.covariance.running import (
     RunningMoments,
 )
 
-_WHOLE_WIDTH = 12  # up to here, stepping even all the axes is quicker than solving for them
-_MOST_AXES = 24  # or a twelfth of the width
+_MOST_AXES = 64  # or a twelfth of the width
 # Axes beyond the k-th speed up its convergence, and take its place when they overtake it.
 _FEWEST_SPARE = 4
 ROWS_LEFT_OUT = 0.005  # half of what a read may be stale by default
@@ -34,7 +33,7 @@ _DEPENDENT = 1e-12
 
 def can_step(k: int, width: int, steady: bool) -> bool:
     """Whether stepping k axes is quicker than solving for them."""
-    is_few = k <= width <= _WHOLE_WIDTH or k <= min(width // 2, max(_MOST_AXES, width // 12))
+    is_few = k <= min(width, max(_MOST_AXES, width // 12))
     return is_few and not (steady and k > STEPPED_OUTPUTS)
 
 
