@@ -28,7 +28,7 @@ _MAY_BE_NONE = ("n_neighbors", "n_pairs", "ridge", "gamma", "shape")
 _KERNEL_MARGIN_RIDGE = 1.0
 
 
-class _Settings:
+class Settings:
     """The values that stand for the options which a method does not have."""
 
     graph: str | Function
@@ -64,7 +64,7 @@ _CHECKS: dict[str, Function] = {
 
 
 @dataclass(eq=False, repr=False)
-class Embedding(_Settings, Model[Fit]):
+class Embedding(Settings, Model[Fit]):
     """A graph solved in a form. A subclass adds a field for each further option that it takes."""
 
     n_components: int | tuple[int, int] = 2

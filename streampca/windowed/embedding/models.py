@@ -178,7 +178,7 @@ class LPP(LinearForm):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class _MarginGraph(base.Embedding):
+class _MarginGraph(base.Settings):
     graph = "mfa"
     n_neighbors: int = 5
     n_pairs: int | None = None

@@ -87,6 +87,7 @@ def test_a_bad_sample_changes_nothing(kind, tmp_path):
         model.learn_one(np.full((2, 2), np.inf), 0)
     fitted(model, NOISY).save(tmp_path / "model.npz")
     model = sp.load(tmp_path / "model.npz")
+    assert model.n_components == (2, 2)
     with pytest.raises(ValueError, match=r"row 1 has shape \(5, 7\)"):
         model.learn_many([NOISY[0], NOISY[1].T], [0, 1])
     with pytest.raises(ValueError, match="ragged"):
