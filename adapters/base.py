@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from inspect import Parameter, Signature
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import streampca
 from streampca.core import storage
@@ -19,12 +19,22 @@ class Adapter:
     `class PCA(Transformer, core=streampca.PCA)` takes the core's parameters, so that the two cannot
     drift. As in a dataclass, an annotated class attribute with a value adds an option or changes
     its default. This class stands first among the bases, to overrule the libraries' pickling.
+
+    Each library's base gives `_record`, what has been learned under names that are part of the file
+    format; `_restore`, which undoes that; and `_is_recorded`, false for the user's own attributes.
     """
 
     _library: ClassVar[str]  # "river" or "sklearn"
     _core: ClassVar[Any]
     _signature: ClassVar[Signature]
     _core_defaults: ClassVar[dict[str, Any]] = {}  # for options that only some cores have
+    _record: Callable[..., Record]
+    _restore: Callable[..., None]
+    _is_recorded: Callable[..., bool]
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None: ...
 
     def __init_subclass__(cls, core: type | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -45,18 +55,6 @@ class Adapter:
             raise TypeError(f"{type(self).__name__}(): {error}") from None
         bound.apply_defaults()
         vars(self).update(bound.arguments)
-
-    def _record(self) -> Record:
-        """What has been learned, under names that are part of the file format."""
-        raise NotImplementedError
-
-    def _restore(self, saved: Fields) -> None:
-        """Undo `_record`, in an adapter that has just been constructed."""
-        raise NotImplementedError
-
-    def _is_recorded(self, attribute: str) -> bool:
-        """Whether `_restore` sets this attribute. Any other is the user's."""
-        raise NotImplementedError
 
     def save(self, path: storage.FilePath) -> None:
         """Write the adapter to an `.npz` file, for `load`. An old file stays till then."""
@@ -114,6 +112,15 @@ class Adapter:
                 f"streampca.{self._core.__name__}, not {model!r:.40}"
             )
         return differences(model.get_options(), self._new_model().get_options())
+
+
+Wrapper = TypeVar("Wrapper", bound=Adapter)
+
+
+def adapted(core: type, base: type[Wrapper]) -> type[Wrapper]:
+    """The adapter for a model that needs nothing beyond its base. It takes the model's name."""
+    package = base.__module__.rpartition(".")[0]
+    return type(core.__name__, (base,), {"__module__": package}, core=core)
 
 
 def differences(wanted: dict[str, Any], present: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Any
 from river.base import Clusterer
 
 import streampca
-from streampca.adapters.base import load_adapter
+from streampca.adapters.base import adapted, load_adapter
 from streampca.adapters.river import unions
 from streampca.adapters.river.base import Sample, Weighted, WeightedSupervised
 from streampca.adapters.river.detectors import Monitor as Monitor
@@ -30,15 +30,6 @@ class PCA(Weighted, Invertible, core=streampca.PCA):
         return n_features if self.model.n_components is None else super()._first_width(n_features)
 
 
-class CRLS(Invertible, core=streampca.CRLS): ...
-
-
-class PSA(Invertible, core=streampca.PSA): ...
-
-
-class Brockett(Invertible, core=streampca.Brockett): ...
-
-
 class FactorAnalysis(Weighted, Invertible, core=streampca.FactorAnalysis): ...
 
 
@@ -57,12 +48,6 @@ class PLS(WeightedSupervised, Supervised, core=streampca.PLS): ...
 class RidgeDCA(WeightedSupervised, Supervised, Invertible, core=streampca.RidgeDCA): ...
 
 
-class RobustPCA(Decomposing, core=streampca.RobustPCA): ...
-
-
-class RobustTracker(Decomposing, core=streampca.RobustTracker): ...
-
-
 class GPCA(Transformer, Clusterer, core=streampca.GPCA):
     """A clusterer, whose transform gives the distance to each subspace."""
 
@@ -75,42 +60,27 @@ class GPCA(Transformer, Clusterer, core=streampca.GPCA):
         return self.model._n_labels
 
 
-class Isomap(Transformer, core=streampca.Isomap): ...
-
-
-class LLE(Transformer, core=streampca.LLE): ...
-
-
-class LaplacianEigenmap(Transformer, core=streampca.LaplacianEigenmap): ...
-
-
-class LPP(Transformer, core=streampca.LPP): ...
-
-
-class MFA(Supervised, core=streampca.MFA): ...
-
-
-class KernelPCA(Transformer, core=streampca.KernelPCA): ...
-
-
-class KDA(Supervised, core=streampca.KDA): ...
-
-
-class KernelMFA(Supervised, core=streampca.KernelMFA): ...
-
-
-class CSA(Invertible, core=streampca.CSA): ...
-
-
-class DATER(Supervised, core=streampca.DATER): ...
-
-
-class TensorMFA(Supervised, core=streampca.TensorMFA): ...
-
-
 class GraphEmbedding(Supervised, core=streampca.GraphEmbedding):
     """Is supervised if its graph needs labels, or is a function, which is given any there are."""
 
     @property
     def _supervised(self) -> bool:
         return self.model.needs_labels or callable(self.model.graph)
+
+
+CRLS = adapted(streampca.CRLS, Invertible)
+PSA = adapted(streampca.PSA, Invertible)
+Brockett = adapted(streampca.Brockett, Invertible)
+RobustPCA = adapted(streampca.RobustPCA, Decomposing)
+RobustTracker = adapted(streampca.RobustTracker, Decomposing)
+Isomap = adapted(streampca.Isomap, Transformer)
+LLE = adapted(streampca.LLE, Transformer)
+LaplacianEigenmap = adapted(streampca.LaplacianEigenmap, Transformer)
+LPP = adapted(streampca.LPP, Transformer)
+MFA = adapted(streampca.MFA, Supervised)
+KernelPCA = adapted(streampca.KernelPCA, Transformer)
+KDA = adapted(streampca.KDA, Supervised)
+KernelMFA = adapted(streampca.KernelMFA, Supervised)
+CSA = adapted(streampca.CSA, Invertible)
+DATER = adapted(streampca.DATER, Supervised)
+TensorMFA = adapted(streampca.TensorMFA, Supervised)

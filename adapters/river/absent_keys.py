@@ -1,7 +1,7 @@
 """Tell from a stream's first samples whether a key that a sample lacks is zero or missing."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from itertools import chain, dropwhile
 from math import hypot, inf
 from operator import not_
@@ -53,25 +53,17 @@ def is_category(first_value: float) -> bool:
     return type(first_value) is int and first_value == 1
 
 
-def verdict(samples: Sequence[Values], n_judged: int) -> tuple[Absence, bool]:
-    """The likeliest meaning, and whether that is final. The first `n_judged` did not settle it.
-
-    Raises:
-        ValueError: There is no verdict, and no more samples can be kept.
-    """
+def verdict(samples: Iterable[Values]) -> tuple[Absence, bool]:
+    """The likeliest meaning, and whether that is final. Raises if it is in doubt for too long."""
     evidence = list(dropwhile(not_, samples))
-    first = max(n_judged + 1 - len(samples) + len(evidence), _FEWEST_SAMPLES)
-    for n in range(min(first, len(evidence)), len(evidence) + 1):
-        absence, doubtful_share = _likeliest(evidence[:n])
-        if doubtful_share is None and n >= _FEWEST_SAMPLES:
-            return absence, True
-        if n >= MOST_SAMPLES:
-            raise ValueError(
-                f"samples carry {doubtful_share:.0%} of the known keys, which does not tell "
-                'what an absent key means: pass absent="zero" if zeros are left out, as with '
-                'counts, or absent="missing" if values are unknown, as when sensors drop out'
-            )
-    return absence, False
+    absence, doubtful_share = _likeliest(evidence)
+    if doubtful_share is not None and len(evidence) >= MOST_SAMPLES:
+        raise ValueError(
+            f"samples carry {doubtful_share:.0%} of the known keys, which does not tell what an "
+            'absent key means: pass absent="zero" if zeros are left out, as with counts, or '
+            'absent="missing" if values are unknown, as when sensors drop out'
+        )
+    return absence, doubtful_share is None and len(evidence) >= _FEWEST_SAMPLES
 
 
 def _likeliest(samples: Sequence[Values]) -> tuple[Absence, float | None]:

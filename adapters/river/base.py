@@ -80,11 +80,11 @@ class Estimator(Adapter, base.Estimator):
 
     def learn_one(self, x: Sample) -> None:
         """Learn one sample."""
-        self._learn_one(x, None, _USUAL_WEIGHT)
+        self._learn_one(x)
 
     def learn_many(self, X: Any) -> None:
         """Learn the rows of a data frame in order. If one of them is bad, none is learned."""
-        self._learn_many(X, None, _USUAL_WEIGHT)
+        self._learn_many(X)
 
     def debug_one(self, x: Sample) -> str:
         """A table of the sample as the model sees it."""
@@ -133,7 +133,7 @@ class Estimator(Adapter, base.Estimator):
         yield {"n_components": 2} if parameter and parameter.default is Parameter.empty else {}
 
     def _is_recorded(self, attribute: str) -> bool:
-        return attribute in ("model", "_features", "_kept", "_output_names", "_bounds")
+        return attribute in ("model", "_features", "_kept", "_output_names")
 
     def _record(self) -> Record:
         kept = None if self._kept is None else [each._asdict() for each in self._kept]
@@ -142,7 +142,7 @@ class Estimator(Adapter, base.Estimator):
     def _restore(self, saved: Fields) -> None:
         self._begin_with(self._core.from_record(saved.value("model", dict)))
         features = self._features
-        features.restore(saved, self.model._n_features)
+        features.restore(saved, self._n_learned(), self.model._n_features)
         if not saved.has("first_samples"):
             self._kept = None
             return
@@ -201,7 +201,7 @@ class Estimator(Adapter, base.Estimator):
             self._assume(Absence(self.absent))
             self._kept = None
 
-    def _learn_one(self, x: Sample, y: Any, w: Any) -> None:
+    def _learn_one(self, x: Sample, y: Any = None, w: Any = _USUAL_WEIGHT) -> None:
         features, row = self._features, self._features.whole_row(x)
         y = y if type(y) in _PLAIN_LABELS else _checked_label(y)
         weight = None if w is _USUAL_WEIGHT else _checked_weight(w)
@@ -212,7 +212,7 @@ class Estimator(Adapter, base.Estimator):
             row = features.row_of(sample)
         self._teach_row(row, y, weight)
 
-    def _learn_many(self, X: Any, y: Any, w: Any) -> None:
+    def _learn_many(self, X: Any, y: Any = None, w: Any = _USUAL_WEIGHT) -> None:
         table = Table(X, self._features.largest)
         if isinstance(y, list):
             y = [_checked_label(label, row) for row, label in enumerate(y)]
@@ -236,9 +236,11 @@ class Estimator(Adapter, base.Estimator):
             self._assume(absence)
         self._widen(new, rows)
         self._kept = kept
-        if self._features.columns and isinstance(rows, Table):
-            self._teach_rows(rows.rows(self._features), y, weights)
-        elif self._features.columns and not isinstance(rows, Table):
+        if not self._features.columns:
+            return
+        if isinstance(rows, Table):
+            self._teach_table(rows, y, weights)
+        else:
             self._teach_row(self._features.row_of(rows), y, weights)
 
     def _judged(self, rows: Values | Table, y: Any, weights: Any) -> tuple[Absence, Any]:
@@ -256,11 +258,11 @@ class Estimator(Adapter, base.Estimator):
         kept = self._kept[: self._n_learned() or None] + coming  # Ctrl-C may have cut a table short
         if not has_keys:
             return absence, kept[-_MOST_EMPTY_SAMPLES:]
-        absence, is_final = verdict([each.sample for each in kept], len(kept) - len(coming))
+        absence, is_final = verdict(each.sample for each in kept)
         return absence, None if is_final else kept
 
     def _n_learned(self) -> int:
-        return self.model.n_samples_seen_ if self._features.columns else 0
+        return self.model.n_samples_seen_ if self.model._n_features else 0
 
     def _assume(self, absence: Absence) -> None:
         """Give absent keys this meaning. If it is new and all samples were kept, start again."""
@@ -338,16 +340,29 @@ class Estimator(Adapter, base.Estimator):
         named = self.model._column_names
         if len(named) == len(self._features.columns) and all(isinstance(n, str) for n in names):
             named.extend(map(str, names))
-        self._features.extend(names)
+        self._features.extend(names, past)
 
     def _teach_row(self, row: Any, y: Any, weight: float | None) -> None:
-        if weight is None:
-            self.model.learn_one(row, y)
-        else:
-            self.model.learn_one(row, y, weights=weight)
+        bounds = self._features.bounds
+        try:
+            if weight is None:
+                self.model.learn_one(row, y)
+            else:
+                self.model.learn_one(row, y, weights=weight)
+            if bounds:
+                bounds.learn(row, weight)
+        except BaseException:  # an interrupt may have come between the two
+            if bounds and bounds.n_rows < self._n_learned():
+                bounds.learn(row, weight)
+            raise
 
-    def _teach_rows(self, rows: Any, y: Any, weights: Any) -> None:
-        self.model.learn_many(rows, y, **({} if weights is None else {"weights": weights}))
+    def _teach_table(self, table: Table, y: Any, weights: Any) -> None:
+        rows, bounds = table.rows(self._features), self._features.bounds
+        try:
+            self.model.learn_many(rows, y, **({} if weights is None else {"weights": weights}))
+        finally:  # an interrupt may have ended it after some leading rows
+            if bounds:
+                bounds.learn_many(rows, weights, self._n_learned() - bounds.n_rows)
 
 
 class Weighted(Estimator):

@@ -1,6 +1,7 @@
 """Anomaly detectors, which score 0.0 while warming up: anything else would starve a filter."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import wraps
 from typing import Any, ClassVar
 
 import numpy as np
@@ -58,6 +59,11 @@ class ReconstructionDetector(Estimator, AnomalyDetector, core=streampca.PCA):
         return super()._new_model(n_components=count)
 
 
+def _passed_on(verb: Callable[..., None]) -> Callable[..., None]:
+    """One of the core's methods that takes no sample, as the adapter's."""
+    return wraps(verb)(lambda adapter, *args, **kwargs: verb(adapter.model, *args, **kwargs))
+
+
 class Monitor(Estimator, AnomalyDetector, core=streampca.Monitor):
     """A detector that is safe in a score-then-learn loop, since it learns no row near an alarm.
 
@@ -71,6 +77,12 @@ class Monitor(Estimator, AnomalyDetector, core=streampca.Monitor):
     inputs: Iterable[Hashable] | None
     absent: str = "missing"
     _fixed_options: ClassVar = {"feature_names"}
+
+    accept = _passed_on(streampca.Monitor.accept)
+    confirm = _passed_on(streampca.Monitor.confirm)
+    retract = _passed_on(streampca.Monitor.retract)
+    rebaseline = _passed_on(streampca.Monitor.rebaseline)
+    mark_gap = _passed_on(streampca.Monitor.mark_gap)
 
     def score_one(self, x: Sample) -> float:
         """How unusual the sample is: about 1 when normal, and 0.0 during a warm-up."""
@@ -116,26 +128,6 @@ class Monitor(Estimator, AnomalyDetector, core=streampca.Monitor):
         if names := {name: 0.0 for sample in samples for name in sample}:
             self._admit(names)
             self.model.learn_normal([features.row_of(sample) for sample in samples])
-
-    def accept(self, event: int | None = None) -> None:
-        """Take the open event, or the one with this id, as a normal state."""
-        self.model.accept(event)
-
-    def confirm(self, event: int) -> None:
-        """Say that this event is a real fault, so that it is never learned."""
-        self.model.confirm(event)
-
-    def retract(self, event: int) -> None:
-        """Undo `accept` or `confirm` of this event."""
-        self.model.retract(event)
-
-    def rebaseline(self) -> None:
-        """Forget what is normal, and start a new warm-up."""
-        self.model.rebaseline()
-
-    def mark_gap(self) -> None:
-        """Say that the next sample does not follow the last."""
-        self.model.mark_gap()
 
     def _new_model(self, **overrides: Any) -> Any:
         given = {name: getattr(self, name) for name in _KEY_OPTIONS}

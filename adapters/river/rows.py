@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from streampca.adapters.river.absent_keys import Absence, Values
+from streampca.adapters.river.clipping import Bounds
 from streampca.core.arrays import Floats
 from streampca.core.record import Fields, Record
 from streampca.core.sparse import SparseRow
@@ -30,12 +31,14 @@ class Features:
         largest: The greatest magnitude that the model takes.
         columns: Each feature's column, in their order.
         is_sparse: Whether the model is given sparse rows. Every fill is then zero.
+        bounds: Those that a transform holds the features within, if it clips.
     """
 
     def __init__(self, largest: float, absence: Absence) -> None:
         self.largest, self.absence, self.is_sparse = largest, absence, False
         self.columns: dict[Hashable, int] = {}
         self.fills = array("d")
+        self.bounds: Bounds | None = None
         self._getter: Callable[[Any], tuple[Any, ...]] | None = None
 
     def record(self) -> Record:
@@ -46,24 +49,30 @@ class Features:
             "counts": sorted(counts, key=repr),
             "largest_count": largest_count,
             "is_sparse": self.is_sparse,
+            "bounds": self.bounds and self.bounds.record(),
         }
 
-    def restore(self, saved: Fields, n_features: int) -> None:
+    def restore(self, saved: Fields, n_rows: int, n_features: int) -> None:
         usual, counts = saved.choice("absent", ("zero", "missing")), saved.value("counts", list)
         self.absence = Absence(usual, frozenset(counts), saved.choice("largest_count", (0, 1, inf)))
         self.is_sparse = saved.flag("is_sparse")
         self.extend(keys := saved.value("keys", list))
         saved.require(len(keys) == len(self.columns) == n_features, "keys", "must name each column")
+        if saved.has("bounds"):
+            self.bounds = Bounds()
+            self.bounds.restore(saved.part("bounds"), n_rows, n_features)
 
     def new_among(self, names: Iterable[Hashable]) -> list[Hashable]:
         """Those without a column, sorted so that the order of a dict's keys cannot matter."""
         return sorted(filterfalse(self.columns.__contains__, names), key=_natural_order)
 
-    def extend(self, names: list[Hashable]) -> None:
+    def extend(self, names: list[Hashable], past: str = "missing") -> None:
         """Add columns, at a cost that does not grow with those there are."""
         for name in names:
             self.columns[name] = len(self.columns)
             self.fills.append(0.0 if self.absence.is_zero(name) else nan)
+        if self.bounds:
+            self.bounds.widen(len(self.columns), past)
         self._getter = None
 
     def refill(self, absence: Absence) -> None:

@@ -12,7 +12,6 @@ from streampca.adapters.river.base import Estimator, Sample, tabulated
 from streampca.adapters.river.clipping import Bounds
 from streampca.adapters.river.frames import Table
 from streampca.core import options
-from streampca.core.record import Fields, Record
 
 # river 0.27 tells kinds of step apart by these bases. Later releases look at their methods.
 _MiniBatch: Any = getattr(base, "MiniBatchTransformer", base.Transformer)
@@ -31,7 +30,6 @@ class Transforming(Estimator):
 
     prefix: str | None = None
     _core_defaults: ClassVar = {"steady": True}
-    _bounds: Bounds | None = None
     _output_names: tuple[str, ...] = ()  # of the latest outputs
 
     def _check_options(self) -> None:
@@ -41,9 +39,11 @@ class Transforming(Estimator):
 
     def transform_one(self, x: Sample) -> dict[Any, Any]:
         """The outputs for one sample. A feature that was never learned has no weight."""
-        row = self._features.row(x)
-        if len(row):
-            row = self._bounds.clipped(row) if self._bounds else row
+        features = self._features
+        if (row := features.whole_row(x)) is None:
+            row = features.row_of(features.checked(x))
+        if features.columns:
+            row = features.bounds.clipped(row) if features.bounds else row
             outputs = self.model.transform_one(row).tolist()
         else:
             outputs = [0.0] * self._first_width(len(x))
@@ -56,8 +56,8 @@ class Transforming(Estimator):
         table = Table(X, self._features.largest)
         if self._features.columns:
             rows = table.rows(self._features)
-            if self._bounds:
-                rows = np.reshape([self._bounds.clipped(row).copy() for row in rows[:]], rows.shape)
+            if bounds := self._features.bounds:
+                rows = np.reshape([bounds.clipped(row).copy() for row in rows[:]], rows.shape)
             outputs = self.model.transform_many(rows)
         else:
             width = self._first_width(len(table.names))
@@ -141,11 +141,11 @@ class Supervised(Transforming, _SupervisedMiniBatch, _Supervised):
 
     def learn_one(self, x: Sample, y: Any = None) -> None:
         """Learn one sample and its label."""
-        self._learn_one(x, y, None)
+        self._learn_one(x, y)
 
     def learn_many(self, X: Any, y: Any = None) -> None:
         """Learn the rows of a data frame and their labels. If one is bad, none is learned."""
-        self._learn_many(X, y, None)
+        self._learn_many(X, y)
 
     @property
     def _supervised(self) -> bool:
@@ -154,37 +154,5 @@ class Supervised(Transforming, _SupervisedMiniBatch, _Supervised):
     def _begin_with(self, model: Any) -> None:
         super()._begin_with(model)
         # The samples behind a model that was assigned are unknown, and so are their bounds.
-        is_needed = options.flag("clip", self.clip) and self._supervised and not model._n_features
-        self._bounds = Bounds() if is_needed else None
-
-    def _record(self) -> Record:
-        return super()._record() | {"bounds": self._bounds and self._bounds.record()}
-
-    def _restore(self, saved: Fields) -> None:
-        super()._restore(saved)
-        if saved.has("bounds"):
-            self._bounds = Bounds()
-            self._bounds.restore(saved.part("bounds"), self._n_learned(), self.model._n_features)
-
-    def _teach_row(self, row: Any, y: Any, weight: float | None) -> None:
-        try:
-            Estimator._teach_row(self, row, y, weight)
-            if self._bounds:
-                self._bounds.learn(row, weight)
-        except BaseException:  # an interrupt may have come between the two
-            if self._bounds and self._bounds.n_rows < self._n_learned():
-                self._bounds.learn(row, weight)
-            raise
-
-    def _teach_rows(self, rows: Any, y: Any, weights: Any) -> None:
-        n_before = self._n_learned()
-        try:
-            super()._teach_rows(rows, y, weights)
-        finally:  # an interrupt may have ended it after some leading rows
-            if self._bounds:
-                self._bounds.learn_many(rows, weights, self._n_learned() - n_before)
-
-    def _add_columns(self, names: list[Hashable], past: str) -> None:
-        super()._add_columns(names, past)
-        if self._bounds:
-            self._bounds.widen(len(self._features.columns), past)
+        if options.flag("clip", self.clip) and self._supervised and not model._n_features:
+            self._features.bounds = Bounds()

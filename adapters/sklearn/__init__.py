@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 
 import streampca
-from streampca.adapters.base import load_adapter
+from streampca.adapters.base import adapted, load_adapter
 from streampca.core.arrays import Floats, Ints
 from streampca.core.extras import needs
 from streampca.core.storage import FilePath
@@ -16,8 +16,8 @@ with needs("scikit-learn", "streampca.adapters.sklearn"):
     from sklearn.base import ClusterMixin, MultiOutputMixin, RegressorMixin
     from sklearn.utils.validation import check_array, check_is_fitted
 
+    from streampca.adapters.sklearn import kinds
     from streampca.adapters.sklearn.drop_ins import IncrementalPCA, TruncatedSVD
-    from streampca.adapters.sklearn.transformer import Classifier, Transformer, Weighted, Windowed
 
 __all__ = ["IncrementalPCA", "TruncatedSVD"]
 __all__ += [name for name in streampca.MODELS if name != "Monitor"]
@@ -30,22 +30,7 @@ def load(path: FilePath) -> Any:
     return load_adapter("sklearn", path)
 
 
-class PCA(Weighted, core=streampca.PCA): ...
-
-
-class CRLS(Transformer, core=streampca.CRLS): ...
-
-
-class PSA(Transformer, core=streampca.PSA): ...
-
-
-class Brockett(Transformer, core=streampca.Brockett): ...
-
-
-class FactorAnalysis(Weighted, core=streampca.FactorAnalysis): ...
-
-
-class LDA(Classifier, core=streampca.LDA):
+class LDA(kinds.Classifier, core=streampca.LDA):
     """Has the attributes of scikit-learn's `LinearDiscriminantAnalysis` too.
 
     With `half_life="auto"`, they are those of the horizon that never forgets.
@@ -140,10 +125,7 @@ def _lead_if_two(by_class: Floats) -> Floats:
     return by_class[1:] - by_class[:1] if len(by_class) == 2 else by_class
 
 
-class RDA(Classifier, core=streampca.RDA): ...
-
-
-class PLS(MultiOutputMixin, RegressorMixin, Weighted, core=streampca.PLS):
+class PLS(MultiOutputMixin, RegressorMixin, kinds.Weighted, core=streampca.PLS):
     """A regressor, whose transform gives the components. NaN in `y` is a missing target."""
 
     def predict(self, X: Any) -> Floats:
@@ -162,25 +144,7 @@ class PLS(MultiOutputMixin, RegressorMixin, Weighted, core=streampca.PLS):
         return check_array(y, ensure_2d=False, ensure_all_finite="allow-nan", input_name="y")
 
 
-class DCA(Classifier, core=streampca.DCA): ...
-
-
-class RidgeDCA(Weighted, core=streampca.RidgeDCA): ...
-
-
-class Decomposing(Transformer):
-    """A transformer that tells a row's outliers from the rest."""
-
-    def decompose(self, X: Any) -> tuple[Floats, Floats]:
-        """The rows' low-rank parts and their outlier parts, which add up to them."""
-        return self._read("decompose", X)
-
-    def outlier_mask(self, X: Any) -> np.ndarray:
-        """Which cells are outliers."""
-        return self._read("outlier_mask", X)
-
-
-class RobustPCA(Decomposing, Windowed, core=streampca.RobustPCA):
+class RobustPCA(kinds.Decomposing, kinds.Windowed, core=streampca.RobustPCA):
     def fit(self, X: Any, y: Any = None, weights: Any = None) -> Self:
         """Learn `X` afresh. `weights` has a number for each cell, or one column."""
         return self._learn(X, None, afresh=True, weights=weights)
@@ -190,10 +154,7 @@ class RobustPCA(Decomposing, Windowed, core=streampca.RobustPCA):
         return self._learn(X, None, afresh=False, weights=weights)
 
 
-class RobustTracker(Decomposing, core=streampca.RobustTracker): ...
-
-
-class GPCA(ClusterMixin, Windowed, core=streampca.GPCA):
+class GPCA(ClusterMixin, kinds.Windowed, core=streampca.GPCA):
     """A clusterer, whose transform gives the distance to each subspace.
 
     Attributes:
@@ -219,48 +180,32 @@ class GPCA(ClusterMixin, Windowed, core=streampca.GPCA):
         return self
 
 
-class Isomap(Windowed, core=streampca.Isomap): ...
-
-
-class LLE(Windowed, core=streampca.LLE): ...
-
-
-class LaplacianEigenmap(Windowed, core=streampca.LaplacianEigenmap): ...
-
-
-class LPP(Windowed, core=streampca.LPP): ...
-
-
-class MFA(Windowed, core=streampca.MFA): ...
-
-
-class KernelPCA(Windowed, core=streampca.KernelPCA): ...
-
-
-class KDA(Windowed, core=streampca.KDA): ...
-
-
-class KernelMFA(Windowed, core=streampca.KernelMFA): ...
-
-
-class CSA(Windowed, core=streampca.CSA):
-    _takes_matrices = True
-
-
-class DATER(Windowed, core=streampca.DATER):
-    _takes_matrices = True
-
-
-class TensorMFA(Windowed, core=streampca.TensorMFA):
-    _takes_matrices = True
-
-
-class GraphEmbedding(Windowed, core=streampca.GraphEmbedding):
-    _takes_matrices = True
-
+class GraphEmbedding(kinds.Tensor, core=streampca.GraphEmbedding):
     @property
     def _needs_labels(self) -> bool:
         return self.graph in LABELLED_GRAPHS
 
     def _checked_labels(self, y: Any) -> Any:
         return y if callable(self.graph) else super()._checked_labels(y)
+
+
+PCA = adapted(streampca.PCA, kinds.Weighted)
+CRLS = adapted(streampca.CRLS, kinds.Transformer)
+PSA = adapted(streampca.PSA, kinds.Transformer)
+Brockett = adapted(streampca.Brockett, kinds.Transformer)
+FactorAnalysis = adapted(streampca.FactorAnalysis, kinds.Weighted)
+RDA = adapted(streampca.RDA, kinds.Classifier)
+DCA = adapted(streampca.DCA, kinds.Classifier)
+RidgeDCA = adapted(streampca.RidgeDCA, kinds.Weighted)
+RobustTracker = adapted(streampca.RobustTracker, kinds.Decomposing)
+Isomap = adapted(streampca.Isomap, kinds.Windowed)
+LLE = adapted(streampca.LLE, kinds.Windowed)
+LaplacianEigenmap = adapted(streampca.LaplacianEigenmap, kinds.Windowed)
+LPP = adapted(streampca.LPP, kinds.Windowed)
+MFA = adapted(streampca.MFA, kinds.Windowed)
+KernelPCA = adapted(streampca.KernelPCA, kinds.Windowed)
+KDA = adapted(streampca.KDA, kinds.Windowed)
+KernelMFA = adapted(streampca.KernelMFA, kinds.Windowed)
+CSA = adapted(streampca.CSA, kinds.Tensor)
+DATER = adapted(streampca.DATER, kinds.Tensor)
+TensorMFA = adapted(streampca.TensorMFA, kinds.Tensor)

@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn import decomposition
-from sklearn.utils.extmath import svd_flip
 from sklearn.utils.validation import assert_all_finite
 
 from streampca.adapters.sklearn.base import Estimator, is_masked, teach
@@ -119,7 +118,8 @@ class DropIn(Estimator):
         n_known = np.count_nonzero(components.any(axis=1))
         if n_known < len(components):
             components[n_known:] = np.linalg.qr(components.T)[0].T[n_known:]
-        return svd_flip(None, components, u_based_decision=False)[1]
+        largest = components[range(len(components)), abs(components).argmax(axis=1)]
+        return components * np.sign(largest)[:, None]
 
 
 class IncrementalPCA(DropIn, decomposition.IncrementalPCA):
@@ -136,7 +136,6 @@ class IncrementalPCA(DropIn, decomposition.IncrementalPCA):
             Beyond 2,048 features, `fit` keeps more directions if all its rows are one batch.
 
     Attributes:
-        model_: The core model.
         noise_variance_: The mean variance of the directions left out, over all rows.
     """
 
@@ -217,12 +216,10 @@ class TruncatedSVD(DropIn, decomposition.TruncatedSVD):
     It also has `partial_fit`. Sparse rows stay sparse, and the result depends on no seed.
 
     Args:
-        n_components: How many to keep.
         algorithm: Has no effect, and nor have `n_iter`, `n_oversamples`,
             `power_iteration_normalizer`, `random_state` and `tol`.
 
     Attributes:
-        model_: The core model, a `PCA` with `center=False`.
         feature_sums_: The sum of each feature, over the `feature_counts_` rows that had it.
 
     Examples:
@@ -234,11 +231,6 @@ class TruncatedSVD(DropIn, decomposition.TruncatedSVD):
 
     _signature = signature(decomposition.TruncatedSVD)
     _derived = _SOLVED
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn `X` afresh."""
-        self.fit_transform(X)
-        return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Floats:
         """Learn `X` afresh, and return its outputs."""

@@ -157,21 +157,17 @@ def _river(old: dict[str, Any]) -> Record:
     if is_early := trial and not trial["arguments"][0]["_features"]["columns"]:
         kept = [lesson["arguments"] for lesson in trial["arguments"][3]]
     kept = [{"sample": x, "y": y[0] if y else None, "weight": w} for x, y, w in kept]
-    record = {
+    bounds = old.get("_bounds") or {"moments": old.get("_moments"), "least_weight": 1.0}
+    return {
         "model": old["model"].to_record(),
         "keys": keys,
         "absent": usual,
         "counts": zeros if usual == "missing" else [],
         "largest_count": max(largest, 1) if zeros else largest,
         "is_sparse": features.get("is_sparse", False),
+        "bounds": bounds["moments"] and _bounds(bounds["moments"], bounds["least_weight"]),
         "first_samples": kept if is_early or not keys else None,
     }
-    if "_moments" in old:
-        record["bounds"] = old["_moments"] and _bounds(old["_moments"], 1.0)
-    elif "_bounds" in old:
-        bounds = old["_bounds"]
-        record["bounds"] = bounds and _bounds(bounds["moments"], bounds["least_weight"])
-    return record
 
 
 def _bounds(moments: Any, least_weight: float) -> Record:

@@ -167,6 +167,22 @@ class Windowed(Transformer):
         return super()._new_model(**overrides)
 
 
+class Tensor(Windowed):
+    _takes_matrices = True
+
+
+class Decomposing(Transformer):
+    """A transformer that tells a row's outliers from the rest."""
+
+    def decompose(self, X: Any) -> tuple[Floats, Floats]:
+        """The rows' low-rank parts and their outlier parts, which add up to them."""
+        return self._read("decompose", X)
+
+    def outlier_mask(self, X: Any) -> np.ndarray:
+        """Which cells are outliers."""
+        return self._read("outlier_mask", X)
+
+
 class Weighted(Transformer):
     """Takes a weight for each row: a whole one counts as that many copies of it."""
 
