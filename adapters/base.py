@@ -90,6 +90,14 @@ class Adapter:
         saved.close()
         vars(self).update(pickled["added"])
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("model", "model_") and value is not vars(self).get(name):
+            raise AttributeError(
+                f"{name} cannot be set, since the features' names and more go with it: keep the "
+                f"adapter itself, with save and streampca.adapters.{self._library}.load"
+            )
+        super().__setattr__(name, value)
+
     def _options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._signature.parameters}
 
@@ -103,15 +111,6 @@ class Adapter:
         """A core model with this adapter's options, which it checks."""
         names = inspect.signature(self._core).parameters
         return self._core(**{name: getattr(self, name) for name in names} | overrides)
-
-    def _options_for(self, model: Any) -> dict[str, Any]:
-        """The options to change so as to wrap `model`."""
-        if type(model) is not self._core:
-            raise TypeError(
-                f"the model of this {type(self).__name__} must be a "
-                f"streampca.{self._core.__name__}, not {model!r:.40}"
-            )
-        return differences(model.get_options(), self._new_model().get_options())
 
 
 Wrapper = TypeVar("Wrapper", bound=Adapter)

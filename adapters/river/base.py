@@ -39,8 +39,7 @@ class Estimator(Adapter, base.Estimator):
     """Checks a sample whole, then widens the model for its new features, then learns it.
 
     Attributes:
-        model: The core model. Its columns are the features in `feature_names_in_`. One that is
-            assigned brings its options, and its columns' names become the keys.
+        model: The core model. Its columns are the features in `feature_names_in_`.
 
     Other Parameters:
         absent: What a key that a sample lacks stands for: "zero", "missing", or "auto", which is
@@ -58,13 +57,10 @@ class Estimator(Adapter, base.Estimator):
 
     def _construct(self, *args: Any, **kwargs: Any) -> None:
         super()._construct(*args, **kwargs)
-        self._check_options()
-        self._begin_with(self._new_model())
-
-    def _check_options(self) -> None:
         options.choice("absent", self.absent, ("auto", "missing", "zero"))
         if self.max_features is not None:
             options.integer("max_features", self.max_features)
+        self._begin_with(self._new_model())
 
     def _begin_with(self, model: Any) -> None:
         vars(self)["model"] = model
@@ -118,8 +114,6 @@ class Estimator(Adapter, base.Estimator):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._signature.parameters and "model" in vars(self):
             self._set_options({name: value})
-        elif name == "model":
-            self._adopt(value)
         else:
             super().__setattr__(name, value)
 
@@ -150,30 +144,6 @@ class Estimator(Adapter, base.Estimator):
         for part in saved.parts("first_samples"):
             sample, weight = features.checked(part.value("sample", dict)), part.value("weight")
             self._kept.append(_Kept(sample, part.value("y"), _checked_weight(weight)))
-
-    @uninterrupted
-    def _adopt(self, model: Any) -> None:
-        """Wrap `model` in place of the present one, or raise and change nothing."""
-        changes, names = self._options_for(model), self._names_in(model)
-        keys, absence = list(self._features.columns), self._features.absence
-        are_same = len(keys) == model._n_features and list(map(str, keys[: len(names)])) == names
-        if not (are_same or len(names) == model._n_features):
-            raise ValueError(
-                "this model's columns have no names, so they cannot be matched to keys: teach it "
-                "from a data frame, or save and load the adapter itself"
-            )
-        vars(self).update(changes)
-        self._begin_with(model)
-        features = self._features
-        features.is_sparse = self.absent != "missing" and getattr(model, "_is_all_sparse", False)
-        if model._n_features:
-            self._kept = None
-            features.extend(keys if are_same else [*names])
-        if features.is_sparse or (keys and are_same):
-            features.refill(Absence("zero") if features.is_sparse else absence)
-
-    def _names_in(self, model: Any) -> list[str]:
-        return model._column_names
 
     def _by_name(self, row: Any) -> dict[Any, Any]:
         return dict(zip(self._features.columns, row.tolist(), strict=True))

@@ -18,7 +18,6 @@ from streampca.monitor import Expected, Reading
 _SHARE = 0.95
 _LEAST_NOISE = 1e-6  # of a feature's mean variance
 _HIGHEST_SCORE = 1e300  # infinity would make a filter's quantile NaN
-_KEY_OPTIONS = "angles", "inputs", "muted"
 
 
 class ReconstructionDetector(Estimator, AnomalyDetector, core=streampca.PCA):
@@ -50,18 +49,20 @@ class ReconstructionDetector(Estimator, AnomalyDetector, core=streampca.PCA):
             score = score / noise + model.t2_one(row)
         return min(score, _HIGHEST_SCORE)
 
-    def _check_options(self) -> None:
-        super()._check_options()
-        options.integer("warmup", self.warmup, least=0)
-
     def _new_model(self, **overrides: Any) -> Any:
+        options.integer("warmup", self.warmup, least=0)
         count = _SHARE if self.n_components is None else self.n_components
         return super()._new_model(n_components=count)
 
 
 def _passed_on(verb: Callable[..., None]) -> Callable[..., None]:
     """One of the core's methods that takes no sample, as the adapter's."""
-    return wraps(verb)(lambda adapter, *args, **kwargs: verb(adapter.model, *args, **kwargs))
+
+    @wraps(verb)
+    def method(self: Estimator, *args: Any, **kwargs: Any) -> None:
+        verb(self.model, *args, **kwargs)
+
+    return method
 
 
 class Monitor(Estimator, AnomalyDetector, core=streampca.Monitor):
@@ -130,28 +131,14 @@ class Monitor(Estimator, AnomalyDetector, core=streampca.Monitor):
             self.model.learn_normal([features.row_of(sample) for sample in samples])
 
     def _new_model(self, **overrides: Any) -> Any:
-        given = {name: getattr(self, name) for name in _KEY_OPTIONS}
-        names = {name: keys and list(map(str, keys)) for name, keys in given.items()}
-        return super()._new_model(feature_names=None, **names)  # until it has columns
-
-    def _options_for(self, model: Any) -> dict[str, Any]:
-        changes, keys = super()._options_for(model), self._names_in(model)
-        for name in _KEY_OPTIONS:
-            if keys and changes.get(name):  # they may be column numbers
-                changes[name] = [keys[k] if isinstance(k, int) else k for k in changes[name]]
-        return changes
-
-    def _names_in(self, model: Any) -> list[str]:
-        return (model.feature_names or model._column_names) if model._n_features else []
-
-    def _check_options(self) -> None:
         options.choice("absent", self.absent, ("missing", "zero"))
-        super()._check_options()
-        for name in "feature_names", *_KEY_OPTIONS:
+        for name in "feature_names", "angles", "inputs", "muted":
             keys = getattr(self, name)
             if isinstance(keys, str) or not isinstance(keys, Iterable | None):
                 raise TypeError(f"{name} must be a list of keys, not {keys!r}")
-            vars(self)[name] = None if keys is None else list(dict.fromkeys(keys))
+            keys = vars(self)[name] = None if keys is None else list(dict.fromkeys(keys))
+            overrides[name] = keys and list(map(str, keys))
+        return super()._new_model(**overrides | {"feature_names": None})  # until it has columns
 
     @uninterrupted
     def _admit(self, rows: Values | Table) -> None:

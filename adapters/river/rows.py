@@ -58,8 +58,7 @@ class Features:
         self.is_sparse = saved.flag("is_sparse")
         self.extend(keys := saved.value("keys", list))
         saved.require(len(keys) == len(self.columns) == n_features, "keys", "must name each column")
-        if saved.has("bounds"):
-            self.bounds = Bounds()
+        if saved.has("bounds") and self.bounds:
             self.bounds.restore(saved.part("bounds"), n_rows, n_features)
 
     def new_among(self, names: Iterable[Hashable]) -> list[Hashable]:

@@ -32,8 +32,8 @@ class Transforming(Estimator):
     _core_defaults: ClassVar = {"steady": True}
     _output_names: tuple[str, ...] = ()  # of the latest outputs
 
-    def _check_options(self) -> None:
-        super()._check_options()
+    def _construct(self, *args: Any, **kwargs: Any) -> None:
+        super()._construct(*args, **kwargs)
         if not isinstance(self.prefix, str | None):
             raise TypeError(f"prefix must be a string or None, not {self.prefix!r}")
 
@@ -153,6 +153,5 @@ class Supervised(Transforming, _SupervisedMiniBatch, _Supervised):
 
     def _begin_with(self, model: Any) -> None:
         super()._begin_with(model)
-        # The samples behind a model that was assigned are unknown, and so are their bounds.
-        if options.flag("clip", self.clip) and self._supervised and not model._n_features:
+        if options.flag("clip", self.clip) and self._supervised:
             self._features.bounds = Bounds()

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from streampca.adapters.base import Adapter
 from streampca.core.checks import Batch
@@ -28,7 +28,17 @@ class Estimator(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
     model_: Any
     _library = "sklearn"
     _takes_matrices = False
-    _derived: tuple[str, ...] = ()  # the attributes that are worked out from `model_` when read
+    _derived: tuple[str, ...] = ()  # the attributes that `_derive` works out when they are read
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._derived and "model_" in vars(self):
+            return self._derive(name)
+        if name in self._derived:
+            check_is_fitted(self)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in vars(self) or "components_" in vars(self)  # a drop-in may be given those
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *(self._derived if "model_" in vars(self) else ())})

@@ -47,23 +47,10 @@ class DropIn(Estimator):
         self._require_finite(rows, outputs)
         return outputs
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in self._derived or "model_" not in vars(self):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+    def _derive(self, name: str) -> Any:
         self.model_.refresh()
         self.__dict__.update(self._solved() | vars(self))
         return vars(self)[name]
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "model_":
-            raise AttributeError(
-                "model_ cannot be set, since other fitted attributes go with it: keep the "
-                "estimator with save and streampca.adapters.sklearn.load"
-            )
-        super().__setattr__(name, value)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "model_" in vars(self) or "components_" in vars(self)
 
     def _checked(self, X: Any, *, is_first: bool = False) -> Any:
         """The rows to learn. NaN is refused, as in scikit-learn, but masked cells are missing."""

@@ -18,11 +18,7 @@ from streampca.core.labels import checked_labels
 
 
 class Transformer(Estimator):
-    """Makes a core model at `fit`, and shows its fitted attributes as its own.
-
-    Attributes:
-        model_: The core model. One that is assigned brings its options and its columns' names.
-    """
+    """Makes a core model at `fit`, and shows its fitted attributes as its own."""
 
     _fitted_options: dict[str, Any]
 
@@ -49,28 +45,13 @@ class Transformer(Estimator):
         self._follow_options()
         return self.model_.inverse_transform_many(self._as_rows(X))
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in self._derived:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        if "model_" not in vars(self):
-            check_is_fitted(self)
-        if name != "n_samples_seen_":
-            self.model_.refresh()  # single rows may have left the solution a little stale
-        return getattr(self.model_, name)
-
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "model_":
-            self._adopt(value)
-        elif name in self._derived:
+        if name in self._derived:
             raise AttributeError(
-                f"{name} cannot be set, since it is worked out from model_: assign that, or keep "
-                "the estimator with save and streampca.adapters.sklearn.load"
+                f"{name} cannot be set, since it is worked out from model_: keep the estimator "
+                "with save and streampca.adapters.sklearn.load"
             )
-        else:
-            super().__setattr__(name, value)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "model_" in vars(self)
+        super().__setattr__(name, value)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -89,16 +70,10 @@ class Transformer(Estimator):
     def _n_features_out(self) -> int:
         return self.model_.transform_many(np.empty((0, self.model_.n_features_in_))).shape[1]
 
-    def _adopt(self, model: Any) -> None:
-        fitted = self._options_for(model) | {
-            "model_": model,
-            "n_features_in_": model.n_features_in_,
-        }
-        self.__dict__.pop("feature_names_in_", None)
-        if len(model._column_names) == model.n_features_in_:
-            fitted["feature_names_in_"] = model.feature_names_in_
-        self.__dict__.update(fitted)
-        self._fitted_options = self._options()
+    def _derive(self, name: str) -> Any:
+        if name != "n_samples_seen_":
+            self.model_.refresh()  # single rows may have left the solution a little stale
+        return getattr(self.model_, name)
 
     def _checked(self, X: Any, *, is_first: bool = False) -> Any:
         if not is_first:
