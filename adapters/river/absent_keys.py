@@ -56,6 +56,8 @@ def is_category(first_value: float) -> bool:
 def verdict(samples: Iterable[Values]) -> tuple[Absence, bool]:
     """The likeliest meaning, and whether that is final. Raises if it is in doubt for too long."""
     evidence = list(dropwhile(not_, samples))
+    if len(evidence) < _FEWEST_SAMPLES and all(x.keys() == evidence[0].keys() for x in evidence):
+        return Absence("missing"), False
     absence, doubtful_share = _likeliest(evidence)
     if doubtful_share is not None and len(evidence) >= MOST_SAMPLES:
         raise ValueError(
@@ -76,7 +78,7 @@ def _likeliest(samples: Sequence[Values]) -> tuple[Absence, float | None]:
             values[name] += [value] if value == value else []
     n = len(samples)
     has_gap = any(len(sample) < len(places) for sample in samples)
-    is_one_text = n >= _FEWEST_SAMPLES and all(sample == samples[0] for sample in samples)
+    is_one_text = all(sample == samples[0] for sample in samples)
     are_of_unit_length = all(abs(hypot(*x.values()) - 1) < 1e-6 for x in samples if x)
     if are_of_unit_length and (has_gap or is_one_text):
         return Absence("zero"), None  # TF-IDF

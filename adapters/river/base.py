@@ -18,6 +18,7 @@ from streampca.core import labels, options
 from streampca.core.checks import as_row
 from streampca.core.interrupts import uninterrupted
 from streampca.core.record import Fields, Record
+from streampca.scatter.pca import PCA
 from streampca.scatter.weights import checked_row_weights
 
 Sample = Mapping[Any, Any]
@@ -92,11 +93,7 @@ class Estimator(Adapter, base.Estimator):
     def clone(
         self, new_params: dict[str, Any] | None = None, include_attributes: bool = False
     ) -> Self:
-        """A new adapter with the same parameters, and with what was learned if that is asked.
-
-        Raises:
-            ValueError: What was learned depends on a parameter that is to change.
-        """
+        """A new adapter. With what was learned, a parameter that this depends on is refused."""
         fresh = super().clone(new_params)
         if not include_attributes:
             return fresh
@@ -135,15 +132,13 @@ class Estimator(Adapter, base.Estimator):
 
     def _restore(self, saved: Fields) -> None:
         self._begin_with(self._core.from_record(saved.value("model", dict)))
-        features = self._features
-        features.restore(saved, self._n_learned(), self.model._n_features)
-        if not saved.has("first_samples"):
-            self._kept = None
-            return
-        self._kept = []
-        for part in saved.parts("first_samples"):
-            sample, weight = features.checked(part.value("sample", dict)), part.value("weight")
-            self._kept.append(_Kept(sample, part.value("y"), _checked_weight(weight)))
+        self._features.restore(saved, self._n_learned(), self.model._n_features)
+        has_kept = saved.has("first_samples")
+        self._kept = list(map(self._restored, saved.parts("first_samples"))) if has_kept else None
+
+    def _restored(self, kept: Fields) -> _Kept:
+        sample = self._features.checked(kept.value("sample", dict))
+        return _Kept(sample, kept.value("y"), _checked_weight(kept.value("weight")))
 
     def _by_name(self, row: Any) -> dict[Any, Any]:
         return dict(zip(self._features.columns, row.tolist(), strict=True))
@@ -172,7 +167,8 @@ class Estimator(Adapter, base.Estimator):
             self._kept = None
 
     def _learn_one(self, x: Sample, y: Any = None, w: Any = _USUAL_WEIGHT) -> None:
-        features, row = self._features, self._features.whole_row(x)
+        features = self._features
+        row = features.whole_row(x)
         y = y if type(y) in _PLAIN_LABELS else _checked_label(y)
         weight = None if w is _USUAL_WEIGHT else _checked_weight(w)
         if row is None or self._kept is not None:
@@ -238,8 +234,8 @@ class Estimator(Adapter, base.Estimator):
         """Give absent keys this meaning. If it is new and all samples were kept, start again."""
         former, keys = self._features.absence, self._features.columns
         kept = (self._kept or [])[: self._n_learned()]
-        is_same = all(absence.is_zero(key) == former.is_zero(key) for key in keys)
-        if keys and len(kept) == self._n_learned() and not (is_same and absence[0] == former[0]):
+        is_new = any(absence.is_zero(key) != former.is_zero(key) for key in keys)
+        if (is_new or absence.usual != former.usual) and 0 < len(kept) == self._n_learned():
             fresh = self._changed({})  # this adapter stays whole if the new model is too large
             fresh._begin_with(self._core(**self.model.get_options()))
             fresh.model.metadata = self.model.metadata
@@ -264,11 +260,8 @@ class Estimator(Adapter, base.Estimator):
 
     def _stays_sparse(self, absence: Absence) -> bool:
         """Whether the model learns a row at a cost that follows its non-zero cells."""
-        if absence.usual != "zero" or not hasattr(self.model, "_may_keep_sparse"):
-            return False
-        return self._features.is_sparse or (
-            self._kept is not None and self.model._may_keep_sparse()
-        )
+        may_begin = self._kept is not None and self._core is PCA and self.model._may_keep_sparse()
+        return absence.usual == "zero" and (self._features.is_sparse or may_begin)
 
     def _check_labels(self, y: Any) -> None:
         """The model would refuse a bad one only after it had been widened."""

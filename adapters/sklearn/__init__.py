@@ -180,7 +180,7 @@ class GPCA(ClusterMixin, kinds.Windowed, core=streampca.GPCA):
         return self
 
 
-class GraphEmbedding(kinds.Tensor, core=streampca.GraphEmbedding):
+class GraphEmbedding(kinds.Windowed, core=streampca.GraphEmbedding):
     @property
     def _needs_labels(self) -> bool:
         return self.graph in LABELLED_GRAPHS
@@ -206,6 +206,6 @@ MFA = adapted(streampca.MFA, kinds.Windowed)
 KernelPCA = adapted(streampca.KernelPCA, kinds.Windowed)
 KDA = adapted(streampca.KDA, kinds.Windowed)
 KernelMFA = adapted(streampca.KernelMFA, kinds.Windowed)
-CSA = adapted(streampca.CSA, kinds.Tensor)
-DATER = adapted(streampca.DATER, kinds.Tensor)
-TensorMFA = adapted(streampca.TensorMFA, kinds.Tensor)
+CSA = adapted(streampca.CSA, kinds.Windowed)
+DATER = adapted(streampca.DATER, kinds.Windowed)
+TensorMFA = adapted(streampca.TensorMFA, kinds.Windowed)

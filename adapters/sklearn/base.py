@@ -27,7 +27,6 @@ class Estimator(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
 
     model_: Any
     _library = "sklearn"
-    _takes_matrices = False
     _derived: tuple[str, ...] = ()  # the attributes that `_derive` works out when they are read
 
     def __getattr__(self, name: str) -> Any:
@@ -71,7 +70,7 @@ class Estimator(Adapter, ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
             X = X.astype(X.dtype if X.dtype.kind in "fcO" else object).filled(np.nan)
         elif _may_hold_dates(X):
             Batch(X).check(0, np.inf)  # names the cell, which scikit-learn would make a number of
-        allowed = {"accept_sparse": "csr", "allow_nd": self._takes_matrices}
+        allowed = {"accept_sparse": "csr", "allow_nd": "shape" in self._signature.parameters}
         return check_array(X, ensure_all_finite=False, estimator=self, input_name="X", **allowed)
 
     def _learn(self, X: Any, y: Any, *, afresh: bool, weights: Any = None) -> Self:

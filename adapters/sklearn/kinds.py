@@ -56,7 +56,7 @@ class Transformer(Estimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        tags.input_tags.three_d_array = self._takes_matrices
+        tags.input_tags.three_d_array = "shape" in self._signature.parameters
         tags.target_tags.required = self._needs_labels
         is_single = np.dtype("float32") == self.dtype
         tags.transformer_tags.preserves_dtype = ["float32" if is_single else "float64"]
@@ -140,10 +140,6 @@ class Windowed(Transformer):
         if self.window is None:
             overrides["window"] = max(signature(self._core).parameters["window"].default, n_rows)
         return super()._new_model(**overrides)
-
-
-class Tensor(Windowed):
-    _takes_matrices = True
 
 
 class Decomposing(Transformer):

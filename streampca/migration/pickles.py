@@ -127,17 +127,13 @@ sys.meta_path.append(_FormerModules())
 
 def adapter_state(library: str, option_names: Collection[str], old: dict[str, Any]) -> Record:
     """Today's pickled state, from the attributes of an adapter of format 1 or 2."""
-    model = old.get("model" if library == "river" else "model_")
     # An option that the adapter did not have yet keeps the value that its model was built with.
-    known = (model.get_options() if model and library == "river" else {}) | old
+    known = (old["model"].get_options() if library == "river" else {}) | old
     options = {name: known[name] for name in option_names if name in known}
-    if library == "river":
-        if "_key_prefix" in old and old["_key_prefix"][-1:].isdigit():
-            options["prefix"] = old["_key_prefix"]  # a union had numbered it
-        state, ours = _river(old), {"model"}
-    else:
-        state, ours = _sklearn(old, options), {name for name in old if name.endswith("_")}
-    added = _added(old, {*options, *ours})
+    if old.get("_key_prefix", "")[-1:].isdigit():
+        options["prefix"] = old["_key_prefix"]  # a union had numbered it
+    state = _river(old) if library == "river" else _sklearn(old, options)
+    added = _added(old, {*options, "model", "model_", "feature_names_in_"})
     if "_metadata_request" in old:
         added["_metadata_request"] = old["_metadata_request"]
     return {"record": {"format_version": 3, "options": options, "state": state}, "added": added}
@@ -178,15 +174,13 @@ def _bounds(moments: Any, least_weight: float) -> Record:
 
 
 def _sklearn(old: dict[str, Any], options: dict[str, Any]) -> Record:
-    fitted = {name: value for name, value in old.items() if name.endswith("_")}
-    model, names = fitted.pop("model_", None), fitted.pop("feature_names_in_", None)
-    if "_sums" in old:
-        fitted |= {"feature_sums_": old["_sums"], "feature_counts_": old["_counts"]}
-    classes = old.get("_declared_classes")
+    """Other fitted attributes are public, and so pass as the user's own do."""
+    model, names, classes = map(old.get, ("model_", "feature_names_in_", "_declared_classes"))
+    renamed = {"_sums": "feature_sums_", "_counts": "feature_counts_"}
     return {
         "model": model and model.to_record(),
         "feature_names": None if names is None else list(names),
-        "attributes": fitted,
+        "attributes": {name: old[former] for former, name in renamed.items() if former in old},
         "output": old.get("_sklearn_output_config"),
         "fitted_options": model and options | (old.get("_fitted_options") or {}),
         "classes": None if classes is None else classes.tolist(),
