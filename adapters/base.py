@@ -10,6 +10,7 @@ from streampca.core import storage
 from streampca.core.record import Fields, Record
 from streampca.migration.pickles import adapter_state
 
+Wrapper = TypeVar("Wrapper", bound="Adapter")
 _OWN_OPTIONS = "Other Parameters:"
 
 
@@ -111,9 +112,6 @@ class Adapter:
         """A core model with this adapter's options, which it checks."""
         names = inspect.signature(self._core).parameters
         return self._core(**{name: getattr(self, name) for name in names} | overrides)
-
-
-Wrapper = TypeVar("Wrapper", bound=Adapter)
 
 
 def adapted(core: type, base: type[Wrapper]) -> type[Wrapper]:

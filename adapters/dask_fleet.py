@@ -46,12 +46,10 @@ def watch_fleet(fleet: Fleet, frame: Any, **options: Any) -> list[Event]:
         fleet.part([name for name in fleet.assets if _share(name, n_shares) == share])
         for share in range(n_shares)
     ]
-    names: Any = fleet.names or dask.delayed(_union)(
-        [dask.delayed(_sensors)(fleets[0], rows, options) for rows in parts]
-    )
-    results = dask.compute(
-        *(dask.delayed(_watched)(*pair, names, options) for pair in zip(fleets, parts, strict=True))
-    )
+    sensors = [dask.delayed(_sensors)(fleets[0], rows, options) for rows in parts]
+    names: Any = fleet.names or dask.delayed(_union)(sensors)
+    shares = zip(fleets, parts, strict=True)
+    results = dask.compute(*(dask.delayed(_watched)(*share, names, options) for share in shares))
     for watched, _ in results:
         fleet.merge(watched)
     entries = [entry for _, entries in results for entry in entries]
@@ -81,9 +79,7 @@ def _sensors(fleet: Fleet, rows: Any, options: dict[str, Any]) -> list[str]:
     quietly: dict[str, Any] = options | {"healthy": (), "warn": lambda _: None}
     with _as_file(rows) as path, copy.deepcopy(fleet).open(path, **quietly) as table:
         if table.guesses.timing.kind in (None, "clock"):
-            raise ValueError(
-                "the frame needs a column of times, since Dask does not keep the order"
-            )
+            raise ValueError("the frame needs a column of times, as Dask does not keep the order")
         return table.names
 
 

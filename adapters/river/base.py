@@ -168,14 +168,16 @@ class Estimator(Adapter, base.Estimator):
 
     def _learn_one(self, x: Sample, y: Any = None, w: Any = _USUAL_WEIGHT) -> None:
         features = self._features
-        row = features.whole_row(x)
+        row = features.whole_row(x) if self._kept is None else None
         y = y if type(y) in _PLAIN_LABELS else _checked_label(y)
         weight = None if w is _USUAL_WEIGHT else _checked_weight(w)
-        if row is None or self._kept is not None:
+        if row is None:
             sample = features.checked(x)
             if not (self._kept is None and sample.keys() <= features.columns.keys()):
                 return self._learn(sample, y, weight)
             row = features.row_of(sample)
+        if weight is None and not features.bounds:  # as `_teach_row` would, one call sooner
+            return self.model.learn_one(row, y)
         self._teach_row(row, y, weight)
 
     def _learn_many(self, X: Any, y: Any = None, w: Any = _USUAL_WEIGHT) -> None:

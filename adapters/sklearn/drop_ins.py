@@ -117,7 +117,7 @@ class IncrementalPCA(DropIn, decomposition.IncrementalPCA):
 
     Args:
         n_components: How many to keep. None is the first batch's rows or features, if fewer.
-        whiten: Give the outputs unit variance.
+        whiten: Give the outputs unit variance. One that has no variance is zero.
         copy: Has no effect: the input is never changed.
         batch_size: Stands for the first batch's rows in `fit`; None is five times the features.
             Beyond 2,048 features, `fit` keeps more directions if all its rows are one batch.
@@ -145,7 +145,6 @@ class IncrementalPCA(DropIn, decomposition.IncrementalPCA):
         return self._learn(X, None, afresh=False)
 
     def _outputs(self, rows: Any) -> Floats:
-        """With `whiten`, one that has no variance is zero."""
         matrix, mean = self.components_.T, self.mean_
         if self.whiten:
             spreads = np.sqrt(self.explained_variance_)

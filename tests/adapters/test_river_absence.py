@@ -65,6 +65,16 @@ STREAMS = {  # keys that begin with "s" are sensors, and all others are zero whe
     "sensors and categories": lambda rng: joined(
         sensors(rng, 0.1), categories(rng.integers(20, size=N), drop_zeros=True)
     ),
+    "poor sensors and sorted categories": lambda rng: joined(
+        sensors(rng, 0.1), categories(np.arange(N) // 45, drop_zeros=True)
+    ),
+    "one text, then others": lambda rng: encoded(
+        TFIDF(), ["w1 w2 w2"] * 30 + documents(rng, 200, 6)[30:]
+    ),
+    "a switch that stays on": lambda rng: [
+        x if t > 40 and rng.random() < 0.1 else x | {"switch": 1}
+        for t, x in enumerate(sensors(rng))
+    ],
     "sensors": lambda rng: sensors(rng, 0.1),
     "poor sensors": lambda rng: sensors(rng, 0.35),
     "rare sensors": lambda rng: dropped(rng, 50 + rng.normal(size=(N, 10)), 0.7),

@@ -1,11 +1,46 @@
 """river's own conformance checks, with none skipped."""
 
+
+def shortened(dataset):
+    class Shorter(dataset):
+        def take(self, k):
+            return super().take(min(k // 3, 300))
+
+    return Shorter
+
+
 import random
+
+
+def shortened(dataset):
+    class Shorter(dataset):
+        def take(self, k):
+            return super().take(min(k // 3, 300))
+
+    return Shorter
+
 
 import pytest
 from river import checks, datasets
 
+
+def shortened(dataset):
+    class Shorter(dataset):
+        def take(self, k):
+            return super().take(min(k // 3, 300))
+
+    return Shorter
+
+
 from streampca.adapters import river as sp
+
+
+def shortened(dataset):
+    class Shorter(dataset):
+        def take(self, k):
+            return super().take(min(k // 3, 300))
+
+    return Shorter
 
 
 @pytest.mark.filterwarnings("ignore:Heywood")
@@ -13,11 +48,13 @@ from streampca.adapters import river as sp
 def test_check_estimator(name, monkeypatch):
     # The detectors' checks would download CreditCard. Shuttle ships with river.
     monkeypatch.setattr(datasets, "CreditCard", datasets.Shuttle)
+    # Each of its targets is a class to a supervised step, which makes a long stream slow.
+    monkeypatch.setattr(datasets, "TrumpApproval", shortened(datasets.TrumpApproval))
     monkeypatch.setattr(random, "shuffle", random.Random(0).shuffle)
     monkeypatch.setattr(random, "choice", random.Random(0).choice)
     adapter = getattr(sp, name)
     model = adapter(**next(adapter._unit_test_params()))
     if getattr(model, "window", None):  # quicker, and rows then leave the window too
-        model = model.clone({"window": 80, "max_stale": 0.5})
+        model = model.clone({"window": 40, "max_stale": 0.5})
     assert not model._unit_test_skips()
     checks.check_estimator(model)

@@ -1,18 +1,17 @@
-"""Adapters are saved without pickle, and what is assigned to one works or raises."""
+"""Adapters are saved without pickle, and what cannot be assigned to one raises."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn import decomposition
 
 import streampca
 from streampca.adapters import river, sklearn
-from tests.adapters.pickled import CASES, NAMES, answers, samples, stream, teach
+from tests.adapters.pickled import CASES, answers, stream, teach
 
 ADAPTERS = [kind for kind in CASES if " " in kind and hasattr(CASES[kind](), "save")]
 X, Y = stream(70, seed=0)
-FRAME, MORE = pd.DataFrame(X, columns=NAMES), stream(30, seed=2)
+MORE = stream(30, seed=2)
 
 
 @pytest.mark.parametrize("n_rows", [0, 70])
@@ -50,48 +49,20 @@ def test_keys_of_any_kind_and_declared_classes_are_saved(tmp_path):
     assert sklearn.load(tmp_path / "b.npz").predict_proba(X).shape == (70, 5)
 
 
-def test_an_assigned_model_brings_its_names_and_options():
-    core = streampca.LDA(half_life=50)
-    core.learn_many(FRAME[NAMES[::-1]], Y)
-    expected = core.predict_many(FRAME).tolist()
-    model, step = river.LDAClassifier(), river.LDA()
-    model.model = step.model = core
-    assert [model.predict_one(x) for x in samples("", X)] == expected
-    assert_allclose(step.transform_many(FRAME), core.transform_many(FRAME))
-    assert model.half_life == model.clone().half_life == 50
-    model.learn_one({"a": 1.0, "new": 2.0}, 7)
-    assert (core.n_samples_seen_, core.n_features_in_) == (71, 7)
+def test_a_model_cannot_be_assigned_and_nor_can_an_attribute_of_one():
+    step, estimator = teach("river", river.LDAClassifier(), X, Y), sklearn.LDA().fit(X, Y)
+    for adapter, name in (step, "model"), (estimator, "model_"), (estimator, "components_"):
+        with pytest.raises(AttributeError, match=r"save and streampca\.adapters\.\w+\.load"):
+            setattr(adapter, name, streampca.LDA())
+    estimator.model_ = estimator.model_.merge(sklearn.LDA().fit(*MORE).model_)
+    assert (step.model.n_samples_seen_, estimator.n_samples_seen_) == (70, 100)
 
 
-def test_an_assigned_model_stays_sparse_and_a_monitor_keeps_its_sensors():
-    taught, model = teach("words", river.PCA(2, absent="zero"), X, Y), river.PCA(2)
-    model.model = streampca.PCA.from_record(taught.model.to_record())
-    assert_allclose(*(answers("words", teach("words", each, *MORE)) for each in (model, taught)))
-    core, monitor = streampca.Monitor(warmup=50, feature_names=NAMES), river.Monitor()
-    core.learn_many(X)
-    monitor.model = core
-    assert monitor.score_one(samples("", X)[0]) == core.score_one(X[0]) > 0
-
-
-def test_a_model_that_cannot_be_matched_to_keys_is_refused():
-    model, unnamed = teach("river", river.PCA(2), X, Y), streampca.PCA(2)
-    unnamed.learn_many(X[:, :3])
-    with pytest.raises(ValueError, match="no names"):
-        model.model = unnamed
-    with pytest.raises(TypeError, match=r"streampca\.PCA"):
-        model.model = streampca.CRLS(2)
-    assert model.model.n_samples_seen_ == 70
-
-
-def test_a_scikit_learn_adapter_takes_a_model_but_no_attribute_of_one():
-    core, estimator = streampca.LDA(1), sklearn.LDA()
-    core.learn_many(FRAME, Y)
-    with pytest.raises(AttributeError, match="model_"):
-        estimator.components_ = core.components_
-    estimator.model_ = core
-    assert estimator.n_components == 1 and estimator.feature_names_in_.tolist() == NAMES
-    assert_allclose(estimator.transform(FRAME), core.transform_many(X))
-    assert estimator.partial_fit(FRAME, Y).n_samples_seen_ == 140
+def test_an_option_that_is_an_array_is_saved_and_can_change(tmp_path):
+    sklearn.LDA(priors=np.array([1.0, 1, 0])).fit(X, Y).save(tmp_path / "a.npz")
+    estimator = sklearn.load(tmp_path / "a.npz")
+    assert set(estimator.predict(X)) == {0, 1}
+    assert set(estimator.set_params(priors=np.array([0.0, 1, 1])).predict(X)) == {1, 2}
 
 
 def rebuilt(cls, fitted):

@@ -74,6 +74,27 @@ def test_single_rows_give_what_a_batch_does(name, kind):
         assert (one == many).all() if verb == "predict" else np.allclose(one, many)
 
 
+@pytest.mark.parametrize("name", ["PCA", "LDA", "PLS", "RobustPCA", "IncrementalPCA"])
+def test_small_batches_give_what_one_does_and_a_bad_one_changes_nothing(name):
+    whole, parts = (getattr(sp, name)(2).partial_fit(X[:n], Y[:n]) for n in (len(X), 50))
+    for start in range(50, len(X), 8):
+        rows, before = slice(start, start + 8), pickle.dumps(parts)
+        with pytest.raises(ValueError, match="row 7, column 0"):
+            parts.partial_fit(X[rows] + 1e200 * np.eye(8, 13, -7), Y[rows])
+        assert pickle.dumps(parts) == before
+        parts.partial_fit(X[rows], Y[rows])
+    assert_allclose(abs(parts.transform(X)), abs(whole.transform(X)), atol=1e-6)
+
+
+def test_a_few_rows_are_read_nearly_right_after_small_batches_and_many_exactly():
+    rows = np.random.default_rng(0).normal(size=(2000, 6)) * [9, 5, 3, 1, 1, 1]
+    model, exact = sp.PCA(2).fit(rows[:1000]), sp.PCA(2, max_stale=0).fit(rows[:1000])
+    for part in np.split(rows[1000:], 200):
+        expected = exact.partial_fit(part).transform(part)
+        assert_allclose(model.partial_fit(part).transform(part), expected, atol=0.3)
+    assert_allclose(model.transform(rows), exact.transform(rows), atol=1e-9)
+
+
 def test_attributes_and_the_inverse():
     pca = sp.PCA(whiten=True)
     assert not hasattr(pca, "components_") and not hasattr(sp.LDA(), "inverse_transform")
