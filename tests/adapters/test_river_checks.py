@@ -1,46 +1,18 @@
 """river's own conformance checks, with none skipped."""
 
-
-def shortened(dataset):
-    class Shorter(dataset):
-        def take(self, k):
-            return super().take(min(k // 3, 300))
-
-    return Shorter
-
-
 import random
-
-
-def shortened(dataset):
-    class Shorter(dataset):
-        def take(self, k):
-            return super().take(min(k // 3, 300))
-
-    return Shorter
-
 
 import pytest
 from river import checks, datasets
 
-
-def shortened(dataset):
-    class Shorter(dataset):
-        def take(self, k):
-            return super().take(min(k // 3, 300))
-
-    return Shorter
-
-
 from streampca.adapters import river as sp
 
 
-def shortened(dataset):
-    class Shorter(dataset):
-        def take(self, k):
-            return super().take(min(k // 3, 300))
+class ShortApproval(datasets.TrumpApproval):
+    """Each of its targets is a class to a supervised step, which makes a long stream slow."""
 
-    return Shorter
+    def take(self, k):
+        return super().take(min(k // 3, 300))
 
 
 @pytest.mark.filterwarnings("ignore:Heywood")
@@ -48,8 +20,7 @@ def shortened(dataset):
 def test_check_estimator(name, monkeypatch):
     # The detectors' checks would download CreditCard. Shuttle ships with river.
     monkeypatch.setattr(datasets, "CreditCard", datasets.Shuttle)
-    # Each of its targets is a class to a supervised step, which makes a long stream slow.
-    monkeypatch.setattr(datasets, "TrumpApproval", shortened(datasets.TrumpApproval))
+    monkeypatch.setattr(datasets, "TrumpApproval", ShortApproval)
     monkeypatch.setattr(random, "shuffle", random.Random(0).shuffle)
     monkeypatch.setattr(random, "choice", random.Random(0).choice)
     adapter = getattr(sp, name)
