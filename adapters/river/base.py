@@ -12,8 +12,7 @@ from river import base
 
 from streampca.adapters.base import Adapter, differences
 from streampca.adapters.river.absent_keys import MOST_SAMPLES, Absence, Values, is_category, verdict
-from streampca.adapters.river.frames import Table
-from streampca.adapters.river.rows import Features
+from streampca.adapters.river.rows import Features, Table
 from streampca.core import labels, options
 from streampca.core.checks import as_row
 from streampca.core.interrupts import uninterrupted
@@ -117,6 +116,13 @@ class Estimator(Adapter, base.Estimator):
     @property
     def _mutable_attributes(self) -> set[str]:
         return {"absent", "max_features", *self._core._changeable} & set(self._options())
+
+    @property
+    def _raw_memory_usage(self) -> int:
+        """Of the record, since river would follow a model's kernels into numba and count that."""
+        holder = base.Base()
+        vars(holder).update(self._record())
+        return holder._raw_memory_usage
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:

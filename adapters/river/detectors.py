@@ -10,7 +10,7 @@ from river.base import AnomalyDetector
 import streampca
 from streampca.adapters.river.absent_keys import Absence, Values
 from streampca.adapters.river.base import Estimator, Sample
-from streampca.adapters.river.frames import Table
+from streampca.adapters.river.rows import Table
 from streampca.core import options
 from streampca.core.interrupts import uninterrupted
 from streampca.monitor import Expected, Reading

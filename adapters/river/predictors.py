@@ -9,7 +9,7 @@ from river.utils import dataframe
 
 import streampca
 from streampca.adapters.river.base import Sample, WeightedSupervised
-from streampca.adapters.river.frames import Table
+from streampca.adapters.river.rows import Table
 
 # river 0.27 tells kinds of step apart by these bases. Later releases look at their methods.
 _Classifier: Any = getattr(base, "MiniBatchClassifier", base.Classifier)

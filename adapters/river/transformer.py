@@ -10,7 +10,7 @@ from river.utils import dataframe
 
 from streampca.adapters.river.base import Estimator, Sample, tabulated
 from streampca.adapters.river.clipping import Bounds
-from streampca.adapters.river.frames import Table
+from streampca.adapters.river.rows import Table
 from streampca.core import options
 
 # river 0.27 tells kinds of step apart by these bases. Later releases look at their methods.
