@@ -41,6 +41,7 @@ class Asset:
 
     def __init__(self, name: str | None, monitor: Monitor, names: list[str]) -> None:
         self.name, self.monitor = name, monitor
+        monitor.feature_names = monitor.feature_names or names or None  # so that events have them
         self.journal = Journal(name, names, getattr(monitor, "n_samples_seen_", 0))
         self._n_peers = len(column_names(monitor)) - len(names)  # their medians lead each row
         # A change between rows is reported under the next row, and must not be announced twice.

@@ -87,7 +87,8 @@ class Verdict:
 
     Attributes:
         spans: For each asset that may show it, its start and end among that asset's instants.
-        matches: The events that count for it, the one that caught it first.
+        matches: The events that count for it.
+        event: The one that caught it, or None.
         delay: From the incident's start to the event's, in the table's unit of time, or in rows.
         remark: What else the engineer should know.
         chance: How likely the same events would have caught it at a time picked at random.
@@ -97,22 +98,15 @@ class Verdict:
     spans: dict[str | None, tuple[float, float]]
     has_seconds: bool
     matches: list[Event] = field(default_factory=list)
+    event: Event | None = None
+    sensors: list[str] = field(default_factory=list)
     delay: float | None = None
     remark: str = ""
     chance: float = 0.0
 
     @property
-    def event(self) -> Event | None:
-        """The event that caught the incident, or None."""
-        return self.matches[0] if self.matches else None
-
-    @property
     def caught(self) -> bool:
         return bool(self.matches)
-
-    @property
-    def sensors(self) -> list[str]:
-        return list(self.event.onset_sensors or self.event.sensors) if self.event else []
 
     def fields(self) -> dict[str, Any]:
         """As JSON has it."""
@@ -190,9 +184,9 @@ class Backtest:
             return start - self._lead(event, end - start) <= event.start_instant <= end
 
         if matches := sorted(filter(is_in_time, candidates), key=delay):
-            verdict.matches = sorted(matches, key=lambda event: event.kind != "alarm")
-            best, first = verdict.matches[0], matches[0]
-            verdict.delay = max(delay(best), 0.0)
+            best, first = min(matches, key=lambda event: event.kind != "alarm"), matches[0]
+            verdict.matches, verdict.event, verdict.delay = matches, best, max(delay(best), 0.0)
+            verdict.sensors = list(best.onset_sensors or best.sensors)
             if delay(first) < delay(best):
                 time = first.start_time or first.start_row
                 verdict.remark = f"{first.kind} came sooner, at {time}"

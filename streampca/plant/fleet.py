@@ -140,8 +140,8 @@ class Fleet(FleetState):
         if healthy and not healthy.is_complete:
             self._gather(healthy, blocks, table)
         self._held += blocks
-        is_taught = healthy and (healthy.is_complete if block else self._held or self.assets)
-        if healthy and is_taught and (notices := self._teach(healthy, table)):
+        is_due = healthy and (healthy.is_complete if block else self._held or self.assets)
+        if healthy and is_due and (notices := self._teach(healthy, table)):
             yield Results(notices)
         while self._held and not (block and self._must_wait(table)):
             yield self._observe(table)

@@ -156,10 +156,6 @@ class Overview:
         sums = padded(old.sums, (shape[0], 3, n_sensors))
         self._stretches = old._replace(least=least, greatest=greatest, sums=sums)
 
-    def shift(self, seconds: float) -> None:
-        old = self.stretches
-        self._stretches = old._replace(starts=old.starts + seconds, ends=old.ends + seconds)
-
 
 class Journal:
     """Events, totals, and what the report draws.
@@ -310,8 +306,8 @@ class Journal:
         return event.end is None, (size or 0.5) * self.length(event)
 
     def offset_at(self, instant: float) -> float:
-        earlier = self.offsets[self.offsets[:, 0] <= instant]
-        return float((earlier[-1:] if len(earlier) else self.offsets[:1])[:, 1].sum())
+        changes = self.offsets.tolist() or [[0.0, 0.0]]
+        return next((by for since, by in reversed(changes) if since <= instant), changes[0][1])
 
     def wall(self, instant: float) -> float:
         """The time on the plant's clock."""
@@ -319,10 +315,9 @@ class Journal:
 
     def shift(self, seconds: float) -> None:
         """All rows so far lie this much later than was thought."""
-        self.overview.shift(seconds)
-        self.recent.instants += seconds
-        self.offsets[:, 0] += seconds
-        self.landmarks[:, 1] += seconds
+        _, starts, ends, *_ = self.overview.stretches
+        for column in starts, ends, self.recent.instants, self.offsets[:, 0], self.landmarks[:, 1]:
+            column += seconds
         self.last = self.last and self.last._replace(instant=self.last.instant + seconds)
         self.onsets = [Onset(row, time, instant + seconds) for row, time, instant in self.onsets]
         self.pauses = [Pause(why, a + seconds, b + seconds) for why, a, b in self.pauses]

@@ -62,9 +62,9 @@ class Results(NamedTuple):
     """
 
     notices: list[Notice]
-    times: Sequence[str] = []
-    assets: Sequence[str] = []
-    rows: Sequence[int] = []
+    times: Sequence[str] = ()
+    assets: Sequence[str] = ()
+    rows: Sequence[int] = ()
     readings: Readings | None = None
     sensors: Floats = np.empty((0, 4, 0))
 

@@ -89,12 +89,6 @@ def _aligned(build: Callable[..., Any], *names: str) -> Callable[..., Any]:
     return checked
 
 
-def _offsets(saved: Fields, name: str) -> Any:
-    offsets = saved.floats(name, (None, 2))
-    saved.require((abs(offsets[:, 1]) <= DAY).all(), name, "must not exceed a day")
-    return offsets
-
-
 def _event(**fields: Any) -> Event:
     if len({fields[name] is None for name in ("end", "end_time", "end_instant")}) > 1:
         raise ValueError("an event's end must go with its end_time and end_instant")
@@ -138,6 +132,7 @@ _EVIDENCE = {
     "times": partial(Fields.texts, count=2),
     "values": _floats(range(1, 200), 3, None, missing=True),
 }
+_PAUSE = {"why": (*journal.LEFT_OUT, "gap"), "start end": Fields.number}
 _LAST = {"time": _TEXT, "instant": Fields.number, "values": _floats(None, missing=True)}
 _LAST["offset"] = partial(Fields.number, least=-DAY, most=DAY)
 JOURNAL = {
@@ -152,10 +147,8 @@ JOURNAL = {
     "ended": [Part(_CHECKED_EVENT, _EVENT | {"kind": notices.ASSET_KINDS})],
     "onsets": [Part(journal.Onset, {"row": _ROW, "time": _TEXT, "instant": Fields.number})],
     "evidence": ByName(Part(journal.Evidence, _EVIDENCE)),
-    "pauses": [
-        Part(journal.Pause, {"why": (*journal.LEFT_OUT, "gap"), "start end": Fields.number})
-    ],
-    "offsets": _offsets,
+    "pauses": [Part(journal.Pause, _PAUSE)],
+    "offsets": _floats(None, 2),
     "overview": Part(journal.Overview, _OVERVIEW),
     "recent": Part(_aligned(journal.RecentRows, "times", "instants", "values"), _RECENT),
 }

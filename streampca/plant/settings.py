@@ -35,7 +35,7 @@ class Settings:
 
     def sensors(self, option: str) -> list[Any]:
         """What one of the options that name sensors has been given."""
-        return (self.monitor | self.pending).get(option) or []
+        return list((self.monitor | self.pending).get(option) or ())
 
     def update(self, options: Record) -> None:
         given = {name: value for name, value in options.items() if value not in (None, [], ())}

@@ -117,7 +117,6 @@ class FleetState:
     def _around(cls, monitor: Monitor) -> Self:
         fleet, metadata = cls(), dict(monitor.metadata)
         fleet.names = column_names(monitor)
-        monitor.feature_names = monitor.feature_names or fleet.names or None
         asset = fleet.assets[None] = Asset(None, monitor, fleet.names)
         if all(isinstance(metadata.get(key), dict) for key in ("plant", "journal")):
             saved = Fields({key: metadata.pop(key) for key in ("plant", "journal")})
@@ -186,6 +185,7 @@ def _restore_journal(journal: Journal, saved: Fields) -> None:
     vars(journal).update(read(saved, JOURNAL))
     saved.require(all(e.asset == journal.asset for e in journal.ended), "ended", "must be its own")
     saved.require(not journal.last or len(journal.last.values) <= width, "last", "is too wide")
+    saved.require((abs(journal.offsets[:, 1]) <= DAY).all(), "offsets", "must not exceed a day")
     if journal.n_rows != fresh.last_row:  # a program has fed the monitor in the meantime
         journal.n_read = max(journal.n_read + fresh.last_row - journal.n_rows, 0)
         journal.recent = fresh

@@ -332,7 +332,7 @@ def test_a_fleet_keeps_a_monitor_for_each_asset(run, capsys):
         ("late.csv --report scores.csv", 1, "is not a report"),
         ("late.csv --metrics plant.csv", 1, "will not overwrite"),
         ("late.csv --sensors-out scores.csv", 1, "does not hold sensor values"),
-        ("late.csv --state typo.npz --out scores.csv", 1, "holds earlier scores"),
+        ("late.csv --state typo.npz --out scores.csv", 1, "holds earlier rows"),
         ("late.csv --state s.npz --group FI1", 1, "needs a new state"),
         ("late.csv --columns nothing --out scores.csv", 1, "no column 'nothing'"),
         ("late.csv --lags 99999 --out scores.csv", 1, "fewer lags"),

@@ -155,6 +155,16 @@ def test_a_closed_output_leaves_whole_scores_or_a_failure(feed_ends):
     assert saved_rows() == len(pd.read_csv("scores.csv")) == 900
 
 
+def test_scores_go_on_in_a_file_that_is_emptied_meanwhile():
+    FRAME[:100].to_csv("history.csv")
+    assert main(["monitor", "history.csv", *FILES.split()]) == 0
+    with in_alarm(start=threaded) as process:
+        os.truncate("scores.csv", 0)  # as logrotate does
+        process.finish("".join(LINES[601:]))
+    assert process.status.result() == 0
+    assert len(Path("scores.csv").read_text().splitlines()) == 299
+
+
 def test_a_silent_feed_or_asset_raises_an_event():
     with threaded("- --group unit --timeout 0.5s") as process:
         first = next_with(process, kind="silence", event="start", asset=None)

@@ -117,6 +117,16 @@ def test_a_saved_state_takes_a_new_sensor_but_not_one_that_was_ignored():
     assert {(e.sensors[0], e.start // 10) for e in fleet.events()} == {("heat", 230)}
 
 
+def test_a_monitor_without_names_takes_its_columns_numbers():
+    rows = RNG.normal(size=(700, 3))
+    rows[600:, 1] += 10
+    (monitor := streampca.Monitor()).learn_many(rows)
+    monitor.save("state.npz")
+    fleet = Fleet.load("state.npz")
+    assert {event.sensors[0] for event in fleet.open_entries()} == {"column2"}
+    assert "Ended: alarm/601" in fleet.set(mute=["column2"]).text
+
+
 def test_inputs_explain_the_other_sensors_and_take_no_blame():
     frame = healthy()
     frame.loc[700:, "flow"] += 10

@@ -62,8 +62,8 @@ class Outputs:
                 raise ValueError(f"{path} holds the scores of another state; choose another --out")
         elif option in self.streamed and rows and (state := self.paths.get("--state")):
             raise ValueError(
-                f"{path} holds earlier scores, but there is no state in {state} to resume from; "
-                "check --state, or remove the scores to start afresh"
+                f"{path} holds earlier rows, but there is no state in {state} to resume from; "
+                "check --state, or remove that file to start afresh"
             )
 
     def write_rows(self, results: Results, time_name: str | None) -> None:
@@ -83,16 +83,15 @@ class Outputs:
         if option not in self._files:
             self._files[option] = io.FileIO(path, "a+" if option in self._headers else "a")
         file, header = self._files[option], [column.name for column in columns]
+        size = os.fstat(file.fileno()).st_size
         if option not in self._headers:
             csv.writer(text, lineterminator="\n").writerow(header)
-            if is_regular:
-                file.truncate(0)
-        elif file.readable() and file.seek(-1, io.SEEK_END) and file.read() != b"\n":
+            size = file.truncate(0) if is_regular else size
+        elif size and file.readable() and file.seek(size - 1) and file.read() != b"\n":
             text.write("\n")  # a kill has cut the last line short
         # The time column may have the name of another, which a frame does not allow.
         frame = pl.DataFrame({str(i): column for i, column in enumerate(columns)})
         rest = memoryview((text.getvalue() + frame.write_csv(include_header=False)).encode())
-        size = os.fstat(file.fileno()).st_size
         try:
             while rest:
                 rest = rest[file.write(rest) :]
@@ -101,11 +100,6 @@ class Outputs:
                 file.truncate(size)
             raise
         self._headers[option] = header
-
-    def save_state(self) -> None:
-        if (path := self.paths.get("--state")) and self._fleet.assets:
-            with self.trying(path):
-                self._fleet.save(path)
 
     def replace(self, option: str, text: Callable[[], str]) -> None:
         if path := self.paths.get(option):

@@ -61,12 +61,12 @@ class Printer:
         monitor = next(iter(fleet.assets.values())).monitor
         n_warmup, sensors = getattr(monitor, "warmup_", 0), counted(len(fleet.names), "sensor")
         each = f" of each {fleet.group}" if fleet.group else ""
-        start = f"The first {n_warmup:,} rows are taken as normal."
+        start = f"The first {n_warmup:,} rows are taken as normal." if n_warmup else ""
         if self._n_earlier_rows:
             start = f"Resumed after {counted(self._n_earlier_rows, 'row')}."
         elif fleet.taught:
             start = f"Taken as normal: {listed(fleet.taught)}."
-        self._print([f"Watching {sensors}{each} in {table.name}. {start}"])
+        self._print([f"Watching {sensors}{each} in {table.name}. {start}".strip()])
         if not monitor.ready_ and (monitor.warmup or n_warmup) < n_warmup:
             warn(f"so many sensors need a warm-up of {n_warmup:,} rows, not {monitor.warmup:,}")
 

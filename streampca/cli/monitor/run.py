@@ -165,7 +165,9 @@ class Run:
     def _save(self, is_last: bool) -> None:
         """The report of a file is written only at its end."""
         fleet, outputs, table, start = self._fleet, self._outputs, self._table, time.monotonic()
-        outputs.save_state()
+        if (state := outputs.paths.get("--state")) and fleet.assets:
+            with outputs.trying(state):
+                fleet.save(state)
         outputs.replace("--metrics", lambda: metrics_text(fleet, table.n_unused if table else 0))
         if fleet.assets and (is_last or self._is_live):
             source, notes = (table.name.rpartition(os.sep)[2], table.notes()) if table else ("", [])

@@ -7,7 +7,7 @@ those attributes, with the name under "class".
 from typing import Any
 
 from streampca.core.record import Record
-from streampca.migration.version1 import journal, models, monitor
+from streampca.migration.version1 import models, monitor
 from streampca.migration.version1.models import Old, taken
 
 _LINEAR = "n_components half_life max_stale dtype"
@@ -38,7 +38,7 @@ def upgrade(old: Old) -> Record:
     if old["class"] in ("GraphEmbedding", "KernelMFA") and old["ridge"] is None:
         new["options"]["ridge"] = _ridge_that_none_meant(old)
     if old["class"] == "Monitor":
-        new["metadata"] = journal.upgrade(old["metadata"], old["_n_rows"], old["_n_features"])
+        new["metadata"] = monitor.with_journal(old["metadata"], old["_n_rows"], old["_n_features"])
     return new | {"feature_names": None, "state": state(old) if old["_n_features"] else None}
 
 

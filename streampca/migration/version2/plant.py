@@ -7,6 +7,7 @@ import numpy as np
 from streampca.core.encoding import packed, unpacked
 
 Record = dict[str, Any]
+_LAST_ROW = ("time", "instant", "offset", "values")
 
 
 def upgrade(model: str, record: Record) -> Record:
@@ -35,17 +36,13 @@ def _journal(old: Record) -> Record:
     starts = starts + [[e["start_row"], e["start_time"], e["start_instant"]] for e in late]
     return new | {
         "landmarks": np.empty((0, 2)),
-        "last": old["last"] and _without("gap", old["last"]),
+        "last": old["last"] and {name: old["last"][name] for name in _LAST_ROW},
         "onsets": [dict(zip(("row", "time", "instant"), each, strict=True)) for each in starts],
-        "evidence": {each["id"]: _without("id", each) for each in old["evidence"]},
+        "evidence": {each.pop("id"): each for each in map(dict, old["evidence"])},
         "pauses": [dict(zip(("why", "start", "end"), p, strict=True)) for p in old["pauses"]],
         "offsets": np.array(old["offsets"], float).reshape(-1, 2),
         "overview": old["overview"] | {"stretches": _stretches(**old["overview"])},
     }
-
-
-def _without(name: str, record: Record) -> Record:
-    return {key: value for key, value in record.items() if key != name}
 
 
 def _event(old: Record) -> Record:
