@@ -89,4 +89,5 @@ def test_a_shift_from_the_first_alarm_to_its_answer(say):
         monitor.communicate(lines(900, 1100), 60)
     assert monitor.returncode == 0 and open_on() == {"north"}
     assert len(pd.read_csv("sensors.csv")) == 2 * 3 * (1100 - 580)
-    assert not list(Path().glob(".*"))
+    # No lock or request is left. The kill may have left the draft of a file that was being written.
+    assert {path.suffix for path in Path().glob(".*")} <= {".tmp"}
