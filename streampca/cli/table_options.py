@@ -15,82 +15,26 @@ if TYPE_CHECKING:
 _PANEL = "Reading the table"
 _AS_GIVEN = ("time", "long", "sheet", "header", "decimal", "encoding", "dates", "timezone")
 
-Data = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="DATA...",
-        callback=expanded,
-        help="CSV, JSON Lines, Parquet, Excel or .npy files, packed or not. - is standard input.",
-    ),
-]
-Columns = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="NAMES", help="Use only these columns, as in 'FI101,TI*'.", rich_help_panel=_PANEL
-    ),
-]
-Ignore = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAMES", help="Leave these columns out.", rich_help_panel=_PANEL),
-]
-Time = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME", help="The time column, if it is not found.", rich_help_panel=_PANEL
-    ),
-]
-Header = Annotated[
-    int | None,
-    typer.Option(
-        min=0,
-        metavar="LINE",
-        help="The line with the names, or 0 for none.",
-        rich_help_panel=_PANEL,
-    ),
-]
-Decimal = Annotated[
-    str | None,
-    typer.Option(metavar="MARK", help="The decimal mark: . or ,", rich_help_panel=_PANEL),
-]
-Encoding = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME",
-        help="The text encoding, if not UTF-8, UTF-16 or Windows-1252.",
-        rich_help_panel=_PANEL,
-    ),
-]
-Long = Annotated[
-    str | None,
-    typer.Option(
-        metavar="TAG,VALUE",
-        help="The columns of a table with a row for each reading, if they are not found.",
-        rich_help_panel=_PANEL,
-    ),
-]
-Sheet = Annotated[
-    str | None, typer.Option(metavar="NAME", help="A workbook's sheet.", rich_help_panel=_PANEL)
-]
-Missing = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="CODE", help="A number that stands for a missing value.", rich_help_panel=_PANEL
-    ),
-]
-Dates = Annotated[
-    str | None,
-    typer.Option(
-        metavar="ORDER",
-        help="day-first or month-first, if the dates do not show it.",
-        rich_help_panel=_PANEL,
-    ),
-]
-Timezone = Annotated[
-    str | None,
-    typer.Option(
-        metavar="ZONE", help="The plant's time zone, as in Europe/Berlin.", rich_help_panel=_PANEL
-    ),
-]
+_DATA = "CSV, JSON Lines, Parquet, Excel or .npy files, packed or not. - is standard input."
+Data = Annotated[list[str], typer.Argument(metavar="DATA...", callback=expanded, help=_DATA)]
+
+
+def _option(metavar: str, help: str, **others: Any) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel=_PANEL, **others)
+
+
+Text = str | None
+Columns = Annotated[list[str] | None, _option("NAMES", "Use only these, as in 'FI101,TI*'.")]
+Ignore = Annotated[list[str] | None, _option("NAMES", "Leave these columns out.")]
+Time = Annotated[Text, _option("NAME", "The time column, if it is not found.")]
+Header = Annotated[int | None, _option("LINE", "The line with the names, or 0 for none.", min=0)]
+Decimal = Annotated[Text, _option("MARK", "The decimal mark: . or ,")]
+Encoding = Annotated[Text, _option("NAME", "The encoding, if not UTF-8, UTF-16 or Windows-1252.")]
+Long = Annotated[Text, _option("TAG,VALUE", "The columns of a table with a row for each reading.")]
+Sheet = Annotated[Text, _option("NAME", "A workbook's sheet.")]
+Missing = Annotated[list[str] | None, _option("CODE", "A number that means a missing value.")]
+Dates = Annotated[Text, _option("ORDER", "day-first or month-first, if the dates do not show it.")]
+Timezone = Annotated[Text, _option("ZONE", "The plant's time zone, as in Europe/Berlin.")]
 Guesses = Annotated[
     bool,
     typer.Option("--guesses", help="Print how the table is understood.", rich_help_panel=_PANEL),

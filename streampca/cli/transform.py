@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+import streampca
 from streampca.cli import table_options as reading
 
 
@@ -31,10 +32,8 @@ def transform(
     guesses: reading.Guesses = False,
 ) -> None:
     """Write a model's outputs for each row of a table, as CSV on standard output."""
-    import streampca
     from streampca.cli import table_output
-    from streampca.streams.tables import open_table
-    from streampca.streams.tables.columns import column_names
+    from streampca.streams.tables import column_names, open_table
 
     model = streampca.load(model_file)
     if not hasattr(model, "transform_many"):

@@ -76,13 +76,6 @@ class RecentRows:
         self.instants = self.instants[-_KEPT_ROWS:].copy()
         self.values = self.values[-_KEPT_ROWS:].copy()
 
-    def sparse_end(self) -> list[tuple[float, float]]:
-        """The times at the end, if any, that few sensors have reached: their clocks may be fast."""
-        is_full = 2 * np.isfinite(self.values[:, 0]).sum(axis=1) > self.values.shape[2]
-        if not is_full.any() or is_full[-1]:
-            return []
-        return [(float(self.instants[is_full][-1]), float(self.instants[-1]) + 1e-3)]
-
     def index(self, row: int) -> int:
         """Negative for a row that is no longer held."""
         return row - 1 - self.last_row + len(self.times)

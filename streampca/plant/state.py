@@ -17,7 +17,7 @@ from streampca.plant.asset import Asset
 from streampca.plant.journal import Journal
 from streampca.plant.schema import JOURNAL, PLANT, read, written
 from streampca.plant.settings import Settings
-from streampca.streams.tables import DAY, Bookmark, Timing, column_names
+from streampca.streams.tables import Bookmark, Timing, column_names
 
 
 class FleetState:
@@ -66,9 +66,7 @@ class FleetState:
                 name = journal.asset or ""
                 bookmark.last_rows[name], bookmark.landmarks[name] = journal.last, journal.landmarks
                 gaps = [(a, b) for why, a, b in journal.pauses if why == "gap"]
-                # A clock that has lost its battery starts again years before the first row.
-                gaps += [(-math.inf, first - 365 * DAY) for first, _ in journal.offsets[:1]]
-                bookmark.gaps[name] = gaps + journal.recent.sparse_end()
+                bookmark.gaps[name] = gaps + [(-math.inf, at) for at, _ in journal.offsets[:1]]
         return bookmark
 
     def part(self, names: Iterable[str | None]) -> Self:

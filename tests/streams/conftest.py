@@ -47,7 +47,7 @@ def read(tmp_path_factory):
         pieces = list(dribbled(data)) if how == "slow pipe" else [data]
         pieces = how if isinstance(how, list) else pieces
         pipe = mock.patch.object(
-            tables.formats, "open", return_value=io.BufferedReader(Feed(pieces)), create=True
+            tables.files, "open", return_value=io.BufferedReader(Feed(pieces)), create=True
         )
         warnings = []
         with (

@@ -9,9 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from streampca.plant import Fleet
-from streampca.streams.tables import Bookmark
-from streampca.streams.tables.guesses import LastRow
-from streampca.streams.tables.timing import sequence
+from streampca.streams.tables import Bookmark, LastRow, clocks, with_landmarks
 
 START, YEAR = 1_600_000_080, 365 * 1440  # in seconds, and in minutes
 EVERY_WAY = pytest.mark.parametrize("how", ["file", "pipe", "slow pipe"])
@@ -43,7 +41,8 @@ def places(table, column=0):
 def bookmark(table, gaps=()):
     last = LastRow(table.times[-1], table.instants[-1], 0.0, table.values[-1])
     spans = [(START + 60 * a, START + 60 * b) for a, b in gaps]
-    return Bookmark(table.timing, {}, {"": last}, {"": spans})
+    landmarks = with_landmarks(np.empty((0, 2)), table.instants, table.values)
+    return Bookmark(table.timing, {}, {"": last}, {"": spans}, {"": landmarks})
 
 
 @EVERY_WAY
@@ -122,13 +121,13 @@ def test_a_clock_that_starts_again_years_earlier_is_no_history(read):
     after = bookmark(read(wide(range(30)), timed=True), [(-np.inf, -YEAR)])
     reset = range(-20 * YEAR, -20 * YEAR + 9)
     assert places(read(wide(reset), after=after)) == list(range(9))
-    assert places(read(wide([*reset, *range(35)]), after=after)) == list(range(39, 44))
+    assert places(read(wide([*reset, *range(35)], -9), after=after)) == list(range(30, 35))
 
 
 def test_a_resumed_feed_follows_a_clock_that_is_set_back_behind_the_state(read):
     after = bookmark(read(wide(range(30)), timed=True))
-    table = read(wide([*range(25, 40), *range(10, 20)]), "slow pipe", after=after)
-    assert places(table) == list(range(5, 25))
+    table = read(wide([*range(25, 40), *range(10, 20)], 25), "slow pipe", after=after)
+    assert places(table) == list(range(30, 50))
 
 
 def test_a_long_step_averages_all_its_readings(read):
@@ -137,11 +136,12 @@ def test_a_long_step_averages_all_its_readings(read):
 
 def test_a_feed_that_keeps_pace_behind_the_state_is_followed(read, monkeypatch):
     after = bookmark(read(wide(range(400)), timed=True))
+    after.landmarks.clear()  # as in a state of an older version
     text = wide(range(100, 130))
     assert places(read(text, "slow pipe", after=after)) == []
     clock = iter(range(0, 10**6, 60))
-    slow = SimpleNamespace(monotonic=lambda: next(clock), time=sequence.time.time)
-    monkeypatch.setattr(sequence, "time", slow)
+    slow = SimpleNamespace(monotonic=lambda: next(clock), time=clocks.time.time)
+    monkeypatch.setattr(clocks, "time", slow)
     assert places(read(text, "slow pipe", after=after)) == list(range(30))
 
 
@@ -173,6 +173,57 @@ def test_a_fast_tag_at_the_end_of_a_run_costs_the_next_run_nothing(tmp_path):
     fleet = Fleet()
     for minutes, n_new in ((range(30), 35), (range(30), 0), (range(30, 60), 35)):
         (path := tmp_path / "feed.jsonl").write_text(long(minutes, (5, 0, 0)))
+        n_before = fleet.n_rows
+        list(fleet.watch(path))
+        assert fleet.n_rows - n_before == n_new
+
+
+NOISE = np.random.default_rng(0).normal([120, 4], [2, 0.05], (2000, 2)).round(3)
+
+
+def export(minutes, first, digits=3):
+    times = pd.Index(map(spelt, minutes), name="time")
+    return pd.DataFrame(NOISE[first:][: len(times)].round(digits), times, ["a", "b"]).to_csv()
+
+
+@EVERY_WAY
+@pytest.mark.parametrize(("start", "n_rows"), [(600, 30), (600.3, 30), (880, 60), (-500, 30)])
+def test_a_clock_that_is_set_back_between_two_reads_is_followed(read, how, start, n_rows):
+    after = bookmark(read(export(range(900), 0), timed=True), [(-np.inf, 0)])
+    table = read(export(start + np.arange(n_rows), 900), how, after=after)
+    assert_array_equal(table.values, NOISE[900:][:n_rows])
+    assert table.jumps[table.gaps].tolist() == [pytest.approx(60 * (start - 899))]
+
+
+@pytest.mark.parametrize("how", ["file", "slow pipe"])
+@pytest.mark.parametrize(("start", "end"), [(0, 100), (300, 340), (860, 900), (860, 910)])
+def test_rows_that_come_again_are_skipped_though_rounded_otherwise(read, how, start, end):
+    after = bookmark(read(export(range(900), 0), timed=True), [(-np.inf, 0)])
+    table = read(export(range(start, end), start, digits=2), how, after=after)
+    assert_array_equal(table.values, NOISE[900:end].round(2))
+    assert [spell.is_open for spell in table.skipping] == [True, False] * (end <= 900)
+
+
+def test_rows_that_are_skipped_unrecognised_leave_an_open_spell(read):
+    after = bookmark(read(export(range(900), 0), timed=True))
+    table = read(export([97, 98], 900), after=after)
+    assert (len(table.values), [spell.is_open for spell in table.skipping]) == (0, [True])
+
+
+def test_after_a_set_back_no_file_is_taken_twice(tmp_path):
+    before, after = export(range(300), 0), export(range(100, 150), 300)
+    later = export(range(150, 170), 350)
+    log = before + after.partition("\n")[2] + export(range(150, 180), 350).partition("\n")[2]
+    fleet = Fleet()
+    for text, n_new in (
+        (before, 300),
+        (after, 50),
+        (before, 0),
+        (after, 0),
+        (later, 20),
+        (log, 10),
+    ):
+        (path := tmp_path / "export.csv").write_text(text)
         n_before = fleet.n_rows
         list(fleet.watch(path))
         assert fleet.n_rows - n_before == n_new

@@ -228,10 +228,11 @@ def test_senders_with_sensors_of_their_own_share_a_row(read, how):
         for second, name, value in readings
     )
     assert_is_frame(read("".join(json.dumps(each) + "\n" for each in messages), how))
-    points = (
-        f"rig\\ 2,bay=7 {name}={value} {second}000000000\n" for second, name, value in readings
-    )
-    assert_is_frame(read("".join(points), how))
+
+
+def test_line_protocol_is_named_with_a_way_out(read):
+    with pytest.raises(TableError, match="line protocol; have Telegraf write JSON"):
+        read("rig\\ 2,bay=7 level=1.5,speed=3i 1751320800000000000\n" * 3)
 
 
 def test_hidden_sheets_and_far_cells_are_no_part_of_the_table(read):

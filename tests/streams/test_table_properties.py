@@ -4,6 +4,7 @@ import csv
 import io
 import tracemalloc
 from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from streampca.streams.tables import TableError
-from streampca.streams.tables.text import MAX_LINE
+from streampca.streams.tables.cells import MAX_LINE
 
 HOW = st.sampled_from(["file", "pipe", "slow pipe"])
 PIECES = [
@@ -173,3 +174,24 @@ def test_a_file_and_a_pipe_give_the_same_rows(read, seed, shape, share, jitter, 
     assert (pipe.names, pipe.times, pipe.notes) == (file.names, file.times, file.notes)
     assert_array_equal(pipe.values, file.values)
     assert_array_equal(pipe.gaps, file.gaps)
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.lists(st.sampled_from([*PIECES, *',,,,"'])).map("".join), min_size=1, max_size=2),
+    st.sampled_from(["1.5,2.5,x\n", '"1,5";2,5;x\n', "1\t2\tx\n"]),
+)
+def test_odd_cells_are_read_alike_in_bulk_and_line_by_line(read, cells, row):
+    odd = [row.replace(old, cell.replace("\0", "")) for old, cell in zip("2x", cells, strict=False)]
+    text = row.replace("1,5", "a").replace("1", "a").replace("2", "b") + row * 230 + "".join(odd)
+
+    def outcome():
+        try:
+            table = read(text + row)
+        except TableError as error:
+            return str(error)
+        return table.names, np.nan_to_num(table.values, nan=-7).tolist(), table.warnings
+
+    in_bulk = outcome()
+    with mock.patch("streampca.streams.tables.text._parsed", return_value=None):
+        assert outcome() == in_bulk

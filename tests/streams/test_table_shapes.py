@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from streampca.streams import tables
-from streampca.streams.tables import TableError, open_table, spool
+from streampca.streams.tables import TableError, open_table
 from tests.streams.conftest import Feed
 
 NAN = np.nan
@@ -151,16 +151,14 @@ def test_tags_are_chosen_like_columns(read):
 
 
 def test_a_large_table_is_sorted_in_stretches(read):
-    with mock.patch.object(spool, "SORTED_AT_ONCE", 500):
+    with mock.patch.object(tables.clocks, "SORTED_AT_ONCE", 500):
         assert_is_wide(read(csv(ORDERS["shuffled"])))
 
 
 def test_a_live_long_feed_is_answered_as_each_row_completes():
     feed = Feed(as_json(BY_TIME).encode().splitlines(keepends=True))
     with (
-        mock.patch.object(
-            tables.formats, "open", return_value=io.BufferedReader(feed), create=True
-        ),
+        mock.patch.object(tables.files, "open", return_value=io.BufferedReader(feed), create=True),
         open_table("feed") as table,
     ):
         waits = [180 - len(feed.pieces) - 3 * table.n_rows for _ in table]
@@ -396,7 +394,7 @@ def test_a_pipe_that_claims_to_be_seekable_loses_no_row():
     lines = WIDE.assign(note="x").to_csv().encode().splitlines(keepends=True)
     pipe = io.BufferedReader(WindowsPipe(lines))
     with (
-        mock.patch.object(tables.formats, "open", return_value=pipe, create=True),
+        mock.patch.object(tables.files, "open", return_value=pipe, create=True),
         open_table("p") as table,
     ):
         assert table.live

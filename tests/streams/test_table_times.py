@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from streampca.streams.tables import TableError
-from streampca.streams.tables.conditions import Condition
-from streampca.streams.tables.timing.durations import duration
+from streampca.streams.tables import TableError, duration
+from streampca.streams.tables.context import condition
 
 RNG = np.random.default_rng(0)
 
@@ -202,4 +201,4 @@ def test_conditions(read):
     assert table.values.tolist() == [[1], [2], [3], [4]]
     for code in ("__import__('os').system('x')", "a>b", "a>1; x()", "1<a<2", ""):
         with pytest.raises(ValueError, match="not a condition"):
-            Condition.parse(code)
+            condition(code)

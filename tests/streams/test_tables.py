@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from streampca.streams.tables import TableError, open_table, spool
-from streampca.streams.tables.text import MAX_COLUMNS, MAX_LINE
+from streampca.streams.tables import TableError, open_table
+from streampca.streams.tables.cells import MAX_COLUMNS, MAX_LINE
 
 NAN = np.nan
 NAMES = ["Kühler", "PI-2", "flow"]
@@ -350,7 +350,7 @@ def test_npy(read, order, dtype):
 
 
 def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "IN_MEMORY", 0)
+    monkeypatch.setattr("streampca.streams.tables.table.IN_MEMORY", 0)
     monkeypatch.setattr("streampca.streams.tables.text._MOST_BYTES", 2**16)
     peaks = []
     for n_rows in (60_000, 240_000):
@@ -370,3 +370,29 @@ def test_a_real_export_agrees_with_pandas(read, reference):
     assert (table.names, table.times) == (list(frame.columns), list(frame.index))
     assert_array_equal(table.values, frame.apply(pd.to_numeric, errors="coerce"))
     assert table.notes[0].startswith("Missing cells: 498 ('Bad' 340, 'Inp OutRange' 156")
+
+
+@pytest.mark.parametrize("marks", [",.", ";,", "\t."])
+@pytest.mark.parametrize("quoting", [0, 1])
+@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M:%S%z", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p"])
+def test_bulk_rows_are_read_like_the_first(read, marks, quoting, form):
+    rng = np.random.default_rng(0)
+    times = pd.date_range("2025-03-20", periods=600, freq="h", tz="Europe/Berlin")
+    clean = pd.DataFrame(rng.normal(50, 9, (600, 3)).round(3), times.strftime(form), NAMES)
+    clean[:300] = clean[:300].round()  # the decimal mark shows only later
+    clean.iloc[[400, 500], 0] = clean.iloc[450, 2] = NAN
+    typed = clean.map(lambda x: f"{x:g}".replace(".", marks[1]).replace("nan", "Bad"))
+    typed.iloc[500, 0] = ""
+    text = typed.assign(note="no. 1, north").to_csv(sep=marks[0], quoting=quoting)
+    table = read(text, timed=True, timezone="Europe/Berlin")
+    assert_array_equal(table.values, clean)
+    assert_array_equal(table.instants, times.as_unit("s").astype(int))
+    assert table.times == list(clean.index)
+    assert "Missing cells: 3 ('Bad' 2, empty 1), in Kühler, flow" in table.notes
+
+
+@pytest.mark.parametrize("line", ["1.5", "1.5,2,3,4", '"1,5",2', ""])
+def test_an_odd_line_among_bulk_rows_shifts_no_cell(read, line):
+    table = read("a,b,c\n" + "1.5,Bad,\n2.5,3.5,4.5\n" * 150 + line + "\n5.5,Bad,6.5\n")
+    assert (len(table.values), len(table.warnings)) == (301, bool(line))
+    assert_array_equal(table.values[-1], [5.5, NAN, 6.5])

@@ -1,5 +1,6 @@
-"""What one cell of a table holds: a number, a time, a status word, a name."""
+"""What one cell of a table holds: a number, a time, a duration, a status word or a name."""
 
+import math
 import os
 import re
 import shlex
@@ -7,6 +8,7 @@ import subprocess
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+MAX_LINE, MAX_COLUMNS = 1_000_000, 10_000
 # Months are spelt out here, or a tag such as 10-FIC-101 would pass for a date.
 _MONTH = r"""(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|m[äa]rz?|mrz|ma[ijg]|okt|d[eéi][zc]
     |ene|abr|ago|f[eé]v|avr|jui|ao[uû]|set|out|gen|giu|lug|ott|mrt|mei)[^\W\d_]{0,7}\.?"""
@@ -58,6 +60,21 @@ _STATUS = re.compile(
             | unavailable|shutdown|timeout|not\ connect\w*|intf\ shut|configure|uncertain )\b.*""",
     re.IGNORECASE | re.VERBOSE,
 )
+_UNITS = {1e-9: "ns", 1e-6: "us μs", 1e-3: "ms msec millisecond", 1: "s sec second"}
+_UNITS |= {60: "min m minute", 3600: "h hr hour", 86400: "d day", 604800: "w wk week"}
+_SECONDS = {name: size for size, names in _UNITS.items() for name in names.split()}
+_PART = re.compile(r"(\d+(?:[.,]\d+)?|\.\d+)\s*([^\W\d]+)\s*")
+
+
+class TableError(ValueError):
+    """A table cannot be read, or can be read in two ways."""
+
+    file = ""  # the one that the message names
+
+
+def check_width(n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS:
+        raise TableError(f"there are {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
 def spelt_number(cell: str) -> str | None:
@@ -99,7 +116,7 @@ def unmistakable(number: str) -> str:
 
 
 def is_number(cell: str) -> bool:
-    return spelt_number(cell) is not None
+    return bool(_PLAIN_NUMBER.fullmatch(cell) or spelt_number(cell))
 
 
 def is_time(cell: str) -> bool:
@@ -134,6 +151,13 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFKC", tidy(name)).casefold()
 
 
+def spelt_alike(names: Iterable[str]) -> list[tuple[str, str]]:
+    """Pairs such as `Pump` and `pump`, which are likely one name. `A` and `a` may be two."""
+    first: dict[str, str] = {}
+    pairs = ((first.setdefault(folded(name).rstrip("."), name), name) for name in names)
+    return [(one, other) for one, other in pairs if one != other]
+
+
 def class_name(cell: str) -> str:
     """A label, in which 3.0 is 3. Empty if it is missing."""
     name = tidy(cell)
@@ -160,3 +184,27 @@ def option(flag: str, *values: str) -> str:
     """An option that can be pasted into this system's shell."""
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
     return join([flag, ",".join(values)])
+
+
+def unit_seconds(unit: str) -> float | None:
+    name = unit.casefold()
+    return _SECONDS.get(name) or _SECONDS.get(name.removesuffix("s"))
+
+
+def duration(length: str | float) -> float:
+    """The seconds in a text such as "1h30min". A number is seconds already."""
+    seconds = length
+    if isinstance(seconds, str):
+        parts = _PART.findall(text := seconds.strip()[:100])
+        sizes = [float(n.replace(",", ".")) * (unit_seconds(u) or math.nan) for n, u in parts]
+        seconds = math.nan if _PART.sub("", text) else sum(sizes)
+    if not 0 < seconds < 1e12:
+        raise ValueError(f"{length!r} is not a duration such as 30s, 5min, 12h or 7d")
+    return float(seconds)
+
+
+def spelt_duration(seconds: float) -> str:
+    for unit, size, least in (("d", 86400, 2), ("h", 3600, 1), ("min", 60, 1), ("s", 1, 1)):
+        if abs(seconds) >= least * size:
+            return f"{round(seconds / size, 1):,g} {unit}"
+    return f"{seconds * 1000:.3g} ms" if seconds else "0 s"

@@ -1,17 +1,20 @@
 """All that was decided about a table, in one value."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from streampca.core.arrays import Floats, padded
 from streampca.core.record import Fields
-from streampca.streams.tables.cells import listed
-from streampca.streams.tables.timing.durations import spelt_duration
+from streampca.streams.tables.cells import listed, spelt_duration
 
+JSON, ARRAY = "JSON Lines", "NumPy array"
+UNKNOWN = "\0"  # the decimal mark, while all numbers have been whole
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+_SAVED_TIMING = ("kind", "dates", "is_provisional", "is_zoned", "clock_changes", "step", "tick")
+_SAVED_GRID = ("step", "slack", "averages", "silence", "holds", "hold")
 
 
 @dataclass
@@ -24,19 +27,19 @@ class Dialect:
     separator: str = ""
     header_line: int = 0
     first_line: int = 0
-    decimal: str = ""
-
-    @property
-    def has_keys(self) -> bool:
-        """Whether each line names its own columns."""
-        return self.format in ("JSON Lines", "InfluxDB line protocol")
+    names: list[str] = field(default_factory=list)  # "" where there is none; JSON may append some
+    units: Sequence[str] = ()
+    width: int = 0  # the cells of a line, with any empty ones at its end
+    key_names: Collection[str] = ()  # columns that hold names, even if those are digits
+    decimal: str = UNKNOWN  # the mark that most of its numbers have
+    text_columns: Collection[int] = ()  # once their roles are known; polars converts the others
 
     def __str__(self) -> str:
         parts = [
             self.format,
-            self.encoding,
-            self.separator and _SEPARATORS.get(self.separator, repr(self.separator)),
-            self.decimal and f"decimal mark {self.decimal}",
+            self.format != "workbook" and self.encoding,
+            self.format == "text" and _SEPARATORS.get(self.separator, repr(self.separator)),
+            self.separator and self.decimal != UNKNOWN and f"decimal mark {self.decimal}",
             self.header_line and f"names on line {self.header_line}",
             self.first_line and f"rows from line {self.first_line}",
         ]
@@ -54,9 +57,6 @@ class Grid:
     holds: dict[str, float]  # how long each sensor's value is held
     hold: float  # the same for a sensor that was seen too seldom to tell
 
-    def hold_of(self, name: str) -> float:
-        return self.holds.get(name, self.hold)
-
 
 @dataclass
 class Timing:
@@ -72,8 +72,8 @@ class Timing:
     grid: Grid | None = None
 
     def record(self) -> dict[str, Any]:
-        """The fields' names are saved names of the file format."""
-        return asdict(self)
+        grid = self.grid and {name: getattr(self.grid, name) for name in _SAVED_GRID}
+        return {name: getattr(self, name) for name in _SAVED_TIMING} | {"grid": grid}
 
     @classmethod
     def restored(cls, saved: Fields) -> Self:
@@ -89,9 +89,9 @@ class Timing:
         if saved.has("grid"):
             grid = saved.part("grid")
             holds = {str(name): float(hold) for name, hold in grid.value("holds", dict).items()}
-            lengths = {name: grid.number(name) for name in ("slack", "silence", "hold")}
-            step, averages = grid.number("step", 1e-12), grid.flag("averages")
-            timing.grid = Grid(step=step, averages=averages, holds=holds, **lengths)
+            silence, hold = (grid.number(name, 0, 1e16) for name in ("silence", "hold"))
+            slack = grid.number("slack", 0, step := grid.number("step", 1e-12, 1e12))
+            timing.grid = Grid(step, slack, grid.flag("averages"), silence, holds, hold)
         return timing
 
 
@@ -193,7 +193,7 @@ class Guesses:
         if n_changes := len(self.timing.clock_changes):
             yield f"Nights on which the clock changes for daylight saving: {n_changes}"
         if grid := self.timing.grid:
-            holds = [grid.hold_of(name) for name in self.sensors] or [grid.hold]
+            holds = [grid.holds.get(name, grid.hold) for name in self.sensors] or [grid.hold]
             spans = dict.fromkeys(map(spelt_duration, (min(holds), max(holds))))
             yield (
                 f"Put on a grid of {spelt_duration(grid.step)}: each row has "

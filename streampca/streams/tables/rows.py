@@ -1,5 +1,8 @@
-"""The values that pass from stage to stage: a file's typed columns, and then rows of sensors."""
+"""The values that pass from stage to stage, and a spool that keeps them in bounded memory."""
 
+import io
+import pickle
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,13 +12,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streampca.core.arrays import Floats, Ints, padded
+from streampca.streams.tables import cells
 
+Flags = NDArray[np.bool_]
 # A plain NaN is a cell that says nothing, and one with a minus sign says that its sensor has no
 # value. A value is held over the first kind, but not over the second.
 BAD = float(np.copysign(np.nan, -1))
+FEW = 20  # rows: a query to polars costs as much as reading this many in Python
 
 
-def is_blank(values: Floats) -> NDArray[np.bool_]:
+def is_blank(values: Floats) -> Flags:
     return np.isnan(values) & ~np.signbit(values)
 
 
@@ -29,10 +35,10 @@ class Rows:
     walls: Floats  # the seconds by the plant's clock, or NaN if the time is unreadable
     offsets: Floats  # how far that clock is ahead of UTC, or NaN until it is known
     dates: Ints  # a date such as 01/02/2025, packed, until its order is settled
-    gaps: NDArray[np.bool_]  # whether a row does not follow on from the one before
     assets: Ints
     labels: Ints
     tags: Ints | None = None
+    gaps: Flags | None = None  # these two are as in `Block`
     jumps: Floats | None = None
 
     def __len__(self) -> int:
@@ -40,7 +46,9 @@ class Rows:
 
     def __getitem__(self, index: Any) -> "Rows":
         if not isinstance(index, slice) and index.dtype == bool:
-            index = slice(None) if index.all() else np.flatnonzero(index)
+            index = np.flatnonzero(index)
+            if len(index) and index[-1] - index[0] + 1 == len(index):  # a slice copies nothing
+                index = slice(index[0], index[-1] + 1)
         return Rows(**{k: v[index] for k, v in vars(self).items() if v is not None})
 
     def but(self, **changes: Any) -> "Rows":
@@ -49,7 +57,7 @@ class Rows:
     @property
     def instants(self) -> Floats:
         """The times on a clock that never changes."""
-        return self.walls - np.where(np.isnan(self.offsets), 0, self.offsets)
+        return self.walls - self.offsets
 
     @property
     def size(self) -> int:
@@ -66,31 +74,51 @@ class Rows:
 
     def fingerprints(self) -> NDArray[np.uint64]:
         """Equal for rows of one asset, time and values. The first sensors are enough to tell."""
-        values = self.values[:, :16]
-        bits = np.where(np.isnan(values), 0, values).view(np.uint64)
-        weights = np.arange(3, 3 + 2 * bits.shape[1], 2, dtype=np.uint64)
-        return (bits @ weights) ^ (self.instants.view(np.uint64) + self.assets.astype(np.uint64))
+        blank = np.float64(np.nan).view(np.uint64)  # a column that joins later changes nothing
+        bits = self.values[:, :16].view(np.uint64) - blank
+        return bits.sum(axis=1) ^ (self.instants.view(np.uint64) + self.assets.astype(np.uint64))
 
 
 class Words(NamedTuple):
     """A column of text as its distinct cells, and the place of each row's among them."""
 
-    distinct: pl.Series
+    distinct: list[str]
     places: Ints
 
     @classmethod
-    def of(cls, column: pl.Series) -> "Words":
-        texts = column.alias("").cast(pl.String).fill_null("")  # a name such as * is a pattern
-        if len(texts) == 1:  # as on a live feed
-            return cls(texts, np.zeros(1, np.uint8))
-        distinct = texts.unique(maintain_order=True)
-        return cls(distinct, texts.cast(pl.Enum(distinct)).to_physical().to_numpy())
+    def of(cls, texts: pl.Series | list[Any]) -> "Words":
+        if isinstance(texts, pl.Series) and len(texts) > FEW:
+            distinct = texts.unique(maintain_order=True)
+            return cls(distinct.to_list(), texts.cast(pl.Enum(distinct)).to_physical().to_numpy())
+        places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+        return cls(list(places), np.fromiter(map(places.get, texts), int, len(texts)))
 
     def joined(self, other: "Words") -> "Words":
         """Each row's two words, with a dot between them."""
-        pairs = pl.DataFrame({"a": self.distinct[self.places], "b": other.distinct[other.places]})
-        words = pl.concat_str(pl.all().str.strip_chars(), separator=".").str.strip_chars(".")
-        return Words.of(pairs.select(words).to_series())
+        pairs = self.places.astype(int) * len(other.distinct) + other.places
+        firsts, places = np.unique(pairs, return_index=True, return_inverse=True)[1:]
+        order = np.argsort(firsts)
+        words = zip(self.at(firsts[order]), other.at(firsts[order]), strict=True)
+        return Words([".".join(pair).strip(".") for pair in words], np.argsort(order)[places])
+
+    def at(self, rows: Ints) -> list[str]:
+        return [self.distinct[place] for place in self.places[rows].tolist()]
+
+
+class Numbering:
+    """Numbers the assets, labels or tags of a table in their order of arrival. 0 is none."""
+
+    def __init__(self) -> None:
+        self.names, self._numbers = [""], {"": 0}
+
+    def number(self, name: str) -> int:
+        if (number := self._numbers.setdefault(name, len(self.names))) == len(self.names):
+            self.names.append(name)
+        return number
+
+    def numbers(self, words: Words) -> Ints:
+        own = [self._numbers.get(w) or self.number(cells.class_name(w)) for w in words.distinct]
+        return np.array(own, np.int32).take(words.places)
 
 
 class Piece(NamedTuple):
@@ -98,8 +126,7 @@ class Piece(NamedTuple):
 
     rows: Rows
     columns: list[str]
-    words: dict[str, Words]
-    doubts: dict[str, dict[int, str]]  # by column and row, a message for a number with two readings
+    words: dict[str, Words]  # the columns that may name a tag, an asset or a quality
 
     def take(self, columns: list[str]) -> Floats:
         """The values of some columns, which are empty if the file lacks them."""
@@ -147,3 +174,34 @@ def gathered(stream: Iterable[Rows], size: int) -> Iterator[Rows]:
             yield whole
     if parts:
         yield joined(parts)
+
+
+class Spool:
+    """The file has no name and is read only by the object that wrote it, so pickle is safe."""
+
+    def __init__(self, room: int) -> None:
+        self._file = tempfile.SpooledTemporaryFile(1)  # noqa: SIM115
+        self._room = room
+
+    def put(self, rows: Any, size: int) -> Any:
+        """Returns what `get` needs: the rows while there is room in memory, or else their place."""
+        self._room -= size
+        if self._room >= 0:
+            return rows
+        place = self._file.seek(0, io.SEEK_END)
+        try:
+            pickle.dump(rows, self._file, pickle.HIGHEST_PROTOCOL)
+            self._file.flush()
+        except OSError as error:
+            where = f"{tempfile.gettempdir()} (the temporary folder; TMPDIR names another)"
+            raise OSError(error.errno, error.strerror, where) from None
+        return place
+
+    def get(self, place: Any) -> Any:
+        if not isinstance(place, int):
+            return place
+        self._file.seek(place)
+        return pickle.load(self._file)
+
+    def close(self) -> None:
+        self._file.close()

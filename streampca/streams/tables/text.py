@@ -1,31 +1,44 @@
-"""The whole lines of a text file or pipe, as many at a time as have arrived."""
+"""From a stream of text to chunks of cells, as many whole lines at a time as have arrived."""
 
 import codecs
 import io
-from collections.abc import Callable, Iterator
-from itertools import count
-from typing import NamedTuple
+import json
+import re
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, count
+from typing import Any, NamedTuple
 
 import chardet
 import numpy as np
+import polars as pl
 
-MAX_LINE = 1_000_000
-MAX_COLUMNS = 10_000
+from streampca.streams.tables import cells, layout
+from streampca.streams.tables.cells import MAX_COLUMNS, MAX_LINE, TableError
+from streampca.streams.tables.chunks import Chunk, Parsed
+from streampca.streams.tables.context import COMMENT, Context, Options
+from streampca.streams.tables.guesses import JSON, Dialect
+from streampca.streams.tables.layout import COMMENT_MARK, SPACES, Line
+from streampca.streams.tables.rows import FEW
+
+Source = tuple[Dialect, Iterator[Chunk]]  # one table in one file
 READ_BYTES = 2**16
 TOO_LONG = f"it passes the limit of {MAX_LINE:,} characters"
 _MOST_BYTES = 2**22  # in a batch
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+HEAD_ROWS, _HEAD_BYTES = 200, 200_000
+_OVERLAP = 50  # lines, so that no window parts a header from its rows
+_JSON_START = re.compile(r'\s*(?:\{\s*"|\[\s*(?:[-\d"]|null|true|false|NaN|Inf).*,.*\]\s*$)')
+_JSON_DOCUMENT = re.compile(r"\s*(?:[\[{]\s*$|\[\s*[\[{])")
+_LINE_PROTOCOL = re.compile(r"(?:\\.|[^\s,\\])++(?:,\S+=\S+)? [^\s=]+=\S+(?: \d{10,})?\s*$")
+_MOST_LATE_KEYS = 200  # a feed whose keys never repeat must not grow without end
+_DECODER = json.JSONDecoder(parse_float=cells.unmistakable, parse_int=str, parse_constant=str)
 
 
-class TableError(ValueError):
-    """A table cannot be read, or can be read in two ways."""
-
-    file = ""  # the one that the message names
-
-
-class Line(NamedTuple):
-    number: int
-    text: str
+class HeaderOnly(TableError):
+    """A table has one line, and no number in it."""
 
 
 class Batch(NamedTuple):
@@ -39,9 +52,31 @@ class Batch(NamedTuple):
         return map(Line, count(self.first), self.data.decode(errors="replace").split("\n")[:-1])
 
 
-def text_encoding(stream: io.BufferedReader, given: str | None) -> str:
-    head = stream.peek(READ_BYTES)
-    found = given or chardet.detect(head, include_encodings=_ENCODINGS)["encoding"]
+def text_source(name: str, stream: Any, context: Context, is_sheet: bool = False) -> Source:
+    """Look at the first lines: of a live feed, no more than have come or are needed."""
+    options, lines, found = context.options, list[Line](), None
+    encoding = "utf-8" if is_sheet else _encoding(stream.peek(READ_BYTES), options.encoding)
+    unread = _batches(stream, encoding, context)
+    for window, more_may_come in _windows(unread, lines, options.header or 0, context.ledger.live):
+        found = _recognised(window, "\t" * is_sheet, options, more_may_come)
+        if found and not _is_legend(found, window, lines):
+            break
+    if not found:
+        if not (n_filled := sum(bool(line.text.strip()) for line in lines)):
+            raise TableError("it is empty")
+        error = HeaderOnly if n_filled == 1 else TableError
+        raise error(f"there is no row of numbers up to line {len(lines):,}")
+    # The lines that were looked at are split one by one, and show the roles of the columns.
+    parts = filter(None, (lines[: window[-1].number], lines[window[-1].number :]))
+    first = (Batch(p[0].number, len(p), "".join(f"{t}\n" for _, t in p).encode()) for p in parts)
+    kind = "workbook" if is_sheet else found.format
+    dialect = replace(found, file=name, format=kind, encoding=encoding)
+    read = _messages if dialect.format == JSON else _delimited
+    return dialect, _read_ahead(read(chain(first, unread), dialect, context), dialect, context)
+
+
+def _encoding(start: bytes, given: str | None) -> str:
+    found = given or chardet.detect(start, include_encodings=_ENCODINGS)["encoding"]
     encoding = "utf-8" if found in (None, "ascii") else found  # only the start was seen
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)
@@ -50,9 +85,7 @@ def text_encoding(stream: io.BufferedReader, given: str | None) -> str:
     return encoding
 
 
-def batches(
-    stream: io.BufferedReader, encoding: str, live: bool, heard: Callable[[], None]
-) -> Iterator[Batch]:
+def _batches(stream: io.BufferedReader, encoding: str, context: Context) -> Iterator[Batch]:
     """A line that passes `MAX_LINE` may be cut short, but never to less than that."""
     # A text stream cannot say whether more lines have arrived, so its decoder is used bare.
     decoder = io.IncrementalNewlineDecoder(
@@ -60,10 +93,10 @@ def batches(
     )
     number, rest, size, is_at_end = 1, b"", READ_BYTES, False
     while not is_at_end:
-        data = stream.read1(size) if live else stream.read(size)
-        size, is_at_end = min(4 * size, _MOST_BYTES), not data
+        data = stream.read1(size) if context.ledger.live else stream.read(size)
+        size, is_at_end = min(8 * size, _MOST_BYTES), not data
         if data:
-            heard()
+            context.options.heard()
         is_plain = encoding == "utf-8" and data.isascii() and b"\r" not in data
         if not is_plain or decoder.getstate() != (b"", 0):
             text = decoder.decode(data, final=is_at_end)
@@ -77,6 +110,161 @@ def batches(
         rest = (rest + data[end:])[: 4 * MAX_LINE + 4]
 
 
-def check_width(n_columns: int) -> None:
-    if n_columns > MAX_COLUMNS:
-        raise TableError(f"there are {n_columns:,} columns, and the limit is {MAX_COLUMNS:,}")
+def _windows(
+    unread: Iterator[Batch], lines: list[Line], header: int, live: bool
+) -> Iterator[tuple[list[Line], bool]]:
+    """Stretches in which to look for the rows, and whether more of one may come. Fills `lines`."""
+    start, size = max(header - _OVERLAP, 0), 0
+    for batch in chain(unread, [None]):
+        new = list(batch.lines()) if batch else []
+        lines += new
+        size += sum(len(line.text) for line in new)
+        is_full = not batch or (size > _HEAD_BYTES and len(lines) > start + 10)
+        while len(lines) >= start + HEAD_ROWS or (is_full and start < len(lines)):
+            yield lines[start : start + HEAD_ROWS], False
+            start += HEAD_ROWS - _OVERLAP
+            if start > header + MAX_COLUMNS + HEAD_ROWS:  # a legend has a line for each column
+                return
+        if size > 20 * MAX_LINE:
+            return
+        if live and any(re.search(r"\d", line.text) for line in new):
+            yield lines[start:], True
+
+
+def _recognised(
+    lines: list[Line], separator: str, options: Options, more_may_come: bool
+) -> Dialect | None:
+    for line in (line for line in lines if len(line.text) > MAX_LINE):
+        raise TableError(f"line {line.number}: {TOO_LONG}")
+    comments = layout.comment_lines(lines)
+    texts = [line.text for line in lines if line.text.strip() and line.number not in comments]
+    if texts and _JSON_DOCUMENT.match(texts[0]):
+        raise TableError("this is one JSON document; write an object a line, with jq -c '.[]'")
+    if texts and all(map(_LINE_PROTOCOL.match, texts[:3])):
+        raise TableError("this is InfluxDB line protocol; have Telegraf write JSON, or export CSV")
+    # A feed may be joined in the middle of a line, and a broker's greeting shows no columns.
+    is_json = not separator and any(map(_JSON_START.match, texts[:3]))
+    if is_json and (values := [cell for text in texts for cell in _json(text).values()]):
+        return Dialect("", JSON) if any(map(cells.is_number, values)) or not more_may_come else None
+    ends = texts if len(texts) < 40 else texts[:10] + texts[-30:]
+    separator = separator or layout.find_separator(ends) or layout.find_separator(texts) or ""
+    return layout.find_layout(lines, separator, options, more_may_come) if separator else None
+
+
+def _is_legend(found: Dialect, window: list[Line], lines: list[Line]) -> bool:
+    """Whether the supposed rows only describe the columns of a far wider table below them."""
+    if found.format == JSON or cells.is_value(window[-1].text.split(found.separator)[0]):
+        return False
+    widths = [line.text.count(found.separator) for line in lines[window[-1].number :]]
+    return 2 * sum(width > 10 * found.width for width in widths[-10:]) > len(widths[-10:])
+
+
+def _read_ahead(chunks: Iterator[Chunk], dialect: Dialect, context: Context) -> Iterator[Chunk]:
+    """Once its roles are known, a file's next chunk is split while one is being converted."""
+    for chunk in chunks:
+        yield chunk
+        if dialect.text_columns and dialect.separator and not context.ledger.live:
+            break
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, chunks, None)
+        while ready := coming.result():
+            coming = thread.submit(next, chunks, None)
+            yield ready
+
+
+def _delimited(batches: Iterable[Batch], dialect: Dialect, context: Context) -> Iterator[Chunk]:
+    held: list[Line] = []
+    for batch in batches:
+        if dialect.text_columns and not held and (parsed := _parsed(batch, dialect)):
+            yield parsed
+            continue
+        lines = list(layout.whole_rows(batch.lines(), dialect.separator, held))
+        if context.ledger.live:  # a stray quote must not make a feed wait for one that closes it
+            lines, held = lines + held, []
+        yield _line_by_line(lines, dialect)
+    if held:
+        yield _line_by_line(held, dialect)
+
+
+def _parsed(batch: Batch, dialect: Dialect) -> Chunk | None:
+    """The chunk, if it is worth a call to polars and each of its lines is simply a row."""
+    data, separator, half = batch.data, dialect.separator, MAX_LINE // 2
+    if batch.n_lines <= FEW or separator == SPACES or not separator.isascii():
+        return None
+    may_be_long = any(data.find(b"\n", at, at + half) < 0 for at in range(0, len(data), half))
+    is_padded = re.search(rb"\d +[\n%s]" % re.escape(separator).encode(), data[:2000])
+    if not (may_be_long or is_padded or (b'"' in data and f'{separator} "'.encode() in data)):
+        with suppress(ValueError, pl.exceptions.PolarsError):
+            return Parsed(*batch, dialect)
+    return None
+
+
+def _line_by_line(lines: Iterable[Line], dialect: Dialect) -> Chunk:
+    separator, width = dialect.separator, len(dialect.names)
+    rows, faults, least = {}, [], layout.n_required(dialect.names)
+    for number, text in lines:
+        if number < dialect.first_line or not text.strip(" " if separator == "\t" else None):
+            continue
+        if len(text) > MAX_LINE:
+            faults.append((number, TOO_LONG))
+            continue
+        row, is_open = layout.split(text, separator, width), layout.has_open_quote(text, separator)
+        fits = least <= len(row) and not "".join(row[width:]).strip() and not is_open
+        if (separator == SPACES or not fits) and COMMENT_MARK.match(text):
+            faults.append((number, COMMENT))
+        elif fits or not "".join(row).strip():
+            rows[number] = row + [""] * (width - len(row))
+        else:
+            why = "a quote is not closed" if is_open else f"it has {len(row)} of {width} cells"
+            faults.append((number, why))
+    return Chunk(rows, faults)
+
+
+def _messages(batches: Iterable[Batch], dialect: Dialect, context: Context) -> Iterator[Chunk]:
+    """One JSON value a line. Nested keys are joined by dots."""
+    keys: dict[str, None] = {}
+    most, has_come_round = float("inf"), False
+    for batch in batches:
+        rows, faults, live = {}, [], context.ledger.live
+        for number, text in (line for line in batch.lines() if line.text.strip()):
+            if len(text) > MAX_LINE or not (fields := _json(text)):
+                why = TOO_LONG if len(text) > MAX_LINE else "it is not a message with values"
+                faults.append((number, COMMENT if COMMENT_MARK.match(text) else why))
+                continue
+            new = [key for key in fields if key not in keys]
+            if live and has_come_round and len(new) == len(fields):
+                faults.append((number, "it has none of the table's keys"))
+                continue
+            rows[number], has_come_round = fields, has_come_round or not new
+            for key in new:
+                if len(keys) < most:
+                    keys[key] = None
+                    dialect.names.append(cells.tidy(key))
+                elif most:
+                    most = 0
+                    context.options.warn(
+                        f"line {number}: {cells.quoted(key)} and all later new keys are left "
+                        f"out, since a pipe may add only {_MOST_LATE_KEYS}"
+                    )
+            cells.check_width(len(keys))
+        most = min(most, len(keys) + _MOST_LATE_KEYS) if live else most
+        yield Chunk({n: [row.get(key, "") for key in keys] for n, row in rows.items()}, faults)
+
+
+def _json(text: str) -> dict[str, str]:
+    try:
+        value = _DECODER.decode(text.rstrip(", "))
+        if isinstance(value, list):
+            value = {f"column{number}": item for number, item in enumerate(value, 1)}
+        return dict(_flattened(value, "")) if isinstance(value, dict) else {}
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _flattened(value: dict[str, Any] | list[Any], prefix: str) -> Iterator[tuple[str, str]]:
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if isinstance(item, dict | list):
+            yield from _flattened(item, f"{prefix}{key}."[:200])
+        else:
+            text = "" if item is None else str(item)
+            yield f"{prefix}{key}", text.encode(errors="replace").decode()  # JSON allows surrogates

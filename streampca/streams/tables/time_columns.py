@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from streampca.streams.tables import cells, names
-from streampca.streams.tables.columns import is_positional
-from streampca.streams.tables.timing import stamps
+from streampca.streams.tables import cells, names, times
 
 Head = dict[str, list[str]]  # for each column, its first cells that are not empty
 _PARTS = {
@@ -35,15 +33,15 @@ def find_times(head: Head, needed: Collection[str], ignored: Collection[str]) ->
     """`needed` columns were asked for as numbers."""
     few = {name: column[:_FEW] for name, column in head.items()}
     are_times = {n: [not cells.is_number(c) and cells.is_time(c) for c in few[n]] for n in few}
-    stamped = [name for name in few if stamps.most(are_times[name])]
+    stamped = [name for name in few if times.most(are_times[name])]
     free = [name for name in few if name not in stamped and name not in needed]
     numeric = [name for name in free if _is_numeric_time(name, few, stamped)]
-    times = [name for name in few if name in stamped + numeric and name not in ignored]
-    if pairs := _pairs(head, times, [name for name in times if name in stamped]):
+    every = [name for name in few if name in stamped + numeric and name not in ignored]
+    if pairs := _pairs(head, every, stamped):
         return TimeColumns({"time": next(iter(pairs))}, stamped, numeric, pairs)
 
     # Of several columns of one kind, the time is the one that varies most.
-    ranked = sorted(times, key=lambda name: (len({*head[name]}), -times.index(name)))
+    ranked = sorted(every, key=lambda name: (len({*head[name]}), -every.index(name)))
     found = {_kind(name, few[name], name in stamped): name for name in ranked}
     free = [name for name in free if name not in ignored]
     named = _named_parts(few, free)
@@ -79,28 +77,28 @@ def _is_numeric_time(name: str, few: Head, stamped: list[str]) -> bool:
         return True
     if not texts or len(few) == 1:
         return False
-    is_date = all(map(stamps.is_numeric_date, texts))
+    is_date = all(map(times.is_numeric_date, texts))
     if names.mentions_time(name) and (is_date or _kind(name, texts, False) != "time"):
         return True
-    if not is_date and (name != next(iter(few)) or is_positional(few)):
+    if not is_date and (name != next(iter(few)) or names.is_positional(few)):
         return False
     values = cells.rough_values(texts)
     if not is_date:
         return name == "column1" or (names.is_index(name) and sorted(values) == values != [])
     is_ordered = values in (sorted(values), sorted(values, reverse=True))
-    if stamped and stamps.UNIX.fullmatch(texts[0]):  # a meter may also read 1,700,000,000
-        walls = [stamps.any_time(text).wall for text in (texts[0], few[stamped[0]][0])]
-        return not abs(walls[0] - walls[1]) > 400 * stamps.DAY
+    if stamped and times.UNIX.fullmatch(texts[0]):  # a meter may also read 1,700,000,000
+        walls = [times.any_time(text).wall for text in (texts[0], few[stamped[0]][0])]
+        return not abs(walls[0] - walls[1]) > 400 * times.DAY
     n_numeric = sum(bool(each) and cells.is_number(each[0]) for each in few.values())
     return is_ordered or n_numeric <= min(4, len(few) - 1)  # as a row a reading is
 
 
 def _kind(name: str, texts: list[str], is_stamped: bool) -> str:
     """A date, a clock, a stamp with both, or any other time."""
-    if is_stamped and (re.match(r"\d\d?:", texts[0]) or stamps.is_dotted_clock(name, texts)):
+    if is_stamped and (re.match(r"\d\d?:", texts[0]) or times.is_dotted_clock(name, texts)):
         return "clock"
-    is_day_number = stamps.are_day_numbers(texts) and "dat" in name.lower()
-    if not (is_stamped or is_day_number or (texts and all(map(stamps.is_numeric_date, texts)))):
+    is_day_number = times.are_day_numbers(texts) and "dat" in name.lower()
+    if not (is_stamped or is_day_number or (texts and all(map(times.is_numeric_date, texts)))):
         return "time"
     texts = [text.removesuffix(" 00:00:00").removesuffix(".0") for text in texts]
     has_clock = r":|\d{5}[.,]\d|\d{9}|(?:\d+\D+){3}\d|\d{8}\D\d"
@@ -120,22 +118,16 @@ def _named_parts(few: Head, free: list[str]) -> dict[str, str]:
     return found
 
 
-def _pairs(head: Head, times: list[str], stamped: list[str]) -> dict[str, list[str]]:
-    """A table of time, value, time, value."""
-    order, starts = (
-        list(head),
-        stamped
-        or [
-            n
-            for n in times
-            if names.is_time(n.rstrip("0123456789")) or stamps.UNIX.fullmatch("".join(head[n][:1]))
-        ],
-    )
+def _pairs(head: Head, every: list[str], stamped: list[str]) -> dict[str, list[str]]:
+    """In a table of time, value, time, value, the columns that follow each column of times."""
+    unix = [name for name in every if times.UNIX.fullmatch("".join(head[name][:1]))]
+    numeric = [name for name in every if name in unix or names.is_time(name.rstrip("0123456789"))]
+    order, starts = list(head), [name for name in every if name in stamped] or numeric
     cuts = [-1, *map(order.index, starts), len(order)]
     before, *spans = (order[a + 1 : b] for a, b in pairwise(cuts))
 
     def holds_numbers(span: list[str]) -> bool:
-        return any(name not in times and any(map(cells.is_number, head[name])) for name in span)
+        return any(name not in every and any(map(cells.is_number, head[name])) for name in span)
 
     # The date of the last service, say, stands still.
     all_move = all(2 * len({*head[name]}) > len(head[name]) or not head[name] for name in starts)
@@ -145,11 +137,8 @@ def _pairs(head: Head, times: list[str], stamped: list[str]) -> dict[str, list[s
 
 
 def joined_time(parts: dict[str, str], head: Head) -> pl.Expr:
-    """Each row's time as one text."""
-    columns = {part: pl.nth(list(head).index(name)) for part, name in parts.items()}
-    text = {part: column.cast(pl.String).str.strip_chars() for part, column in columns.items()}
-    if len(parts) == 1:
-        return next(iter(text.values()))
+    """Each row's time as one text, from a frame that has a column of text for each part."""
+    text = {part: pl.col(part) for part in parts}
 
     def number(part: str) -> pl.Expr:
         digits = text.get(part, pl.lit("0")).str.replace(",", ".", literal=True)
@@ -168,14 +157,14 @@ def joined_time(parts: dict[str, str], head: Head) -> pl.Expr:
         date = pl.format("{}-{}-{}", year, spelt(number("month")), spelt(number("day")))
     elif "year" in parts:
         date = after((year + "-01-01").str.to_date("%F", strict=False), number("day") - 1)
-    elif date is not None and stamps.are_day_numbers(head[parts["date"]]):
+    elif date is not None and times.are_day_numbers(head[parts["date"]]):
         date = after(pl.date(1899, 12, 30), number("date"))
 
     if (clock := text.get("clock", text.get("stamp"))) is None:
         hours, hour = head.get(parts.get("hour", ""), []), number("hour")
         values, digits = cells.rough_values(hours), max(map(len, hours), default=0)
         if any(value % 1 for value in values) and max(values) < 1:
-            seconds = (hour * stamps.DAY).round()  # a spreadsheet's fraction of a day
+            seconds = (hour * times.DAY).round()  # a spreadsheet's fraction of a day
         elif max(values, default=0) > 24 or names.is_hhmm(parts.get("hour", "")):
             hour *= 1 if (digits > 4 and max(values) > 2400) or digits == 6 else 100  # 930 is 9:30
             seconds = hour // 10_000 * 3600 + hour // 100 % 100 * 60 + hour % 100
@@ -193,7 +182,5 @@ def joined_time(parts: dict[str, str], head: Head) -> pl.Expr:
         clock = exact.fill_null(clock)
     if date is None:
         return clock
-    # A spreadsheet's date is a midnight.
-    return pl.concat_str(
-        date.str.strip_suffix(" 00:00:00"), clock, separator=" ", ignore_nulls=True
-    )
+    date = date.str.strip_suffix(" 00:00:00")  # a spreadsheet's date is a midnight
+    return pl.concat_str(date, clock, separator=" ", ignore_nulls=True).str.strip_chars()

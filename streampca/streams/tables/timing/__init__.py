@@ -1,1 +1,0 @@
-"""Times: reading them, ordering rows by them, and putting readings on a grid."""
