@@ -17,7 +17,7 @@ from streampca.plant.asset import Asset
 from streampca.plant.journal import Journal
 from streampca.plant.schema import JOURNAL, PLANT, read, written
 from streampca.plant.settings import Settings
-from streampca.streams.tables import Bookmark, Timing, column_names
+from streampca.streams.tables import DAY, Bookmark, Timing, column_names
 
 
 class FleetState:
