@@ -340,11 +340,7 @@ def test_a_fleet_keeps_a_monitor_for_each_asset(run, capsys):
         ("late.csv --healthy 2020-01-01..2020-01-02 --out scores.csv", 1, "holds no row"),
         ("late.csv --exclude 2024-01-02..2024-01-01", 1, "later than its end"),
         ("late.csv --exclude 02/01/2024..", 1, "--dates"),
-        (
-            "late.csv --state s.npz --accept --incidents early.csv --out scores.csv",
-            1,
-            "in the incidents",
-        ),
+        ("late.csv --state s.npz --accept --incidents log.csv", 1, "in the incidents"),
         ("late.csv --running __import__('os')", 2, "not a condition"),
         ("late.csv --warmup soon", 2, "not a duration"),
         ("late.csv --healthy yesterday", 2, "not a period"),
@@ -353,6 +349,7 @@ def test_a_fleet_keeps_a_monitor_for_each_asset(run, capsys):
 def test_a_mistake_destroys_nothing(run, tmp_path, line, status, message):
     run("early.csv --state s.npz --out scores.csv")
     streampca.PCA().save("pca.npz")
+    FRAME[:3].to_csv("log.csv")
     os.link("late.csv", "link.csv")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert message in run(line, status).err

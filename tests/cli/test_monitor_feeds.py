@@ -147,11 +147,12 @@ def test_a_full_disk_ends_neither_the_feed_nor_the_state(capsys):
 
 @pytest.mark.parametrize("feed_ends", [True, False])
 def test_a_closed_output_leaves_whole_scores_or_a_failure(feed_ends):
-    with in_alarm(start=threaded if feed_ends else started) as process:
+    with in_alarm(start=threaded) as process:
         process.stdout.close()
         process.stdin.write("".join(LINES[601:]))
-        assert feed_ends or process.wait(60) == 1
-    assert not feed_ends or process.status.result() == 0
+        if feed_ends:
+            process.stdin.close()
+        assert process.status.result(60) == (0 if feed_ends else 1)
     assert saved_rows() == len(pd.read_csv("scores.csv")) == 900
 
 
