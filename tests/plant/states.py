@@ -26,6 +26,7 @@ OPTIONS = {
     "single": "--warmup 100 --running on>0 --missing -1 "
     "--exclude 2025-03-13T04:20..2025-03-13T04:24",
     "group": "--group pump --every 1min --healthy ..2025-03-13T01:40 --timezone Europe/Berlin",
+    "peers": "--group pump --peers --warmup 100",
 }
 
 
@@ -68,6 +69,17 @@ def add_silences(fleet):
         watchdog.notices()
 
 
+def add_answers(fleet):
+    alarms = [event for event in fleet.events() if event.kind == "alarm"]
+    fleet.answer(alarms[0].id, "fault", "seal")
+    fleet.answer(alarms[-1].id, "normal")
+    fleet.replies["1-request"] = ["done", "It is acknowledged."]
+
+
+def event_fields(fleet):
+    return [json_fields(e) | {"answer": fleet.answers.verdict(e)} for e in fleet.events()]
+
+
 def write_missing_files(folder):
     for name, options in OPTIONS.items():
         if (path := SAVED / f"format-{FORMAT_VERSION}" / f"{name}.npz").exists():
@@ -77,10 +89,11 @@ def write_missing_files(folder):
         printed(folder / "early.csv", path, options)
         fleet = Fleet.load(path)
         add_silences(fleet)
+        add_answers(fleet)
         fleet.set_options(min_duration="2min")  # which waits for the next row
         fleet.save(path)
         path.with_suffix(".pickle").write_bytes(pickle.dumps(fleet))
-        lines = (json.dumps(json_fields(event)) + "\n" for event in fleet.events())
+        lines = (json.dumps(fields) + "\n" for fields in event_fields(fleet))
         path.with_suffix(".jsonl").write_text("".join(lines))
 
 

@@ -11,9 +11,8 @@ import pytest
 import streampca
 from streampca.core import encoding, storage
 from streampca.plant import Fleet, metrics_text, report_page
-from streampca.plant.notices import json_fields
 from tests.contract.test_saved_files import changed
-from tests.plant.states import SAVED, printed, write_tables
+from tests.plant.states import SAVED, event_fields, printed, write_tables
 
 FILES = sorted([*SAVED.glob("format-*/*.npz"), *SAVED.glob("format-*/*.pickle")])
 
@@ -27,7 +26,7 @@ def test_a_state_has_all_its_events_and_goes_on(path, tmp_path):
         shutil.copy(path, state)
     old = {e["id"]: e for e in map(json.loads, path.with_suffix(".jsonl").read_text().splitlines())}
     fleet = Fleet.load(state)
-    events = {event.id: json.loads(json.dumps(json_fields(event))) for event in fleet.events()}
+    events = {each["id"]: each for each in json.loads(json.dumps(event_fields(fleet)))}
     assert {key: {name: events[key][name] for name in old[key]} for key in events} == old
 
     n_rows = fleet.n_rows
@@ -35,7 +34,9 @@ def test_a_state_has_all_its_events_and_goes_on(path, tmp_path):
     *notices, summary = map(json.loads, printed(tmp_path / "late.csv", state).splitlines())
     were_open = {key for key, event in old.items() if event["end_row"] is None}
     assert {notice["id"] for notice in notices if notice.get("resumed")} == were_open
-    assert {notice["id"] for notice in notices if notice["event"] == "end"} >= were_open
+    # Of two pumps, each is the other's only peer, so the faults of one leave the other adrift.
+    lasting = {key for key in were_open if "drift" in key and path.stem == "peers"}
+    assert {notice["id"] for notice in notices if notice["event"] == "end"} >= were_open - lasting
     assert summary["rows"] == n_rows + 120 * len(fleet.assets)
     assert summary["gaps"] == len(fleet.assets)
 
