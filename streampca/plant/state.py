@@ -135,8 +135,6 @@ class FleetState:
         self.timing = Timing.restored(saved.part("timing"))
         self.is_provisional = self.timing.is_provisional
         saved.require({*self.compared} <= {*self.names}, "compared", "must be sensors")
-        grid = self.timing.grid
-        saved.require(not grid or 0 <= grid.slack <= 2 * grid.step, "timing", "has too much slack")
         is_alone = self.group is None
         saved.require(all((n is None) == is_alone for n in self.assets), "assets", "need a group")
 
