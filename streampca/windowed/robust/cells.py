@@ -180,10 +180,14 @@ def _medians_and_spreads(ordered: Floats, center: bool) -> tuple[Floats, Floats]
             continue
         middle = (line[(n - 1) // 2] + line[n // 2]) / 2 if center else 0.0
         for last in ((n - 1) // 2, n // 2):
-            reach = np.inf  # of the nearest run of last + 1 cells
-            for start in range(n - last):
-                reach = min(reach, max(middle - line[start], line[start + last] - middle))
-            spreads[p] += MAD_TO_DEVIATION * reach / 2
+            low, high = 0, n - 1 - last
+            while low < high:  # find the start of the nearest run of last + 1 cells
+                start = (low + high) // 2
+                if middle - line[start] > line[start + last + 1] - middle:
+                    low = start + 1
+                else:
+                    high = start
+            spreads[p] += MAD_TO_DEVIATION * max(middle - line[low], line[low + last] - middle) / 2
         medians[p] = middle
     return medians, spreads
 
