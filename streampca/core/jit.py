@@ -32,9 +32,6 @@ _FLAGS: dict[str, Any] = {
     "error_model": "numpy",
     "no_cfunc_wrapper": True,  # no kernel is passed as a value, and the wrapper is slow to compile
 }
-# For the signatures of row kernels: numbers, and a contiguous float64 vector and matrix.
-FLOAT, INTEGER = types.float64, types.intp
-ROW, ROWS = types.Array(FLOAT, 1, "C"), types.Array(FLOAT, 2, "C")
 # Of every kernel imported so far. A row kernel does not show its own.
 DISPATCHERS: list[Any] = []
 _ENTRY_POINTS: dict[tuple[Any, ...], Operation] = {}
@@ -50,22 +47,11 @@ def inlined_kernel(function: Function) -> Function:
     return cast(Function, _dispatcher(function, forceinline=True))
 
 
-def row_kernel(*argument_types: Any) -> Callable[[Function], Function]:
-    """A kernel for Python to call on every row, at less than half the cost of a call.
-
-    It is compiled at once, and skips numba's choice of a version and its reference counts. So it
-    cannot allocate or get an array from another kernel, and the caller must make sure that each
-    array has the declared layout.
-    """
-    if not IS_COMPILED:
-        return kernel
-    return lambda function: _dispatcher(function, _nrt=False).compile(argument_types)
-
-
 class LazyRowKernel:
-    """A row kernel that is compiled only if it is used. Decorate with it, and run `name.call(...)`.
+    """A kernel for Python to call on every row, as `name.call(...)`, at less than half the cost.
 
-    The first call's arguments fix the types. Later calls must pass the same types and layouts.
+    It skips numba's choice of a version and its reference counts. So it cannot allocate or get an
+    array from another kernel, and later calls must pass the first call's types and layouts.
     """
 
     def __init__(self, function: Operation) -> None:

@@ -13,7 +13,7 @@ from streampca.core.checks import FLOAT64, LARGEST, Batch, as_row, check_rows, r
 from streampca.core.columns import column_order, names_of
 from streampca.core.errors import NotFittedError
 from streampca.core.interrupts import uninterrupted
-from streampca.core.jit import FLOAT, INTEGER, ROW, row_kernel
+from streampca.core.jit import LazyRowKernel
 from streampca.core.record import Fields, Record
 
 
@@ -229,7 +229,7 @@ class Learner(ABC):
         """A good row, which may be the caller's own array: copy it to keep or change it."""
         if not (type(x) is np.ndarray and x.dtype is FLOAT64 and x.strides == (8,)):
             x = self._as_row(x)
-        if not _is_good(x, self._n_features, self._largest):
+        if not _is_good.call(x, self._n_features, self._largest):
             check_rows(read_only(x[None]), self._n_features, self._largest)  # passes a first row
         return x
 
@@ -248,7 +248,7 @@ class Learner(ABC):
         self._n_features = n_features
 
 
-@row_kernel(ROW, INTEGER, FLOAT)
+@LazyRowKernel
 def _is_good(x: Floats, width: int, largest: float) -> bool:
     n_beyond = 0
     for i in range(len(x)):

@@ -10,7 +10,7 @@ from streampca.core import options, sparse
 from streampca.core.alignment import fold_rotation, rotate_onto, steady_rotation
 from streampca.core.arrays import TINY, Floats
 from streampca.core.checks import BLOCK_CELLS, FLOAT64, check_rows, read_only
-from streampca.core.jit import FLOAT, ROW, ROWS, kernel, row_kernel
+from streampca.core.jit import LazyRowKernel, kernel
 from streampca.core.model import Model
 from streampca.core.record import Extent, Fields, Record
 
@@ -117,7 +117,7 @@ class LinearModel(Model[Linear]):
             is_fresh = self._n_rows + self._n_waiting <= self._fresh_until  # saves a call a row
             solution = self._solution if is_fresh and self._solution else self._current()
             outputs = empty(len(solution.table) - 1)
-            n_missing = _project(x, solution.table, self._largest, outputs)
+            n_missing = _project.call(x, solution.table, self._largest, outputs)
             if n_missing > 0:
                 self._project_gappy(solution, x, outputs)
             if n_missing >= 0:
@@ -196,7 +196,7 @@ class LinearModel(Model[Linear]):
 
     def _project_gappy(self, solution: Linear, x: Floats, outputs: Floats) -> Any:
         """Fill in the `outputs` for a row with missing cells."""
-        _project(self._filled(solution, x), solution.table, np.inf, outputs)
+        _project.call(self._filled(solution, x), solution.table, np.inf, outputs)
 
     def _filled(self, solution: Linear, x: Floats) -> Floats:
         """A new row: `x` with its missing cells filled as `_deviations` fills them."""
@@ -221,7 +221,7 @@ def _subtract(rows: Floats, mean: Floats, largest: float, deviations: Floats) ->
     return n_good == rows.size
 
 
-@row_kernel(ROW, ROWS, FLOAT, ROW)
+@LazyRowKernel
 def _project(x: Floats, table: Floats, largest: float, outputs: Floats) -> int:
     """outputs = matrix (x - mean). Returns the number of missing cells, or -1 if `x` is bad."""
     if len(x) != table.shape[1]:

@@ -13,7 +13,7 @@ from streampca.core.arrays import Floats, padded
 from streampca.core.blas import one_blas_thread
 from streampca.core.checks import FLOAT64, LARGEST, Batch, read_only
 from streampca.core.interrupts import allow_interrupt, interrupt_behind, uninterrupted
-from streampca.core.jit import FLOAT, INTEGER, ROW, ROWS, kernel, row_kernel
+from streampca.core.jit import LazyRowKernel, kernel
 from streampca.core.learner import Learner
 from streampca.core.record import Extent, Fields, Record
 
@@ -108,7 +108,7 @@ class Model(Learner, Generic[Solution]):
         """Learn one row. A model that needs no labels ignores `y`."""
         is_plain = type(x) is ndarray and x.dtype is FLOAT64 and x.strides == (8,)
         row = x if is_plain else self._as_row(x)
-        room = _admit(row, 1.0, self._inbox, self._n_waiting, self._largest, self._gauge)
+        room = _admit.call(row, 1.0, self._inbox, self._n_waiting, self._largest, self._gauge)
         if room > 0:
             self._n_waiting += 1
         else:
@@ -241,11 +241,15 @@ class Model(Learner, Generic[Solution]):
     def _queue(self, row: Floats, weight: float, room: int | None = None) -> None:
         """Put any row in the inbox, or refuse it. `room` is `_admit`'s answer, if it was asked."""
         if room is None:
-            room = _admit(row, weight, self._inbox, self._n_waiting, self._largest, self._gauge)
+            room = _admit.call(
+                row, weight, self._inbox, self._n_waiting, self._largest, self._gauge
+            )
         if room == _REFUSED:  # a bad row, the first, or no room
             self._start(len(self._checked_row(row)))
             self._make_room()
-            room = _admit(row, weight, self._inbox, self._n_waiting, self._largest, self._gauge)
+            room = _admit.call(
+                row, weight, self._inbox, self._n_waiting, self._largest, self._gauge
+            )
         self._n_waiting += 1
         if room == _SPENT:
             self._make_stale()
@@ -326,7 +330,7 @@ class Model(Learner, Generic[Solution]):
         return min(_INBOX_ROWS, max(1, _INBOX_CELLS // self._n_features))
 
 
-@row_kernel(ROW, FLOAT, ROWS, INTEGER, FLOAT, ROWS)
+@LazyRowKernel
 def _admit(
     x: Floats, weight: float, inbox: Floats, slot: int, largest: float, gauge: Floats
 ) -> int:

@@ -305,7 +305,6 @@ def _republish_axes(
 
 # Without a rotation it allocates nothing, and so can be called more cheaply.
 republish, _republish_unrotated = kernel(_republish_axes), LazyRowKernel(_republish_axes)
-_republish = republish
 
 
 @kernel

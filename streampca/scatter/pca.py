@@ -43,7 +43,6 @@ _DENSE_WIDTH, _DENSE_COLUMNS_A_COMPONENT = 256, 4
 _MAX_STALE, _SPARSE_MAX_STALE = 0.01, 0.25
 _SPARSE_COPIES = 4  # of the components, while a solution is made
 _SPARSE_BLOCK_ROWS = 2**12
-_UNIT_WEIGHT = np.ones(1)
 
 
 @dataclass(eq=False)
@@ -137,10 +136,7 @@ class PCA(ScatterSubspaceModel):
         if self._stays_sparse_with(x):
             block = sparse.checked_row(x, self._n_features, self._largest)
             if not block.has_missing:
-                each = (
-                    _UNIT_WEIGHT if weights is None else checked_row_weights(np.ravel(weights), 1)
-                )
-                if not self._learned_sparse(block, each):
+                if not self._learned_sparse(block, None if weights is None else np.ravel(weights)):
                     super().learn_one(block.dense()[0], weights=weights)
                 return
         if self._is_all_sparse:
@@ -154,13 +150,10 @@ class PCA(ScatterSubspaceModel):
         `weights` has a number for each row. A whole weight is the same as repeating the row.
         """
         if self._stays_sparse_with(X) and (batch := self._as_batch(X)).n_rows:
-            X, n_rows = batch.source, batch.n_rows
-            block = sparse.checked_rows(X, self._n_features, self._largest)
+            block = sparse.checked_rows(batch.source, self._n_features, self._largest)
             if not block.has_missing:
-                each = np.ones(n_rows) if weights is None else checked_row_weights(weights, n_rows)
-                self._expire()
-                if not self._learned_sparse(block, each):
-                    super().learn_many(X, weights=weights)
+                if not self._learned_sparse(block, weights, is_batch=True):
+                    super().learn_many(batch.source, weights=weights)
                 return
         if self._is_all_sparse and (n_rows := self._checked_batch(X).n_rows):
             self._turn_dense(weights, n_rows)
@@ -277,8 +270,15 @@ class PCA(ScatterSubspaceModel):
         return self._state
 
     @uninterrupted
-    def _learned_sparse(self, block: sparse.SparseBlock, weights: Floats) -> bool:
+    def _learned_sparse(
+        self, block: sparse.SparseBlock, given: Any, is_batch: bool = False
+    ) -> bool:
         """Learn checked rows, unless they are so narrow that the caller should make them dense."""
+        weights = (
+            np.ones(block.n_rows) if given is None else checked_row_weights(given, block.n_rows)
+        )
+        if is_batch:
+            self._expire()
         if not isinstance(state := self._start_sparse(block.width), SparseState):
             return False
         for start in range(0, block.n_rows, _SPARSE_BLOCK_ROWS):

@@ -14,7 +14,7 @@ from streampca.core.jit import borrowed, lanes_of, load, spread, store, total
 compiled_only = pytest.mark.skipif(not jit.IS_COMPILED, reason="it is about compiled code")
 
 
-@jit.row_kernel(jit.ROW, jit.FLOAT)
+@jit.LazyRowKernel
 def count_beyond(x, limit):
     n = 0
     for i in range(len(x)):
@@ -46,8 +46,8 @@ def vector_arithmetic(rows):
 def test_a_row_kernel_is_a_bare_entry_point_that_sees_nan_and_takes_read_only_rows():
     x = np.array([1.0, np.nan, 3.0])
     x.flags.writeable = False
-    assert count_beyond(x, 2.0) == 2
-    assert type(count_beyond) is type(len), "Dispatcher.compile no longer returns the entry point"
+    assert count_beyond.call(x, 2.0) == 2
+    assert type(count_beyond.call) is type(len), "Dispatcher.compile no longer returns the entry"
 
 
 @compiled_only
@@ -70,7 +70,7 @@ def test_a_row_kernel_counts_no_references():
         return np.zeros(n).sum()
 
     with pytest.raises(Exception, match="zeros"):  # or numba no longer heeds _nrt=False
-        jit.row_kernel(jit.INTEGER)(allocate)
+        jit.LazyRowKernel(allocate).call(3)
 
 
 @compiled_only
