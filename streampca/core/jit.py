@@ -47,15 +47,21 @@ def inlined_kernel(function: Function) -> Function:
     return cast(Function, _dispatcher(function, forceinline=True))
 
 
+def inner_kernel(function: Function) -> Function:
+    """An inlined kernel that Python must never call, which spares compiling the way in."""
+    return cast(Function, _dispatcher(function, forceinline=True, no_cpython_wrapper=True))
+
+
 class LazyRowKernel:
     """A kernel for Python to call on every row, as `name.call(...)`, at less than half the cost.
 
     It skips numba's choice of a version and its reference counts. So it cannot allocate or get an
     array from another kernel, and later calls must pass the first call's types and layouts.
+    Given a `kernel`, which may allocate, it only skips numba's choice of a version.
     """
 
-    def __init__(self, function: Operation) -> None:
-        self._dispatcher = _dispatcher(function, _nrt=False)
+    def __init__(self, function: Any) -> None:
+        self._dispatcher = function if _is_compiled(function) else _dispatcher(function, _nrt=False)
         self.call: Operation = self._first_call if IS_COMPILED else self._dispatcher
 
     def _first_call(self, *arguments: Any) -> Any:
