@@ -319,6 +319,16 @@ def test_a_fleet_keeps_a_monitor_for_each_asset(run, capsys):
     assert "Assets:   2" in capsys.readouterr().out
 
 
+@pytest.fixture(scope="module")
+def earlier_run(tmp_path_factory):
+    """A folder with its state and scores."""
+    folder = tmp_path_factory.mktemp("earlier")
+    FRAME[:620].to_csv(table := folder / "early.csv")
+    files = ["--state", f"{folder}/s.npz", "--out", f"{folder}/scores.csv"]
+    assert main(["monitor", str(table), *files]) == 0
+    return folder
+
+
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
@@ -346,8 +356,8 @@ def test_a_fleet_keeps_a_monitor_for_each_asset(run, capsys):
         ("late.csv --healthy yesterday", 2, "not a period"),
     ],
 )
-def test_a_mistake_destroys_nothing(run, tmp_path, line, status, message):
-    run("early.csv --state s.npz --out scores.csv")
+def test_a_mistake_destroys_nothing(run, tmp_path, earlier_run, line, status, message):
+    shutil.copytree(earlier_run, tmp_path, dirs_exist_ok=True)
     streampca.PCA().save("pca.npz")
     FRAME[:3].to_csv("log.csv")
     os.link("late.csv", "link.csv")

@@ -109,11 +109,11 @@ def saved_rows():
     return Path("s.npz").exists() and streampca.load("s.npz").n_samples_seen_
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_a_live_feed_in_order(stop):
+def test_a_signal_ends_a_live_feed_in_order():
+    """The shift in test_shift.py ends with SIGINT."""
     with in_alarm() as process:
         assert len(pd.read_csv("scores.csv")) == 601
-        process.send_signal(stop)
+        process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 0
         assert json.loads(process.stdout.readlines()[-1])["skipped_lines"] == 1
         assert process.stderr.read() == (

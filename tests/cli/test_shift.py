@@ -1,6 +1,7 @@
 """The shift of docs/plant.md, on a monitor that reads a real pipe."""
 
 import json
+import signal
 from pathlib import Path
 
 import pandas as pd
@@ -86,7 +87,11 @@ def test_a_shift_from_the_first_alarm_to_its_answer(say):
         assert open_on() == {"south"}
         assert "unlearned" in say("answer", north, "undo")
         assert "new warm-up" in say("set", "--asset", "south", "--rebaseline")
-        monitor.communicate(lines(900, 1100), 60)
+        monitor.stdin.write(lines(900, 1100))
+        eventually(lambda: metric("rows_read_total", "south") == 1100)
+        monitor.send_signal(signal.SIGINT)
+        monitor.wait(60)
+        assert json.loads(monitor.stdout.readlines()[-1])["rows"] == 2200
     assert monitor.returncode == 0 and open_on() == {"north"}
     assert len(pd.read_csv("sensors.csv")) == 2 * 3 * (1100 - 580)
     # No lock or request is left. The kill may have left the draft of a file that was being written.

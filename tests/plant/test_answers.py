@@ -1,4 +1,5 @@
 import pickle
+from functools import cache
 
 import numpy as np
 import pytest
@@ -76,6 +77,13 @@ def test_a_confirmed_fault_is_never_learned():
     assert "Answered fault" in (page := report_page(fleet)) and "&lt;b&gt;seal" in page
 
 
+@cache
+def troubled():
+    lost = healthy(seed=1)
+    lost.loc[600:, "heat"] = np.nan
+    return watched(between(pumps(a=moved(600), b=lost), 0, 700))
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -91,9 +99,7 @@ def test_a_confirmed_fault_is_never_learned():
     ],
 )
 def test_a_refused_change_changes_nothing(change, message):
-    lost = healthy(seed=1)
-    lost.loc[600:, "heat"] = np.nan
-    fleet = watched(between(pumps(a=moved(600), b=lost), 0, 700))
+    fleet = troubled()
     before = pickle.dumps(fleet)
     with pytest.raises(ValueError, match=message):
         change(fleet)
@@ -109,6 +115,14 @@ def test_a_muted_sensor_raises_nothing_until_it_is_unmuted():
     assert "Muted: flow, on a" in report_page(fleet)
     fleet.set("a", unmute=["flow"])
     assert flagged(fleet, between(frame, 1000, 1200))["a"] > 0.9
+
+
+def test_accepting_is_an_answer_and_can_be_undone():
+    frame = moved(600)
+    fleet = watched(frame[:750])
+    assert fleet.accept()[0].outcome == "accepted" and not fleet.open_entries()
+    fleet.answer("alarm/601", "undo")
+    assert flagged(fleet, frame[750:900])[""] > 0.9
 
 
 def test_a_setting_holds_for_one_asset_or_for_those_to_come():

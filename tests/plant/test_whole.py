@@ -1,6 +1,7 @@
 """A fleet is whole after an interrupt or an error, and never saves what it could not load."""
 
 import signal
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -19,12 +20,22 @@ STEPS = [
     (Journal, "add_rows"),
     (Journal, "add_notice"),
 ]
+OPTIONS = {"healthy": [f"..{at(499)}"]}
+
+
+def outputs(fleet):
+    assert fleet.events()
+    return repr(fleet.events()), metrics_text(fleet), report_page(fleet)
+
+
+@cache
+def uninterrupted():
+    watch(fleet := Fleet("pump"), FRAME, **OPTIONS)
+    return outputs(fleet)
 
 
 @pytest.mark.parametrize(("owner", "step"), STEPS)
 def test_a_fleet_goes_on_after_ctrl_c_as_if_there_had_been_none(monkeypatch, owner, step):
-    options = {"healthy": [f"..{at(499)}"]}
-    watch(whole := Fleet("pump"), FRAME, **options)
     original, fleet = getattr(owner, step), Fleet("pump")
 
     def interrupted(*arguments):
@@ -33,15 +44,11 @@ def test_a_fleet_goes_on_after_ctrl_c_as_if_there_had_been_none(monkeypatch, own
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(owner, step, interrupted)
-        watch(fleet, FRAME, **options)
+        watch(fleet, FRAME, **OPTIONS)
     fleet.save("state.npz")
     for resumed in (Fleet.load("state.npz"), fleet):
-        watch(resumed, FRAME, **options)
-        assert whole.events() and repr(resumed.events()) == repr(whole.events())
-        assert (metrics_text(resumed), report_page(resumed)) == (
-            metrics_text(whole),
-            report_page(whole),
-        )
+        watch(resumed, FRAME, **OPTIONS)
+        assert outputs(resumed) == uninterrupted()
 
 
 def test_an_error_at_one_asset_loses_no_row_of_another(monkeypatch):
