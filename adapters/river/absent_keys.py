@@ -19,7 +19,7 @@ _SMALL_COUNTS = 0.1
 # A key stays away from zero if its mean is this many standard deviations from it.
 _FAR_FROM_ZERO = 3
 # How many samples a verdict takes: enough to know a share to about a tenth, and few enough to keep.
-_FEWEST_SAMPLES, MOST_SAMPLES = 20, 100
+FEWEST_SAMPLES, MOST_SAMPLES = 20, 100
 
 
 class Absence(NamedTuple):
@@ -56,7 +56,7 @@ def is_category(first_value: float) -> bool:
 def verdict(samples: Iterable[Values]) -> tuple[Absence, bool]:
     """The likeliest meaning, and whether that is final. Raises if it is in doubt for too long."""
     evidence = list(dropwhile(not_, samples))
-    if len(evidence) < _FEWEST_SAMPLES and all(x.keys() == evidence[0].keys() for x in evidence):
+    if len(evidence) < FEWEST_SAMPLES and all(x.keys() == evidence[0].keys() for x in evidence):
         return Absence("missing"), False
     absence, doubtful_share = _likeliest(evidence)
     if doubtful_share is not None and len(evidence) >= MOST_SAMPLES:
@@ -65,7 +65,7 @@ def verdict(samples: Iterable[Values]) -> tuple[Absence, bool]:
             'absent key means: pass absent="zero" if zeros are left out, as with counts, or '
             'absent="missing" if values are unknown, as when sensors drop out'
         )
-    return absence, doubtful_share is None and len(evidence) >= _FEWEST_SAMPLES
+    return absence, doubtful_share is None and len(evidence) >= FEWEST_SAMPLES
 
 
 def _likeliest(samples: Sequence[Values]) -> tuple[Absence, float | None]:

@@ -11,7 +11,8 @@ import numpy as np
 from river import base
 
 from streampca.adapters.base import Adapter, differences
-from streampca.adapters.river.absent_keys import MOST_SAMPLES, Absence, Values, is_category, verdict
+from streampca.adapters.river import absent_keys
+from streampca.adapters.river.absent_keys import Absence, Values, is_category
 from streampca.adapters.river.rows import Features, Table
 from streampca.core import labels, options
 from streampca.core.checks import as_row
@@ -174,7 +175,7 @@ class Estimator(Adapter, base.Estimator):
 
     def _learn_one(self, x: Sample, y: Any = None, w: Any = _USUAL_WEIGHT) -> None:
         features = self._features
-        row = features.whole_row(x) if self._kept is None else None
+        row = features.quick_row(x) if self._kept is None else None
         y = y if type(y) in _PLAIN_LABELS else _checked_label(y)
         weight = None if w is _USUAL_WEIGHT else _checked_weight(w)
         if row is None:
@@ -228,11 +229,12 @@ class Estimator(Adapter, base.Estimator):
             return Absence("zero"), None
         else:
             each = (repeat(None) if column is None else column for column in (y, weights))
-            coming = list(map(_Kept, rows.samples(MOST_SAMPLES), *each))
+            n_rows = absent_keys.MOST_SAMPLES if self._kept else absent_keys.FEWEST_SAMPLES
+            coming = list(map(_Kept, rows.samples(n_rows), *each))
         kept = self._kept[: self._n_learned() or None] + coming  # Ctrl-C may have cut a table short
         if not has_keys:
             return absence, kept[-_MOST_EMPTY_SAMPLES:]
-        absence, is_final = verdict(each.sample for each in kept)
+        absence, is_final = absent_keys.verdict(each.sample for each in kept)
         return absence, None if is_final else kept
 
     def _n_learned(self) -> int:

@@ -92,7 +92,7 @@ class Monitor(Estimator, AnomalyDetector, core=streampca.Monitor):
 
     def observe_one(self, x: Sample) -> Reading:
         """Score a sample and learn it, in one call. The reading also has the limit and alarm."""
-        if (row := self._features.whole_row(x)) is None:
+        if (row := self._features.quick_row(x)) is None:
             self._admit(sample := self._features.checked(x))
             if not len(row := self._features.row_of(sample)):
                 self.learn_one(x)

@@ -65,7 +65,8 @@ class Features:
 
     def new_among(self, names: Iterable[Hashable]) -> list[Hashable]:
         """Those without a column, sorted so that the order of a dict's keys cannot matter."""
-        return sorted(filterfalse(self.columns.__contains__, names), key=_natural_order)
+        new = list(filterfalse(self.columns.__contains__, names))
+        return sorted(new, key=_natural_order) if len(new) > 1 else new
 
     def extend(self, names: list[Hashable], past: str = "missing") -> None:
         """Add columns, at a cost that does not grow with those there are."""
@@ -79,25 +80,29 @@ class Features:
     def refill(self, absence: Absence) -> None:
         """Change what each feature stands for when absent."""
         if absence != self.absence:
-            self.absence = absence
+            self.absence, self._getter = absence, None
             self.fills = array("d", [0.0 if absence.is_zero(k) else nan for k in self.columns])
             self.is_sparse &= absence.usual == "zero"
 
-    def whole_row(self, x: Mapping[Any, Any]) -> Floats | None:
-        """The quick way to a row: None unless `x` has a good number or NaN for just these features.
+    def quick_row(self, x: Mapping[Any, Any]) -> Floats | None:
+        """A row, or None unless `x` has good numbers or NaN, for most features and no others.
 
         The row is always the same array: do not keep or change it. A sample is usually read and
         then learned, and the second time it is already there.
         """
+        width = len(self.columns)
         # A subclass of dict, such as Counter, might make up the values that it lacks.
-        if type(x) is not dict or len(x) != len(self.columns):
+        if type(x) is not dict or self.is_sparse or 4 * len(x) <= width:
             return None
         if (getter := self._getter) is None:
-            if len(x) < 2 or self.is_sparse:  # an itemgetter of one name would not return a tuple
+            if width < 2:  # an itemgetter of one name would not return a tuple
                 return None
-            self._row, self._values = np.empty(len(x)), tuple[Any, ...]()
-            self._fill_row = partial(struct.Struct(f"{len(x)}d").pack_into, self._row.data, 0)
+            self._row, self._values = np.empty(width), tuple[Any, ...]()
+            self._fill_row = partial(struct.Struct(f"{width}d").pack_into, self._row.data, 0)
+            self._blank = dict(zip(self.columns, self.fills, strict=True))
             getter = self._getter = itemgetter(*self.columns)
+        if len(x) != width and len(x := self._blank | x) != width:
+            return None
         try:
             values = getter(x)
             if values == self._values:
@@ -119,7 +124,7 @@ class Features:
 
     def row(self, x: Mapping[Any, Any]) -> Any:
         """Any sample as a row. A feature without a column is checked, and left out."""
-        row = self.whole_row(x)
+        row = self.quick_row(x)
         return self.row_of(self.checked(x)) if row is None else row
 
     def checked(self, x: Any) -> Values:
@@ -141,10 +146,10 @@ class Features:
         """A checked sample as a row, dense or sparse."""
         columns = self.columns
         if self.is_sparse:
-            known = list(filter(columns.__contains__, sample))
-            indices = np.fromiter(map(columns.__getitem__, known), np.int64, len(known))
-            values = np.fromiter(map(sample.__getitem__, known), float, len(known))
-            return SparseRow(indices, values, len(columns))
+            if not sample.keys() <= columns.keys():
+                sample = {name: value for name, value in sample.items() if name in columns}
+            indices = np.fromiter(map(columns.__getitem__, sample), np.int64, len(sample))
+            return SparseRow(indices, np.fromiter(sample.values(), float), len(columns))
         row = self.fills[:]
         for name, value in sample.items():
             if name in columns:

@@ -40,7 +40,7 @@ class Transforming(Estimator):
     def transform_one(self, x: Sample) -> dict[Any, Any]:
         """The outputs for one sample. A feature that was never learned has no weight."""
         features = self._features
-        if (row := features.whole_row(x)) is None:
+        if (row := features.quick_row(x)) is None:
             row = features.row_of(features.checked(x))
         if features.columns:
             row = features.bounds.clipped(row) if features.bounds else row
