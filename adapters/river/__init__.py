@@ -6,12 +6,11 @@ from river.base import Clusterer
 
 import streampca
 from streampca.adapters.base import adapted, load_adapter
-from streampca.adapters.river import unions
-from streampca.adapters.river.base import Sample, Weighted, WeightedSupervised
+from streampca.adapters.river import kinds, unions
+from streampca.adapters.river.base import Sample, Weighted
 from streampca.adapters.river.detectors import Monitor as Monitor
 from streampca.adapters.river.detectors import ReconstructionDetector
 from streampca.adapters.river.predictors import LDAClassifier, PLSRegressor, RDAClassifier
-from streampca.adapters.river.transformer import Decomposing, Invertible, Supervised, Transformer
 from streampca.core.storage import FilePath
 
 __all__ = ["LDAClassifier", "PLSRegressor", "RDAClassifier", "ReconstructionDetector"]
@@ -25,30 +24,18 @@ def load(path: FilePath) -> Any:
     return load_adapter("river", path)
 
 
-class PCA(Weighted, Invertible, core=streampca.PCA):
+class PCA(Weighted, kinds.Invertible, core=streampca.PCA):
     def _first_width(self, n_features: int) -> int:
         return n_features if self.model.n_components is None else super()._first_width(n_features)
 
 
-class FactorAnalysis(Weighted, Invertible, core=streampca.FactorAnalysis): ...
+class FactorAnalysis(Weighted, kinds.Invertible, core=streampca.FactorAnalysis): ...
 
 
-class LDA(WeightedSupervised, Supervised, core=streampca.LDA): ...
+class RidgeDCA(kinds.WeightedSupervised, kinds.Invertible, core=streampca.RidgeDCA): ...
 
 
-class DCA(WeightedSupervised, Supervised, core=streampca.DCA): ...
-
-
-class RDA(WeightedSupervised, Supervised, core=streampca.RDA): ...
-
-
-class PLS(WeightedSupervised, Supervised, core=streampca.PLS): ...
-
-
-class RidgeDCA(WeightedSupervised, Supervised, Invertible, core=streampca.RidgeDCA): ...
-
-
-class GPCA(Transformer, Clusterer, core=streampca.GPCA):
+class GPCA(kinds.Transformer, Clusterer, core=streampca.GPCA):
     """A clusterer, whose transform gives the distance to each subspace."""
 
     def predict_one(self, x: Sample) -> int:
@@ -60,7 +47,7 @@ class GPCA(Transformer, Clusterer, core=streampca.GPCA):
         return self.model._n_labels
 
 
-class GraphEmbedding(Supervised, core=streampca.GraphEmbedding):
+class GraphEmbedding(kinds.Supervised, core=streampca.GraphEmbedding):
     """Is supervised if its graph needs labels, or is a function, which is given any there are."""
 
     @property
@@ -68,19 +55,23 @@ class GraphEmbedding(Supervised, core=streampca.GraphEmbedding):
         return self.model.needs_labels or callable(self.model.graph)
 
 
-CRLS = adapted(streampca.CRLS, Invertible)
-PSA = adapted(streampca.PSA, Invertible)
-Brockett = adapted(streampca.Brockett, Invertible)
-RobustPCA = adapted(streampca.RobustPCA, Decomposing)
-RobustTracker = adapted(streampca.RobustTracker, Decomposing)
-Isomap = adapted(streampca.Isomap, Transformer)
-LLE = adapted(streampca.LLE, Transformer)
-LaplacianEigenmap = adapted(streampca.LaplacianEigenmap, Transformer)
-LPP = adapted(streampca.LPP, Transformer)
-MFA = adapted(streampca.MFA, Supervised)
-KernelPCA = adapted(streampca.KernelPCA, Transformer)
-KDA = adapted(streampca.KDA, Supervised)
-KernelMFA = adapted(streampca.KernelMFA, Supervised)
-CSA = adapted(streampca.CSA, Invertible)
-DATER = adapted(streampca.DATER, Supervised)
-TensorMFA = adapted(streampca.TensorMFA, Supervised)
+CRLS = adapted(streampca.CRLS, kinds.Invertible)
+PSA = adapted(streampca.PSA, kinds.Invertible)
+Brockett = adapted(streampca.Brockett, kinds.Invertible)
+LDA = adapted(streampca.LDA, kinds.WeightedSupervised)
+DCA = adapted(streampca.DCA, kinds.WeightedSupervised)
+RDA = adapted(streampca.RDA, kinds.WeightedSupervised)
+PLS = adapted(streampca.PLS, kinds.WeightedSupervised)
+RobustPCA = adapted(streampca.RobustPCA, kinds.Decomposing)
+RobustTracker = adapted(streampca.RobustTracker, kinds.Decomposing)
+Isomap = adapted(streampca.Isomap, kinds.Transformer)
+LLE = adapted(streampca.LLE, kinds.Transformer)
+LaplacianEigenmap = adapted(streampca.LaplacianEigenmap, kinds.Transformer)
+LPP = adapted(streampca.LPP, kinds.Transformer)
+MFA = adapted(streampca.MFA, kinds.Supervised)
+KernelPCA = adapted(streampca.KernelPCA, kinds.Transformer)
+KDA = adapted(streampca.KDA, kinds.Supervised)
+KernelMFA = adapted(streampca.KernelMFA, kinds.Supervised)
+CSA = adapted(streampca.CSA, kinds.Invertible)
+DATER = adapted(streampca.DATER, kinds.Supervised)
+TensorMFA = adapted(streampca.TensorMFA, kinds.Supervised)

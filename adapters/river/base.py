@@ -350,7 +350,7 @@ class Weighted(Estimator):
         self._learn_many(X, None, w)
 
 
-class WeightedSupervised(Estimator):
+class WeightedWithY(Estimator):
     """Takes labels or targets, and river's `w`."""
 
     def learn_one(self, x: Sample, y: Any = None, w: float = _USUAL_WEIGHT) -> None:

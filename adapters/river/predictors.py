@@ -8,7 +8,7 @@ from river import base
 from river.utils import dataframe
 
 import streampca
-from streampca.adapters.river.base import Sample, WeightedSupervised
+from streampca.adapters.river.base import Sample, WeightedWithY
 from streampca.adapters.river.rows import Table
 
 # river 0.27 tells kinds of step apart by these bases. Later releases look at their methods.
@@ -16,7 +16,7 @@ _Classifier: Any = getattr(base, "MiniBatchClassifier", base.Classifier)
 _Regressor: Any = getattr(base, "MiniBatchRegressor", base.Regressor)
 
 
-class Predictor(WeightedSupervised):
+class Predictor(WeightedWithY):
     """Chooses its own horizon by default.
 
     Other Parameters:

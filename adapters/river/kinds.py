@@ -8,7 +8,7 @@ import numpy as np
 from river import base
 from river.utils import dataframe
 
-from streampca.adapters.river.base import Estimator, Sample, tabulated
+from streampca.adapters.river.base import Estimator, Sample, WeightedWithY, tabulated
 from streampca.adapters.river.clipping import Bounds
 from streampca.adapters.river.rows import Table
 from streampca.core import options
@@ -155,3 +155,7 @@ class Supervised(Transforming, _SupervisedMiniBatch, _Supervised):
         super()._begin_with(model)
         if options.flag("clip", self.clip) and self._supervised:
             self._features.bounds = Bounds()
+
+
+class WeightedSupervised(WeightedWithY, Supervised):
+    """A transformer that learns from labels, and takes river's `w`."""
