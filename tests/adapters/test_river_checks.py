@@ -8,19 +8,24 @@ from river import checks, datasets
 from streampca.adapters import river as sp
 
 
-class ShortApproval(datasets.TrumpApproval):
-    """Each of its targets is a class to a supervised step, which makes a long stream slow."""
+def shortened(dataset):
+    """The checks take 200 or 1,000 samples, and ten times as many to watch the memory."""
 
-    def take(self, k):
-        return super().take(min(k // 3, 300))
+    class Shorter(dataset):
+        def take(self, k):
+            return super().take(k // 3 if k <= 1000 else k // 7)
+
+    return Shorter
 
 
 @pytest.mark.filterwarnings("ignore:Heywood")
 @pytest.mark.parametrize("name", sp.__all__)
 def test_check_estimator(name, monkeypatch):
     # The detectors' checks would download CreditCard. Shuttle ships with river.
-    monkeypatch.setattr(datasets, "CreditCard", datasets.Shuttle)
-    monkeypatch.setattr(datasets, "TrumpApproval", ShortApproval)
+    shuttle = datasets.Shuttle if name == "Monitor" else shortened(datasets.Shuttle)
+    monkeypatch.setattr(datasets, "CreditCard", shuttle)
+    for dataset in datasets.TrumpApproval, datasets.Phishing, datasets.ImageSegments:
+        monkeypatch.setattr(datasets, dataset.__name__, shortened(dataset))
     monkeypatch.setattr(random, "shuffle", random.Random(0).shuffle)
     monkeypatch.setattr(random, "choice", random.Random(0).choice)
     adapter = getattr(sp, name)
