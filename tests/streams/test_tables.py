@@ -304,6 +304,7 @@ def test_json_lines_nest_and_come_in_any_order(read):
     assert len(table.warnings) == 2
     assert_array_equal(read(text, "slow pipe").values, table.values)
     assert read(text, "slow pipe", columns=["p.a,c.0"]).values[1, 1] == 3
+    assert read('{"a": 1,}\n{"a": 2},\n').values.tolist() == [[1], [2]]
     assert read("[1, 2]\n[3, 4]\n").values.tolist() == [[1, 2], [3, 4]]
 
 

@@ -26,7 +26,7 @@ class Chunk:
 
     def column(self, column: int, rows: slice = slice(None)) -> pl.Series:
         """As text, without the spaces round it."""
-        return pl.Series([row[column].strip() for row in self._rows[rows]], dtype=pl.String)
+        return pl.Series([row[column].strip() for row in self._rows[rows]])
 
     def floats(self, columns: list[int], mark: str) -> Floats:
         """NaN stands for each cell that is no plain number with this decimal mark."""

@@ -140,7 +140,7 @@ class Sequencer:
         for number, index in groups(rows.assets):
             asset = self._assets.setdefault(number, _Asset(-inf, np.empty(0)))
             places = np.arange(len(rows))[index]
-            steps = np.diff(self._instants[index], prepend=asset.latest)
+            steps = np.ediff1d(np.append(asset.latest, self._instants[index]))
             if not asset.past and 0 < steps.min() <= steps.max() <= longest:
                 asset.steps = (*asset.steps, *steps[-2:])[-2:]
                 asset.latest, asset.values = self._instants[places[-1]], rows.values[places[-1]]

@@ -46,7 +46,9 @@ class Rows:
 
     def __getitem__(self, index: Any) -> "Rows":
         if not isinstance(index, slice) and index.dtype == bool:
-            index = np.flatnonzero(index)
+            index = index.nonzero()[0]
+            if len(index) == len(self):
+                return self
             if len(index) and index[-1] - index[0] + 1 == len(index):  # a slice copies nothing
                 index = slice(index[0], index[-1] + 1)
         return Rows(**{k: v[index] for k, v in vars(self).items() if v is not None})
@@ -75,7 +77,7 @@ class Rows:
     def fingerprints(self) -> NDArray[np.uint64]:
         """Equal for rows of one asset, time and values. The first sensors are enough to tell."""
         blank = np.float64(np.nan).view(np.uint64)  # a column that joins later changes nothing
-        bits = self.values[:, :16].view(np.uint64) - blank
+        bits = self.values[:, :8].view(np.uint64) - blank
         return bits.sum(axis=1) ^ (self.instants.view(np.uint64) + self.assets.astype(np.uint64))
 
 
@@ -90,19 +92,18 @@ class Words(NamedTuple):
         if isinstance(texts, pl.Series) and len(texts) > FEW:
             distinct = texts.unique(maintain_order=True)
             return cls(distinct.to_list(), texts.cast(pl.Enum(distinct)).to_physical().to_numpy())
+        texts = texts if isinstance(texts, list) else texts.to_list()
         places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
         return cls(list(places), np.fromiter(map(places.get, texts), int, len(texts)))
 
     def joined(self, other: "Words") -> "Words":
         """Each row's two words, with a dot between them."""
         pairs = self.places.astype(int) * len(other.distinct) + other.places
-        firsts, places = np.unique(pairs, return_index=True, return_inverse=True)[1:]
+        pairs, firsts, places = np.unique(pairs, return_index=True, return_inverse=True)
         order = np.argsort(firsts)
-        words = zip(self.at(firsts[order]), other.at(firsts[order]), strict=True)
-        return Words([".".join(pair).strip(".") for pair in words], np.argsort(order)[places])
-
-    def at(self, rows: Ints) -> list[str]:
-        return [self.distinct[place] for place in self.places[rows].tolist()]
+        indices = zip(*divmod(pairs[order], len(other.distinct)), strict=True)
+        words = [f"{self.distinct[own]}.{other.distinct[its]}".strip(".") for own, its in indices]
+        return Words(words, np.argsort(order)[places])
 
 
 class Numbering:

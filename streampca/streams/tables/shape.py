@@ -50,11 +50,12 @@ class Survey:
             instants += DAY * (372.0 * (dates // 10_000) + 31 * (dates // 100 % 100) + dates % 100)
         # The times with the least hashes are drawn, wherever their rows stand.
         hashes = pl.Series(np.where(np.isnan(instants), rows.lines, instants)).hash()
-        draws = np.where(n_before + np.arange(len(rows)) < most, 0, hashes.to_numpy() / 2.0**64)
+        draws = hashes.to_numpy() / 2.0**64
+        draws[: max(most - n_before, 0)] = 0
         drawn = np.flatnonzero(draws < most / self.n_rows)
         new: dict = {_DRAW: draws[drawn], TIME: instants[drawn], ASSET: rows.assets[drawn]}
         new |= {f" {name}": each for name, each in zip(columns, rows.values[drawn].T, strict=True)}
-        new |= {name: pl.Series(each.at(drawn), dtype=pl.String) for name, each in words.items()}
+        new |= {name: pl.Series(w.distinct)[w.places[drawn]] for name, w in words.items()}
         both = pl.concat([self.sample, pl.DataFrame(new, nan_to_null=True)], how="diagonal")
         self.sample = both.filter(both[_DRAW] < most / self.n_rows)[: 8 * most].rechunk()
         self.first = self.sample.filter(self.sample[_DRAW] == 0)

@@ -253,7 +253,7 @@ def _messages(batches: Iterable[Batch], dialect: Dialect, context: Context) -> I
 
 def _json(text: str) -> dict[str, str]:
     try:
-        value = _DECODER.decode(text.rstrip(", "))
+        value = _DECODER.decode(re.sub(r", ?}$", "}", text.rstrip(", ")))
         if isinstance(value, list):
             value = {f"column{number}": item for number, item in enumerate(value, 1)}
         return dict(_flattened(value, "")) if isinstance(value, dict) else {}

@@ -95,14 +95,14 @@ class Timeline:
         if rows.dates.any():
             rows = rows.but(walls=rows.walls + times.midnights(rows.dates, self._timing.dates))
         is_known = np.abs(rows.walls) < (_MOST_SECONDS if self._timing.kind == "dates" else inf)
-        can_borrow = rows.tags is None and not rows.assets.any() and (before or is_known.any())
-        if can_borrow and not is_known.all():
+        can_borrow = not is_known.all() and rows.tags is None and not rows.assets.any()
+        if can_borrow and (before or is_known.any()):
             lenders = joined([before or rows[is_known][:1], rows])
             latest = np.maximum.accumulate(np.where(is_known, np.arange(len(rows)) + 1, 0))
             warning = f"line {rows.lines[is_known.argmin()]} has no readable time, and is kept"
             ledger.count("Rows kept without a readable time", int(np.sum(~is_known)), warning)
             return rows.but(walls=lenders.walls[latest], offsets=lenders.offsets[latest])
-        for line in np.unique(rows.lines[~is_known]).tolist():
+        for line in dict.fromkeys(rows.lines[~is_known].tolist()):
             ledger.skip(line, "it has no readable time")
         ledger.watch("times", rows.lines, ~is_known, "it has no readable time")
         return rows[is_known]
@@ -228,13 +228,12 @@ class Daylight:
 
     def placed(self, rows: Rows) -> Rows:
         is_local, zone, shifts = np.isnan(rows.offsets), self._zone, np.zeros(len(rows))
-        hours = np.floor(rows.walls[is_local] / _HOUR)
-        hours = np.unique(hours[np.diff(hours, prepend=nan) != 0])
-        days = np.unique(np.concatenate([hours - 2, hours + 2]) // 24).astype(int).tolist()
+        starts = np.floor(rows.walls[is_local] / _HOUR)
+        hours = {*starts[:1].tolist(), *starts[1:][starts[1:] != starts[:-1]].tolist()}
+        days = sorted({int(hour + near) // 24 for hour in hours for near in (-2, 2)})
         for start, shift in (change for day in days for change in _changes(self._zones, day)):
             if shift > 0:
-                near = hours - start // _HOUR
-                self._hours[start].update(near[(near >= -2) & (near < 2)].tolist())
+                self._hours[start] |= {n for n in range(-2, 2) if start // _HOUR + n in hours}
                 self._note(start, shift, self._hours[start] == {-2, -1, 1})
                 continue
             is_again, is_inside = self._repeats(rows, start, -shift)

@@ -88,6 +88,9 @@ class Clock:
 
     def read(self, texts: pl.Series) -> Floats:
         """A row for each time, with the fields of `Stamp`."""
+        if len(texts) > FEW and texts[:FEW].rle_id()[-1] < FEW / 2:  # as in a long table
+            counts, distinct = texts.rle().struct.unnest()
+            return self.read(distinct).T.repeat(counts.to_numpy(), axis=1).T
         stamps = np.empty((4, len(texts))).T
         stamps[:] = nan, 0 if self._style == "unix" else nan, 0, True
         if self._style in ("unix", "days", "number"):
@@ -121,13 +124,10 @@ class Clock:
         day, space, seconds, fraction, half, rest = form.groups("")
         clock = ("%I" if half else "%H") + ":%M" + ":%S" * bool(seconds) + "%.f" * bool(fraction)
         clock += " %p" * bool(half) + rest
-        stamps = np.empty((4, len(texts))).T
         if re.fullmatch(r"\d{4}-\d\d-\d\d", day):
-            repeats = texts[:FEW].n_unique() < FEW / 2  # as in a table with a row for each reading
-            moments = texts.str.to_datetime(f"%Y-%m-%d{space}{clock}", strict=False, cache=repeats)
-            stamps[:] = nan, _offset(rest, self._given[1]), 0, True
-            stamps[:, 0] = moments.dt.timestamp("us").to_numpy() / 1e6
-            return stamps
+            moments = texts.str.to_datetime(f"%Y-%m-%d{space}{clock}", strict=False, cache=False)
+            walls = moments.cast(pl.Datetime("us")).to_physical().to_numpy() / 1e6
+            return np.array(np.broadcast_arrays(walls, _offset(rest, self._given[1]), 0, 1)).T
         days, clocks = texts.str.splitn(space, 2).struct.unnest()
         distinct, places = Words.of(days)  # a table has many times of day, and few dates
         stamps = np.array([_midnight(each, rest, *self._given) for each in distinct], float)[places]
