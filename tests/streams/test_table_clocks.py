@@ -227,3 +227,8 @@ def test_after_a_set_back_no_file_is_taken_twice(tmp_path):
         n_before = fleet.n_rows
         list(fleet.watch(path))
         assert fleet.n_rows - n_before == n_new
+
+
+def test_constant_first_sensors_hide_no_set_back(read):
+    rows = (f"{spelt(m)},{'1.5,' * 20}{n}.5\n" for n, m in enumerate([*range(40), *range(10, 25)]))
+    assert places(read("".join(rows), "pipe", timed=True), -1) == list(range(55))

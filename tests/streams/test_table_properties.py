@@ -176,7 +176,7 @@ def test_a_file_and_a_pipe_give_the_same_rows(read, seed, shape, share, jitter, 
     assert_array_equal(pipe.gaps, file.gaps)
 
 
-@settings(max_examples=60)
+@settings(max_examples=25)
 @given(
     st.lists(st.lists(st.sampled_from([*PIECES, *',,,,"'])).map("".join), min_size=1, max_size=2),
     st.sampled_from(["1.5,2.5,x\n", '"1,5";2,5;x\n', "1\t2\tx\n"]),

@@ -202,3 +202,9 @@ def test_conditions(read):
     for code in ("__import__('os').system('x')", "a>b", "a>1; x()", "1<a<2", ""):
         with pytest.raises(ValueError, match="not a condition"):
             condition(code)
+
+
+def test_dates_of_several_lengths(read):
+    times = pd.date_range("2025-09-25", periods=900, freq="h")
+    text = "".join(f"{t.year}/{t.month}/{t.day} {t.hour}:00;{n}.5\n" for n, t in enumerate(times))
+    assert_array_equal(read(text, timed=True).instants, seconds(times))

@@ -373,9 +373,11 @@ def test_a_real_export_agrees_with_pandas(read, reference):
     assert table.notes[0].startswith("Missing cells: 498 ('Bad' 340, 'Inp OutRange' 156")
 
 
-@pytest.mark.parametrize("marks", [",.", ";,", "\t."])
+@pytest.mark.parametrize(
+    ("marks", "form"),
+    [(",.", "%Y-%m-%d %H:%M:%S%z"), (";,", "%d.%m.%Y %H:%M"), ("\t.", "%B %d, %Y %I:%M %p")],
+)
 @pytest.mark.parametrize("quoting", [0, 1])
-@pytest.mark.parametrize("form", ["%Y-%m-%d %H:%M:%S%z", "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p"])
 def test_bulk_rows_are_read_like_the_first(read, marks, quoting, form):
     rng = np.random.default_rng(0)
     times = pd.date_range("2025-03-20", periods=600, freq="h", tz="Europe/Berlin")

@@ -2,8 +2,8 @@
 
 A table passes through these stages, and `Guesses` holds what each of them decided:
 
-    files, text, layout   bytes to `chunks` of cells, in the file's dialect
-    converter             cells to `numbers` and `times`, by the roles of their columns
+    files, text, layout   bytes to chunks of cells, in the file's dialect
+    converter             cells to numbers and `times`, by the roles of their columns
     shape                 wide, a row a reading, or several assets
     sensors               columns or tags to the sensors that were asked for
     timeline              time order, daylight saving, the `grid`, wrong `clocks`, gaps

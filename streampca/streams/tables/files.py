@@ -28,10 +28,9 @@ from numpy.lib import format as npy
 from streampca.core.extras import needs
 from streampca.streams.tables import cells, names
 from streampca.streams.tables.cells import TableError
-from streampca.streams.tables.chunks import Chunk, Frame
 from streampca.streams.tables.context import Context
 from streampca.streams.tables.guesses import ARRAY, Dialect
-from streampca.streams.tables.text import HEAD_ROWS, READ_BYTES, Source, text_source
+from streampca.streams.tables.text import HEAD_ROWS, READ_BYTES, Chunk, Frame, Source, text_source
 
 _DAMAGE = (
     *(EOFError, OSError, lzma.LZMAError, BadZipFile, zlib.error, tarfile.TarError),

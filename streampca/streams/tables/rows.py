@@ -75,10 +75,10 @@ class Rows:
         return narrow.but(values=self.values[rows, tags][:, None], tags=tags)
 
     def fingerprints(self) -> NDArray[np.uint64]:
-        """Equal for rows of one asset, time and values. The first sensors are enough to tell."""
-        blank = np.float64(np.nan).view(np.uint64)  # a column that joins later changes nothing
-        bits = self.values[:, :8].view(np.uint64) - blank
-        return bits.sum(axis=1) ^ (self.instants.view(np.uint64) + self.assets.astype(np.uint64))
+        """Equal for rows of one asset, time and values, also once empty columns have joined."""
+        blanks = np.full(self.values.shape[1], np.nan).view(np.uint64).sum()
+        bits = self.values.view(np.uint64).sum(axis=1) - blanks
+        return bits ^ (self.instants.view(np.uint64) + self.assets.astype(np.uint64))
 
 
 class Words(NamedTuple):

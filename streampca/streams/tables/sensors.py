@@ -12,8 +12,8 @@ from streampca.core.checks import LARGEST
 from streampca.streams.tables import cells, names
 from streampca.streams.tables.cells import TableError
 from streampca.streams.tables.context import Context
+from streampca.streams.tables.converter import condemn
 from streampca.streams.tables.names import Finder, is_positional
-from streampca.streams.tables.numbers import condemn
 from streampca.streams.tables.rows import BAD, Flags, Numbering, Piece, Rows, Words
 from streampca.streams.tables.shape import Shape
 

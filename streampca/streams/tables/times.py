@@ -24,7 +24,7 @@ _CLEARLY_CLOSER = 5  # read the wrong way, days that follow each other lie a mon
 UNIX = re.compile(r"[12]\d{9}(?:\d{3}){0,3}(?:[.,]\d+)?|1\.\d+[eE]\+?(?:09?|12)")  # 2001 to 2065
 _COMPACT = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:[0-2]\d|3[01])(?:[0-5]\d){0,3}")
 _SPREADSHEET_EPOCH = 25_569  # days before 1970
-_USUAL = re.compile(r"(\S+\d)([T ])\d\d?:\d\d(:\d\d)?(\.\d+)?( [AP]M)?(Z|[-+ ][-+:\w ]+|)")
+_USUAL = re.compile(r"(.+?\d,?)([T ])\d\d?:\d\d(:\d\d)?(\.\d+)?( [AP]M)?(Z|[-+ ][-+:\w ]+|)")
 # Each gives a date, hours, minutes, seconds, their fraction, a or p, and what follows.
 _SPELLINGS = (
     r"(?i)^(|.*?(?:[^0-9a-z+]|[0-9]T))([0-9]{1,3}):([0-9]{2})(?::([0-9]{2})(?:[.,:]([0-9]+))?)?"
@@ -89,15 +89,15 @@ class Clock:
     def read(self, texts: pl.Series) -> Floats:
         """A row for each time, with the fields of `Stamp`."""
         if len(texts) > FEW and texts[:FEW].rle_id()[-1] < FEW / 2:  # as in a long table
-            counts, distinct = texts.rle().struct.unnest()
-            return self.read(distinct).T.repeat(counts.to_numpy(), axis=1).T
+            counts, runs = texts.rle().struct.unnest()
+            return self.read(runs).T.repeat(counts.to_numpy(), axis=1).T
         stamps = np.empty((4, len(texts))).T
         stamps[:] = nan, 0 if self._style == "unix" else nan, 0, True
         if self._style in ("unix", "days", "number"):
             stamps[:, 0] = self._seconds(texts)
             return stamps
         left = np.arange(len(texts) if self.kind else 0)
-        for _ in range(3):  # a format ends with the offset from UTC, which changes in summer
+        for _ in range(6):  # dates differ in length, and the offset from UTC changes in summer
             if len(left) > FEW and (form := _USUAL.fullmatch(texts[int(left[len(left) // 2])])):
                 index = left if len(left) < len(texts) else slice(None)
                 stamps[index] = self._by_format(texts[index], form)
@@ -128,9 +128,9 @@ class Clock:
             moments = texts.str.to_datetime(f"%Y-%m-%d{space}{clock}", strict=False, cache=False)
             walls = moments.cast(pl.Datetime("us")).to_physical().to_numpy() / 1e6
             return np.array(np.broadcast_arrays(walls, _offset(rest, self._given[1]), 0, 1)).T
-        days, clocks = texts.str.splitn(space, 2).struct.unnest()
-        distinct, places = Words.of(days)  # a table has many times of day, and few dates
-        stamps = np.array([_midnight(each, rest, *self._given) for each in distinct], float)[places]
+        days, places = Words.of(texts.str.head(len(day) + 1))  # a table has few dates
+        found = [_midnight(d, rest, *self._given) if d[-1:] == space else Stamp() for d in days]
+        stamps, clocks = np.array(found, float)[places], texts.str.slice(len(day) + 1)
         stamps[:, 0] += clocks.str.to_time(clock, strict=False).to_physical().to_numpy() / 1e9
         return stamps
 
