@@ -93,9 +93,7 @@ def _corners(shape: Sequence[int], size: int, stride: int | None) -> tuple[np.nd
     size = options.integer("size", size)
     stride = size if stride is None else options.integer("stride", stride)
     if len(shape) not in (2, 3) or min(shape) < 1:
-        raise ValueError(
-            f"an image has shape (height, width) or (height, width, channels), not {tuple(shape)}"
-        )
+        raise ValueError(f"an image has shape (height, width[, channels]), not {tuple(shape)}")
     reserve(size * size * math.prod(shape[2:]), f"a window of size {size}", "use a smaller one")
     bottom, right = (max(length - size, 0) for length in shape[:2])
     return np.r_[0:bottom:stride, bottom], np.r_[0:right:stride, right]

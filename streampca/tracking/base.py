@@ -42,6 +42,7 @@ class Tracker(SubspaceModel):
     """
 
     _imputer: Imputer | None
+    _turns: Any = None  # Brockett's axes are turns @ weights: k numbers turn faster than d
     # The kernels with the state bound in, once they are needed.
     _learn_inbox: Callable[..., int] | None = None
     _republish_step: Callable[[], float] | None = None
@@ -73,13 +74,13 @@ class Tracker(SubspaceModel):
         """The last axis settles slowly if the next has nearly its variance and is left out."""
         return max(1, self.n_components // 4)
 
-    def _rule(self) -> tuple[Floats | None, Floats | None, Floats | None]:
-        """The three arguments by which `learn_rows` chooses the rule."""
-        return None, None, None
+    def _cascade(self) -> tuple[Floats | None, Floats | None]:
+        """The energies with which `learn_rows` runs the cascade: by rows, or else by blocks."""
+        return None, None
 
     def _own_axes(self) -> Floats | None:
-        """The principal axes in the basis, as rows, if the rule learns them itself."""
-        return None
+        """With missing cells the turns would lag, and in a careful segment they are too coarse."""
+        return None if self._imputer or self._state.is_careful else self._turns
 
     @uninterrupted
     def restart_rates(self) -> None:
@@ -226,19 +227,21 @@ class Tracker(SubspaceModel):
 
     def _flush(self) -> None:
         # `learn_rows` can be repeated, so signals need be held back only between two segments.
-        if n_rows := self._n_waiting:
-            while ending := (self._learn_inbox or self._bind_inbox())(n_rows, self._n_rows):
+        while n_rows := self._n_waiting:
+            if not self._learn_inbox:
+                arguments = *self._learning(), read_only(self._inbox)
+                self._learn_inbox = bound(learning.learn_rows, arguments, (0, 0))
+            if ending := self._learn_inbox(n_rows, self._n_rows):
                 self._next_segment(ending == learning.ENDED_BEFORE_GAP)
-            self._n_rows, self._n_waiting = self._n_rows + n_rows, 0
+            else:
+                self._n_rows, self._n_waiting = self._n_rows + n_rows, 0
 
-    def _bind_inbox(self) -> Callable[..., int]:
-        arguments = self._state, self._imputer, *self._rule(), read_only(self._inbox)
-        self._learn_inbox = bound(learning.learn_rows, arguments, (0, 0))
-        return self._learn_inbox
+    def _learning(self) -> tuple[State, Imputer | None, Floats | None, Floats | None, Any]:
+        return self._state, self._imputer, *self._cascade(), self._turns
 
     def _learn(self, rows: Floats) -> None:
         block = rows, len(rows), self._n_rows
-        while ending := learning.learn_rows(self._state, self._imputer, *self._rule(), *block):
+        while ending := learning.learn_rows(*self._learning(), *block):
             self._next_segment(ending == learning.ENDED_BEFORE_GAP)
 
     @uninterrupted
@@ -250,7 +253,7 @@ class Tracker(SubspaceModel):
         learning.present_basis(self._state, self._imputer, self._now)
         # The subspaces from before and after a feature starts to vary, and the step between their
         # means, span up to 2k + 1 dimensions. With a unit for each, the scatter loses none of them.
-        if n_woken := learning.adopt_basis(self._state, self._now, self._rule()[2]):
+        if n_woken := learning.adopt_basis(self._state, self._now, self._turns):
             self._n_late = min(self._n_late + n_woken, self.n_components + 1)
             self._unsettled_until = _SETTLING * self._state.counts.item(AGE)
 

@@ -42,20 +42,18 @@ def diagonalise(scatter: Floats) -> tuple[Floats, Floats]:
 
 @kernel
 def along_turns(scatter: Floats, turns: Floats, rotation: Floats) -> None:
-    """As `jacobi`, but taking Brockett's `turns` for the eigenvectors, so that it only sorts."""
-    k, own, energies = len(scatter), turns.copy(), np.zeros(scatter.shape)
+    """As `jacobi`, but unsorted, and taking Brockett's `turns` for the eigenvectors."""
+    k, own, product = len(scatter), turns.copy(), np.empty(scatter.shape)
     for j in range(k):
         if scatter[j, j] == 0:  # a spike can leave a unit without a direction
             for a in range(k):
                 own[a, j] = 0.0
-            orthonormalise(own, rotation, DEPENDENT)
+            orthonormalise(own, product, DEPENDENT)
+    multiply(own, scatter, product)
     for a in range(k):
+        scatter[a, a] = dot(product[a], own[a])
         for b in range(k):
-            energies[a, a] += own[a, b] * dot(scatter[b], own[a])
-    jacobi(energies, scatter, EXACT)
-    multiply(scatter, own, rotation)
-    for a in range(k):
-        scatter[a, a] = energies[a, a]
+            rotation[a, b] = own[a, b]
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streampca.core.arrays import Floats, padded
+from streampca.core.arrays import padded
 from streampca.core.record import Fields, Record
 from streampca.tracking.psa import PSA
 
@@ -36,14 +36,7 @@ class Brockett(PSA):
         principal component analysis. European Symposium on Artificial Neural Networks, 223-228.
     """
 
-    _turns: Floats = np.zeros((0, 0))  # the axes are turns @ weights: k numbers turn faster than d
-
-    def _rule(self) -> tuple[None, None, Floats]:
-        return None, None, self._turns
-
-    def _own_axes(self) -> Floats | None:
-        # With missing cells the turns would lag, and in a careful segment they are too coarse.
-        return None if self._imputer or self._state.is_careful else self._turns
+    _turns = np.zeros((0, 0))
 
     def _record(self) -> Record:
         return super()._record() | {"rotation": self._turns}

@@ -111,10 +111,10 @@ class CRLS(Tracker):
         wanted = rows_at_once(self.n_components, batch.width, self.dtype)
         super()._learn_batch(batch, learn, max(fewest_rows, wanted))
 
-    def _rule(self) -> tuple[Floats | None, Floats | None, None]:
+    def _cascade(self) -> tuple[Floats | None, Floats | None]:
         state, (k, d) = self._state, self._state.axes.shape
         in_blocks = not state.is_careful and rows_at_once(k, d, self.dtype)
-        return (None, state.energies, None) if in_blocks else (state.energies, None, None)
+        return (None, state.energies) if in_blocks else (state.energies, None)
 
     def _n_spare_units(self) -> int:
         """Under forgetting, spares learn a new regime's directions while the old ones fade."""

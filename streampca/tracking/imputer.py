@@ -6,7 +6,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.checks import LARGEST
-from streampca.core.jit import inlined_kernel, kernel
+from streampca.core.jit import kernel
 from streampca.core.linalg import add_scaled, dot, multiply
 from streampca.core.moments import MEAN, MEAN_SQUARE, SCALE
 from streampca.core.solvers import cholesky, cholesky_invert
@@ -96,17 +96,6 @@ def fit_model(
         # A feature whose loadings are still wrong must not distort the scores that it learns from.
         variance = max((1 - weights[i] / weight) * residuals[i], _LEAST_NOISE * signals[i], noise)
         noises[i] = min(max(np.sqrt(variance) * scale[i], 1 / _LARGEST), _LARGEST) ** 2
-
-
-@inlined_kernel
-def reweighted(imputer: Imputer, fade: float) -> tuple[float, float]:
-    """What the scatter of the past and that of this segment are multiplied by.
-
-    The past was filled from a worse basis, so its filled share of the weight goes to this segment.
-    """
-    weights, weight = imputer.feature_weights, imputer.totals[0] if imputer.totals[0] else 1.0
-    filled, recent = 1 - weights.sum() / (weight * len(weights)), imputer.totals[1] / weight
-    return fade * (1 - filled * recent), 1 + filled * (1 - recent)
 
 
 @kernel

@@ -13,7 +13,7 @@ from streampca.core.linalg import EXACT, jacobi, multiply, multiply_transposed, 
 from streampca.core.moments import IS_CONSTANT, SCALE, WEIGHT, describe, update_moments
 from streampca.core.subspace import republish
 from streampca.tracking.basis import DEPENDENT, add_congruent, add_outer_products, along_turns
-from streampca.tracking.imputer import Imputer, correct, fill, reweighted
+from streampca.tracking.imputer import Imputer, correct, fill
 from streampca.tracking.rules import cascade, cascade_in_blocks, follow_subspace, turn_pairs
 
 # The state's counts: the rows read, those learned since the rates were started and in this segment,
@@ -160,7 +160,10 @@ def present_basis(state: State, imputer: Imputer | None, now: Basis) -> float:
     divisor = describe(state.moments, state.totals, state.center, state.standardize, features)
     (k, d), fade, gain = axes.shape, state.decay ** state.counts[N_ROWS], 1.0
     if imputer is not None:
-        fade, gain = reweighted(imputer, fade)
+        # The past was filled from a worse basis, so its filled share goes to this segment.
+        weight = imputer.totals[0] if imputer.totals[0] else 1.0
+        filled, recent = 1 - imputer.feature_weights.mean() / weight, imputer.totals[1] / weight
+        fade, gain = fade * (1 - filled * recent), 1 + filled * (1 - recent)
     for a in range(k):
         lengths[a] = 1.0
         for i in range(d):

@@ -13,7 +13,7 @@ from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
 from streampca.streams.pictures import with_channels
 from streampca.tracking.robust import RobustTracker
-from streampca.tracking.robust.scores import fit_block, noise_tail
+from streampca.tracking.robust.scores import BLOCK, fit_block, noise_tail
 from streampca.tracking.robust.state import State
 
 _SHAPE = "frame_shape"  # in the tracker's metadata
@@ -110,11 +110,8 @@ def foreground(pixels: np.ndarray, state: State, scores: Floats, widening: float
     sums = np.zeros((2, channels, down + 4, across + 4), np.float32)  # with a margin for the blur
     # The length of a tuple is known when a kernel is compiled, which lets its loops vectorise.
     _measure(pixels.ravel(), state, scores, noise, (0,) * channels, (0,) * cell, sizes, sums)
-    offsets, tints = _blurred(_blurred(sums.ravel(), 1), across + 4).reshape(sums.shape)
-    # The offset is the largest |mean| of a channel, and the tint the range of the channels' means.
-    falls = _PER_OFFSET * abs(offsets).max(axis=0) + _PER_TINT * np.ptp(tints, axis=0)
-    limits = (_UNIT * _LIMIT - falls / (2 * cell)).astype(np.int16).repeat(cell, axis=1)
-    return _flag(sizes, limits, cell)
+    _flag(sizes, sums, (0,) * cell, mask := np.empty((height, width), bool))
+    return mask
 
 
 @kernel
@@ -135,15 +132,17 @@ def _measure(
     """
     (height, width), channels, cell = sizes.shape, len(each_channel), len(side)
     real, span, (factor, ceiling, least, gain) = state.mean.dtype.type, width * channels, noise
-    fit, z, most = np.empty(span, real), np.empty(span, np.int8), np.int8(_UNIT * _MOST_PULL)
-    columns = np.zeros((2, span + cell * channels), np.int16)
+    fit, z, most = np.empty(BLOCK, real), np.empty(span, np.int8), np.int8(_UNIT * _MOST_PULL)
+    columns, top = np.zeros((2, span + cell * channels), np.int16), real(127)
     for y in range(height):
-        line, mean, scale = row[y * span :], state.mean[y * span :], state.scales[y * span :]
-        fit_block(state.basis, scores, y * span, fit)
-        for i in range(span):
-            rest = real(line[i]) - mean[i] - fit[i]
-            ratio = gain * rest / max(scale[i], factor * min(scale[i], ceiling), least)
-            z[i] = np.int32(min(max(ratio, real(-127)), real(127)) if ratio == ratio else real(0))
+        for start in range(y * span, (y + 1) * span, BLOCK):
+            line, mean, scale = row[start:], state.mean[start:], state.scales[start:]
+            fit_block(state.basis, scores, start, fit)
+            part = z[start - y * span :][:BLOCK]
+            for i in range(len(part)):
+                rest = real(line[i]) - mean[i] - fit[i]
+                ratio = gain * rest / max(scale[i], factor * min(scale[i], ceiling), least)
+                part[i] = np.int32(min(max(ratio, -top), top) if ratio == ratio else real(0))
         # Unsigned indices spare these loops a test for negative ones, which would not vectorise.
         for x in range(width):
             size = np.uint8(0)
@@ -179,14 +178,25 @@ def _blurred(values: Floats, step: int) -> Floats:
 
 
 @kernel
-def _flag(sizes: np.ndarray, limits: np.ndarray, cell: int) -> np.ndarray:
-    """A pixel over its limit stays if two of its eight neighbours are too; six add any other."""
-    height, width = sizes.shape
-    flags, mask = np.zeros((height + 2, width + 2), np.uint8), np.empty(sizes.shape, np.bool_)
+def _flag(sizes: np.ndarray, sums: Floats, side: tuple[int, ...], mask: np.ndarray) -> None:
+    """A pixel over its limit stays if two of its eight neighbours are too; six add any other.
+
+    The limit falls with the largest |mean| of a channel, and with the range of the channels' means.
+    """
+    (height, width), cell = sizes.shape, len(side)
+    means = _blurred(_blurred(sums.ravel(), 1), sums.shape[3]).reshape(sums.shape)
+    flags, limits = np.zeros((height + 2, width + 2), np.uint8), np.empty(width + cell, np.int16)
     for y in range(height):
-        limit, flagged = limits[y // cell], flags[y + 1, 1:]
+        for x in range(sums.shape[3] - 4 if y % cell == 0 else 0):
+            offset, low, high = np.float32(0), np.float32(np.inf), np.float32(-np.inf)
+            for c in range(sums.shape[1]):
+                mean, tint = means[0, c, y // cell, x], means[1, c, y // cell, x]
+                offset, low, high = max(offset, abs(mean)), min(low, tint), max(high, tint)
+            fall = (_PER_OFFSET * offset + _PER_TINT * (high - low)) / (2 * cell)
+            for i in range(cell):
+                limits[np.uint64(x * cell + i)] = int(_UNIT * _LIMIT - fall)
         for x in range(width):
-            flagged[x] = sizes[y, x] > limit[x]
+            flags[y + 1, x + 1] = sizes[y, x] > limits[x]
     for y in range(len(mask)):
         above, line, below, out = flags[y], flags[y + 1], flags[y + 2], mask[y]
         for x in range(len(out)):
@@ -194,4 +204,3 @@ def _flag(sizes: np.ndarray, limits: np.ndarray, cell: int) -> np.ndarray:
             for i in range(3):
                 count += above[x + i] + below[x + i]
             out[x] = np.uint8(count) >= np.uint8(6)
-    return mask

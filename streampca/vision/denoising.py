@@ -15,6 +15,7 @@ from itertools import pairwise, product
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
+from scipy.cluster.vq import vq
 from scipy.fft import dctn
 from scipy.ndimage import gaussian_filter
 from scipy.special import ndtr
@@ -243,29 +244,27 @@ def _clusters(windows: Floats, corners: Ints, n_clusters: int) -> Iterator[Ints]
     points = sample @ axes
     centres = points[:n_clusters]
     for _ in range(_STEPS):
-        members = np.eye(n_clusters, dtype=np.float32)[_nearest(points, centres)]
+        members = np.eye(n_clusters, dtype=np.float32)[vq(points, centres, check_finite=False)[0]]
         centres = members.T @ points / np.maximum(members.sum(axis=0), 1)[:, None]
-    labels = _nearest(windows @ axes, centres)
+    labels = vq(windows @ axes, centres, check_finite=False)[0]
     return (corners[labels == label] for label in np.flatnonzero(np.bincount(labels)))
 
 
-def _nearest(points: Floats, centres: Floats) -> Ints:
-    closeness = points @ centres.T
-    closeness -= np.square(centres).sum(axis=1) / 2
-    return closeness.argmax(axis=1)
+def _cut(tile: Floats, corners: Ints, side: int) -> Floats:
+    """The flat windows that start at `corners` in the flat tile."""
+    windows = np.empty((len(corners), side * side * tile.shape[2]), np.float32)
+    _copy_windows(tile, corners, side, windows)
+    return windows
 
 
 @kernel
-def _cut(tile: Floats, corners: Ints, side: int) -> Floats:
-    """The flat windows that start at `corners` in the flat tile."""
+def _copy_windows(tile: Floats, corners: Ints, side: int, windows: Floats) -> None:
     values, span, pitch = tile.ravel(), side * tile.shape[2], tile[0].size
-    windows = np.empty((len(corners), side * span), np.float32)
     for i in range(len(corners)):
         for y in range(side):
             source, target = values[corners[i] + y * pitch :], windows[i, y * span :]
             for x in range(span):
                 target[x] = source[x]
-    return windows
 
 
 @kernel

@@ -8,21 +8,23 @@ from pathlib import Path
 
 import numpy as np
 import typer
+from PIL import Image, ImageDraw, ImageFont
 
 import streampca
-from streampca.cli.image.sheet import draw_components, draw_panel, draw_sheet
+from streampca.cli.image.command import check_outputs
 from streampca.cli.progress import progress
-from streampca.cli.saved_models import check_save
 from streampca.cli.table_output import counted, prepare_stdout
 from streampca.core.arrays import Floats
 from streampca.core.subspace import SubspaceModel
-from streampca.streams.image_mosaic import window_shape
+from streampca.streams.image_mosaic import mosaic, window_shape
 from streampca.streams.images import count_windows, image_from_windows, image_windows
 from streampca.streams.pictures import Picture, read_picture, read_stored, storable, write_picture
 
 _DEFAULT_COMPONENTS = 16
 _LARGEST_EXACT = 32 * 32 * 3  # exact PCA needs a square matrix over the values, or the windows
 _WHITE = 255  # models see pixels from 0 to 255, whatever the file's depth
+# In pixels: a panel's longest side, the least that has room for a caption, and the space around it.
+_PANEL, _SMALLEST_PANEL, _MARGIN, _CAPTION = 512, 256, 12, 36
 
 
 @dataclass
@@ -91,8 +93,6 @@ def planned_outputs(
     images: list[Path], out: Path, kinds: list[str], model: Path | None, save: Path | None
 ) -> dict[str, list[Path]]:
     """Each image's results, by a name that is numbered where it repeats. No input is among them."""
-    if out.exists() and not out.is_dir():
-        raise ValueError(f"{out}: --out needs a folder, and this is a file")
     # Many disks do not tell cases apart.
     own_stems, taken, outputs = {path.stem.casefold() for path in images}, set[str](), {}
     for path in images:
@@ -102,11 +102,7 @@ def planned_outputs(
         taken.add(name.casefold())
         outputs[name] = [out / f"{name}-{kind}.png" for kind in kinds]
     pictures = [*chain(*outputs.values()), *[out / "components.png"] * ("sheet" in kinds)]
-    inputs = [path for path in [*images, model] if path and path.exists()]
-    for path in pictures:
-        if path.exists() and any(map(path.samefile, inputs)):
-            raise ValueError(f"{path} is an input and would be overwritten; choose another --out")
-    check_save(save, pictures)
+    check_outputs(out, pictures, [*images, model], save)
     return outputs
 
 
@@ -179,14 +175,14 @@ def rebuild_all(
                 model.restart_rates()
             for windows in chain(*coder.layers(picture, coder.stride)) if learn else ():
                 model.learn_many(windows)
-            axes, panels = model.components_[:k], [("original", draw_panel(picture, picture))]
+            axes, panels = model.components_[:k], [("original", _draw_panel(picture, picture))]
             for n in counts:
                 rebuilt = coder.rebuild(picture, axes[:n], model.mean_, model.scale_)
                 caption = f"{counted(n, 'component')}, {(ours := _psnr(picture, rebuilt)):.1f} dB"
-                panels.append((caption, draw_panel(rebuilt, picture)))
+                panels.append((caption, _draw_panel(rebuilt, picture)))
             write_picture(result, rebuilt)
-            tiles = draw_components(axes, (coder.size, coder.size, coder.channels))
-            draw_sheet(panels, tiles).save(sheet, compress_level=3)
+            tiles = _draw_components(axes, (coder.size, coder.size, coder.channels))
+            _draw_sheet(panels, tiles).save(sheet, compress_level=3)
             height, width, _ = picture.pixels.shape
             table.append((name, f"{width}x{height}", f"{ours:.2f} dB", coder.exact_figure(picture)))
     tiles.save(result.with_name("components.png"))
@@ -213,3 +209,54 @@ def _psnr(original: Picture, rebuilt: Picture) -> float:
 
 def _describe(size: int, channels: int) -> str:
     return f"{size}x{size} {'grey' if channels == 1 else 'colour'} windows"
+
+
+def _draw_components(components: np.ndarray, shape: tuple[int, ...]) -> Image.Image:
+    """The components in reading order, enlarged to about the size of a panel."""
+    zoom = max(_PANEL // (math.ceil(math.sqrt(len(components))) * shape[0]), 1)
+    return Image.fromarray(np.rint(255 * mosaic(components, shape, zoom=zoom)).astype(np.uint8))
+
+
+def _draw_panel(picture: Picture, original: Picture) -> Image.Image:
+    """A picture at the size of a panel. A large one gets its centre beneath it, pixel for pixel."""
+    pixels = picture.pixels
+    if pixels.dtype != np.uint8:  # sensors often fill a small part of the 16 bits
+        shades = np.arange(65536) * (255 / max(int(original.pixels.max()), 1))
+        pixels = np.rint(shades.clip(max=255)).astype(np.uint8)[pixels]
+    whole = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    if picture.alpha is not None:
+        opacity = picture.alpha // (picture.peak // 255)
+        whole.paste("white", mask=Image.fromarray(255 - opacity.astype(np.uint8)))
+    longest = max(whole.size)
+    if longest <= _PANEL:
+        zoom = max(_SMALLEST_PANEL // longest, 1)
+        return whole.resize((whole.width * zoom, whole.height * zoom), Image.Resampling.NEAREST)
+
+    width, height = min(whole.width, _PANEL), min(whole.height, _PANEL // 2)
+    left, top = (whole.width - width) // 2, (whole.height - height) // 2
+    centre = whole.crop((left, top, left + width, top + height))
+    whole.thumbnail((_PANEL, _PANEL))
+    if longest <= 2 * _PANEL:
+        return whole
+    panel = Image.new(whole.mode, (max(whole.width, width), whole.height + 2 + height), "white")
+    panel.paste(whole)
+    panel.paste(centre, (0, whole.height + 2))
+    return panel
+
+
+def _draw_sheet(panels: list[tuple[str, Image.Image]], components: Image.Image) -> Image.Image:
+    """Captioned panels in two rows, ending with the components."""
+    width, height = (max(length, _SMALLEST_PANEL) for length in panels[0][1].size)
+    components = components.copy()
+    components.thumbnail((width, height))
+    cells = [*panels, ("the components", components)]
+    columns = math.ceil(len(cells) / 2)
+    across, down = width + _MARGIN, height + _CAPTION
+    sheet = Image.new("RGB", (columns * across + _MARGIN, 2 * down + _MARGIN), "white")
+    pen = ImageDraw.Draw(sheet)
+    font = ImageFont.load_default(min(width // 15, 24))
+    for i, (caption, panel) in enumerate(cells):
+        left, top = _MARGIN + i % columns * across, i // columns * down
+        pen.text((left, top + 7), caption, "black", font)
+        sheet.paste(panel, (left, top + _CAPTION))
+    return sheet

@@ -13,8 +13,8 @@ import typer
 from PIL import GifImagePlugin, Image
 
 import streampca
+from streampca.cli.image.command import check_outputs
 from streampca.cli.progress import progress
-from streampca.cli.saved_models import check_save
 from streampca.cli.table_output import counted, prepare_stdout
 from streampca.streams.pictures import quiet_decoders
 from streampca.streams.video import Video, open_video
@@ -38,8 +38,8 @@ def run(
 ) -> None:
     with quiet_decoders():
         video = open_video(source, fps)
-    *clips, table_file = _planned_outputs(source, out, [*video.files, *filter(None, [model])])
-    check_save(save, [*clips, table_file])
+    *clips, table_file = _planned_outputs(source, out)
+    check_outputs(out, [*clips, table_file], [*video.files, model], save)
     camera, n_done, foreground = BackgroundSubtractor(_tracker(model, k)), 0, 0.0
     with closing(_learned(video, camera)) as frames, progress(video.n_frames) as begin:
         advance = begin(source.name)
@@ -75,22 +75,16 @@ def run(
     print(f"Start with {clips[-1].resolve()}")
 
 
-def _planned_outputs(source: Path, out: Path, inputs: list[Path]) -> list[Path]:
+def _planned_outputs(source: Path, out: Path) -> list[Path]:
     """The clips and the table, once it is sure that they replace only those of an earlier run."""
-    if out.exists() and not out.is_dir():
-        raise ValueError(f"{out}: --out needs a folder, and this is a file")
-    if out.exists() and out.samefile(source):
+    if out.is_dir() and out.samefile(source):
         raise ValueError(f"{out} holds the input's frames; choose another --out")
     name = source.resolve().name if source.is_dir() else source.stem
     endings = [*(kind + _clip_suffix() for kind in _CLIPS), "foreground.csv"]
     outputs = [out / f"{name}-{ending}" for ending in endings]
-    existing = [path for path in outputs if path.exists() or path.is_symlink()]
-    for path in existing:
-        if not (path.is_file() and _is_ours(path)):
+    for path in outputs:
+        if (path.exists() or path.is_symlink()) and not (path.is_file() and _is_ours(path)):
             raise ValueError(f"{path} is no result of this command; choose another --out")
-    for given in inputs:
-        if given.exists() and any(map(given.samefile, existing)):
-            raise ValueError(f"{given} is an input and would be overwritten; choose another --out")
     return outputs
 
 

@@ -239,6 +239,8 @@ def _note_change(x: Floats, state: State, cells: Cells) -> tuple[float, float]:
     floor = max(NOISE_IN_STEPS * min(step, _COARSEST_STEP * largest), LEAST_SCALE)
     if smallest == np.inf:
         return 0.0, floor
+    if summary["age"] >= _TRIAL_ROWS and summary["row_lead"] >= 0:  # only a start needs the size
+        return smallest, floor
     return max(median_size(changes, is_known) / MEDIAN_OF_NORMAL, floor), floor
 
 

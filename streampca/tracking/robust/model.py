@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -13,16 +13,19 @@ from streampca.core.arrays import Floats, padded
 from streampca.core.checks import read_only
 from streampca.core.decomposition import DecomposingModel
 from streampca.core.interrupts import uninterrupted
-from streampca.core.jit import bound
+from streampca.core.jit import borrowed, bound, kernel
+from streampca.core.linalg import EXACT, dot, jacobi, multiply, multiply_transposed, orthonormalise
 from streampca.core.moments import decay_factor
 from streampca.core.record import Extent, Fields, Record
-from streampca.core.subspace import Subspace
+from streampca.core.solvers import back_substitute
+from streampca.core.subspace import NEGLIGIBLE, Subspace, republish
 from streampca.tracking.basis import overwritten
-from streampca.tracking.robust.axes import solve_in_place
 from streampca.tracking.robust.learning import learn_rows
 from streampca.tracking.robust.poll import review
-from streampca.tracking.robust.scores import Cells, flag, noise_tail, project, split
-from streampca.tracking.robust.state import SAMPLE_SIZE, State
+from streampca.tracking.robust.scores import LEAST_WEIGHT, Cells, flag, noise_tail, project, split
+from streampca.tracking.robust.state import GREATEST_SCALE, SAMPLE_SIZE, State
+
+_LEAST_RESOLVED = 1e-12  # of an axis's length
 
 
 class TrackedSubspace(Subspace):
@@ -116,6 +119,7 @@ class RobustTracker(DecomposingModel):
         super().__init__(whiten=whiten, steady=steady, max_stale=max_stale, dtype=dtype)
         self.n_components = options.integer("n_components", n_components)
         self.half_life = options.half_life(half_life)
+        self._decay = decay_factor(self.half_life)
 
     def learn_one(self, x: Any, y: Any = None) -> None:
         """Learn one row. `y` is ignored."""
@@ -140,7 +144,8 @@ class RobustTracker(DecomposingModel):
         row, solution = self._checked_row(x), _tracked(self._current())
         score, scores = solution.row_scorer
         score(row[None])
-        outputs = solution.steady_outputs(solution.maps[1].dot(scores) * solution.gains)
+        outputs = solution.maps[1].dot(scores) * solution.gains
+        outputs = outputs if solution.rotation is None else outputs.dot(solution.rotation)
         return outputs.astype(self.dtype, copy=False)
 
     def decompose_one(self, x: Any) -> tuple[Floats, Floats]:
@@ -192,8 +197,8 @@ class RobustTracker(DecomposingModel):
         # `learn_rows` can be repeated, so signals need be held back only for a poll's review.
         if n_rows := self._n_waiting:
             if not self._learn_inbox:
-                arguments = self._state, self._cells, decay_factor(self.half_life)
-                self._learn_inbox = bound(learn_rows, (*arguments, read_only(self._inbox)), (0, 0))
+                arguments = self._state, self._cells, self._decay, read_only(self._inbox)
+                self._learn_inbox = bound(learn_rows, arguments, (0, 0))
             while self._learn_inbox(n_rows, self._n_rows):
                 review(self._state)
             self._n_rows, self._n_waiting = self._n_rows + n_rows, 0
@@ -202,15 +207,14 @@ class RobustTracker(DecomposingModel):
         # 8-bit pixels need no more digits, and their update is three times as fast in float32.
         state, real = self._state, "float32" if rows.dtype == np.uint8 else "float64"
         if state.mean.dtype != real:
-            mean, scales = state.mean.astype(real), state.scales.astype(real)
+            # As one array they are large enough for huge pages, which are quicker to sample.
+            mean, scales = np.array([state.mean, state.scales], real)
             state = self._state = state._replace(mean=mean, scales=scales)
-        decay = decay_factor(self.half_life)
-        while learn_rows(state, self._cells, decay, rows, len(rows), self._n_rows):
+        while learn_rows(state, self._cells, self._decay, rows, len(rows), self._n_rows):
             review(state)
 
     def _effective_count(self) -> float:
-        lost = 1 - decay_factor(self.half_life)
-        return min(self._n_rows, 1 / lost) if lost else self._n_rows
+        return self._n_rows if self._decay == 1 else min(self._n_rows, 1 / (1 - self._decay))
 
     def _solve(self, previous: Subspace | None) -> Subspace:
         solution = _tracked(previous)
@@ -220,7 +224,7 @@ class RobustTracker(DecomposingModel):
             if now is None or len(now.scale) < len(state.sample):
                 now = self._resampled(now, len(state.sample))
             published, solution = overwritten(self, now), TrackedSubspace(now, state)
-            solution.republish = bound(solve_in_place, (state, solution.maps, published))
+            solution.republish = bound(_solve_in_place, (state, solution.maps, published))
         solution.__dict__.pop("components", None)
         solution.total = solution.sampled.total = solution.republish()
         return solution
@@ -291,4 +295,78 @@ def _mask(rows: Floats, state: State, scores: Floats, widenings: Floats) -> np.n
 
 
 def _tracked(solution: Subspace | None) -> TrackedSubspace:
-    return cast(TrackedSubspace, solution)
+    return solution  # type: ignore[return-value]
+
+
+@kernel
+def _factorise(basis: Floats) -> Floats:
+    """L, where basis = L Q and Q is orthonormal. A dependent axis has a zero column.
+
+    A frame's basis is too large to copy, so each block is taken with the L of those before it.
+    """
+    (k, d), factor = basis.shape, np.zeros((len(basis), len(basis)))
+    for start in range(0, d, SAMPLE_SIZE):
+        rows = np.empty((k, min(SAMPLE_SIZE, d - start) + k))
+        for a in range(k):
+            for i in range(k):
+                rows[a, i] = factor[a, i]
+            for i in range(rows.shape[1] - k):
+                rows[a, np.uint64(k + i)] = basis[a, np.uint64(start + i)]
+        orthonormalise(rows, factor, _LEAST_RESOLVED)
+    return factor
+
+
+@kernel
+def _principal_axes(state: State, maps: Floats) -> Floats:
+    """With M = scatter^(1/2) L = U S V, the components are V L^-1 basis, and their scores V L' c.
+
+    maps[0] = V L^-1 and maps[1] = V L'; it returns the variances. Rounding error is judged in noise
+    scales, on the scatter. In the data's units a true variance can be any share of the largest.
+    """
+    summary, factor, k = state.summary[0], _factorise(state.basis), len(state.basis)
+    gram, rows, rotation, trace = state.scatter.copy(), maps[0][:k], maps[1][:k], 0.0
+    jacobi(gram, rotation, EXACT)
+    for a in range(k):
+        trace += abs(gram[a, a])
+    for a in range(k):
+        variance = gram[a, a] / max(summary["weight"], LEAST_WEIGHT)
+        for b in range(k):
+            rotation[a, b] *= np.sqrt(variance) if gram[a, a] > NEGLIGIBLE * trace else 0.0
+    multiply(rotation, factor, rows)
+    for _ in range(2):  # squaring halves the digits, and a second round gets them back
+        multiply_transposed(rows, rows, gram)
+        jacobi(gram, rotation, EXACT)
+        multiply(rotation, rows.copy(), rows)
+    orthonormalise(rows, gram, _LEAST_RESOLVED)
+    multiply_transposed(rows, factor, maps[1])
+    variances = np.empty(k)
+    for a in range(k):
+        variances[a] = min(summary["typical_scale"] * gram[a, a], GREATEST_SCALE) ** 2
+        factor[a, a] = factor[a, a] if factor[a, a] else 1.0
+    for a in range(k):
+        back_substitute(factor, rows[a], k)
+    return variances
+
+
+@kernel
+def _solve_in_place(state: State, maps: Floats, published: tuple) -> float:
+    """Fill `maps`, overwrite the solution over the sampled features, and return the variance."""
+    state, maps, published = borrowed((state, maps, published))
+    summary, k, n = state.summary[0], len(state.basis), len(state.sample)
+    variances, features = _principal_axes(state, maps), np.zeros((3, n))
+    sampled, axes, components = np.empty((k, n)), np.empty((k, n)), published[1]
+    for a in range(k):
+        for m in range(n):
+            sampled[a, m] = state.basis[a, np.uint64(state.sample[m])]
+    multiply(maps[0], sampled, axes)
+    for a in range(k):
+        for m in range(n):
+            features[1, m], features[2, m] = 1.0, features[2, m] + variances[a] * axes[a, m] ** 2
+    republish(axes, variances, features, NEGLIGIBLE, *published)
+    for a in range(k):
+        sign = np.sign(dot(components[a], axes[a]))
+        for b in range(k):
+            maps[0, a, b] *= sign
+            maps[1, a, b] *= sign
+    residual = min(summary["typical_scale"] * np.sqrt(summary["residual_energy"]), GREATEST_SCALE)
+    return variances.sum() + residual**2

@@ -83,9 +83,9 @@ class State(NamedTuple):
         return wider
 
     def record(self) -> Record:
-        record = {name: array for name, (array, *_) in self._saved_arrays().items()}
-        record |= {name: self.summary[name].item() for name in (*_NUMBERS, "n_polled")}
-        return record | {name: record[name].astype(float) for name in ("mean", "scales")}
+        arrays = {name: array for name, (array, *_) in self._saved_arrays().items()}
+        arrays |= {name: arrays[name].astype(float, copy=False) for name in ("mean", "scales")}
+        return arrays | {name: self.summary[name].item() for name in (*_NUMBERS, "n_polled")}
 
     def restore(self, saved: Fields) -> None:
         for name, (array, *limits) in self._saved_arrays().items():
