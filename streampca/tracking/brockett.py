@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streampca.core.arrays import padded
+from streampca.core.arrays import Floats, padded
 from streampca.core.record import Fields, Record
 from streampca.tracking.psa import PSA
 
@@ -36,7 +36,7 @@ class Brockett(PSA):
         principal component analysis. European Symposium on Artificial Neural Networks, 223-228.
     """
 
-    _turns = np.zeros((0, 0))
+    _turns: Floats = np.zeros((0, 0))
 
     def _record(self) -> Record:
         return super()._record() | {"rotation": self._turns}
