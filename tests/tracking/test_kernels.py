@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import streampca as sp
+from streampca.core.checks import read_only
 from streampca.core.jit import _FLAGS
 from streampca.core.vectors import as_vector_rows, vector_rows
 from streampca.tracking.basis import add_outer_products, diagonalise
@@ -115,7 +116,7 @@ def test_the_imputer_fills_in_the_gaussian_conditional_mean(seed, d, k, n, decay
     imputer.totals[0], imputer.feature_weights[:], imputer.noise[:] = 50, 50, noise
     imputer.loadings[:] = imputer.regression[:] = loadings = 3 * axes
     filled = np.empty(d)
-    fill(np.where(seen, row, np.nan)[None], filled[None], imputer, decay, False)
+    fill(read_only(np.where(seen, row, np.nan)[None]), filled[None], imputer, decay, False)
     covariance = loadings.T @ loadings + np.diag(noise)
     inverse = np.linalg.inv(covariance[seen][:, seen])
     assert_allclose(filled, covariance[:, seen] @ inverse @ row[seen], atol=1e-9)

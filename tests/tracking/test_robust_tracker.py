@@ -284,3 +284,14 @@ def test_most_cells_may_be_missing(width, k, seed):
 
 def test_rows_without_noise_are_fitted_exactly():
     assert_allclose(learned(TRUTH, k=5).decompose_many(TRUTH[:50])[0], TRUTH[:50], atol=1e-4)
+
+
+def test_a_poll_does_not_bring_back_a_subspace_that_has_drifted_away():
+    rng, angles = np.random.default_rng(0), np.linspace(0, 3, 3000)[:, None]
+    first, second, third = AXES
+    turning = np.cos(angles) * first + np.sin(angles) * second
+    rows = 5 * rng.normal(size=(3000, 1)) * turning + 5 * rng.normal(size=(3000, 1)) * third
+    model = sp.RobustTracker(2, half_life=20)
+    for end in range(100, 3001, 100):
+        model.learn_many(rng.normal(rows[end - 100 : end], 0.05))
+        assert sine(model.components_, np.array([turning[end - 1], third])) < 0.1
