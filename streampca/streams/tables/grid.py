@@ -172,12 +172,9 @@ class _Pivot:
     """One asset's rows. Each has a slot: its step's number on a grid, or else its instant."""
 
     def __init__(self, context: Context, sensors: Sensors, last: LastRow | None) -> None:
-        self._timing, self._ledger, self._names = (
-            context.guesses.timing,
-            context.ledger,
-            sensors.names,
-        )
-        self._grid, tick = self._timing.grid, self._timing.tick or np.inf
+        self._timing, self._ledger = context.guesses.timing, context.ledger
+        self._names, self._grid = sensors.names, self._timing.grid
+        tick = self._timing.tick or np.inf
         angles = Finder(sensors.names).matching(context.options.angles, strict=False)
         self._unaveraged = angles + sensors.names[: sensors.n_hidden]
         self._step = 1 if self._grid else tick  # in slots
@@ -247,10 +244,8 @@ class _Pivot:
             warning = f"line {late.lines[0]} came after its row; a named file would be sorted"
             self._ledger.count(_LATE, len(late), warning)
             late = late[self._slots(late) >= self._held_since[late.tags]]
-            self._held[late.tags], self._held_since[late.tags] = (
-                late.values[:, 0],
-                self._slots(late),
-            )
+            self._held[late.tags] = late.values[:, 0]
+            self._held_since[late.tags] = self._slots(late)
         slots = self._slots(readings := joined([self._pending, readings[~is_late]]))
         is_done, is_far = slots < self._first_open, slots - LEAP * self._step > self._first_open
         if self._ledger.live and not self._grid and len(self._names) > 1:

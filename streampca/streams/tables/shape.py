@@ -216,10 +216,8 @@ class Shape:
         named = [name for name in self.numeric if names.is_value(name) and name not in keys]
         if not (tags := [key for key in keys if key not in ignored]):
             for name in {*filter(names.is_tag, self.candidates)} - {*ignored}:
-                if (
-                    named[:1] == self.numeric != []
-                    and 2 <= len(self.words[name]) <= len(self.sample) / 2
-                ):
+                recurs = 2 <= len(self.words[name]) <= len(self.sample) / 2
+                if recurs and named and len(self.numeric) == 1:
                     raise TableError(
                         f"column {name} names the sensor of each reading, but no times align them; "
                         f"name those with --time, or pool the rows: {option('--ignore', name)}"

@@ -70,7 +70,7 @@ class Chunk:
 
     def rows(self, rows: Ints, width: int) -> list[list[str]]:
         texts, places = self.cells(np.tile(rows, width), np.arange(width).repeat(len(rows)))
-        return [[texts[place] for place in row] for row in places.reshape(width, -1).T.tolist()]
+        return np.array(texts, object)[places].reshape(width, len(rows)).T.tolist()
 
 
 class Frame(Chunk):
