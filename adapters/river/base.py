@@ -324,6 +324,7 @@ class Estimator(Adapter, base.Estimator):
                 self.model.learn_one(row, y, weights=weight)
             if bounds:
                 bounds.learn(row, weight)
+                self._features.learned_row = None if weight == 0 else row
         except BaseException:  # an interrupt may have come between the two
             if bounds and bounds.n_rows < self._n_learned():
                 bounds.learn(row, weight)

@@ -43,7 +43,8 @@ class Transforming(Estimator):
         if (row := features.quick_row(x)) is None:
             row = features.row_of(features.checked(x))
         if features.columns:
-            row = features.bounds.clipped(row) if features.bounds else row
+            if features.bounds and row is not features.learned_row:
+                row = features.bounds.clipped(row)
             outputs = self.model.transform_one(row).tolist()
         else:
             outputs = [0.0] * self._first_width(len(x))

@@ -41,6 +41,7 @@ class Features:
         self.columns: dict[Hashable, int] = {}
         self.fills = array("d")
         self.bounds: Bounds | None = None
+        self.learned_row: Any = None  # the latest that the bounds took in, and so would not clip
         self._getter: Callable[[Any], tuple[Any, ...]] | None = None
 
     def record(self) -> Record:
@@ -112,7 +113,7 @@ class Features:
                 if not _PLAIN_NUMBERS.issuperset(map(type, values)):
                     return None
                 size = hypot(*values)
-            self._values = ()
+            self._values, self.learned_row = (), None
             self._fill_row(*values)
         except (KeyError, TypeError, ValueError, OverflowError, struct.error):
             return None

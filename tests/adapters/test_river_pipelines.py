@@ -77,6 +77,8 @@ def test_clipping_spares_every_learned_sample():
     wild = SEGMENTS[0][0] | {"hue-mean": 1e12}
     assert max(map(abs, clipped.transform_one(wild).values())) < 100
     assert max(map(abs, plain.transform_one(wild).values())) > 1e9
+    clipped.learn_one(wild, SEGMENTS[0][1], w=0)
+    assert max(map(abs, clipped.transform_one(wild).values())) < 100
 
 
 class Recorder(base.Classifier):
