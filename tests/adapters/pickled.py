@@ -53,6 +53,8 @@ def teach(kind, model, X, y):
 
 def answers(kind, model):
     """A table of what the model says of a few rows."""
+    if "filtered" in kind:  # a filter reads as it learns, so the next read would only take a step
+        model.anomaly_detector.model.refresh()
     X = stream(6, seed=1)[0]
     X[0, 0] += 500 * ("clipped" in kind)
     if kind.startswith("sklearn"):
@@ -113,12 +115,31 @@ if hasattr(sklearn, "TruncatedSVD"):
     CASES["sklearn TruncatedSVD"] = lambda: sklearn.TruncatedSVD(2)
 
 
+def adapter(library, name):
+    if name == "GPCA":
+        return library.GPCA(2, dimensions=3, affine=True, window=40)
+    n_components = [1 if name == "FactorAnalysis" else 2] if name in streampca.MODELS else []
+    return getattr(library, name)(*n_components)
+
+
+# An archive also has each adapter that the cases leave out, mostly with its default options.
+COVERED = {type(make()) for make in CASES.values()}
+ARCHIVED = CASES | {
+    f"{prefix} {name}" + " predicting" * name.endswith(("Regressor", "Classifier")): partial(
+        adapter, library, name
+    )
+    for prefix, library in (("river", river), ("sklearn", sklearn))
+    for name in library.__all__
+    if isinstance(getattr(library, name), type) and getattr(library, name) not in COVERED
+}
+
+
 def plain(table):
     return table.to_dict("list")
 
 
 def write(archive):
-    for kind, make in CASES.items():
+    for kind, make in ARCHIVED.items():
         model = teach(kind, make(), *stream(N_LEARNED, seed=0))
         pickled = pickle.dumps(model)
         now = plain(answers(kind, model))

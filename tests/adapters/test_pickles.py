@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import streampca
 from streampca.migration import load_pickle
-from tests.adapters.pickled import CASES, N_LEARNED, answers, stream, teach
+from tests.adapters.pickled import ARCHIVED, CASES, N_LEARNED, answers, stream, teach
 
 ARCHIVES = {path.stem: zipfile.ZipFile(path) for path in Path(__file__).parent.glob("pickles/*")}
 KEPT = [
@@ -35,12 +35,6 @@ def opened(release, name, folder):
     return load_pickle(folder / "old.pkl")
 
 
-def solved_answers(kind, model):
-    if "filtered" in kind:  # a filter reads as it learns, so the next read would only take a step
-        model.anomaly_detector.model.refresh()
-    return answers(kind, model)
-
-
 def assert_same(table, expected):
     assert list(table) == list(expected)
     theirs = np.array(list(expected.values()), float).T
@@ -52,16 +46,16 @@ def assert_same(table, expected):
 def test_an_old_pickle_opens_and_goes_on_learning(release, kind, tmp_path):
     model = opened(release, f"{kind}.pkl", tmp_path)
     now, later = pickle.loads(ARCHIVES[release].read(f"{kind}.answers"))
-    assert type(model) is type(CASES[kind]())
+    assert type(model) is type(ARCHIVED[kind]())
     # The core models' answers are held to the old ones by their saved files, with due allowances.
     is_compared = " " in kind and "Monitor" not in kind
-    table = solved_answers(kind, model)
+    table = answers(kind, model)
     if is_compared:
         assert_same(table, now)
     else:
         assert getattr(model, "model", model).n_samples_seen_ == N_LEARNED
         assert table.shape == (6, len(now)) and np.isfinite(table).all(axis=None)
-    table = solved_answers(kind, teach(kind, model, *stream(30, seed=2)))
+    table = answers(kind, teach(kind, model, *stream(30, seed=2)))
     # The tracking rules have learned to make up for missing cells since the first release.
     if is_compared and (release, kind) != ("format-1", "river CRLS words"):
         assert_same(table, later)
