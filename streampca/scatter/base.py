@@ -55,6 +55,7 @@ class ScatterModel(Model[Solution]):
 
     # Whether the model works on standardised features, which decides what a sketch keeps.
     standardize = False
+    ridge: float | str | None = None  # the option, in a model that adds one to the covariance
     # What to tell a user whose rows are too wide.
     _way_out = "use fewer features"
 
@@ -195,7 +196,7 @@ class ScatterModel(Model[Solution]):
         k = self._stepped_axes(self._solution) if as_directions and self._solution else 0
         running: RunningMoments | None = None
         if may_suit(k, self._n_features):
-            directions = RunningDirections(*arguments, k, self._state.plan.standardize)
+            directions = RunningDirections(*arguments, k, self._state.plan.standardize, self.ridge)
             running = directions if directions.has_gap else None
         running = running or RunningMoments(*arguments)
         if isinstance(self._state, WindowState):

@@ -157,8 +157,8 @@ def test_short_moments_are_the_weighted_ones():
     rng = np.random.default_rng(0)
     X, codes, counts = rng.normal(size=(80, 4)), rng.integers(3, size=80), rng.integers(3, size=80)
     first, second = NO_BANK.resized(3, 3, 4), NO_BANK.resized(3, 3, 4)
-    learn(X[:50], codes[:50], counts[:50] * 1.0, first)
-    learn(X[50:], 2 - codes[50:], counts[50:] * 1.0, second)
+    learn.call(X[:50], codes[:50], counts[:50] * 1.0, first)
+    learn.call(X[50:], 2 - codes[50:], counts[50:] * 1.0, second)
     first.merge(second, np.array([2, 1, 0]))
     X, codes = X.repeat(counts, axis=0), codes.repeat(counts)
     for h, decay in enumerate(DECAYS):

@@ -52,7 +52,7 @@ def test_cholesky_on_padded_rows(n_rows, width, n_columns):
     matrix, right = rows.T @ rows, rng.normal(size=(width, n_columns))
     scaled = matrix / np.sqrt(np.outer(variances, variances)) + 0.1 * np.eye(width)
     upper, columns = padded.padded_rows(width, width), vector_rows(width + 1, n_columns)
-    padded.factorise(in_padding(matrix), in_padding(variances[None] ** -0.5), 0.1, upper)
+    padded.factorise(in_padding(matrix), variances**-0.5, 0.1, upper)
     assert_allclose(np.triu(upper[:width, :width]), np.linalg.cholesky(scaled).T, atol=1e-10)
     columns[:width, :n_columns] = right
     padded.substitute(upper, columns, False)

@@ -7,7 +7,7 @@ are padded with zeros to whole vectors, and come in fours, need neither.
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.core.jit import inlined_kernel, kernel, lanes_of, load, spread, store
+from streampca.core.jit import VECTOR_BYTES, inlined_kernel, kernel, lanes_of, load, spread, store
 from streampca.core.vectors import vector_rows
 
 PANEL_ROWS = 32  # of the right-hand matrix, which stay in the cache while they are used
@@ -17,6 +17,12 @@ _LEAST_PIVOT_SHARE = 1e-14  # a pivot below this share of its diagonal entry is 
 def padded_rows(n_rows: int, width: int) -> Floats:
     """Zeros, in whole vectors and in whole groups of four rows."""
     return vector_rows(-(-n_rows // 4) * 4, width)
+
+
+@kernel
+def padded_zeros(n_rows: int, width: int) -> Floats:
+    """`padded_rows` inside a kernel, with exactly `n_rows`."""
+    return np.zeros((n_rows, -(-width * 8 // VECTOR_BYTES) * VECTOR_BYTES // 8))
 
 
 @kernel
@@ -59,12 +65,14 @@ def add_outer(left: Floats, right: Floats, keep: float, matrix: Floats, reach: i
 
 
 @kernel
-def factorise(matrix: Floats, factors: Floats, ridge: float, upper: Floats) -> None:
-    """U'U = diag(factors) matrix diag(factors) + ridge I, where `factors` is one padded row.
+def factorise(matrix: Floats, given: Floats, ridge: float, upper: Floats) -> None:
+    """U'U = diag(given) matrix diag(given) + ridge I.
 
     Only U's upper triangle means anything. A pivot that rounding has spoilt is raised to the ridge.
     """
-    lanes, width = lanes_of(upper), upper.shape[1]
+    lanes, width, factors = lanes_of(upper), upper.shape[1], np.zeros((1, upper.shape[1]))
+    for i in range(len(given)):
+        factors[0, i] = given[i]
     for a in range(np.uint64(len(upper) // 4)):
         w, x, y, z = _four_from(a)
         start = w // lanes * lanes

@@ -9,7 +9,7 @@ from scipy.linalg.lapack import dposv, dpotrf, dpotri, dpotrs
 from streampca.core.arrays import TINY, Floats
 from streampca.core.record import Fields, Record
 from streampca.scatter.covariance.matrix import EPSILON, Covariance
-from streampca.scatter.covariance.padded import padded_rows
+from streampca.scatter.covariance.padded import factorise, padded_rows
 from streampca.scatter.covariance.products import mirror
 
 _NONE = np.empty(0)
@@ -68,9 +68,10 @@ class Ridged:
             return {"factor": self._factor[np.triu_indices(len(self._factor))]}
         return {"factor": None, "directions": self._rows, "noise": self._noise}
 
-    def forget_inverse(self) -> None:
-        """Call it when `cells` changes."""
+    def refactorise(self, matrix: Floats, factors: Floats, ridge: float) -> None:
+        """Become diag(factors) matrix diag(factors) + ridge I, in place, for `padded_rows`."""
         self.__dict__.pop("_inverse", None)
+        factorise(matrix, factors, ridge, self.cells)
 
     def times(self, vectors: Floats) -> Floats:
         """v A, for each row v."""

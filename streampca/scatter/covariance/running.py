@@ -121,6 +121,10 @@ class RunningMoments:
         _describe.call(self.table, self.totals, center, standardize, is_unbiased, self._features)
         return self._features
 
+    def covariance(self) -> Covariance:
+        """Within classes, in the units of `table`. It is good until the next `catch_up`."""
+        return Covariance(self.matrix[:0], self.table[LEFTOVER], self.matrix)
+
     def summary(self, pairs: Floats | None) -> Summary:
         """These moments in the data's units, given `Observed.pairs`."""
         origin, unit, _, _, coverage, mean, variance = self.table[:WITHIN]

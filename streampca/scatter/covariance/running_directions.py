@@ -1,9 +1,12 @@
 """Running moments of wide rows, as a few directions and a diagonal in place of a d x d matrix."""
 
+from typing import Any
+
 import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.record import Fields, Record
+from streampca.core.ridge import ridge_share
 from streampca.scatter.covariance.filling import filling_ridge, loadings_of
 from streampca.scatter.covariance.matrix import Covariance, column_squares
 from streampca.scatter.covariance.running import (
@@ -37,14 +40,22 @@ class RunningDirections(RunningMoments):
 
     The first of those rows are its leading directions. New rows go after them until there are twice
     as many, and then all are merged into new directions. That suits the leading `k` axes only while
-    they stand well above the rest, which `has_gap` tells.
+    they stand well above the rest, and a model with a ridge only while that does. `has_gap` tells.
     """
 
     def __init__(
-        self, summary: Summary, decay: float, n_added: int, count: float, k: int, standardize: bool
+        self, summary: Summary, decay: float, n_added: int, count: float, *options: Any
     ) -> None:
-        self._k, self._standardize, self._n_latest = k, standardize, 2 * (k + _SPARE_DIRECTIONS)
+        """`options` are k, and the model's `standardize` and `ridge`."""
+        self._k, self._standardize, self._ridge = options
+        self._n_latest = 2 * (self._k + _SPARE_DIRECTIONS)
         super().__init__(summary, decay, n_added, count)
+
+    def covariance(self) -> Covariance:
+        if self._held()[1].min(initial=0.0) < 0:
+            self._made_room()
+        rows, weights = self._held()
+        return Covariance(rows * np.sqrt(weights)[:, None], self.table[LEFTOVER])
 
     def _metric(self) -> Floats:
         """What turns a row to the model's units, in which the leading directions are chosen."""
@@ -77,11 +88,16 @@ class RunningDirections(RunningMoments):
         rank = min(self._n_latest // 2, len(variances))
         directions = (mixtures / lengths @ rotation * np.sqrt(variances))[:, :rank].T @ rows
         self.has_gap = rank < self._n_latest // 2 or (
-            variances[rank - 1] <= _MOST_DROPPED * variances[self._k - 1]
+            variances[rank - 1] <= _MOST_DROPPED * self._least_that_counts(variances)
         )
         self.table[LEFTOVER] = np.maximum(self.table[WITHIN] - column_squares(directions), 0.0)
         self._put(directions, np.ones(rank))
         self.totals[N_NEW] = MANY
+
+    def _least_that_counts(self, variances: Floats) -> float:
+        if self._ridge is None:
+            return variances[self._k - 1]
+        return ridge_share(self._ridge, self.n_varying, 1 / self.concentration)
 
     def _put(self, rows: Floats, weights: Floats) -> None:
         self.totals[N_LATEST] = len(rows)

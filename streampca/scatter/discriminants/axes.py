@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.core.alignment import steady_signs
+from streampca.core.alignment import steady_sign
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
 from streampca.core.linalg import EXACT, jacobi
@@ -43,62 +43,56 @@ def discriminants(
     others, whatever the units.
     """
     n_classes, d = rule.offsets.shape
-    between, solved = _centered(rule.priors, rule.offsets), _centered(rule.priors, rule.weights)
-    if n_classes > max(d, _FEW_CLASSES):  # fewer rows give the same H'H
-        basis, between = map(np.ascontiguousarray, np.linalg.qr(between))
-        solved = basis.T @ solved
-    gram = between.dot(solved.T)
-    if len(gram) <= _FEW_CLASSES:
-        jacobi(gram, mixtures := np.empty(gram.shape), EXACT)
-    else:
-        values, columns = np.linalg.eigh(gram)
-        gram, mixtures = np.diag(values[::-1]), columns.T[::-1].copy()
-    rank, earlier = min(n_classes - 1, d), previous.components if previous else _NO_AXES
-    duals, parts = _axes(
-        gram, mixtures, between, solved, rank, n_components or max(rank, 1), is_unit_in_total,
-        rule.mean, rule.scale, earlier,
-    )  # fmt: skip
-    return Discriminants(*parts, rule), duals
+    sides, rank = np.empty((2, n_classes, d)), min(n_classes - 1, d)
+    _center(rule.priors, rule.offsets, rule.weights, sides)
+    if n_classes > _FEW_CLASSES:
+        if n_classes > d:  # fewer rows give the same H'H
+            sides = np.linalg.qr(sides[0])[0].T @ sides
+        sides = np.linalg.eigh(sides[0] @ sides[1].T)[1].T @ sides
+    k, earlier = n_components or max(rank, 1), previous.components if previous else _NO_AXES
+    table, duals, separations = np.zeros((1 + k, d)), np.zeros((k, d)), np.zeros(k)
+    given = sides, rank, is_unit_in_total, rule.mean, rule.scale, earlier
+    total = _fill_axes(*given, (table, duals, separations))
+    scale = previous.scale if previous and len(previous.scale) == d else np.ones(d)
+    return Discriminants(table[1:].copy(), scale, table, separations, total, rule), duals
 
 
 @kernel
-def _centered(priors: Floats, rows: Floats) -> Floats:
-    """Each class's row less the mean of all, times the root of its prior."""
-    mean, centered = priors @ rows, np.empty(rows.shape)
-    for c in range(len(rows)):
-        for i in range(len(mean)):
-            centered[c, i] = np.sqrt(priors[c]) * (rows[c, i] - mean[i])
-    return centered
+def _center(priors: Floats, offsets: Floats, weights: Floats, sides: Floats) -> None:
+    """H and G: each class's row less the mean of all, times the root of its prior."""
+    for side, rows in enumerate((offsets, weights)):
+        mean = priors @ rows
+        for c in range(len(rows)):
+            for i in range(len(mean)):
+                sides[side, c, i] = np.sqrt(priors[c]) * (rows[c, i] - mean[i])
 
 
 @kernel
-def _axes(
-    values: Floats,
-    mixtures: Floats,
-    between: Floats,
-    solved: Floats,
+def _fill_axes(
+    sides: Floats,
     rank: int,
-    k: int,
     is_unit_in_total: bool,
     mean: Floats,
     scale: Floats,
     previous: Floats,
-) -> tuple[Floats, tuple[Floats, Floats, Floats, Floats, float]]:
-    """The duals, and the fields of `Discriminants`. The nu are on the diagonal of `values`."""
-    count, total, d = 0, 0.0, len(mean)
+    results: tuple[Floats, Floats, Floats],
+) -> float:
+    """Returns the sum of the nu. With many classes, H G' must be diagonal already."""
+    (table, duals, separations), (n, d) = results, sides[0].shape
+    values, mixtures, count, total = sides[0] @ sides[1].T, np.empty((n, n)), 0, 0.0
+    jacobi(values, mixtures, EXACT if n <= _FEW_CLASSES else np.inf)
     while count < rank and values[count, count] > 1e-14 * values[0, 0] + 1e-24:
         count, total = count + 1, total + values[count, count]
-    left, right = mixtures[:k] @ between, mixtures[:k] @ solved
-    duals, table, separations = np.zeros((k, d)), np.zeros((1 + k, d)), np.zeros(k)
-    for j in range(min(count, k)):
+    left, right = mixtures[: len(duals)] @ sides[0], mixtures[: len(duals)] @ sides[1]
+    for i in range(d):
+        table[0, i] = mean[i]
+    for j in range(min(count, len(duals))):
         nu = separations[j] = values[j, j]
         length = np.sqrt(1 + nu) if is_unit_in_total else 1.0
         for i in range(d):
             duals[j, i] = length / np.sqrt(nu) * left[j, i] * scale[i]
-            table[1 + j, i] = right[j, i] / (length * np.sqrt(nu) * scale[i])
-    for j, sign in enumerate(steady_signs(duals, previous)):
+        sign = steady_sign(duals[j], previous[j] if j < len(previous) else mean[:0])
         for i in range(d):
-            table[0, i] = mean[i]
-            table[1 + j, i] *= sign
             duals[j, i] *= sign
-    return duals, (table[1:].copy(), np.ones(d), table, separations, total)
+            table[1 + j, i] = sign * right[j, i] / (length * np.sqrt(nu) * scale[i])
+    return total

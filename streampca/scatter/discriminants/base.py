@@ -19,23 +19,44 @@ from streampca.scatter.covariance.running import RunningMoments
 from streampca.scatter.covariance.summary import Block
 from streampca.scatter.discriminants import short_rules
 from streampca.scatter.discriminants.axes import Discriminants, discriminants
-from streampca.scatter.discriminants.class_rule import LEAST_PRIOR, LEAST_RIDGE, ClassRule, softmax
+from streampca.scatter.discriminants.class_rule import (
+    LEAST_PRIOR,
+    LEAST_RIDGE,
+    WIDE,
+    ClassRule,
+    softmax,
+)
 from streampca.scatter.horizons.base import UNIT_WEIGHT, Horizons, fixed_half_life
 from streampca.scatter.horizons.voting import VOTE
+
+# Steps on wide rows keep about so many directions, if the others are small beside the ridge.
+_WIDE_DIRECTIONS = 36
 
 
 class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearModel[Discriminants]):
     """Solves C_B w = nu (C_W + R) w, with R = ridge diag(C_T)."""
 
     standardize = True
+    ridge: float | str
     _slack = short_rules.MISTAKES_BY_CHANCE
     _is_unit_in_total = False  # whether an axis has unit length in C_T + R, and not in C_W + R
     _learns_beside = False  # whether anything is kept beside the scatter state
 
     def __init__(
-        self, n_components: int | None, ridge: float | str, *, half_life: Any, **model_options: Any
+        self,
+        n_components: int | None = None,
+        *,
+        ridge: float | str = "auto",
+        half_life: float | str | None = None,
+        window: int | None = None,
+        steady: bool = False,
+        max_stale: float = 0.01,
+        dtype: str = "float64",
     ) -> None:
-        super().__init__(half_life=fixed_half_life(half_life), **model_options)
+        fixed = fixed_half_life(half_life)
+        super().__init__(
+            half_life=fixed, window=window, steady=steady, max_stale=max_stale, dtype=dtype
+        )
         count = None if n_components is None else options.integer("n_components", n_components)
         self.n_components, self.ridge = count, checked_ridge(ridge)
         self._fixed_ridge = -1.0 if isinstance(self.ridge, str) else self.ridge  # for kernels
@@ -69,8 +90,14 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
 
     def predict_many(self, X: Any) -> np.ndarray:
         """The most probable class of each row."""
-        scores = self._blended if self._learns_beside else self._scores
-        return self.classes_[self._read_many(lambda *given: scores(*given).argmax(axis=1), X)]
+
+        def places(solution: Discriminants, rows: Floats) -> Ints:
+            scores = (
+                self._answer(rows)[:, -1] if self._learns_beside else solution.rule.scores(rows)
+            )
+            return scores.argmax(axis=1)
+
+        return self.classes_[self._read_many(places, X)]
 
     def predict_proba_one(self, x: Any) -> Floats:
         """Each class's probability for one row, in the order of `classes_`."""
@@ -78,9 +105,7 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
 
     def predict_proba_many(self, X: Any) -> Floats:
         """Each class's probability for each row, in the order of `classes_`."""
-        if self._learns_beside:
-            return self._read_many(self._blended, X, self.dtype)
-        return self._read_many(lambda *given: softmax(self._scores(*given)), X, self.dtype)
+        return self._read_many(self._blended, X, self.dtype)
 
     @property
     def priors_(self) -> Floats:
@@ -93,9 +118,6 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
         solution = self._current()
         return self._published(solution.separations / (solution.total or 1.0))
 
-    def _scores(self, solution: Discriminants, rows: Floats) -> Floats:
-        return solution.rule.scores(rows)
-
     def _row_probabilities(self, x: Any) -> Floats:
         if not self._learns_beside:
             return LinearModel._current(self).rule.judge(self._checked_row(x))[0]
@@ -107,7 +129,7 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
         if self._bank.tally.item(VOTE, 0):
             rule = LinearModel._current(self).rule
             answers[:, 0] = rule.judge(rows[0])[0] if len(rows) == 1 else softmax(rule.scores(rows))
-        short_rules.judge(rows, self._order, self._fixed_ridge, self._bank, answers)
+        short_rules.judge.call(rows, self._order, self._fixed_ridge, self._bank, answers)
         return answers
 
     @uninterrupted
@@ -130,11 +152,11 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
     def _learn_block(self, block: Block) -> None:
         super()._learn_block(block)
         if self._learns_beside:
-            self._learn_beside(block.rows.copy(), block.codes, block.weights)
+            self._learn_beside(block.rows, block.codes, block.weights)
 
     def _learn_beside(self, rows: Floats, codes: Ints, weights: Floats) -> None:
         """Every labelled row passes through here once."""
-        short_rules.learn(rows, codes, weights, self._bank)
+        short_rules.learn.call(rows, codes, weights, self._bank)
 
     def _checked_truths(self, y: Any, batch: Batch, weights: Floats | None) -> Any:
         y = self._counted_labels(y, batch.n_rows, weights)
@@ -165,9 +187,8 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
     def _deviations(self, solution: Discriminants, rows: Floats) -> Floats:
         return solution.rule.deviations(rows)
 
-    def _filled(self, solution: Discriminants, x: Floats) -> Floats:
-        rule = solution.rule
-        return np.where(x == x, x, rule.mean + rule.scale * rule.judge(x)[1])
+    def _project_gappy(self, solution: Discriminants, x: Floats, outputs: Floats) -> None:
+        solution.matrix.dot(solution.rule.judge(x)[1] * solution.rule.scale, outputs)
 
     def _measure(self, solution: Discriminants, gauge: Floats) -> None:
         fill_gauge(solution.rule.mean, solution.rule.scale, gauge)
@@ -189,7 +210,13 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
         return self._with_axes(ClassRule(codes, priors, mean, scale, offsets, within), previous)
 
     def _can_step(self, solution: Discriminants) -> bool:
-        return solution.rule.can_step()
+        """With few rows for their width, a full solve works in their span, which is quicker."""
+        if len(solution.rule.within.cells) or self._running:
+            return True
+        return WIDE <= self._n_features < 3 * self._effective_count()
+
+    def _stepped_axes(self, solution: Discriminants) -> int:
+        return _WIDE_DIRECTIONS if self._n_features >= WIDE else 0
 
     def _step(self, solution: Discriminants, running: RunningMoments) -> bool:
         solution.is_behind = True

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from streampca.core.arrays import TINY, Floats, Ints
-from streampca.core.jit import VECTOR_BYTES, LazyRowKernel, kernel
+from streampca.core.jit import LazyRowKernel, kernel
 from streampca.core.linalg import dot
 from streampca.core.solvers import cholesky, cholesky_solve, forward_substitute
-from streampca.scatter.covariance.padded import factorise, substitute
+from streampca.scatter.covariance.padded import padded_zeros, substitute
 from streampca.scatter.covariance.ridged import Ridged
 from streampca.scatter.covariance.running import FACTOR, MEAN, SCALE, RunningMoments, class_offset
 from streampca.scatter.horizons.bank import standardised
@@ -18,8 +18,7 @@ from streampca.scatter.horizons.bank import standardised
 LEAST_PRIOR = 1e-100
 # Without any ridge, a class with no spread or a repeated column would divide by zero.
 LEAST_RIDGE = 1e-12
-_LANES = VECTOR_BYTES // 8
-_MOST_STEPPED_FEATURES = 512  # beyond that, LAPACK is quicker than a step's kernels
+WIDE = 512  # from so many features on, LAPACK is quicker than a step's kernels
 
 
 @dataclass(eq=False)
@@ -46,30 +45,34 @@ class ClassRule:
     biases: Floats = field(init=False)
 
     def __post_init__(self) -> None:
-        if self.can_step():
-            self.weights, self.biases = class_weights(self.within.cells, self.priors, self.offsets)
-        else:
-            self.weights, self.biases = self._terms(None)
-
-    def can_step(self) -> bool:
-        return 0 < len(self.within.cells) <= _MOST_STEPPED_FEATURES
+        self.weights, self.biases = np.empty(self.offsets.shape), np.empty(len(self.priors))
+        self._solve()
 
     def step(self, running: RunningMoments, ridge: float) -> None:
         """Become the rule of these moments, in place."""
-        self.within.forget_inverse()
-        _take_moments(
-            running.cells, running.table, running.shares, running.features(True, True, False),
-            ridge, self.codes, self.priors, self.mean, self.scale, self.offsets, self.within.cells,
-        )  # fmt: skip
-        self.weights, self.biases = class_weights(self.within.cells, self.priors, self.offsets)
+        features = running.features(True, True, False)
+        own = self.priors, self.mean, self.scale, self.offsets
+        _take_moments.call(running.table, running.shares, features, self.codes, own)
+        if self._is_narrow:
+            self.within.refactorise(running.cells, features[FACTOR], ridge)
+        else:
+            self.within = Ridged.of(running.covariance().scaled(features[FACTOR]), ridge)
+        self._solve()
+
+    def _solve(self) -> None:
+        self._is_narrow = 0 < len(self.within.cells) < WIDE
+        if self._is_narrow:
+            class_weights(self.within.cells, self.priors, self.offsets, self.weights, self.biases)
+        else:
+            self.weights[:], self.biases[:] = self._terms(None)
 
     def judge(self, x: Floats) -> tuple[Floats, Floats]:
         """A checked row's probabilities, and the row standardised and filled in."""
         z, scores = np.empty(len(x)), np.empty(len(self.biases))
         if _score_row.call(x, self.mean, self.scale, self.weights, self.biases, z, scores):
-            if not self.can_step():
+            if not self._is_narrow:
                 return softmax(self.scores(x[None]))[0], self.deviations(x[None])[0] / self.scale
-            _marginalise(np.isnan(x), self.within.cells, self.weights, self.biases, z, scores)
+            _marginalise.call(x, self.within.cells, self.weights, self.biases, z, scores)
         return scores, z
 
     def scores(self, rows: Floats) -> Floats:
@@ -94,7 +97,7 @@ class ClassRule:
 
     def _terms(self, missing: np.ndarray | None) -> tuple[Floats, Floats]:
         """The weights and biases for the features that are not missing."""
-        weights = np.ascontiguousarray(self.within.solve(self.offsets, missing))
+        weights = self.within.solve(self.offsets, missing)
         return weights, np.log(self.priors + 1e-300) - np.vecdot(self.offsets, weights) / 2
 
 
@@ -121,43 +124,26 @@ def _standardise(rows: Floats, mean: Floats, scale: Floats) -> Floats:
     return standard
 
 
-@kernel
+@LazyRowKernel
 def _take_moments(
-    within: Floats,
-    table: Floats,
-    shares: Floats,
-    features: Floats,
-    ridge: float,
-    codes: Ints,
-    priors: Floats,
-    mean: Floats,
-    scale: Floats,
-    offsets: Floats,
-    upper: Floats,
+    table: Floats, shares: Floats, features: Floats, codes: Ints, own: tuple[Floats, ...]
 ) -> None:
-    factors = np.zeros((1, upper.shape[1]))
+    priors, mean, scale, offsets = own
     for i in range(len(mean)):
         mean[i], scale[i] = features[MEAN, i], features[SCALE, i]
-        factors[0, i] = features[FACTOR, i]
     for c in range(len(codes)):
         priors[c] = shares[codes[c]]
         for i in range(len(mean)):
             offsets[c, i] = class_offset(table, features, codes[c], i) * (priors[c] >= LEAST_PRIOR)
-    factorise(within, factors, ridge, upper)
 
 
 @kernel
-def padded_zeros(n_rows: int, width: int) -> Floats:
-    """Zeros, with each row padded to whole vectors."""
-    return np.zeros((n_rows, -(-width // _LANES) * _LANES))
-
-
-@kernel
-def class_weights(upper: Floats, priors: Floats, offsets: Floats) -> tuple[Floats, Floats]:
-    """A `ClassRule`'s weights and biases, for A = U'U."""
+def class_weights(
+    upper: Floats, priors: Floats, offsets: Floats, weights: Floats, biases: Floats
+) -> None:
+    """Fill in a `ClassRule`'s weights and biases, for A = U'U."""
     n_classes, d = offsets.shape
     columns = padded_zeros(d + 1, n_classes)
-    weights, biases = np.empty(offsets.shape), np.empty(n_classes)
     for c in range(n_classes):
         for i in range(d):
             columns[i, c] = offsets[c, i]
@@ -167,15 +153,12 @@ def class_weights(upper: Floats, priors: Floats, offsets: Floats) -> tuple[Float
         for i in range(d):
             weights[c, i] = columns[i, c]
         biases[c] = np.log(priors[c] + 1e-300) - dot(offsets[c], weights[c]) / 2
-    return weights, biases
 
 
 @kernel
 def normalise(scores: Floats) -> None:
     """Turn one row's scores into probabilities, in place."""
-    highest, total = scores[0], 0.0
-    for c in range(len(scores)):
-        highest = max(highest, scores[c])
+    highest, total = scores[scores.argmax()], 0.0
     for c in range(len(scores)):
         scores[c] = np.exp(scores[c] - highest)
         total += scores[c]
@@ -183,7 +166,8 @@ def normalise(scores: Floats) -> None:
         scores[c] /= total
 
 
-def _score(
+@kernel
+def score(
     x: Floats, mean: Floats, scale: Floats, weights: Floats, biases: Floats, z: Floats, out: Floats
 ) -> bool:
     """Standardise `x` into `z`, put its probabilities in `out`, and return if a cell is missing.
@@ -198,19 +182,20 @@ def _score(
     return np.isnan(dot(x, x))
 
 
-score, _score_row = kernel(_score), LazyRowKernel(_score)
+_score_row = LazyRowKernel(score)
 
 
+@LazyRowKernel
 @kernel
 def _marginalise(
-    missing: np.ndarray, upper: Floats, weights: Floats, biases: Floats, z: Floats, scores: Floats
+    x: Floats, upper: Floats, weights: Floats, biases: Floats, z: Floats, scores: Floats
 ) -> None:
     """Correct `score`'s answer for the missing cells m, and fill them in `z`.
 
     With P = A^-1 and g_c = weights_c - z P, class c expects them to be P_mm^-1 g_cm. Putting them
     there raises its score by g_cm P_mm^-1 g_cm / 2.
     """
-    d, cells = len(z), np.flatnonzero(missing)
+    d, cells = len(z), np.isnan(x).nonzero()[0]
     size, columns = len(cells), padded_zeros(d + 1, len(cells) + 1)
     for a in range(size):
         columns[cells[a], a] = 1.0

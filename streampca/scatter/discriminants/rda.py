@@ -8,13 +8,11 @@ import numpy as np
 from streampca.core import options
 from streampca.core.arrays import Floats, Ints, reserve
 from streampca.core.blas import one_blas_thread
-from streampca.core.checks import read_only
 from streampca.core.interrupts import uninterrupted
 from streampca.core.linear import LinearModel
 from streampca.core.record import Fields, Record
+from streampca.scatter.discriminants import shapes
 from streampca.scatter.discriminants.base import DiscriminantModel
-from streampca.scatter.discriminants.quadratic_rule import is_due, judge
-from streampca.scatter.discriminants.shapes import IS_FITTED, MOST_ROWS, NO_SHAPES, learn_shapes
 from streampca.scatter.horizons.voting import VOTE
 from streampca.scatter.states.window import WindowState
 
@@ -26,17 +24,10 @@ class RDA(DiscriminantModel):
     that is kept as its leading directions. Classes have heavy tails. The transform is LDA's.
 
     Args:
-        n_components: The number of outputs of the transform, as in `LDA`.
         blend: The share of a class's own covariance, from 0 to 1. A class with few rows gets less.
-        ridge: The share of each feature's total variance that is added to the pooled covariance.
-            "auto" is 0.1 min(1, features / rows).
-        half_life: The number of rows after which a row counts half. None never forgets. "auto"
-            keeps a few horizons, and predicts by those that have lately done best.
-        window: Learn from the latest so many rows only. None keeps all.
-        steady: Rotate the transform's outputs after each solve to match the previous ones.
         max_stale: A read takes in the pooled covariance again once the new rows pass this share of
             those remembered, and a few dozen. 0 is always current.
-        dtype: "float64" or "float32", for outputs and components. Sums are always float64.
+        n_components, ridge, half_life, window, steady, dtype: As in `LDA`.
 
     Examples:
         >>> from streampca import RDA
@@ -53,7 +44,7 @@ class RDA(DiscriminantModel):
     """
 
     _learns_beside = True
-    _shapes = NO_SHAPES
+    _shapes = shapes.NO_SHAPES
 
     def __init__(
         self,
@@ -67,15 +58,8 @@ class RDA(DiscriminantModel):
         max_stale: float = 0.01,
         dtype: str = "float64",
     ) -> None:
-        super().__init__(
-            n_components,
-            ridge,
-            half_life=half_life,
-            window=window,
-            steady=steady,
-            max_stale=max_stale,
-            dtype=dtype,
-        )
+        shared: Any = {"half_life": half_life, "window": window, "max_stale": max_stale}
+        super().__init__(n_components, ridge=ridge, steady=steady, dtype=dtype, **shared)
         self.blend = options.number("blend", blend, least=0)
         if self.blend > 1:
             raise ValueError(f"blend must be at most 1, not {blend}")
@@ -86,37 +70,38 @@ class RDA(DiscriminantModel):
         taken_at[taken_at != self._n_rows + self._n_waiting] = -1
 
     def _answer(self, rows: Floats) -> Floats:
-        n_rows, share, shapes = self._n_rows + self._n_waiting, self._stale_share(), self._shapes
+        n_rows, share = self._n_rows + self._n_waiting, self._stale_share()
         if self._bank.tally.item(VOTE, 0):
-            age = n_rows - (taken_at := shapes.taken_at.item(0))
-            is_late = is_due(0, taken_at, n_rows, len(self._order), share)
-            if taken_at < 0 or (is_late and age > share * self._effective_count()):
+            taken_at = self._shapes.taken_at.item(0)
+            is_late = shapes.is_due(0, taken_at, n_rows, len(self._order), share)
+            if taken_at < 0 or (is_late and n_rows - taken_at > share * self._effective_count()):
                 self._take_pooled()
         if isnan(np.vdot(rows, rows)):  # missing cells get the values that LDA expects
             rule = LinearModel._current(self).rule
-            rows = np.where(np.isnan(rows), rule.deviations(read_only(rows)) + rule.mean, rows)
+            rows = np.where(np.isnan(rows), rule.deviations(rows) + rule.mean, rows)
+        answers = np.zeros((len(rows), 2 + len(self._bank.means), len(self._order)))
         options = self.blend, self._fixed_ridge, n_rows, share
-        return judge(rows, self._order, *options, self._bank, shapes)
+        shapes.judge.call(rows, self._order, options, self._bank, self._shapes, answers)
+        return answers
 
     @uninterrupted
     def _take_pooled(self) -> None:
         """Give horizon 0 the pooled covariance of the model's own state."""
-        shapes = self._shapes
+        tables, totals, _, units, precisions, taken_at = self._shapes
         if isinstance(self._state, WindowState):  # only now do rows leave the classes' own parts
             self._flush()
-            rows, codes, weights = self._state._held()
-            shapes.tables[:], shapes.totals[:] = 0.0, 0.0
-            learn_shapes(rows.copy(), codes, weights, self._decay, shapes.tables, shapes.totals)
+            tables[:], totals[:] = 0.0, 0.0
+            shapes.learn.call(*self._state._held(), self._decay, tables, totals)
         rule = LinearModel._current(self).rule
         is_constant = (rule.scale == 1) & ~rule.offsets.any(axis=0)
         with one_blas_thread:
-            shapes.precisions[0] = rule.within.solve(np.eye(self._n_features))
-        shapes.units[0] = rule.mean, rule.scale * ~is_constant
-        shapes.taken_at[0], shapes.totals[0, :, IS_FITTED] = self.n_samples_seen_, 0
+            precisions[0] = rule.within.solve(np.eye(self._n_features))
+        units[0] = rule.mean, rule.scale * ~is_constant
+        taken_at[0], totals[0, :, shapes.IS_FITTED] = self.n_samples_seen_, 0
 
     def _learn_beside(self, rows: Floats, codes: Ints, weights: Floats) -> None:
         super()._learn_beside(rows, codes, weights)
-        learn_shapes(rows, codes, weights, self._decay, self._shapes.tables, self._shapes.totals)
+        shapes.learn.call(rows, codes, weights, self._decay, *self._shapes[:2])
 
     def _merge_bank(self, other: Self, codes: Ints) -> None:
         super()._merge_bank(other, codes)
@@ -125,10 +110,10 @@ class RDA(DiscriminantModel):
     def _admit_labels(self, y: Any, n_features: int) -> None:
         taken_at = self._shapes.taken_at.copy()  # a new class needs no new pooled covariance
         super()._admit_labels(y, n_features)
-        shapes, n_classes = self._shapes, len(self._labels)
-        shapes.taken_at[: len(taken_at)] = taken_at
-        if n_classes > shapes.totals.shape[1]:  # with room to spare, as copying is slow
-            self._shapes = shapes.resized(len(shapes.tables), n_classes * 5 // 4, n_features)
+        self._shapes.taken_at[: len(taken_at)] = taken_at
+        n, room, _ = self._shapes.totals.shape
+        if len(self._labels) > room:  # with room to spare, as copying is slow
+            self._shapes = self._shapes.resized(n, len(self._labels) * 5 // 4, n_features)
 
     def _expire(self) -> None:
         super()._expire()
@@ -136,7 +121,7 @@ class RDA(DiscriminantModel):
 
     def _allocate(self, n_features: int) -> None:
         super()._allocate(n_features)
-        self._shapes = NO_SHAPES.resized(1 + self._n_short(n_features), 0, n_features)
+        self._shapes = shapes.NO_SHAPES.resized(1 + self._n_short(n_features), 0, n_features)
 
     def _widen(self, n_features: int, past: float) -> None:
         super()._widen(n_features, past)
@@ -144,7 +129,7 @@ class RDA(DiscriminantModel):
 
     def _reserve(self, n_features: int, n_classes: int = 1) -> None:
         super()._reserve(n_features, n_classes)
-        n_rows = 2 * n_features + 2.5 * n_classes * (2 + min(n_features, MOST_ROWS))
+        n_rows = 2 * n_features + 2.5 * n_classes * (2 + min(n_features, shapes.MOST_ROWS))
         n_rows *= 1 + self._n_short(n_features)
         what = f"RDA on {n_features:,} features in {n_classes:,} classes"
         reserve(n_rows * n_features, what, "use LDA or a fixed half_life, or put PCA first")

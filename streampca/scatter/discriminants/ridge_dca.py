@@ -29,16 +29,7 @@ class RidgeDCA(LabelledScatterModel[Subspace], ScatterSubspaceModel):
 
     Args:
         n_components: The number of outputs. At most features - classes + 1 of them carry variance.
-        half_life: The number of rows after which a row counts half. None never forgets.
-        window: Learn from the latest so many rows only, exactly. None keeps all.
-        standardize: Divide each feature by its standard deviation.
-        whiten: True gives the outputs unit variance. "zca" also rotates them back into the
-            input's axes, so there is one for each feature.
-        steady: Rotate the outputs after each solve to match the previous ones, for a learner
-            downstream. They are then not ordered, though `components_` still is.
-        max_stale: A read solves again once the rows since the last solve pass this share of those
-            remembered. 0 is always current.
-        dtype: "float64" or "float32", for outputs and components. Sums are always float64.
+        half_life, window, standardize, whiten, steady, max_stale, dtype: As in `PCA`.
 
     Examples:
         The first feature gives the class away, so the output is the second.
@@ -108,7 +99,10 @@ class RidgeDCA(LabelledScatterModel[Subspace], ScatterSubspaceModel):
 
     def _step(self, solution: Subspace, running: RunningMoments) -> bool:
         features = running.features(True, self.standardize, True)
-        published, revealing = features.copy(), np.empty((len(running.shares), self._n_features))
+        published, revealing = (
+            features.copy(),
+            np.empty((len(running.shares) - 1, self._n_features)),
+        )
         _span_of_means(running.table, running.shares, published, revealing)
         return self._step_axes(solution, running, features, revealing, published)
 
@@ -116,19 +110,16 @@ class RidgeDCA(LabelledScatterModel[Subspace], ScatterSubspaceModel):
 @kernel
 def _span_of_means(table: Floats, shares: Floats, features: Floats, revealing: Floats) -> None:
     """Span the class means by orthonormal or zero rows, and add their variance to `features`."""
-    means, (n_classes, d) = table[CLASS_MEANS:], revealing.shape
-    overall, largest = np.zeros(d), 0
+    means, n_classes, d = table[CLASS_MEANS:], len(shares), table.shape[1]
+    overall, largest = shares @ means, shares.argmax()
     for c in range(n_classes):
-        largest = c if shares[c] > shares[largest] else largest
         for i in range(d):
-            overall[i] += shares[c] * means[c, i]
-    for c in range(n_classes):
-        row = revealing[c]
+            offset = (means[c, i] - overall[i]) * features[FACTOR, i]
+            features[DIAGONAL, i] += shares[c] * offset * offset
+    for j in range(n_classes - 1):
+        c, row = j + (j >= largest), revealing[j]
         for i in range(d):
             row[i] = means[c, i] - means[largest, i]
-            features[DIAGONAL, i] += (
-                shares[c] * ((means[c, i] - overall[i]) * features[FACTOR, i]) ** 2
-            )
         differs = shares[c] * dot(row, row) > _NO_DIFFERENCE
         for i in range(d):
             row[i] *= features[FACTOR, i] * differs

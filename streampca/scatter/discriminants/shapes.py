@@ -1,15 +1,28 @@
-"""What `RDA` keeps of each class at each horizon: its mean, and its covariance as a few rows."""
+"""The shapes of `RDA`'s classes, and the classifier that blends them with the pooled covariance.
+
+Class c has the covariance (1 - b) A + b U'U, where A is the pooled one with its ridge, and U is a
+few rows. With k = b / (1 - b), L L' = I + k U A^-1 U' and P = sqrt(k) L^-1 U A^-1, Woodbury's
+formula gives the squared distance of z from the class mean m as
+
+    D = ((z - m) A^-1 (z - m)' - |P (z - m)'|^2) / (1 - b)
+
+A class is fitted again whenever it has changed.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from streampca.core.arrays import Floats, Ints, padded
-from streampca.core.jit import borrowed, kernel
-from streampca.core.linalg import dot
+from streampca.core.arrays import TINY, Floats, Ints, padded
+from streampca.core.jit import LazyRowKernel, borrowed, kernel
+from streampca.core.linalg import add_scaled, dot
 from streampca.core.record import Fields, Record
+from streampca.core.solvers import cholesky
 from streampca.scatter.covariance.summary import row_weight
-from streampca.scatter.horizons.bank import DECAYS, fade_by
+from streampca.scatter.discriminants.class_rule import class_weights, normalise
+from streampca.scatter.discriminants.short_rules import LEAST_WEIGHT, pooled_factor
+from streampca.scatter.horizons.bank import DECAYS, Bank, fade_by, standardised, units_of
+from streampca.scatter.horizons.voting import VOTE, blend
 
 # A class keeps so many rows. Up to as many features, they hold its covariance exactly. Beyond, they
 # are cut to their leading _KEPT directions whenever they are full.
@@ -18,8 +31,14 @@ MOST_ROWS, _KEPT = 32, 16
 # rows U whose product U'U is the covariance.
 COVERAGE, MEAN, ROWS = range(3)
 # The columns of `totals`. LAST_WEIGHT is the class's weight when its latest row had just come.
-# Those from IS_FITTED on are worked out by `quadratic_rule`.
+# Those from IS_FITTED on are worked out by `_fit`.
 WEIGHT, LAST_WEIGHT, N_ROWS, IS_FITTED, OWN_SHARE, LOG_DETERMINANT, OFFSETS = range(7)
+# A class with this much weight gets half of the blend that a large one does.
+_HALF_TRUSTED = 5.0
+# Classes follow Student's t with so many degrees of freedom. A Gaussian's tails are too thin.
+_DEGREES = 10.0
+_WAITS = 32, 32, 8, 3  # for each horizon, how many rows its A may lack in any case
+_BLOCK_ROWS = 64
 
 
 class Shapes(NamedTuple):
@@ -28,7 +47,7 @@ class Shapes(NamedTuple):
     Attributes:
         tables: (H, room, 2 + r, d), with room for more classes than there are.
         totals: (H, room, 7 + r).
-        fits: (H, room, 1 + r, d), worked out by `quadratic_rule`.
+        fits: (H, room, 1 + r, d), worked out by `_fit`.
         units: (H, 2, d), each feature's mean and deviation, which is 0 if it is constant.
         precisions: (H, d, d), the inverse of the pooled covariance in those units.
         taken_at: (H,), how many rows had been learned when those two were taken; or -1.
@@ -94,8 +113,9 @@ class Shapes(NamedTuple):
 NO_SHAPES = Shapes._make([*(np.zeros((0,) * n) for n in (4, 3, 4, 3, 3)), np.zeros(0, np.int64)])
 
 
+@LazyRowKernel
 @kernel
-def learn_shapes(
+def learn(
     rows: Floats, codes: Ints, weights: Floats, own_decay: float, tables: Floats, totals: Floats
 ) -> None:
     """Pool each row with its class, as a group of one."""
@@ -170,3 +190,89 @@ def _cut(rows: Floats) -> int:
         for i in range(rows.shape[1]):
             rows[j, i] = mixed[-1 - j, i] if j < _KEPT else 0.0
     return _KEPT
+
+
+@kernel
+def is_due(h: int, taken_at: int, n_rows: int, n_classes: int, max_stale: float) -> bool:
+    """A new A costs a fit of every class, so it waits for a row for each."""
+    wait = min(max(n_classes, _WAITS[h]), n_rows // 5) if max_stale else 0
+    return taken_at < 0 or n_rows - taken_at > wait
+
+
+@LazyRowKernel
+@kernel
+def judge(
+    rows: Floats, order: Ints, options: tuple, bank: Bank, shapes: Shapes, answers: Floats
+) -> None:
+    """Fill in `answers` for complete rows, in this class order. Short horizons take A if due."""
+    (share, ridge, n_rows, max_stale), shapes, d = options, borrowed(shapes), rows.shape[1]
+    for h in range(len(shapes.tables)):
+        if not bank.tally[VOTE, h]:
+            continue
+        if h and is_due(h, shapes.taken_at[h], n_rows, len(order), max_stale):
+            units = units_of(h - 1, bank)
+            upper = pooled_factor(h - 1, units[1], ridge, bank)
+            class_weights(upper, np.ones(d), np.eye(d), shapes.precisions[h], np.empty(d))
+            for i in range(d):
+                shapes.units[h, 0, i], shapes.units[h, 1, i] = units[0, i], units[1, i]
+            shapes.taken_at[h], shapes.totals[h, :, IS_FITTED] = n_rows, 0
+        for c in range(len(order)):
+            if not shapes.totals[h, c, IS_FITTED]:
+                _fit(h, c, share, shapes)
+        for t in range(0, len(rows), _BLOCK_ROWS):
+            _score(h, rows[t : t + _BLOCK_ROWS], order, shapes, answers[t:])
+    blend(answers, bank.tally)
+
+
+@kernel
+def _fit(h: int, c: int, share: float, shapes: Shapes) -> None:
+    """Put m A^-1 and then P in the class's `fits`, and their products with m among its `totals`."""
+    table, total, fit = shapes.tables[h, c], shapes.totals[h, c], shapes.fits[h, c]
+    units, precision = shapes.units[h], shapes.precisions[h]
+    r, d = len(fit) - 1, len(precision)
+    share = min(share * total[LAST_WEIGHT] / (total[LAST_WEIGHT] + _HALF_TRUSTED), 1 - 1e-9)
+    root, own = np.sqrt(share / (1 - share)), np.zeros(fit.shape)
+    for i in range(d):
+        if table[COVERAGE, i]:
+            own[0, i] = standardised(table[MEAN, i] - units[0, i], units[1, i])
+    for j in range(r):
+        for i in range(d):
+            own[1 + j, i] = root * standardised(table[ROWS + j, i], units[1, i])
+    np.dot(own, precision, fit)
+    factor = own[1:] @ fit[1:].T
+    for j in range(r):
+        factor[j, j] += 1
+    cholesky(factor, r, 0.5)
+    total[IS_FITTED], total[OWN_SHARE], total[LOG_DETERMINANT] = 1, share, 0.0
+    for j in range(r):
+        for earlier in range(j):
+            add_scaled(fit[1 + j], -factor[j, earlier], fit[1 + earlier])
+        for i in range(d):
+            fit[1 + j, i] /= factor[j, j]
+        total[LOG_DETERMINANT] += 2 * np.log(factor[j, j])
+    for j in range(1 + r):
+        total[OFFSETS + j] = dot(fit[j], own[0])
+
+
+@kernel
+def _score(h: int, rows: Floats, order: Ints, shapes: Shapes, answers: Floats) -> None:
+    """Probabilities in proportion to weight |covariance|^-1/2 (1 + D / v)^-(v + d)/2."""
+    totals, fits, units = shapes.totals[h], shapes.fits[h, : len(order)], shapes.units[h]
+    (n_classes, height, d), z = fits.shape, np.empty(rows.shape)
+    least_weight = LEAST_WEIGHT if h else TINY
+    n_varying = np.count_nonzero(units[1])
+    for t in range(len(rows)):
+        for i in range(d):
+            z[t, i] = standardised(rows[t, i] - units[0, i], units[1, i])
+    solved, products = z @ shapes.precisions[h], z @ fits.reshape(n_classes * height, d).T
+    for t in range(len(rows)):
+        length = dot(z[t], solved[t])
+        for place, c in enumerate(order):
+            first, rest = c * height, 1 - totals[c, OWN_SHARE]
+            distance = length - 2 * products[t, first] + totals[c, OFFSETS]
+            for j in range(1, height):
+                distance -= (products[t, first + j] - totals[c, OFFSETS + j]) ** 2
+            spread = totals[c, LOG_DETERMINANT] + n_varying * np.log(rest)
+            tail = (_DEGREES + n_varying) * np.log1p(max(distance, 0.0) / rest / _DEGREES)
+            answers[t, h, place] = np.log(totals[c, WEIGHT] + least_weight) - (spread + tail) / 2
+        normalise(answers[t, h])

@@ -3,15 +3,10 @@
 import numpy as np
 
 from streampca.core.arrays import Floats, Ints
-from streampca.core.jit import borrowed, kernel
+from streampca.core.jit import LazyRowKernel, borrowed, kernel
 from streampca.core.ridge import auto_ridge
-from streampca.scatter.covariance.padded import factorise
-from streampca.scatter.discriminants.class_rule import (
-    LEAST_RIDGE,
-    class_weights,
-    padded_zeros,
-    score,
-)
+from streampca.scatter.covariance.padded import factorise, padded_zeros
+from streampca.scatter.discriminants.class_rule import LEAST_RIDGE, class_weights, score
 from streampca.scatter.horizons.bank import Bank, hide_missing, learn_row, standardised, units_of
 from streampca.scatter.horizons.voting import VOTE, blend, charge
 
@@ -23,6 +18,7 @@ LEAST_WEIGHT = 0.001
 _BORROWED = 0.02
 
 
+@LazyRowKernel
 @kernel
 def learn(rows: Floats, codes: Ints, weights: Floats, bank: Bank) -> None:
     for t in range(len(rows)):
@@ -42,10 +38,9 @@ def charge_mistakes(answers: Floats, order: Ints, code: int, weight: float, tall
 def pooled_factor(h: int, deviations: Floats, ridge: float, bank: Bank) -> Floats:
     """Cholesky's factor of horizon h's standardised covariance plus a ridge, "auto" if negative."""
     d, own, longest = len(deviations), bank.matrices[h], bank.matrices[0]
-    matrix = padded_zeros(-(-d // 4) * 4, d)
-    factors = np.zeros((1, matrix.shape[1]))
+    matrix, factors = padded_zeros(-(-d // 4) * 4, d), np.empty(d)
     for i in range(d):
-        factors[0, i] = 1 / deviations[i] if deviations[i] else 0.0
+        factors[i] = 1 / deviations[i] if deviations[i] else 0.0
         for j in range(d):
             matrix[i, j] = (1 - _BORROWED) * own[i, j] + _BORROWED * longest[i, j]
     if ridge < 0:
@@ -55,12 +50,14 @@ def pooled_factor(h: int, deviations: Floats, ridge: float, bank: Bank) -> Float
     return upper
 
 
+@LazyRowKernel
 @kernel
 def judge(rows: Floats, order: Ints, ridge: float, bank: Bank, answers: Floats) -> None:
     """Add the short horizons' probabilities to `answers`, in this class order, and their blend."""
-    rows, bank, answers = borrowed(rows), borrowed(bank), borrowed(answers)
+    rows, bank, answers = borrowed((rows, bank, answers))
     d, n_classes = rows.shape[1], len(order)
     z, offsets, priors = np.empty(d), np.empty((n_classes, d)), np.empty(n_classes)
+    weights, biases = np.empty((n_classes, d)), np.empty(n_classes)
     for h in range(len(bank.means)):
         if not bank.tally[VOTE, 1 + h]:
             continue
@@ -72,7 +69,8 @@ def judge(rows: Floats, order: Ints, ridge: float, bank: Bank, answers: Floats) 
                     for i in range(d):
                         offset = bank.means[h, c, i] - units[0, i]
                         offsets[place, i] = standardised(offset, shown[i])
-                upper = pooled_factor(h, shown, ridge, bank)
-                weights, biases = class_weights(upper, priors, offsets)
+                class_weights(
+                    pooled_factor(h, shown, ridge, bank), priors, offsets, weights, biases
+                )
             score(rows[t], units[0], shown, weights, biases, z, answers[t, 1 + h])
     blend(answers, bank.tally)

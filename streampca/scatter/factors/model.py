@@ -19,7 +19,7 @@ from streampca.scatter.covariance.stepping import ROWS_LEFT_OUT, Axes, can_step
 from streampca.scatter.covariance.summary import Summary
 from streampca.scatter.factors import diagnostics
 from streampca.scatter.factors.extraction import LEAST_UNIQUENESS, Extraction, extract
-from streampca.scatter.factors.rotation import arrangement, checked_gamma, rotation_matrix
+from streampca.scatter.factors.rotation import arranged, checked_gamma, rotation_matrix
 from streampca.scatter.factors.stepping import CONSTANT, climb
 from streampca.scatter.states.base import Plan
 from streampca.scatter.states.summarised import SummarisedState
@@ -28,9 +28,9 @@ from streampca.scatter.states.summarised import SummarisedState
 _ROWS_BEFORE_WARNING = 5
 # An order that was found in fewer rows is chance, and not worth keeping.
 _ROWS_BEFORE_ORDER = 100
-# Steps keep to one of the likelihood's peaks. So every few steps a second climb starts afresh, with
-# more rounds, and the higher peak is kept.
-_ROUNDS, _STEPS_BETWEEN_STARTS, _ROUNDS_AFRESH = 2, 8, 12
+# Steps keep to one of the likelihood's peaks. So every few steps a second climb starts afresh, and
+# the higher peak is kept. It must come nearer to its top, since no later step goes on with it.
+_STEPS_BETWEEN_STARTS, _TOLERANCE, _TOLERANCE_AFRESH = 8, 0.5, 0.02
 
 
 @dataclass(eq=False)
@@ -74,15 +74,11 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         rotation: "varimax", "quartimax", "equamax", "orthomax", "oblimin" (which lets factors
             correlate) or None. All use Kaiser normalisation.
         gamma: The weight of "orthomax" (default 1) or of "oblimin" (default 0, at most 0.8).
-        half_life: The number of rows after which a row counts half. None never forgets.
-        window: Learn from the latest so many rows only, exactly. None keeps all.
         standardize: Report loadings, communalities and uniquenesses for variables of unit
             variance, as R and SPSS do, and not in the data's units. The fit is the same.
         steady: Rotate the scores after each solve to match the previous ones, for a learner
             downstream. They then no longer stand for the factors in `loadings_` one by one.
-        max_stale: A read solves again once the rows since the last solve pass this share of those
-            remembered. 0 is always current.
-        dtype: "float64" or "float32", for outputs and attributes. Sums are always float64.
+        half_life, window, max_stale, dtype: As in `PCA`.
 
     Examples:
         >>> from streampca import FactorAnalysis
@@ -165,7 +161,7 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
     def explained_variance_(self) -> Floats:
         """What each factor explains of the variables, once each of them has unit variance."""
         factors = self._current()
-        return self._published(_explained(factors.pattern, factors.correlation))
+        return self._published(np.vecdot(factors.correlation @ factors.pattern, factors.pattern))
 
     @property
     def explained_variance_ratio_(self) -> Floats:
@@ -232,10 +228,10 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
             noise = 1.0 if start is None else np.sqrt(np.maximum(start, LEAST_UNIQUENESS))
             axes = self._axes = Axes(solution.unrotated / noise, self.n_components)
         features, n_steps = running.features(True, True, False), solution.n_steps + 1
-        value, fit = climb(running, features, axes, start, _ROUNDS)
+        value, fit = climb(running, features, axes, start, _TOLERANCE)
         if start is not None and n_steps % _STEPS_BETWEEN_STARTS == 0:
             rival_axes = Axes(fit.loadings, self.n_components)
-            rival = climb(running, features, rival_axes, np.ones(len(start)), _ROUNDS_AFRESH)
+            rival = climb(running, features, rival_axes, np.ones(len(start)), _TOLERANCE_AFRESH)
             if rival[0] < value:
                 (value, fit), self._axes = rival, rival_axes
         if value == np.inf:
@@ -256,14 +252,13 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         """The solution to publish, with its rotation found to within `angle`."""
         k, d, warned = self.n_components, self._n_features, previous.warned if previous else []
         turn, problems = rotation_matrix(fit.loadings, self.rotation, self.gamma, angle)
-        is_oblique = self.rotation == "oblimin"
-        pattern = (np.linalg.inv(turn).T if is_oblique else turn).dot(fit.loadings)
+        inverse = np.linalg.inv(turn.T) if self.rotation == "oblimin" else turn
         before = previous.pattern if previous else np.zeros((k, d))
         keeps_order = previous is not None and previous.keeps_order
-        places = arrangement(pattern, _explained(pattern, turn.dot(turn.T)), before, keeps_order)
-        pattern, turn, correlation = places.dot(pattern), places.dot(turn), np.eye(k)
-        if is_oblique:
-            correlation = np.where(correlation, 1.0, turn @ turn.T)
+        turn, pattern = arranged(turn, inverse, fit.loadings, before, keeps_order)
+        correlation = previous.correlation if previous else np.eye(k)
+        if self.rotation == "oblimin":
+            correlation = np.where(np.eye(k), 1.0, turn @ turn.T)
         if 1 / concentration >= _ROWS_BEFORE_WARNING * np.count_nonzero(features[DIAGONAL]) > 0:
             if self.method != "principal" and "Heywood case" not in warned:
                 problems += diagnostics.problems_with(fit.uniquenesses, k)
@@ -318,11 +313,6 @@ def _correlation(summary: Summary) -> tuple[Floats, np.ndarray]:
     return covariance[np.ix_(varies, varies)] / root / root[:, None], varies
 
 
-def _explained(pattern: Floats, correlation: Floats) -> Floats:
-    """diag(Phi B B'), which adds up to the sum of the communalities."""
-    return np.vecdot(correlation.dot(pattern), pattern)
-
-
 @kernel
 def _in_units(
     pattern: Floats, weights: Floats, features: Floats, concentration: float, standardize: bool
@@ -344,8 +334,12 @@ def _in_units(
 @kernel
 def _fill(rows: Floats, loadings: Floats, uniquenesses: Floats, deviations: Floats) -> None:
     """Fill centred rows in place. In units of its own noise, every variable has the same."""
-    noise = np.sqrt(np.maximum(uniquenesses, LEAST_UNIQUENESS))
-    units = noise * (deviations + (deviations == 0))
+    basis, units = np.empty(loadings.shape), np.empty(len(deviations))
+    for i in range(len(units)):
+        noise = np.sqrt(max(uniquenesses[i], LEAST_UNIQUENESS))
+        units[i] = noise * (deviations[i] or 1.0)
+        for j in range(len(basis)):
+            basis[j, i] = loadings[j, i] / noise
     rows /= units
-    fill_missing(rows, loadings / noise, np.ones(len(loadings)), 1.0)
+    fill_missing(rows, basis, np.ones(len(basis)), 1.0)
     rows *= units

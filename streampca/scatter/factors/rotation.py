@@ -7,7 +7,7 @@ and the factors' correlation is T T'.
 import numpy as np
 
 from streampca.core import options
-from streampca.core.alignment import steady_signs
+from streampca.core.alignment import steady_sign
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
 from streampca.core.linalg import dot
@@ -151,20 +151,22 @@ def orthomax(loadings: Floats, gamma: float, tolerance: float) -> Floats:
 
 
 @kernel
-def arrangement(pattern: Floats, sizes: Floats, previous: Floats, keeps_order: bool) -> Floats:
-    """The matrix that puts factors in their places, with signs that agree with `previous`.
+def arranged(
+    turn: Floats, inverse: Floats, loadings: Floats, previous: Floats, keeps_order: bool
+) -> tuple[Floats, Floats]:
+    """T and the loadings T'^-1 A, with the rows and signs of the `previous` loadings.
 
     If `keeps_order`, the most alike old and new factors are paired first. Otherwise, and among
-    those that match nothing, the largest takes the first free place.
+    those that match nothing, the one that explains most takes the first free place.
     """
-    k, m = len(previous), len(pattern)
-    likeness, chosen = np.empty((k, m)), np.zeros((k, m))
+    k, m, pattern = len(previous), len(turn), inverse @ loadings
+    structure, likeness, chosen = turn @ loadings, np.empty((k, m)), np.zeros((k, m))
     for place in range(k):
         for j in range(m):
             overlap = abs(dot(previous[place], pattern[j])) if keeps_order else 0.0
-            likeness[place, j] = overlap + 1e-12 * (k - place) * sizes[j]
+            likeness[place, j] = overlap + 1e-12 * (k - place) * dot(pattern[j], structure[j])
     for _ in range(m):
         place, j = divmod(int(likeness.argmax()), m)
-        chosen[place, j] = steady_signs(pattern[j : j + 1], previous[place : place + 1])[0]
+        chosen[place, j] = steady_sign(pattern[j], previous[place])
         likeness[place], likeness[:, j] = -np.inf, -np.inf
-    return chosen
+    return chosen @ turn, chosen @ pattern

@@ -5,25 +5,27 @@ import numpy as np
 from streampca.core.arrays import Floats
 from streampca.core.jit import LazyRowKernel
 from streampca.scatter.covariance.running import DIAGONAL, FACTOR, RunningMoments
-from streampca.scatter.covariance.stepping import ROWS_LEFT_OUT, Axes
+from streampca.scatter.covariance.stepping import Axes
 from streampca.scatter.factors.extraction import LEAST_UNIQUENESS, Extraction
 
 CONSTANT = 1e-12  # a standardised variable with less variance does not vary
 _LEAST_EXCESS = 1e-6
+_MOST_ROUNDS = 12
 
 
 def climb(
-    running: RunningMoments, features: Floats, axes: Axes, start: Floats | None, most_rounds: int
+    running: RunningMoments, features: Floats, axes: Axes, start: Floats | None, tolerance: float
 ) -> tuple[float, Extraction]:
     """Move `axes`, and the uniquenesses from `start` on, towards a peak of the likelihood.
 
-    Returns `extraction`'s criterion, which is infinite on failure, and the factors. Without a
-    `start` they are the principal components.
+    It stops once a round changes them by no more than `tolerance` times the variance of a mean of
+    the rows. Returns `extraction`'s criterion, which is infinite on failure, and the factors.
+    Without a `start` they are the principal components.
     """
     (k, d), is_likelihood = axes.leading[0].shape, start is not None
     fit = Extraction(np.empty((k, d)), np.empty((k, d)), np.ones(d) if start is None else +start)
-    scaled, tolerance = np.zeros(features.shape), 2 * ROWS_LEFT_OUT * running.concentration
-    for _ in range(most_rounds):
+    scaled, tolerance = np.zeros(features.shape), tolerance * running.concentration
+    for _ in range(_MOST_ROUNDS):
         _rescale.call(features, fit.uniquenesses, scaled)
         if not axes.step(running, scaled):
             return np.inf, fit

@@ -95,8 +95,8 @@ class Horizons(Model[Any]):
         return self._latest[1]
 
     def _blended(self, solution: Any, rows: Floats) -> Floats:
-        """A reader, for `_read_many`. The copy spares the kernels a read-only version."""
-        return self._answer(rows.copy())[:, -1]
+        """A reader, for `_read_many`."""
+        return self._answer(rows)[:, -1]
 
     def _n_short(self, n_features: int) -> int:
         """How many short horizons to keep. A window is a horizon that the user has chosen."""

@@ -19,8 +19,6 @@ from streampca.scatter.regression.joint import NOTHING, JointModel, Regression
 from streampca.scatter.regression.predicting import filled, predict, screen_and_learn
 from streampca.scatter.weights import checked_row_weights
 
-_NOT_PREDICTED = np.empty((0, 0, 0))
-
 
 class PLS(Horizons, LinearModel[Regression]):
     """Partial least squares: predicts one or several numbers from many correlated inputs.
@@ -35,11 +33,7 @@ class PLS(Horizons, LinearModel[Regression]):
         half_life: The number of rows with a target after which one counts half. None never forgets.
             "auto" keeps a few horizons, and predicts by those that have lately done best.
         window: Learn from the latest so many rows with a target only, exactly. None keeps all.
-        steady: Rotate the outputs after each solve to match the previous ones, for a learner
-            downstream.
-        max_stale: A read solves again once the rows since the last solve pass this share of those
-            remembered. 0 is always current.
-        dtype: "float64" or "float32", for outputs and components. Sums are always float64.
+        steady, max_stale, dtype: As in `PCA`.
 
     Examples:
         >>> from streampca import PLS
@@ -91,10 +85,9 @@ class PLS(Horizons, LinearModel[Regression]):
             m, y = self._pairs.n_targets, y if y.size else None
         joint = np.empty((1, m + len(row)))
         joint[:, :m], joint[0, m:] = y, row
-        answers = self._answers(row) if is_scored else _NOT_PREDICTED
-        if screen_and_learn(
-            joint, weight, m, self._ranges, self.n_components is None, answers, self._bank
-        ):
+        answers = self._answers(row) if is_scored else np.empty((0, 0, m))
+        is_screened = self.n_components is None
+        if screen_and_learn.call(joint, weight, self._ranges, is_screened, answers, self._bank):
             self._pairs.learn_one(joint[0], weights=weights)
         else:
             self._others.learn_one(joint[0, m:], weights=weights)
@@ -192,7 +185,9 @@ class PLS(Horizons, LinearModel[Regression]):
         if self._bank.tally.item(VOTE, 0):
             solution = self._current()
             own = solution.units, solution.loadings, solution.slopes
-        return predict(rows, self._ranges, self.n_components or 0, own, self._bank)
+        answers = np.zeros((len(rows), 2 + len(self._bank.means), self._pairs.n_targets))
+        predict.call(rows, self._ranges, self.n_components or 0, own, self._bank, answers)
+        return answers
 
     def _deviations(self, solution: Regression, rows: Floats) -> Floats:
         if np.isnan(rows).any():
@@ -246,7 +241,8 @@ class PLS(Horizons, LinearModel[Regression]):
             joint = np.full((len(rows), m + batch.width), np.nan)
             joint[:, : targets.shape[1]], joint[:, m:] = targets[part], rows
             each = np.ones(len(rows)) if weights is None else weights[part]
-            screen_and_learn(joint, each, m, self._ranges, is_screened, _NOT_PREDICTED, self._bank)
+            no_answers = np.empty((0, 0, m))
+            screen_and_learn.call(joint, each, self._ranges, is_screened, no_answers, self._bank)
             is_alone = np.isnan(joint[:, :m]).all(axis=1)
             for model, chosen, first in (self._pairs, ~is_alone, 0), (self._others, is_alone, m):
                 if chosen.any():

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.core.jit import borrowed, inlined_kernel, kernel
+from streampca.core.jit import LazyRowKernel, borrowed, inlined_kernel, kernel
 from streampca.core.linalg import dot
 from streampca.core.missing import fill_missing
 from streampca.scatter.horizons.bank import Bank, hide_missing, learn_row, standardised, units_of
@@ -12,24 +12,21 @@ from streampca.scatter.regression.extraction import extract
 from streampca.scatter.regression.glitches import HIGHEST, LOWEST, is_glitch, screen
 
 
+@LazyRowKernel
 @kernel
 def predict(
-    given: Floats,
-    ranges: Floats,
-    n_components: int,
-    own: tuple[Floats, Floats, Floats],
-    bank: Bank,
-) -> Floats:
-    """The answers. `own` has the units, loadings and slopes of horizon 0, if that has a vote.
+    given: Floats, ranges: Floats, k: int, own: tuple[Floats, ...], bank: Bank, answers: Floats
+) -> None:
+    """Fill in `answers`, with k components, or 0 to choose them and to hide glitches.
 
-    Horizon 0 fills in missing cells. A short horizon is fitted to the inputs that a row has.
+    `own` has the units, loadings and slopes of horizon 0, if that has a vote. It fills in missing
+    cells, whereas a short horizon is fitted to the inputs that a row has.
     """
-    (units, loadings, slopes), bank = own, borrowed(bank)
-    d, m, rows = given.shape[1], ranges.shape[1] - given.shape[1], given.copy()
-    answers, n_missing = np.zeros((len(rows), 2 + len(bank.means), m)), 0
+    (units, loadings, slopes), bank, answers = borrowed((own, bank, answers))
+    d, m, rows, n_missing = given.shape[1], answers.shape[2], given.copy(), 0
     for t in range(len(rows)):
         for i in range(d):
-            if not n_components and is_glitch(rows[t, i], ranges, m + i):
+            if not k and is_glitch(rows[t, i], ranges, m + i):
                 rows[t, i] = np.nan
             n_missing += rows[t, i] != rows[t, i]
     if bank.tally[VOTE, 0]:
@@ -45,10 +42,9 @@ def predict(
             if hide_missing(rows[t], units[1, m:], shown[m:]) or t == 0:
                 for i in range(m + d):
                     factors[i] = 1 / shown[i] if shown[i] else 0.0
-                slopes = extract(bank.matrices[h], factors, m, n_rows, n_components)[2]
+                slopes = extract(bank.matrices[h], factors, m, n_rows, k)[2]
             _regress(rows[t], units, slopes, answers[t, 1 + h])
     blend(answers, bank.tally)
-    return answers
 
 
 @inlined_kernel
@@ -80,21 +76,16 @@ def filled(rows: Floats, units: Floats, loadings: Floats) -> Floats:
     return result
 
 
+@LazyRowKernel
 @kernel
 def screen_and_learn(
-    rows: Floats,
-    weights: Floats,
-    m: int,
-    ranges: Floats,
-    is_screened: bool,
-    answers: Floats,
-    bank: Bank,
+    rows: Floats, weights: Floats, ranges: Floats, is_screened: bool, answers: Floats, bank: Bank
 ) -> int:
     """Screen rows of m targets and then inputs. Teach the bank those with a target, and count them.
 
-    If the rows were predicted, the horizons are charged their absolute errors.
+    The horizons are charged their absolute errors, unless `answers` is an empty (0, 0, m).
     """
-    n_with_target = 0
+    n_with_target, m = 0, answers.shape[2]
     for t in range(len(rows)):
         row, errors, has_target = rows[t], np.zeros(bank.tally.shape[1]), False
         if weights[t]:
