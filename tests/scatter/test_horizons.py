@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca as sp
-from streampca.scatter.discriminants.short_rules import learn
+from streampca.scatter.discriminants.class_rule import learn_short
 from streampca.scatter.horizons.bank import DECAYS, NO_BANK
 
 
@@ -157,8 +157,8 @@ def test_short_moments_are_the_weighted_ones():
     rng = np.random.default_rng(0)
     X, codes, counts = rng.normal(size=(80, 4)), rng.integers(3, size=80), rng.integers(3, size=80)
     first, second = NO_BANK.resized(3, 3, 4), NO_BANK.resized(3, 3, 4)
-    learn.call(X[:50], codes[:50], counts[:50] * 1.0, first)
-    learn.call(X[50:], 2 - codes[50:], counts[50:] * 1.0, second)
+    learn_short.call(X[:50], codes[:50], counts[:50] * 1.0, first)
+    learn_short.call(X[50:], 2 - codes[50:], counts[50:] * 1.0, second)
     first.merge(second, np.array([2, 1, 0]))
     X, codes = X.repeat(counts, axis=0), codes.repeat(counts)
     for h, decay in enumerate(DECAYS):

@@ -51,8 +51,8 @@ def discriminants(
         sides = np.linalg.eigh(sides[0] @ sides[1].T)[1].T @ sides
     k, earlier = n_components or max(rank, 1), previous.components if previous else _NO_AXES
     table, duals, separations = np.zeros((1 + k, d)), np.zeros((k, d)), np.zeros(k)
-    given = sides, rank, is_unit_in_total, rule.mean, rule.scale, earlier
-    total = _fill_axes(*given, (table, duals, separations))
+    given, results = (rule.mean, rule.scale, earlier), (table, duals, separations)
+    total = _fill_axes(sides, rank, is_unit_in_total, given, results)
     scale = previous.scale if previous and len(previous.scale) == d else np.ones(d)
     return Discriminants(table[1:].copy(), scale, table, separations, total, rule), duals
 
@@ -69,16 +69,10 @@ def _center(priors: Floats, offsets: Floats, weights: Floats, sides: Floats) -> 
 
 @kernel
 def _fill_axes(
-    sides: Floats,
-    rank: int,
-    is_unit_in_total: bool,
-    mean: Floats,
-    scale: Floats,
-    previous: Floats,
-    results: tuple[Floats, Floats, Floats],
+    sides: Floats, rank: int, is_unit_in_total: bool, given: tuple, results: tuple
 ) -> float:
     """Returns the sum of the nu. With many classes, H G' must be diagonal already."""
-    (table, duals, separations), (n, d) = results, sides[0].shape
+    (mean, scale, previous), (table, duals, separations), (n, d) = given, results, sides[0].shape
     values, mixtures, count, total = sides[0] @ sides[1].T, np.empty((n, n)), 0, 0.0
     jacobi(values, mixtures, EXACT if n <= _FEW_CLASSES else np.inf)
     while count < rank and values[count, count] > 1e-14 * values[0, 0] + 1e-24:

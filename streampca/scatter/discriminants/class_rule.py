@@ -1,24 +1,41 @@
-"""The classifier for Gaussian classes that share one covariance."""
+"""The classifier for Gaussian classes that share one covariance, at any horizon."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.special import softmax
 
 from streampca.core.arrays import TINY, Floats, Ints
-from streampca.core.jit import LazyRowKernel, kernel
+from streampca.core.jit import LazyRowKernel, borrowed, kernel
 from streampca.core.linalg import dot
+from streampca.core.ridge import auto_ridge
 from streampca.core.solvers import cholesky, cholesky_solve, forward_substitute
-from streampca.scatter.covariance.padded import padded_zeros, substitute
+from streampca.scatter.covariance.padded import factorise, padded_zeros, substitute
 from streampca.scatter.covariance.ridged import Ridged
 from streampca.scatter.covariance.running import FACTOR, MEAN, SCALE, RunningMoments, class_offset
-from streampca.scatter.horizons.bank import standardised
+from streampca.scatter.horizons.bank import (
+    VOTE,
+    Bank,
+    blend,
+    charge,
+    gaps_differ,
+    learn_row,
+    standardised,
+    units_of,
+)
 
 # A class with less has been forgotten, or has had only empty rows: its mean says nothing.
 LEAST_PRIOR = 1e-100
 # Without any ridge, a class with no spread or a repeated column would divide by zero.
 LEAST_RIDGE = 1e-12
 WIDE = 512  # from so many features on, LAPACK is quicker than a step's kernels
+MISTAKES_BY_CHANCE = 8.0  # a horizon rests only when it is so many behind
+# However long ago a class came, it counts as this much of a row, since it may come back.
+LEAST_WEIGHT = 0.001
+# A few rows say little about a covariance, and those of one class say nothing about the others. So
+# this share of it comes from the longest of the short horizons.
+_BORROWED = 0.02
 
 
 @dataclass(eq=False)
@@ -28,14 +45,12 @@ class ClassRule:
     A row with missing cells is judged by the same formula on the features that it has.
 
     Attributes:
-        codes: (L,), the number of each class here.
         offsets: (L, d), the standardised class means m_c.
         within: A, the standardised covariance within classes plus the ridge.
         weights: (L, d), m_c A^-1.
         biases: (L,), the terms without z.
     """
 
-    codes: Ints
     priors: Floats
     mean: Floats
     scale: Floats
@@ -48,11 +63,11 @@ class ClassRule:
         self.weights, self.biases = np.empty(self.offsets.shape), np.empty(len(self.priors))
         self._solve()
 
-    def step(self, running: RunningMoments, ridge: float) -> None:
-        """Become the rule of these moments, in place."""
+    def step(self, running: RunningMoments, codes: Ints, ridge: float) -> None:
+        """Become the rule of these moments, in place, for the classes with these numbers."""
         features = running.features(True, True, False)
         own = self.priors, self.mean, self.scale, self.offsets
-        _take_moments.call(running.table, running.shares, features, self.codes, own)
+        _take_moments.call(running.table, running.shares, features, codes, own)
         if self._is_narrow:
             self.within.refactorise(running.cells, features[FACTOR], ridge)
         else:
@@ -71,13 +86,13 @@ class ClassRule:
         z, scores = np.empty(len(x)), np.empty(len(self.biases))
         if _score_row.call(x, self.mean, self.scale, self.weights, self.biases, z, scores):
             if not self._is_narrow:
-                return softmax(self.scores(x[None]))[0], self.deviations(x[None])[0] / self.scale
+                return softmax(self.scores(x[None])[0]), self.deviations(x[None])[0] / self.scale
             _marginalise.call(x, self.within.cells, self.weights, self.biases, z, scores)
         return scores, z
 
     def scores(self, rows: Floats) -> Floats:
         """Each row's log probabilities, but for a constant."""
-        standard = _standardise(rows, self.mean, self.scale)
+        standard = standardise(rows, self.mean, self.scale)
         scores = standard @ self.weights.T + self.biases
         for members, missing in _patterns(rows):
             weights, biases = self._terms(missing)
@@ -88,9 +103,9 @@ class ClassRule:
         """rows - mean, with each missing cell at its expected value given the others."""
         deviations = rows - self.mean
         for members, missing in _patterns(rows):
-            standard = _standardise(rows[members], self.mean, self.scale)
+            standard = standardise(rows[members], self.mean, self.scale)
             weights, biases = self._terms(missing)
-            centers = softmax(standard @ weights.T + biases) @ self.offsets
+            centers = softmax(standard @ weights.T + biases, axis=1) @ self.offsets
             expected = centers + self.within.times(self.within.solve(standard - centers, missing))
             deviations[members] = np.where(missing, expected * self.scale, deviations[members])
         return deviations
@@ -99,11 +114,6 @@ class ClassRule:
         """The weights and biases for the features that are not missing."""
         weights = self.within.solve(self.offsets, missing)
         return weights, np.log(self.priors + 1e-300) - np.vecdot(self.offsets, weights) / 2
-
-
-def softmax(scores: Floats) -> Floats:
-    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
 
 
 def _patterns(rows: Floats) -> Iterator[tuple[list[int], np.ndarray]]:
@@ -116,7 +126,7 @@ def _patterns(rows: Floats) -> Iterator[tuple[list[int], np.ndarray]]:
 
 
 @kernel
-def _standardise(rows: Floats, mean: Floats, scale: Floats) -> Floats:
+def standardise(rows: Floats, mean: Floats, scale: Floats) -> Floats:
     standard = np.empty(rows.shape)
     for t in range(len(rows)):
         for i in range(rows.shape[1]):
@@ -214,3 +224,63 @@ def _marginalise(
     cholesky_solve(block, g, size)
     for a in range(size):
         z[cells[a]] = g[a]
+
+
+@LazyRowKernel
+@kernel
+def learn_short(rows: Floats, codes: Ints, weights: Floats, bank: Bank) -> None:
+    for t in range(len(rows)):
+        learn_row(rows[t], codes[t], weights[t], bank)
+
+
+@kernel
+def charge_mistakes(answers: Floats, order: Ints, code: int, weight: float, tally: Floats) -> None:
+    """For one row, whose true class has this number."""
+    errors = np.empty(tally.shape[1])
+    for h in range(len(errors)):
+        errors[h] = order[answers[0, h].argmax()] != code
+    charge(errors, weight, MISTAKES_BY_CHANCE, tally)
+
+
+@kernel
+def pooled_factor(h: int, deviations: Floats, ridge: float, bank: Bank) -> Floats:
+    """Cholesky's factor of horizon h's standardised covariance plus a ridge, "auto" if negative."""
+    d, own, longest = len(deviations), bank.matrices[h], bank.matrices[0]
+    matrix, factors = padded_zeros(-(-d // 4) * 4, d), np.empty(d)
+    for i in range(d):
+        factors[i] = 1 / deviations[i] if deviations[i] else 0.0
+        for j in range(d):
+            matrix[i, j] = (1 - _BORROWED) * own[i, j] + _BORROWED * longest[i, j]
+    if ridge < 0:
+        ridge = auto_ridge(int(np.count_nonzero(deviations)), 1 / bank.concentrations[h])
+    upper = np.empty(matrix.shape)
+    factorise(matrix, factors, max(ridge, LEAST_RIDGE), upper)
+    return upper
+
+
+@LazyRowKernel
+@kernel
+def judge_short(rows: Floats, order: Ints, ridge: float, bank: Bank, answers: Floats) -> None:
+    """Add the short horizons' probabilities to `answers`, in this class order, and their blend."""
+    rows, bank, answers = borrowed((rows, bank, answers))
+    d, n_classes = rows.shape[1], len(order)
+    z, offsets, priors = np.empty(d), np.empty((n_classes, d)), np.empty(n_classes)
+    shown, weights, biases = np.empty(d), np.empty((n_classes, d)), np.empty(n_classes)
+    for h in range(len(bank.means)):
+        if not bank.tally[VOTE, 1 + h]:
+            continue
+        units = units_of(h, bank)
+        for t in range(len(rows)):
+            if t == 0 or gaps_differ(rows[t], rows[t - 1]):
+                for i in range(d):  # a feature that the row lacks is left out, like a constant one
+                    shown[i] = units[1, i] if rows[t, i] == rows[t, i] else 0.0
+                for place, c in enumerate(order):
+                    priors[place] = bank.weights[h, c] + LEAST_WEIGHT
+                    for i in range(d):
+                        offset = bank.means[h, c, i] - units[0, i]
+                        offsets[place, i] = standardised(offset, shown[i])
+                class_weights(
+                    pooled_factor(h, shown, ridge, bank), priors, offsets, weights, biases
+                )
+            score(rows[t], units[0], shown, weights, biases, z, answers[t, 1 + h])
+    blend(answers, bank.tally)

@@ -12,8 +12,8 @@ from streampca.core.interrupts import uninterrupted
 from streampca.core.linear import LinearModel
 from streampca.core.record import Fields, Record
 from streampca.scatter.discriminants import shapes
-from streampca.scatter.discriminants.base import DiscriminantModel
-from streampca.scatter.horizons.voting import VOTE
+from streampca.scatter.discriminants.model import DiscriminantModel
+from streampca.scatter.horizons.bank import VOTE
 from streampca.scatter.states.window import WindowState
 
 

@@ -23,9 +23,7 @@ class RidgeDCA(LabelledScatterModel[Subspace], ScatterSubspaceModel):
     `y` is the label to suppress. The outputs are ordered by power, `explained_variance_`. This is
     the limit of Kung's (C_B - r I) w = e (C_T + p I) w as r goes to 0, which needs neither ridge.
 
-    It removes what class means reveal, and no more. On the Yale faces at 20 components, a logistic
-    classifier names the person in 79% of held-out pictures after PCA and in 7% after this; but
-    nearest neighbours still name 32%. It does not give privacy.
+    It removes what class means reveal, and no more. It does not give privacy.
 
     Args:
         n_components: The number of outputs. At most features - classes + 1 of them carry variance.

@@ -19,10 +19,22 @@ from streampca.core.linalg import add_scaled, dot
 from streampca.core.record import Fields, Record
 from streampca.core.solvers import cholesky
 from streampca.scatter.covariance.summary import row_weight
-from streampca.scatter.discriminants.class_rule import class_weights, normalise
-from streampca.scatter.discriminants.short_rules import LEAST_WEIGHT, pooled_factor
-from streampca.scatter.horizons.bank import DECAYS, Bank, fade_by, standardised, units_of
-from streampca.scatter.horizons.voting import VOTE, blend
+from streampca.scatter.discriminants.class_rule import (
+    LEAST_WEIGHT,
+    class_weights,
+    normalise,
+    pooled_factor,
+    standardise,
+)
+from streampca.scatter.horizons.bank import (
+    DECAYS,
+    VOTE,
+    Bank,
+    blend,
+    fade_by,
+    standardised,
+    units_of,
+)
 
 # A class keeps so many rows. Up to as many features, they hold its covariance exactly. Beyond, they
 # are cut to their leading _KEPT directions whenever they are full.
@@ -258,12 +270,8 @@ def _fit(h: int, c: int, share: float, shapes: Shapes) -> None:
 def _score(h: int, rows: Floats, order: Ints, shapes: Shapes, answers: Floats) -> None:
     """Probabilities in proportion to weight |covariance|^-1/2 (1 + D / v)^-(v + d)/2."""
     totals, fits, units = shapes.totals[h], shapes.fits[h, : len(order)], shapes.units[h]
-    (n_classes, height, d), z = fits.shape, np.empty(rows.shape)
-    least_weight = LEAST_WEIGHT if h else TINY
-    n_varying = np.count_nonzero(units[1])
-    for t in range(len(rows)):
-        for i in range(d):
-            z[t, i] = standardised(rows[t, i] - units[0, i], units[1, i])
+    (n_classes, height, d), z = fits.shape, standardise(rows, units[0], units[1])
+    least_weight, n_varying = LEAST_WEIGHT if h else TINY, np.count_nonzero(units[1])
     solved, products = z @ shapes.precisions[h], z @ fits.reshape(n_classes * height, d).T
     for t in range(len(rows)):
         length = dot(z[t], solved[t])

@@ -15,12 +15,17 @@ from streampca.core.model import fill_gauge
 from streampca.core.record import Extent, Fields, Record
 from streampca.scatter.base import ScatterModel
 from streampca.scatter.covariance.running import DIAGONAL, MEAN, SCALE, RunningMoments
-from streampca.scatter.covariance.stepping import ROWS_LEFT_OUT, Axes, can_step
+from streampca.scatter.covariance.stepping import Axes, can_step
 from streampca.scatter.covariance.summary import Summary
 from streampca.scatter.factors import diagnostics
-from streampca.scatter.factors.extraction import LEAST_UNIQUENESS, Extraction, extract
+from streampca.scatter.factors.extraction import (
+    CONSTANT,
+    LEAST_UNIQUENESS,
+    Extraction,
+    climb,
+    extract,
+)
 from streampca.scatter.factors.rotation import arranged, checked_gamma, rotation_matrix
-from streampca.scatter.factors.stepping import CONSTANT, climb
 from streampca.scatter.states.base import Plan
 from streampca.scatter.states.summarised import SummarisedState
 
@@ -211,7 +216,7 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
                 whole[..., varies] = part
         features = np.zeros((3, d))
         features[[MEAN, SCALE, DIAGONAL]] = *summary.standardization()[:2], varies
-        return self._rotated(fit, features, summary.concentration, 0.0, previous)
+        return self._rotated(fit, features, summary.concentration, previous)
 
     def _can_step(self, solution: Factors) -> bool:
         k, d = solution.pattern.shape
@@ -236,22 +241,16 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
                 (value, fit), self._axes = rival, rival_axes
         if value == np.inf:
             return False
-        angle = (ROWS_LEFT_OUT * running.concentration) ** 0.5
-        self._solution = self._rotated(fit, features, running.concentration, angle, solution)
+        self._solution = self._rotated(fit, features, running.concentration, solution)
         self._solution.n_steps = n_steps
         return True
 
     def _rotated(
-        self,
-        fit: Extraction,
-        features: Floats,
-        concentration: float,
-        angle: float,
-        previous: Factors | None,
+        self, fit: Extraction, features: Floats, concentration: float, previous: Factors | None
     ) -> Factors:
-        """The solution to publish, with its rotation found to within `angle`."""
+        """The solution to publish, after a step or a full solve."""
         k, d, warned = self.n_components, self._n_features, previous.warned if previous else []
-        turn, problems = rotation_matrix(fit.loadings, self.rotation, self.gamma, angle)
+        turn, problems = rotation_matrix(fit.loadings, self.rotation, self.gamma)
         inverse = np.linalg.inv(turn.T) if self.rotation == "oblimin" else turn
         before = previous.pattern if previous else np.zeros((k, d))
         keeps_order = previous is not None and previous.keeps_order
@@ -263,9 +262,8 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
             if self.method != "principal" and "Heywood case" not in warned:
                 problems += diagnostics.problems_with(fit.uniquenesses, k)
             warned = diagnostics.warn_once(problems, warned)
-        arrays = _in_units(
-            pattern, turn.dot(fit.weights), features, concentration, self.standardize
-        )
+        weights = turn.dot(fit.weights)
+        arrays = _in_units(pattern, weights, features, concentration, self.standardize)
         keeps_order = self._n_rows + self._n_waiting >= _ROWS_BEFORE_ORDER
         solution = Factors(
             *arrays, fit.uniquenesses, pattern, fit.loadings, correlation, warned, keeps_order

@@ -34,7 +34,7 @@ def checked_gamma(rotation: str | None, gamma: float | None) -> float | None:
 
 
 def rotation_matrix(
-    loadings: Floats, rotation: str | None, gamma: float | None, tolerance: float
+    loadings: Floats, rotation: str | None, gamma: float | None
 ) -> tuple[Floats, list[str]]:
     """T for a rotation by name, with Kaiser normalisation; and any warnings about it."""
     if rotation is None or len(loadings) < 2:
@@ -44,11 +44,11 @@ def rotation_matrix(
         usual = (
             0.0 if rotation == "quartimax" else len(loadings) / 2 if rotation == "equamax" else 1.0
         )
-        return orthomax(loadings, usual if gamma is None else gamma, max(tolerance, _TOLERANCE)), []
+        return orthomax(loadings, usual if gamma is None else gamma), []
     if (turn := oblimin(loadings, gamma or 0.0)) is not None:
         return turn, []
     problem = f"Collapsed rotation: gamma={gamma} merges two factors, so 0 is used while it does"
-    return rotation_matrix(loadings, rotation, 0.0, tolerance)[0], [problem]
+    return rotation_matrix(loadings, rotation, 0.0)[0], [problem]
 
 
 @kernel
@@ -69,7 +69,7 @@ def oblimin(loadings: Floats, gamma: float) -> Floats | None:
     This is gradient projection with Barzilai-Borwein steps. It starts from varimax, since the
     unrotated loadings can be a saddle.
     """
-    turn, d = orthomax(loadings, 1.0, _TOLERANCE), loadings.shape[1]
+    turn, d = orthomax(loadings, 1.0), loadings.shape[1]
     value, gradient = _oblimin_criterion(loadings, turn, gamma)
     recent, length = [value], 1.0 / d
     for _ in range(_MOST_STEPS):
@@ -112,7 +112,7 @@ def _oblimin_criterion(loadings: Floats, turn: Floats, gamma: float) -> tuple[fl
 
 
 @kernel
-def orthomax(loadings: Floats, gamma: float, tolerance: float) -> Floats:
+def orthomax(loadings: Floats, gamma: float) -> Floats:
     """The orthogonal T for which B = T A maximises sum B^4 - gamma/d sum_j (sum_i B_ji^2)^2.
 
     Each pair of rows p, q is turned by its best angle, until none moves. With u = p^2 - q^2,
@@ -145,7 +145,7 @@ def orthomax(loadings: Floats, gamma: float, tolerance: float) -> Floats:
                         first, second = rows[p, i], rows[q, i]
                         rows[p, i] = cosine * first + sine * second
                         rows[q, i] = cosine * second - sine * first
-        if largest < tolerance:
+        if largest < _TOLERANCE:
             break
     return turn
 

@@ -1,7 +1,10 @@
-"""The class means and the covariance at several short half-lives, side by side.
+"""The moments at several short half-lives, side by side, and each horizon's loss and vote.
 
 A short horizon changes with every row, so all of them are updated in one kernel call, and solved in
 another. A scatter state for each would spend ten times as long in Python.
+
+Predictions come as (n, 2 + H, k) answers: for each row, a vector from the model's own state, which
+is horizon 0, then one from each of the H short horizons, and then their blend.
 """
 
 from typing import NamedTuple
@@ -11,8 +14,8 @@ import numpy as np
 from streampca.core.arrays import TINY, Floats, Ints, padded
 from streampca.core.jit import borrowed, inlined_kernel, kernel
 from streampca.core.linalg import add_scaled
+from streampca.core.record import Record
 from streampca.scatter.covariance.summary import row_weight
-from streampca.scatter.horizons.voting import WAIT
 
 SHORT_HALF_LIVES = 200.0, 20.0, 5.0
 DECAYS = 0.5 ** (1 / np.array(SHORT_HALF_LIVES))
@@ -21,13 +24,20 @@ DECAYS = 0.5 ** (1 / np.array(SHORT_HALF_LIVES))
 _BORROWED_VARIANCE = 0.01
 _FILLING_RIDGE = 0.05
 _FARTHEST = 1e30  # standardised cells are cut off here, so that no product overflows
+# The rows of a tally, which has a column for each horizon. WAIT counts the rows that it sits out.
+LOSS, VOTE, WAIT = range(3)
+LOSS_DECAY = 0.5 ** (1 / 200)
+# A horizon votes by (least loss / its loss) to this power. Under _LEAST_VOTE, it rests.
+_SHARPNESS, _LEAST_VOTE = 24, 0.01
+# A row that every horizon gets badly wrong adds at most this share to the least loss.
+_LARGEST_STEP = 0.1
 
 
 class Bank(NamedTuple):
     """H short horizons, or none. Rows without labels are one class.
 
     Attributes:
-        tally: (3, 1 + H), as `voting` lays out.
+        tally: (3, 1 + H), the loss, vote and wait of each horizon.
         matrices: (H, d, d), the covariance within classes.
         means: (H, L, d), NaN where a class has not had a feature.
         weights: (H, L), of each class.
@@ -50,6 +60,12 @@ class Bank(NamedTuple):
             padded(self.weights, (n, n_classes)),
             padded(self.concentrations, (n,), 1.0),
         )
+
+    def record(self) -> Record:
+        """Views of the arrays."""
+        moments = {"within": self.matrices, "class_means": self.means, "weights": self.weights}
+        tally = {"losses": self.tally[LOSS], "waits": self.tally[WAIT]}
+        return moments | tally | {"concentrations": self.concentrations}
 
     def merge(self, other: "Bank", codes: Ints) -> None:
         """Chan's formula, with `other` coming next. Its class c is `codes[c]` here."""
@@ -109,17 +125,8 @@ def units_of(h: int, bank: Bank) -> Floats:
 
 
 @kernel
-def hide_missing(x: Floats, deviations: Floats, shown: Floats) -> bool:
-    """Copy `deviations` to `shown`, with 0 for each cell that `x` lacks. Returns if any changed.
-
-    A solve in those units is a solve on the features that the row has.
-    """
-    has_changed = False
-    for i in range(len(x)):
-        wanted = deviations[i] if x[i] == x[i] else 0.0
-        has_changed |= shown[i] != wanted
-        shown[i] = wanted
-    return has_changed
+def gaps_differ(x: Floats, other: Floats) -> bool:
+    return bool((np.isnan(x) != np.isnan(other)).any())
 
 
 @kernel
@@ -182,3 +189,45 @@ def _fill(error: Floats, deviations: Floats, gain: float, matrix: Floats) -> Non
                 matrix[i, j] += gain * left[i, j] * deviations[i] * deviations[j]
     for i in range(d):
         error[i] = error[i] if error[i] == error[i] else expected[i] * deviations[i]
+
+
+@kernel
+def count_votes(tally: Floats, slack: float) -> None:
+    """A horizon rests only once its loss passes the least one by more than `slack`.
+
+    While horizon 0 waits, horizon 1 stands in for it, in its loss and in its vote.
+    """
+    least, total = 1e300, 0.0
+    tally[LOSS, 0] = tally[LOSS, 1 if tally[WAIT, 0] else 0]
+    for h in range(tally.shape[1]):
+        least = least if tally[WAIT, h] else min(least, tally[LOSS, h])
+    for h in range(tally.shape[1]):
+        vote = (least / tally[LOSS, h]) ** _SHARPNESS if tally[LOSS, h] else 1.0
+        is_behind = vote < _LEAST_VOTE and tally[LOSS, h] > least + slack
+        tally[VOTE, h] = 0.0 if is_behind or tally[WAIT, h] else max(vote, 1e-300)
+        tally[VOTE, h] *= 2 if h == 1 and tally[WAIT, 0] else 1
+        total += tally[VOTE, h]
+    for h in range(tally.shape[1]):
+        tally[VOTE, h] /= total
+
+
+@kernel
+def blend(answers: Floats, tally: Floats) -> None:
+    """Put the mean by votes in the last answer of each row, which starts as zeros."""
+    for t in range(len(answers)):
+        for h in range(tally.shape[1]):
+            for j in range(answers.shape[2]):
+                answers[t, -1, j] += tally[VOTE, h] * answers[t, h, j]
+
+
+@kernel
+def charge(errors: Floats, weight: float, slack: float, tally: Floats) -> None:
+    """A horizon that rests is charged the leader's error, which closes the gap till it is tried."""
+    leader = tally[VOTE].argmax()
+    for h in range(len(errors)):
+        errors[h] = errors[h] if tally[VOTE, h] else errors[leader]
+    limit, step = _LARGEST_STEP * tally[LOSS, leader], weight * errors[errors.argmin()]
+    gain, fade = weight * limit / step if step > limit > 0 else weight, LOSS_DECAY**weight
+    for h in range(len(errors)):
+        tally[LOSS, h] = min(fade * tally[LOSS, h] + gain * errors[h], 1e300)
+    count_votes(tally, slack)

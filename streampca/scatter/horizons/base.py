@@ -11,8 +11,15 @@ from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.checks import Batch
 from streampca.core.model import Model
 from streampca.core.record import Fields, Record
-from streampca.scatter.horizons.bank import NO_BANK, SHORT_HALF_LIVES
-from streampca.scatter.horizons.voting import LOSS, LOSS_DECAY, VOTE, WAIT, count_votes
+from streampca.scatter.horizons.bank import (
+    LOSS,
+    LOSS_DECAY,
+    NO_BANK,
+    SHORT_HALF_LIVES,
+    VOTE,
+    WAIT,
+    count_votes,
+)
 from streampca.scatter.weights import checked_row_weights
 
 UNIT_WEIGHT = np.ones(1)
@@ -48,7 +55,7 @@ class Horizons(Model[Any]):
 
     @abstractmethod
     def _answer(self, rows: Floats) -> Floats:
-        """The horizons' predictions for checked rows, and their blend, as `voting` lays out."""
+        """The horizons' predictions for checked rows, and their blend, as `bank` lays out."""
 
     @abstractmethod
     def _checked_truths(self, y: Any, batch: Batch, weights: Floats | None) -> Sequence[Any]:
@@ -126,24 +133,18 @@ class Horizons(Model[Any]):
         self._count_votes()
 
     def _bank_record(self) -> Record:
-        tally, matrices, means, weights, concentrations = self._bank
-        fields = {"within": matrices, "class_means": means, "class_weights": weights}
-        fields |= {"concentrations": concentrations, "losses": tally[LOSS], "waits": tally[WAIT]}
-        return {"horizons": fields} if len(means) else {}
+        return {"horizons": self._bank.record()} if len(self._bank.means) else {}
 
     def _restore_bank(self, saved: Fields) -> None:
         """`set_options` comes through here, so horizons may be saved and not wanted, or new."""
-        tally, matrices, means, weights, concentrations = self._bank
         if "horizons" not in saved:
-            tally[WAIT, 0], tally[WAIT, 1:] = 0, _CATCHING_UP_ROWS
-        elif not len(means):
+            self._bank.tally[WAIT, 0], self._bank.tally[WAIT, 1:] = 0, _CATCHING_UP_ROWS
+        elif not len(self._bank.means):
             saved.value("horizons")
         else:
             part = saved.part("horizons")
-            tally[LOSS] = part.floats("losses", tally[LOSS].shape, 0)
-            tally[WAIT] = part.floats("waits", tally[WAIT].shape, 0)
-            matrices[:] = part.floats("within", matrices.shape)
-            means[:] = part.floats("class_means", means.shape, missing=True)
-            weights[:] = part.floats("class_weights", weights.shape, 0)
-            concentrations[:] = part.floats("concentrations", concentrations.shape, TINY)
+            least = {"within": -np.inf, "class_means": -np.inf, "concentrations": TINY}
+            for name, view in self._bank.record().items():
+                is_mean = name == "class_means"
+                view[:] = part.floats(name, view.shape, least.get(name, 0), missing=is_mean)
         self._count_votes()

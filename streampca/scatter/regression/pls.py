@@ -12,8 +12,8 @@ from streampca.core.interrupts import indivisible, uninterrupted
 from streampca.core.linear import LinearModel
 from streampca.core.record import Fields, Record
 from streampca.scatter.base import ScatterModel
+from streampca.scatter.horizons.bank import VOTE
 from streampca.scatter.horizons.base import UNIT_WEIGHT, Horizons, fixed_half_life
-from streampca.scatter.horizons.voting import VOTE
 from streampca.scatter.regression.glitches import RANGE_FIELDS, merge_ranges, new_ranges
 from streampca.scatter.regression.joint import NOTHING, JointModel, Regression
 from streampca.scatter.regression.predicting import filled, predict, screen_and_learn
@@ -49,6 +49,7 @@ class PLS(Horizons, LinearModel[Regression]):
 
     needs_labels = True
     _ranges: Floats
+    _learn = _solve = _effective_count = None  # type: ignore[assignment]  # left to joint models
 
     def __init__(
         self,
@@ -177,9 +178,6 @@ class PLS(Horizons, LinearModel[Regression]):
             pairs._make_stale()
             pairs._solved_at, pairs.others = -1, solution
 
-    def _solve(self, previous: Regression | None) -> Regression:
-        return self._current()
-
     def _answer(self, rows: Floats) -> Floats:
         own = NOTHING, NOTHING, NOTHING
         if self._bank.tally.item(VOTE, 0):
@@ -249,12 +247,6 @@ class PLS(Horizons, LinearModel[Regression]):
                     model.learn_many(joint[chosen, first:], weights=each[chosen])
 
         self._learn_batch(batch, learn)
-
-    def _learn(self, rows: Floats) -> None:
-        self.learn_many(rows)
-
-    def _effective_count(self) -> float:
-        return self._pairs._effective_count()
 
     def _expire(self) -> None:
         self._latest = None

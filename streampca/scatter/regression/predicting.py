@@ -6,10 +6,18 @@ from streampca.core.arrays import Floats
 from streampca.core.jit import LazyRowKernel, borrowed, inlined_kernel, kernel
 from streampca.core.linalg import dot
 from streampca.core.missing import fill_missing
-from streampca.scatter.horizons.bank import Bank, hide_missing, learn_row, standardised, units_of
-from streampca.scatter.horizons.voting import VOTE, blend, charge
-from streampca.scatter.regression.extraction import extract
+from streampca.scatter.horizons.bank import (
+    VOTE,
+    Bank,
+    blend,
+    charge,
+    gaps_differ,
+    learn_row,
+    standardised,
+    units_of,
+)
 from streampca.scatter.regression.glitches import HIGHEST, LOWEST, is_glitch, screen
+from streampca.scatter.regression.joint import extract
 
 
 @LazyRowKernel
@@ -36,12 +44,12 @@ def predict(
     for h in range(len(bank.means)):
         if not bank.tally[VOTE, 1 + h]:
             continue
-        units = units_of(h, bank)
-        shown, factors, n_rows = units[1].copy(), np.empty(m + d), 1 / bank.concentrations[h]
+        units, factors, n_rows = units_of(h, bank), np.empty(m + d), 1 / bank.concentrations[h]
         for t in range(len(rows)):
-            if hide_missing(rows[t], units[1, m:], shown[m:]) or t == 0:
+            if t == 0 or gaps_differ(rows[t], rows[t - 1]):
                 for i in range(m + d):
-                    factors[i] = 1 / shown[i] if shown[i] else 0.0
+                    is_used = units[1, i] and (i < m or rows[t, i - m] == rows[t, i - m])
+                    factors[i] = 1 / units[1, i] if is_used else 0.0
                 slopes = extract(bank.matrices[h], factors, m, n_rows, k)[2]
             _regress(rows[t], units, slopes, answers[t, 1 + h])
     blend(answers, bank.tally)
