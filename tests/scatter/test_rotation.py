@@ -15,7 +15,7 @@ def kaiser_normalised(loadings):
 
 
 def orthomax(loadings, gamma):
-    return rotation.orthomax(loadings.T.copy(), float(gamma)).T
+    return rotation.orthomax(loadings.T.copy(), float(gamma), 0.0).T
 
 
 def oblimin(loadings, gamma):

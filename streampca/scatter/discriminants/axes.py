@@ -6,8 +6,8 @@ import numpy as np
 
 from streampca.core.alignment import steady_sign
 from streampca.core.arrays import Floats
-from streampca.core.jit import kernel
-from streampca.core.linalg import EXACT, jacobi
+from streampca.core.jit import LazyRowKernel, borrowed, kernel
+from streampca.core.linalg import EXACT, dot, jacobi, multiply, multiply_transposed
 from streampca.core.linear import Projection
 from streampca.scatter.discriminants.class_rule import ClassRule
 
@@ -44,49 +44,62 @@ def discriminants(
     """
     n_classes, d = rule.offsets.shape
     sides, rank = np.empty((2, n_classes, d)), min(n_classes - 1, d)
-    _center(rule.priors, rule.offsets, rule.weights, sides)
+    _fill_sides.call(rule.priors, rule.offsets, rule.weights, sides)
     if n_classes > _FEW_CLASSES:
         if n_classes > d:  # fewer rows give the same H'H
             sides = np.linalg.qr(sides[0])[0].T @ sides
-        sides = np.linalg.eigh(sides[0] @ sides[1].T)[1].T @ sides
+        sides = np.linalg.eigh(sides[0] @ sides[1].T)[1].T[::-1].copy() @ sides
     k, earlier = n_components or max(rank, 1), previous.components if previous else _NO_AXES
-    table, duals, separations = np.zeros((1 + k, d)), np.zeros((k, d)), np.zeros(k)
-    given, results = (rule.mean, rule.scale, earlier), (table, duals, separations)
-    total = _fill_axes(sides, rank, is_unit_in_total, given, results)
+    results = table, duals, separations = np.zeros((1 + k, d)), np.zeros((k, d)), np.zeros(k)
+    total = _fill_axes.call(
+        sides, rank, is_unit_in_total, (rule.mean, rule.scale), earlier, results
+    )
     scale = previous.scale if previous and len(previous.scale) == d else np.ones(d)
     return Discriminants(table[1:].copy(), scale, table, separations, total, rule), duals
 
 
+@LazyRowKernel
 @kernel
-def _center(priors: Floats, offsets: Floats, weights: Floats, sides: Floats) -> None:
-    """H and G: each class's row less the mean of all, times the root of its prior."""
+def _fill_sides(priors: Floats, offsets: Floats, weights: Floats, sides: Floats) -> None:
+    """H and G, or with few classes U'H and U'G.
+
+    A class's row in them is its own less the mean of all, times the root of its prior.
+    """
+    (n, d), sides = offsets.shape, borrowed(sides)
     for side, rows in enumerate((offsets, weights)):
-        mean = priors @ rows
-        for c in range(len(rows)):
-            for i in range(len(mean)):
-                sides[side, c, i] = np.sqrt(priors[c]) * (rows[c, i] - mean[i])
+        multiply(priors.reshape(1, n), rows, sides[side, :1])
+        for c in range(n - 1, -1, -1):  # the first row holds the mean
+            root = np.sqrt(priors[c])
+            for i in range(d):
+                sides[side, c, i] = root * (rows[c, i] - sides[side, 0, i])
+    if n <= _FEW_CLASSES:
+        gram, mixtures, unmixed = np.empty((n, n)), np.empty((n, n)), sides.copy()
+        multiply_transposed(sides[0], sides[1], gram)
+        jacobi(gram, mixtures, EXACT)
+        for side in range(2):
+            multiply(mixtures, unmixed[side], sides[side])
 
 
-@kernel
+@LazyRowKernel
 def _fill_axes(
-    sides: Floats, rank: int, is_unit_in_total: bool, given: tuple, results: tuple
+    sides: Floats, rank: int, is_unit_in_total: bool, units: tuple, previous: Floats, results: tuple
 ) -> float:
-    """Returns the sum of the nu. With many classes, H G' must be diagonal already."""
-    (mean, scale, previous), (table, duals, separations), (n, d) = given, results, sides[0].shape
-    values, mixtures, count, total = sides[0] @ sides[1].T, np.empty((n, n)), 0, 0.0
-    jacobi(values, mixtures, EXACT if n <= _FEW_CLASSES else np.inf)
-    while count < rank and values[count, count] > 1e-14 * values[0, 0] + 1e-24:
-        count, total = count + 1, total + values[count, count]
-    left, right = mixtures[: len(duals)] @ sides[0], mixtures[: len(duals)] @ sides[1]
-    for i in range(d):
+    """From U'H and U'G. Returns the sum of the nu."""
+    (mean, scale), (table, duals, separations), total = units, results, 0.0
+    for i in range(len(mean)):
         table[0, i] = mean[i]
-    for j in range(min(count, len(duals))):
-        nu = separations[j] = values[j, j]
-        length = np.sqrt(1 + nu) if is_unit_in_total else 1.0
-        for i in range(d):
-            duals[j, i] = length / np.sqrt(nu) * left[j, i] * scale[i]
-        sign = steady_sign(duals[j], previous[j] if j < len(previous) else mean[:0])
-        for i in range(d):
-            duals[j, i] *= sign
-            table[1 + j, i] = sign * right[j, i] / (length * np.sqrt(nu) * scale[i])
+    for j in range(rank):
+        nu = dot(sides[0, j], sides[1, j])
+        if not nu > 1e-14 * separations[0] + 1e-24:
+            break
+        total += nu
+        if j < len(duals):
+            separations[j], length = nu, np.sqrt(1 + nu) if is_unit_in_total else 1.0
+            for i in range(len(mean)):
+                duals[j, i] = sides[0, j, i] * scale[i]
+            sign = steady_sign(duals[j], previous[j] if j < len(previous) else mean[:0])
+            gain = sign / np.sqrt(nu)
+            for i in range(len(mean)):
+                duals[j, i] *= gain * length
+                table[1 + j, i] = gain * sides[1, j, i] / (length * scale[i])
     return total

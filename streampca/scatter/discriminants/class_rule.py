@@ -1,5 +1,6 @@
 """The classifier for Gaussian classes that share one covariance, at any horizon."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -11,19 +12,11 @@ from streampca.core.jit import LazyRowKernel, borrowed, kernel
 from streampca.core.linalg import dot
 from streampca.core.ridge import auto_ridge
 from streampca.core.solvers import cholesky, cholesky_solve, forward_substitute
-from streampca.scatter.covariance.padded import factorise, padded_zeros, substitute
+from streampca.scatter.covariance.padded import add_outer, factorise, padded_zeros, substitute
 from streampca.scatter.covariance.ridged import Ridged
 from streampca.scatter.covariance.running import FACTOR, MEAN, SCALE, RunningMoments, class_offset
-from streampca.scatter.horizons.bank import (
-    VOTE,
-    Bank,
-    blend,
-    charge,
-    gaps_differ,
-    learn_row,
-    standardised,
-    units_of,
-)
+from streampca.scatter.horizons.bank import Bank, gaps_differ, learn_row, standardised, units_of
+from streampca.scatter.horizons.voting import VOTE, blend, charge
 
 # A class with less has been forgotten, or has had only empty rows: its mean says nothing.
 LEAST_PRIOR = 1e-100
@@ -92,37 +85,34 @@ class ClassRule:
 
     def scores(self, rows: Floats) -> Floats:
         """Each row's log probabilities, but for a constant."""
-        standard = standardise(rows, self.mean, self.scale)
-        scores = standard @ self.weights.T + self.biases
-        for members, missing in _patterns(rows):
-            weights, biases = self._terms(missing)
-            scores[members] = standard[members] @ weights.T + biases
+        scores = standardise(rows, self.mean, self.scale) @ self.weights.T + self.biases
+        for members, _, _, partial in self._by_pattern(rows):
+            scores[members] = partial
         return scores
 
     def deviations(self, rows: Floats) -> Floats:
         """rows - mean, with each missing cell at its expected value given the others."""
         deviations = rows - self.mean
-        for members, missing in _patterns(rows):
-            standard = standardise(rows[members], self.mean, self.scale)
-            weights, biases = self._terms(missing)
-            centers = softmax(standard @ weights.T + biases, axis=1) @ self.offsets
-            expected = centers + self.within.times(self.within.solve(standard - centers, missing))
+        for members, missing, z, scores in self._by_pattern(rows):
+            centers = softmax(scores, axis=1) @ self.offsets
+            expected = centers + self.within.times(self.within.solve(z - centers, missing))
             deviations[members] = np.where(missing, expected * self.scale, deviations[members])
         return deviations
+
+    def _by_pattern(self, rows: Floats) -> Iterator[tuple[list[int], np.ndarray, Floats, Floats]]:
+        """For the rows that lack the same cells: their numbers, those cells, their z and scores."""
+        missing, groups = np.isnan(rows), defaultdict(list)
+        for number in np.flatnonzero(missing.any(axis=1)).tolist():
+            groups[missing[number].tobytes()].append(number)
+        for members in groups.values():
+            z = standardise(rows[members], self.mean, self.scale)
+            weights, biases = self._terms(missing[members[0]])
+            yield members, missing[members[0]], z, z @ weights.T + biases
 
     def _terms(self, missing: np.ndarray | None) -> tuple[Floats, Floats]:
         """The weights and biases for the features that are not missing."""
         weights = self.within.solve(self.offsets, missing)
         return weights, np.log(self.priors + 1e-300) - np.vecdot(self.offsets, weights) / 2
-
-
-def _patterns(rows: Floats) -> Iterator[tuple[list[int], np.ndarray]]:
-    """Group the incomplete rows by which cells they lack: their numbers, and those cells."""
-    missing = np.isnan(rows)
-    groups: dict[bytes, list[int]] = {}
-    for number in np.flatnonzero(missing.any(axis=1)).tolist():
-        groups.setdefault(missing[number].tobytes(), []).append(number)
-    return ((members, missing[members[0]]) for members in groups.values())
 
 
 @kernel
@@ -212,7 +202,8 @@ def _marginalise(
     for i in range(d):
         columns[i, size] = z[i]
     substitute(upper, columns, False)
-    block, g = columns[:d].T @ columns[:d], np.empty(size)  # P_mm, and below it z P
+    block, g = np.zeros((columns.shape[1], columns.shape[1])), np.empty(size)
+    add_outer(columns[:d], columns[:d], 0.0, block, 1)  # P_mm, and below it z P
     cholesky(block, size, TINY)
     for c in range(len(scores)):
         for a in range(size):
@@ -279,8 +270,7 @@ def judge_short(rows: Floats, order: Ints, ridge: float, bank: Bank, answers: Fl
                     for i in range(d):
                         offset = bank.means[h, c, i] - units[0, i]
                         offsets[place, i] = standardised(offset, shown[i])
-                class_weights(
-                    pooled_factor(h, shown, ridge, bank), priors, offsets, weights, biases
-                )
+                upper = pooled_factor(h, shown, ridge, bank)
+                class_weights(upper, priors, offsets, weights, biases)
             score(rows[t], units[0], shown, weights, biases, z, answers[t, 1 + h])
     blend(answers, bank.tally)

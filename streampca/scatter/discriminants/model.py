@@ -21,8 +21,8 @@ from streampca.scatter.covariance.summary import Block
 from streampca.scatter.discriminants import class_rule
 from streampca.scatter.discriminants.axes import Discriminants, discriminants
 from streampca.scatter.discriminants.class_rule import LEAST_PRIOR, LEAST_RIDGE, WIDE, ClassRule
-from streampca.scatter.horizons.bank import VOTE
 from streampca.scatter.horizons.base import UNIT_WEIGHT, Horizons, fixed_half_life
+from streampca.scatter.horizons.voting import VOTE
 
 # Steps on wide rows keep about so many directions, if the others are small beside the ridge.
 _WIDE_DIRECTIONS = 36
@@ -183,7 +183,7 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
         return solution.rule.deviations(rows)
 
     def _project_gappy(self, solution: Discriminants, x: Floats, outputs: Floats) -> None:
-        solution.matrix.dot(solution.rule.judge(x)[1] * solution.rule.scale, outputs)
+        solution.table[1:].dot(solution.rule.judge(x)[1] * solution.rule.scale, outputs)
 
     def _measure(self, solution: Discriminants, gauge: Floats) -> None:
         fill_gauge(solution.rule.mean, solution.rule.scale, gauge)

@@ -13,7 +13,7 @@ from streampca.core.linear import LinearModel
 from streampca.core.record import Fields, Record
 from streampca.scatter.discriminants import shapes
 from streampca.scatter.discriminants.model import DiscriminantModel
-from streampca.scatter.horizons.bank import VOTE
+from streampca.scatter.horizons.voting import VOTE
 from streampca.scatter.states.window import WindowState
 
 
@@ -124,8 +124,10 @@ class RDA(DiscriminantModel):
         self._shapes = shapes.NO_SHAPES.resized(1 + self._n_short(n_features), 0, n_features)
 
     def _widen(self, n_features: int, past: float) -> None:
+        _, room, _, width = self._shapes.tables.shape
         super()._widen(n_features, past)
-        self._shapes = self._shapes.widened(1 + self._n_short(n_features), n_features, past)
+        self._shapes = self._shapes.resized(1 + self._n_short(n_features), room, n_features)
+        self._shapes.tables[:, :, shapes.COVERAGE, width:] = past == 0
 
     def _reserve(self, n_features: int, n_classes: int = 1) -> None:
         super()._reserve(n_features, n_classes)

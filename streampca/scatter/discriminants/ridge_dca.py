@@ -96,11 +96,8 @@ class RidgeDCA(LabelledScatterModel[Subspace], ScatterSubspaceModel):
         )
 
     def _step(self, solution: Subspace, running: RunningMoments) -> bool:
-        features = running.features(True, self.standardize, True)
-        published, revealing = (
-            features.copy(),
-            np.empty((len(running.shares) - 1, self._n_features)),
-        )
+        features, d = running.features(True, self.standardize, True), self._n_features
+        published, revealing = features.copy(), np.empty((len(running.shares) - 1, d))
         _span_of_means(running.table, running.shares, published, revealing)
         return self._step_axes(solution, running, features, revealing, published)
 

@@ -26,15 +26,8 @@ from streampca.scatter.discriminants.class_rule import (
     pooled_factor,
     standardise,
 )
-from streampca.scatter.horizons.bank import (
-    DECAYS,
-    VOTE,
-    Bank,
-    blend,
-    fade_by,
-    standardised,
-    units_of,
-)
+from streampca.scatter.horizons.bank import DECAYS, Bank, fade_by, standardised, units_of
+from streampca.scatter.horizons.voting import VOTE, blend
 
 # A class keeps so many rows. Up to as many features, they hold its covariance exactly. Beyond, they
 # are cut to their leading _KEPT directions whenever they are full.
@@ -77,11 +70,6 @@ class Shapes(NamedTuple):
         classes = (n, room, ROWS + r, d), (n, room, OFFSETS + 1 + r), (n, room, 1 + r, d)
         arrays = map(padded, self, (*classes, (n, 2, d), (n, d, d)))
         return Shapes._make([*arrays, padded(self.taken_at, (n,), -1)])
-
-    def widened(self, n: int, d: int, past: float) -> "Shapes":
-        wider = self.resized(n, self.tables.shape[1], d)
-        wider.tables[:, :, COVERAGE, self.tables.shape[3] :] = past == 0
-        return wider
 
     def merge(self, other: "Shapes", codes: Ints, own_decay: float) -> None:
         """Take in `other` as coming next. Its class c is `codes[c]` here."""
@@ -192,15 +180,9 @@ def _append(row: Floats, rows: Floats, n_used: int) -> int:
 @kernel
 def _cut(rows: Floats) -> int:
     """Keep the leading directions, judged with each feature at unit variance."""
-    scaled = np.empty(rows.shape)
-    for i in range(rows.shape[1]):
-        length = np.sqrt(dot(rows[:, i], rows[:, i]))
-        for j in range(len(rows)):
-            scaled[j, i] = rows[j, i] / length if length else 0.0
+    scaled = standardise(rows, np.zeros(rows.shape[1]), np.sqrt((rows * rows).sum(axis=0)))
     mixed = np.linalg.eigh(scaled @ scaled.T)[1].T @ rows  # the leading one last
-    for j in range(len(rows)):
-        for i in range(rows.shape[1]):
-            rows[j, i] = mixed[-1 - j, i] if j < _KEPT else 0.0
+    rows[:_KEPT], rows[_KEPT:] = mixed[-_KEPT:], 0.0
     return _KEPT
 
 
@@ -225,9 +207,7 @@ def judge(
             units = units_of(h - 1, bank)
             upper = pooled_factor(h - 1, units[1], ridge, bank)
             class_weights(upper, np.ones(d), np.eye(d), shapes.precisions[h], np.empty(d))
-            for i in range(d):
-                shapes.units[h, 0, i], shapes.units[h, 1, i] = units[0, i], units[1, i]
-            shapes.taken_at[h], shapes.totals[h, :, IS_FITTED] = n_rows, 0
+            shapes.units[h], shapes.taken_at[h], shapes.totals[h, :, IS_FITTED] = units, n_rows, 0
         for c in range(len(order)):
             if not shapes.totals[h, c, IS_FITTED]:
                 _fit(h, c, share, shapes)

@@ -29,7 +29,8 @@ _SPARE_AXES = 4
 _RESIDUAL_SHARE = 0.03  # of the least gradient so far, for eigenvectors that are iterated
 CONSTANT = 1e-12  # a standardised variable with less variance does not vary
 _LEAST_EXCESS = 1e-6
-_MOST_ROUNDS = 12
+# Rounds end once the uniquenesses' mean squared relative change is below this, over the rows' count.
+_STEP_TOLERANCE, _MOST_ROUNDS = 0.3, 8
 
 
 class Extraction(NamedTuple):
@@ -198,17 +199,16 @@ def _eigenpairs(matrix: Floats) -> tuple[Floats, Floats]:
 
 
 def climb(
-    running: RunningMoments, features: Floats, axes: Axes, start: Floats | None, tolerance: float
+    running: RunningMoments, features: Floats, axes: Axes, start: Floats | None
 ) -> tuple[float, Extraction]:
     """Move `axes`, and the uniquenesses from `start` on, towards a peak of the likelihood.
 
-    It stops once a round changes them by no more than `tolerance` times the variance of a mean of
-    the rows. Returns `_Search`'s criterion, which is infinite on failure, and the factors.
-    Without a `start` they are the principal components.
+    Returns `_Search`'s criterion, which is infinite on failure, and the factors. Without a `start`
+    they are the principal components.
     """
     (k, d), is_likelihood = axes.leading[0].shape, start is not None
     fit = Extraction(np.empty((k, d)), np.empty((k, d)), np.ones(d) if start is None else +start)
-    scaled, tolerance = np.zeros(features.shape), tolerance * running.concentration
+    scaled, tolerance = np.zeros((len(features) + 3, d)), _STEP_TOLERANCE * running.concentration
     for _ in range(_MOST_ROUNDS):
         _rescale.call(features, fit.uniquenesses, scaled)
         if not axes.step(running, scaled):
@@ -240,23 +240,27 @@ def _move(
     of the axes' squares, the row sum of Newton's matrix, keeps it quick near a Heywood case.
     """
     (axes, values, products), (loadings, weights, uniquenesses) = eigenpairs, fit
-    diagonal, (k, d), value, change = scaled[DIAGONAL], axes.shape, 0.0, 0.0
+    (k, d), value, change = axes.shape, 0.0, 0.0
     if is_likelihood and values[k - 1] < 1 + _LEAST_EXCESS:
         return np.inf, 0.0
-    for j in range(k):
-        value -= values[j] - np.log(values[j])
+    # The last three rows of `scaled` are scratch.
+    diagonal, roots, ratios, outside = scaled[DIAGONAL], scaled[-1], scaled[-2], scaled[-3]
     for i in range(d):
-        root, ratio, outside = np.sqrt(diagonal[i]), diagonal[i], 1.0
-        for j in range(k):
-            loading = np.sqrt(values[j] - is_likelihood) * axes[j, i] * root
-            loadings[j, i], weights[j, i] = loading * uniquenesses[i], loading / values[j]
+        roots[i], ratios[i], outside[i] = np.sqrt(diagonal[i]), diagonal[i], 1.0
+    for j in range(k):
+        length, gain = np.sqrt(values[j] - is_likelihood), 1 / values[j]
+        value -= values[j] - np.log(values[j])
+        for i in range(d):
+            loading = length * axes[j, i] * roots[i]
+            loadings[j, i], weights[j, i] = loading * uniquenesses[i], loading * gain
             # Unlike value times axis, the product is right even if the axes are a little mixed.
-            ratio -= (products[j, i] - is_likelihood * axes[j, i]) * axes[j, i]
-            outside -= axes[j, i] * axes[j, i]
-        if is_likelihood and root:
+            ratios[i] -= (products[j, i] - is_likelihood * axes[j, i]) * axes[j, i]
+            outside[i] -= axes[j, i] * axes[j, i]
+    for i in range(d):
+        if is_likelihood and roots[i]:
             value += diagonal[i] + np.log(uniquenesses[i])
-            growth = min(max(1 + (ratio - 1) / max(outside, LEAST_UNIQUENESS), 0.05), 20.0)
-            ratio = min(max(uniquenesses[i] * growth, LEAST_UNIQUENESS), 1.0)
-            change += (ratio * diagonal[i] - 1) ** 2 / d
-        uniquenesses[i] = max(ratio, 0.0)
-    return value, change
+            growth = min(max(1 + (ratios[i] - 1) / max(outside[i], LEAST_UNIQUENESS), 0.05), 20.0)
+            ratios[i] = min(max(uniquenesses[i] * growth, LEAST_UNIQUENESS), 1.0)
+            change += (ratios[i] * diagonal[i] - 1) ** 2
+        uniquenesses[i] = max(ratios[i], 0.0)
+    return value, change / d

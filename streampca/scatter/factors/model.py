@@ -8,14 +8,14 @@ import numpy as np
 from streampca.core import options
 from streampca.core.arrays import Floats, reserve
 from streampca.core.checks import Batch, as_row
-from streampca.core.jit import kernel
+from streampca.core.jit import LazyRowKernel, kernel
 from streampca.core.linear import LinearModel, Projection, restored_projection
 from streampca.core.missing import fill_missing
 from streampca.core.model import fill_gauge
 from streampca.core.record import Extent, Fields, Record
 from streampca.scatter.base import ScatterModel
 from streampca.scatter.covariance.running import DIAGONAL, MEAN, SCALE, RunningMoments
-from streampca.scatter.covariance.stepping import Axes, can_step
+from streampca.scatter.covariance.stepping import ROWS_LEFT_OUT, Axes, can_step
 from streampca.scatter.covariance.summary import Summary
 from streampca.scatter.factors import diagnostics
 from streampca.scatter.factors.extraction import (
@@ -34,8 +34,8 @@ _ROWS_BEFORE_WARNING = 5
 # An order that was found in fewer rows is chance, and not worth keeping.
 _ROWS_BEFORE_ORDER = 100
 # Steps keep to one of the likelihood's peaks. So every few steps a second climb starts afresh, and
-# the higher peak is kept. It must come nearer to its top, since no later step goes on with it.
-_STEPS_BETWEEN_STARTS, _TOLERANCE, _TOLERANCE_AFRESH = 8, 0.5, 0.02
+# the higher peak is kept.
+_STEPS_BETWEEN_STARTS = 8
 
 
 @dataclass(eq=False)
@@ -59,11 +59,6 @@ class Factors(Projection):
     warned: list[str]
     keeps_order: bool
     n_steps: int = 0
-
-    @property
-    def variances(self) -> Floats:
-        """The variables' variances, in the units of (x - mean) / scale."""
-        return np.square(self.deviations / self.scale)
 
 
 class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
@@ -149,13 +144,14 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
     def communalities_(self) -> Floats:
         """Each variable's variance that the factors explain."""
         factors = self._current()
-        return self._published(np.square(factors.unrotated).sum(axis=0) * factors.variances)
+        loadings = factors.unrotated * (factors.deviations / factors.scale)
+        return self._published(np.square(loadings).sum(axis=0))
 
     @property
     def uniquenesses_(self) -> Floats:
         """Each variable's variance that is its own."""
         factors = self._current()
-        return self._published(factors.uniquenesses * factors.variances)
+        return self._published(factors.uniquenesses * (factors.deviations / factors.scale) ** 2)
 
     @property
     def factor_correlation_(self) -> Floats:
@@ -233,10 +229,10 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
             noise = 1.0 if start is None else np.sqrt(np.maximum(start, LEAST_UNIQUENESS))
             axes = self._axes = Axes(solution.unrotated / noise, self.n_components)
         features, n_steps = running.features(True, True, False), solution.n_steps + 1
-        value, fit = climb(running, features, axes, start, _TOLERANCE)
+        value, fit = climb(running, features, axes, start)
         if start is not None and n_steps % _STEPS_BETWEEN_STARTS == 0:
             rival_axes = Axes(fit.loadings, self.n_components)
-            rival = climb(running, features, rival_axes, np.ones(len(start)), _TOLERANCE_AFRESH)
+            rival = climb(running, features, rival_axes, np.ones(len(start)))
             if rival[0] < value:
                 (value, fit), self._axes = rival, rival_axes
         if value == np.inf:
@@ -250,7 +246,8 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
     ) -> Factors:
         """The solution to publish, after a step or a full solve."""
         k, d, warned = self.n_components, self._n_features, previous.warned if previous else []
-        turn, problems = rotation_matrix(fit.loadings, self.rotation, self.gamma)
+        angle = (ROWS_LEFT_OUT * concentration) ** 0.5 if self._running else 0.0
+        turn, problems = rotation_matrix(fit.loadings, self.rotation, self.gamma, angle)
         inverse = np.linalg.inv(turn.T) if self.rotation == "oblimin" else turn
         before = previous.pattern if previous else np.zeros((k, d))
         keeps_order = previous is not None and previous.keeps_order
@@ -262,8 +259,9 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
             if self.method != "principal" and "Heywood case" not in warned:
                 problems += diagnostics.problems_with(fit.uniquenesses, k)
             warned = diagnostics.warn_once(problems, warned)
-        weights = turn.dot(fit.weights)
-        arrays = _in_units(pattern, weights, features, concentration, self.standardize)
+        arrays = np.empty((k, d)), np.empty(d), np.empty((1 + k, d)), np.empty(d)
+        factors = pattern, turn.dot(fit.weights)
+        _in_units.call(factors, features, concentration, self.standardize, arrays)
         keeps_order = self._n_rows + self._n_waiting >= _ROWS_BEFORE_ORDER
         solution = Factors(
             *arrays, fit.uniquenesses, pattern, fit.loadings, correlation, warned, keeps_order
@@ -311,14 +309,13 @@ def _correlation(summary: Summary) -> tuple[Floats, np.ndarray]:
     return covariance[np.ix_(varies, varies)] / root / root[:, None], varies
 
 
-@kernel
+@LazyRowKernel
 def _in_units(
-    pattern: Floats, weights: Floats, features: Floats, concentration: float, standardize: bool
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """The components, scale, table and deviations of `Factors`."""
+    factors: tuple, features: Floats, concentration: float, standardize: bool, arrays: tuple
+) -> None:
+    """Fill in the components, scale, table and deviations of `Factors`."""
+    (pattern, weights), (components, scale, table, deviations) = factors, arrays
     (k, d), correction = pattern.shape, 1 / np.sqrt(max(1 - concentration, 1e-15))
-    components, table = np.empty((k, d)), np.empty((1 + k, d))
-    scale, deviations = np.empty(d), np.empty(d)
     for i in range(d):
         deviations[i] = features[SCALE, i] * correction * (features[DIAGONAL, i] > CONSTANT)
         table[0, i], scale[i] = features[MEAN, i], (deviations[i] or 1.0) if standardize else 1.0
@@ -326,18 +323,13 @@ def _in_units(
         for i in range(d):
             components[j, i] = pattern[j, i] * (deviations[i] / scale[i])
             table[1 + j, i] = weights[j, i] / (deviations[i] or 1.0)
-    return components, scale, table, deviations
 
 
 @kernel
 def _fill(rows: Floats, loadings: Floats, uniquenesses: Floats, deviations: Floats) -> None:
     """Fill centred rows in place. In units of its own noise, every variable has the same."""
-    basis, units = np.empty(loadings.shape), np.empty(len(deviations))
-    for i in range(len(units)):
-        noise = np.sqrt(max(uniquenesses[i], LEAST_UNIQUENESS))
-        units[i] = noise * (deviations[i] or 1.0)
-        for j in range(len(basis)):
-            basis[j, i] = loadings[j, i] / noise
+    noise = np.sqrt(np.maximum(uniquenesses, LEAST_UNIQUENESS))
+    units = noise * (deviations + (deviations == 0))
     rows /= units
-    fill_missing(rows, basis, np.ones(len(basis)), 1.0)
+    fill_missing(rows, loadings / noise, np.ones(len(loadings)), 1.0)
     rows *= units

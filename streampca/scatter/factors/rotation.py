@@ -34,7 +34,7 @@ def checked_gamma(rotation: str | None, gamma: float | None) -> float | None:
 
 
 def rotation_matrix(
-    loadings: Floats, rotation: str | None, gamma: float | None
+    loadings: Floats, rotation: str | None, gamma: float | None, angle: float
 ) -> tuple[Floats, list[str]]:
     """T for a rotation by name, with Kaiser normalisation; and any warnings about it."""
     if rotation is None or len(loadings) < 2:
@@ -44,11 +44,11 @@ def rotation_matrix(
         usual = (
             0.0 if rotation == "quartimax" else len(loadings) / 2 if rotation == "equamax" else 1.0
         )
-        return orthomax(loadings, usual if gamma is None else gamma), []
+        return orthomax(loadings, usual if gamma is None else gamma, angle), []
     if (turn := oblimin(loadings, gamma or 0.0)) is not None:
         return turn, []
     problem = f"Collapsed rotation: gamma={gamma} merges two factors, so 0 is used while it does"
-    return rotation_matrix(loadings, rotation, 0.0)[0], [problem]
+    return rotation_matrix(loadings, rotation, 0.0, angle)[0], [problem]
 
 
 @kernel
@@ -56,10 +56,10 @@ def kaiser_normalised(loadings: Floats) -> Floats:
     """Columns of unit length, so that every variable has an equal say. Empty ones are left out."""
     result, n_kept = np.empty(loadings.shape), 0
     for i in range(loadings.shape[1]):
-        communality = dot(loadings[:, i], loadings[:, i])
+        shrink = 1 / np.sqrt(dot(loadings[:, i], loadings[:, i]))
         for j in range(len(loadings)):
-            result[j, n_kept] = loadings[j, i] / np.sqrt(communality)
-        n_kept += communality > _NO_COMMUNALITY
+            result[j, n_kept] = loadings[j, i] * shrink
+        n_kept += shrink < _NO_COMMUNALITY**-0.5
     return result[:, :n_kept].copy()
 
 
@@ -69,7 +69,7 @@ def oblimin(loadings: Floats, gamma: float) -> Floats | None:
     This is gradient projection with Barzilai-Borwein steps. It starts from varimax, since the
     unrotated loadings can be a saddle.
     """
-    turn, d = orthomax(loadings, 1.0), loadings.shape[1]
+    turn, d = orthomax(loadings, 1.0, 0.0), loadings.shape[1]
     value, gradient = _oblimin_criterion(loadings, turn, gamma)
     recent, length = [value], 1.0 / d
     for _ in range(_MOST_STEPS):
@@ -112,11 +112,11 @@ def _oblimin_criterion(loadings: Floats, turn: Floats, gamma: float) -> tuple[fl
 
 
 @kernel
-def orthomax(loadings: Floats, gamma: float) -> Floats:
+def orthomax(loadings: Floats, gamma: float, least_angle: float) -> Floats:
     """The orthogonal T for which B = T A maximises sum B^4 - gamma/d sum_j (sum_i B_ji^2)^2.
 
-    Each pair of rows p, q is turned by its best angle, until none moves. With u = p^2 - q^2,
-    v = 2pq and g = gamma / d:
+    Each pair of rows p, q is turned by its best angle, until none moves by `least_angle`. With
+    u = p^2 - q^2, v = 2pq and g = gamma / d:
 
         4 angle = atan2(2 (u.v - g sum(u) sum(v)),  u.u - v.v - g (sum(u)^2 - sum(v)^2))
 
@@ -145,7 +145,7 @@ def orthomax(loadings: Floats, gamma: float) -> Floats:
                         first, second = rows[p, i], rows[q, i]
                         rows[p, i] = cosine * first + sine * second
                         rows[q, i] = cosine * second - sine * first
-        if largest < _TOLERANCE:
+        if largest < max(least_angle, _TOLERANCE):
             break
     return turn
 

@@ -11,15 +11,8 @@ from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.checks import Batch
 from streampca.core.model import Model
 from streampca.core.record import Fields, Record
-from streampca.scatter.horizons.bank import (
-    LOSS,
-    LOSS_DECAY,
-    NO_BANK,
-    SHORT_HALF_LIVES,
-    VOTE,
-    WAIT,
-    count_votes,
-)
+from streampca.scatter.horizons.bank import NO_BANK, SHORT_HALF_LIVES
+from streampca.scatter.horizons.voting import LOSS, LOSS_DECAY, VOTE, WAIT, count_votes
 from streampca.scatter.weights import checked_row_weights
 
 UNIT_WEIGHT = np.ones(1)
@@ -55,7 +48,7 @@ class Horizons(Model[Any]):
 
     @abstractmethod
     def _answer(self, rows: Floats) -> Floats:
-        """The horizons' predictions for checked rows, and their blend, as `bank` lays out."""
+        """The horizons' predictions for checked rows, and their blend, as `voting` lays out."""
 
     @abstractmethod
     def _checked_truths(self, y: Any, batch: Batch, weights: Floats | None) -> Sequence[Any]:

@@ -12,11 +12,17 @@ from streampca.core.interrupts import indivisible, uninterrupted
 from streampca.core.linear import LinearModel
 from streampca.core.record import Fields, Record
 from streampca.scatter.base import ScatterModel
-from streampca.scatter.horizons.bank import VOTE
 from streampca.scatter.horizons.base import UNIT_WEIGHT, Horizons, fixed_half_life
-from streampca.scatter.regression.glitches import RANGE_FIELDS, merge_ranges, new_ranges
+from streampca.scatter.horizons.voting import VOTE
 from streampca.scatter.regression.joint import NOTHING, JointModel, Regression
-from streampca.scatter.regression.predicting import filled, predict, screen_and_learn
+from streampca.scatter.regression.predicting import (
+    RANGE_FIELDS,
+    filled,
+    merge_ranges,
+    new_ranges,
+    predict,
+    screen_and_learn,
+)
 from streampca.scatter.weights import checked_row_weights
 
 

@@ -1,23 +1,25 @@
-"""Predict targets at every horizon, and learn how well each did."""
+"""Predict targets at every horizon, and screen rows for glitches before they are learned.
+
+A table of ranges has a column for each target and then for each input. A glitch lies outside its
+column's range by more than that range's width. The margin grows fourfold with each glitch in a row,
+so a new level is soon taken in. A column that has never varied has no glitches, so that a rare flag
+is learned.
+"""
 
 import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import LazyRowKernel, borrowed, inlined_kernel, kernel
-from streampca.core.linalg import dot
 from streampca.core.missing import fill_missing
-from streampca.scatter.horizons.bank import (
-    VOTE,
-    Bank,
-    blend,
-    charge,
-    gaps_differ,
-    learn_row,
-    standardised,
-    units_of,
-)
-from streampca.scatter.regression.glitches import HIGHEST, LOWEST, is_glitch, screen
+from streampca.scatter.discriminants.class_rule import standardise
+from streampca.scatter.horizons.bank import Bank, gaps_differ, learn_row, standardised, units_of
+from streampca.scatter.horizons.voting import VOTE, blend, charge
 from streampca.scatter.regression.joint import extract
+
+RANGE_FIELDS = "lowest", "highest", "latest", "n_changes", "n_refused"
+_LOWEST, _HIGHEST, _LATEST, _N_CHANGES, _N_REFUSED = range(5)
+# The range of a few values says little, so the margin is wide until about this many have come.
+_FEW = 20.0
 
 
 @LazyRowKernel
@@ -34,7 +36,7 @@ def predict(
     d, m, rows, n_missing = given.shape[1], answers.shape[2], given.copy(), 0
     for t in range(len(rows)):
         for i in range(d):
-            if not k and is_glitch(rows[t, i], ranges, m + i):
+            if not k and _is_glitch(rows[t, i], ranges, m + i):
                 rows[t, i] = np.nan
             n_missing += rows[t, i] != rows[t, i]
     if bank.tally[VOTE, 0]:
@@ -68,20 +70,12 @@ def _regress(x: Floats, units: Floats, slopes: Floats, targets: Floats) -> None:
 @kernel
 def filled(rows: Floats, units: Floats, loadings: Floats) -> Floats:
     """New rows, with each missing cell at the value that the components lead one to expect."""
-    d, m, result = rows.shape[1], units.shape[1] - rows.shape[1], np.empty(rows.shape)
-    variances, patterns, noise = loadings[:, 0].copy(), loadings[:, 1 + m :].copy(), 1.0
-    for a in range(len(patterns)):
-        noise -= variances[a] * dot(patterns[a], patterns[a]) / d
-    for t in range(len(rows)):
-        for i in range(d):
-            z = standardised(rows[t, i] - units[0, m + i], units[1, m + i])
-            result[t, i] = z if rows[t, i] == rows[t, i] else np.nan
-    fill_missing(result, patterns, variances, max(noise, 0.0))
-    for t in range(len(rows)):
-        for i in range(d):
-            expected = units[0, m + i] + result[t, i] * units[1, m + i]
-            result[t, i] = rows[t, i] if rows[t, i] == rows[t, i] else expected
-    return result
+    m = units.shape[1] - rows.shape[1]
+    variances, patterns = loadings[:, 0].copy(), loadings[:, 1 + m :].copy()
+    noise = max(1 - (variances @ patterns**2).mean(), 0.0)
+    z = np.where(np.isnan(rows), np.nan, standardise(rows, units[0, m:], units[1, m:]))
+    fill_missing(z, patterns, variances, noise)
+    return np.where(np.isnan(rows), units[0, m:] + z * units[1, m:], rows)
 
 
 @LazyRowKernel
@@ -97,11 +91,11 @@ def screen_and_learn(
     for t in range(len(rows)):
         row, errors, has_target = rows[t], np.zeros(bank.tally.shape[1]), False
         if weights[t]:
-            screen(row, ranges, is_screened)
+            _screen(row, ranges, is_screened)
         for j in range(m):
             has_target |= row[j] == row[j]
             # Several targets count alike, whatever their units.
-            unit = ranges[HIGHEST, j] - ranges[LOWEST, j] if m > 1 else 1.0
+            unit = ranges[_HIGHEST, j] - ranges[_LOWEST, j] if m > 1 else 1.0
             for h in range(len(errors) if len(answers) and unit > 0 and row[j] == row[j] else 0):
                 errors[h] += abs(answers[t, h, j] - row[j]) / unit
         if has_target:
@@ -110,3 +104,44 @@ def screen_and_learn(
             charge(errors, weights[t], 0.0, bank.tally)
         n_with_target += has_target
     return n_with_target
+
+
+def new_ranges(n_columns: int, past: float = np.nan) -> Floats:
+    """For columns whose earlier values were all `past`."""
+    return np.tile([[past], [past], [past], [0.0], [0.0]], n_columns)
+
+
+def merge_ranges(ranges: Floats, later: Floats) -> None:
+    """`later` may lack the targets' columns."""
+    mine = ranges[:, -later.shape[1] :]
+    mine[_LOWEST] = np.fmin(mine[_LOWEST], later[_LOWEST])
+    mine[_HIGHEST] = np.fmax(mine[_HIGHEST], later[_HIGHEST])
+    mine[_N_CHANGES] += later[_N_CHANGES]
+    mine[[_LATEST, _N_REFUSED]] = later[[_LATEST, _N_REFUSED]]
+
+
+@inlined_kernel
+def _is_glitch(value: float, ranges: Floats, i: int) -> bool:
+    width = ranges[_HIGHEST, i] - ranges[_LOWEST, i]
+    beyond = max(value - ranges[_HIGHEST, i], ranges[_LOWEST, i] - value)
+    if not beyond > width > 0:
+        return False
+    doubt = 1 + (_FEW / max(ranges[_N_CHANGES, i], 1.0)) ** 2
+    return beyond > width * doubt * 4.0 ** ranges[_N_REFUSED, i]
+
+
+@kernel
+def _screen(row: Floats, ranges: Floats, is_applied: bool) -> None:
+    """Learn a row's ranges. If `is_applied`, its glitches are left out, and replaced by NaN."""
+    for i in range(len(row)):
+        value = row[i]
+        if is_applied and _is_glitch(value, ranges, i):
+            row[i] = np.nan
+            ranges[_N_REFUSED, i] += 1
+        elif value == value:
+            if not value >= ranges[_LOWEST, i]:
+                ranges[_LOWEST, i] = value
+            if not value <= ranges[_HIGHEST, i]:
+                ranges[_HIGHEST, i] = value
+            ranges[_N_CHANGES, i] += abs(value - ranges[_LATEST, i]) > 0
+            ranges[_LATEST, i], ranges[_N_REFUSED, i] = value, 0
