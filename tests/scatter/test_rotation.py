@@ -15,18 +15,18 @@ def kaiser_normalised(loadings):
 
 
 def orthomax(loadings, gamma):
-    return rotation.orthomax(loadings.T.copy(), float(gamma), 0.0).T
+    return rotation.rotation_matrix(loadings.T.copy(), "orthomax", float(gamma), 0.0)[0].T
 
 
 def oblimin(loadings, gamma):
-    turn = rotation.oblimin(loadings.T.copy(), gamma)
+    turn = rotation.oblimin(loadings.T.copy(), gamma, orthomax(loadings, 1).T)
     return None if turn is None else turn.T
 
 
 def hidden_structure(seed, d=15, k=3):
     rng = np.random.default_rng(seed)
     pattern = 0.7 * np.eye(k)[np.arange(d) % k] + rng.normal(0.05, 0.15, (d, k))
-    return pattern @ np.linalg.svd(pattern)[2].T
+    return kaiser_normalised(pattern @ np.linalg.svd(pattern)[2].T)
 
 
 def assert_same_columns(ours, theirs, atol):

@@ -7,7 +7,7 @@ import numpy as np
 from streampca.core.alignment import steady_sign
 from streampca.core.arrays import Floats
 from streampca.core.jit import LazyRowKernel, borrowed, kernel
-from streampca.core.linalg import EXACT, dot, jacobi, multiply, multiply_transposed
+from streampca.core.linalg import EXACT, dot, jacobi, multiply, multiply_transposed, product
 from streampca.core.linear import Projection
 from streampca.scatter.discriminants.class_rule import ClassRule
 
@@ -51,9 +51,8 @@ def discriminants(
         sides = np.linalg.eigh(sides[0] @ sides[1].T)[1].T[::-1].copy() @ sides
     k, earlier = n_components or max(rank, 1), previous.components if previous else _NO_AXES
     results = table, duals, separations = np.zeros((1 + k, d)), np.zeros((k, d)), np.zeros(k)
-    total = _fill_axes.call(
-        sides, rank, is_unit_in_total, (rule.mean, rule.scale), earlier, results
-    )
+    given = rule.mean, rule.scale, earlier
+    total = _fill_axes.call(sides, rank, is_unit_in_total, given, results)
     scale = previous.scale if previous and len(previous.scale) == d else np.ones(d)
     return Discriminants(table[1:].copy(), scale, table, separations, total, rule), duals
 
@@ -67,11 +66,10 @@ def _fill_sides(priors: Floats, offsets: Floats, weights: Floats, sides: Floats)
     """
     (n, d), sides = offsets.shape, borrowed(sides)
     for side, rows in enumerate((offsets, weights)):
-        multiply(priors.reshape(1, n), rows, sides[side, :1])
-        for c in range(n - 1, -1, -1):  # the first row holds the mean
-            root = np.sqrt(priors[c])
+        mean = product(priors.reshape(1, n), rows)
+        for c in range(n):
             for i in range(d):
-                sides[side, c, i] = root * (rows[c, i] - sides[side, 0, i])
+                sides[side, c, i] = np.sqrt(priors[c]) * (rows[c, i] - mean[0, i])
     if n <= _FEW_CLASSES:
         gram, mixtures, unmixed = np.empty((n, n)), np.empty((n, n)), sides.copy()
         multiply_transposed(sides[0], sides[1], gram)
@@ -81,11 +79,9 @@ def _fill_sides(priors: Floats, offsets: Floats, weights: Floats, sides: Floats)
 
 
 @LazyRowKernel
-def _fill_axes(
-    sides: Floats, rank: int, is_unit_in_total: bool, units: tuple, previous: Floats, results: tuple
-) -> float:
+def _fill_axes(sides: Floats, rank: int, is_in_total: bool, given: tuple, results: tuple) -> float:
     """From U'H and U'G. Returns the sum of the nu."""
-    (mean, scale), (table, duals, separations), total = units, results, 0.0
+    (mean, scale, previous), (table, duals, separations), total = given, results, 0.0
     for i in range(len(mean)):
         table[0, i] = mean[i]
     for j in range(rank):
@@ -94,7 +90,7 @@ def _fill_axes(
             break
         total += nu
         if j < len(duals):
-            separations[j], length = nu, np.sqrt(1 + nu) if is_unit_in_total else 1.0
+            separations[j], length = nu, np.sqrt(1 + nu) if is_in_total else 1.0
             for i in range(len(mean)):
                 duals[j, i] = sides[0, j, i] * scale[i]
             sign = steady_sign(duals[j], previous[j] if j < len(previous) else mean[:0])

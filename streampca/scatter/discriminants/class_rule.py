@@ -15,13 +15,11 @@ from streampca.core.solvers import cholesky, cholesky_solve, forward_substitute
 from streampca.scatter.covariance.padded import add_outer, factorise, padded_zeros, substitute
 from streampca.scatter.covariance.ridged import Ridged
 from streampca.scatter.covariance.running import FACTOR, MEAN, SCALE, RunningMoments, class_offset
-from streampca.scatter.horizons.bank import Bank, gaps_differ, learn_row, standardised, units_of
+from streampca.scatter.horizons.bank import Bank, learn_row, standardised, units_of
 from streampca.scatter.horizons.voting import VOTE, blend, charge
 
 # A class with less has been forgotten, or has had only empty rows: its mean says nothing.
 LEAST_PRIOR = 1e-100
-# Without any ridge, a class with no spread or a repeated column would divide by zero.
-LEAST_RIDGE = 1e-12
 WIDE = 512  # from so many features on, LAPACK is quicker than a step's kernels
 MISTAKES_BY_CHANCE = 8.0  # a horizon rests only when it is so many behind
 # However long ago a class came, it counts as this much of a row, since it may come back.
@@ -116,6 +114,12 @@ class ClassRule:
 
 
 @kernel
+def ridge_for(option: float, n_varying: int, concentration: float) -> float:
+    """A negative option stands for "auto". With none, a repeated column would divide by zero."""
+    return max(auto_ridge(n_varying, 1 / concentration) if option < 0 else option, 1e-12)
+
+
+@kernel
 def standardise(rows: Floats, mean: Floats, scale: Floats) -> Floats:
     standard = np.empty(rows.shape)
     for t in range(len(rows)):
@@ -158,12 +162,8 @@ def class_weights(
 @kernel
 def normalise(scores: Floats) -> None:
     """Turn one row's scores into probabilities, in place."""
-    highest, total = scores[scores.argmax()], 0.0
-    for c in range(len(scores)):
-        scores[c] = np.exp(scores[c] - highest)
-        total += scores[c]
-    for c in range(len(scores)):
-        scores[c] /= total
+    np.exp(scores - scores.max(), scores)
+    scores /= scores.sum()
 
 
 @kernel
@@ -235,17 +235,15 @@ def charge_mistakes(answers: Floats, order: Ints, code: int, weight: float, tall
 
 @kernel
 def pooled_factor(h: int, deviations: Floats, ridge: float, bank: Bank) -> Floats:
-    """Cholesky's factor of horizon h's standardised covariance plus a ridge, "auto" if negative."""
+    """Cholesky's factor of horizon h's standardised covariance plus the ridge."""
     d, own, longest = len(deviations), bank.matrices[h], bank.matrices[0]
     matrix, factors = padded_zeros(-(-d // 4) * 4, d), np.empty(d)
     for i in range(d):
         factors[i] = 1 / deviations[i] if deviations[i] else 0.0
         for j in range(d):
             matrix[i, j] = (1 - _BORROWED) * own[i, j] + _BORROWED * longest[i, j]
-    if ridge < 0:
-        ridge = auto_ridge(int(np.count_nonzero(deviations)), 1 / bank.concentrations[h])
-    upper = np.empty(matrix.shape)
-    factorise(matrix, factors, max(ridge, LEAST_RIDGE), upper)
+    upper, n_varying = np.empty(matrix.shape), np.count_nonzero(deviations)
+    factorise(matrix, factors, ridge_for(ridge, n_varying, bank.concentrations[h]), upper)
     return upper
 
 
@@ -262,7 +260,7 @@ def judge_short(rows: Floats, order: Ints, ridge: float, bank: Bank, answers: Fl
             continue
         units = units_of(h, bank)
         for t in range(len(rows)):
-            if t == 0 or gaps_differ(rows[t], rows[t - 1]):
+            if t == 0 or (np.isnan(rows[t]) != np.isnan(rows[t - 1])).any():
                 for i in range(d):  # a feature that the row lacks is left out, like a constant one
                     shown[i] = units[1, i] if rows[t, i] == rows[t, i] else 0.0
                 for place, c in enumerate(order):

@@ -13,14 +13,14 @@ from streampca.core.labels import Supervised, plain_label
 from streampca.core.linear import LinearModel, restored_projection
 from streampca.core.model import fill_gauge
 from streampca.core.record import Extent, Fields, Record
-from streampca.core.ridge import checked_ridge, ridge_share
+from streampca.core.ridge import checked_ridge
 from streampca.scatter.base import LabelledScatterModel
 from streampca.scatter.covariance.ridged import Ridged
 from streampca.scatter.covariance.running import RunningMoments
 from streampca.scatter.covariance.summary import Block
 from streampca.scatter.discriminants import class_rule
 from streampca.scatter.discriminants.axes import Discriminants, discriminants
-from streampca.scatter.discriminants.class_rule import LEAST_PRIOR, LEAST_RIDGE, WIDE, ClassRule
+from streampca.scatter.discriminants.class_rule import LEAST_PRIOR, WIDE, ClassRule, ridge_for
 from streampca.scatter.horizons.base import UNIT_WEIGHT, Horizons, fixed_half_life
 from streampca.scatter.horizons.voting import VOTE
 
@@ -55,8 +55,8 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
         count = None if n_components is None else options.integer("n_components", n_components)
         self.n_components, self.ridge = count, checked_ridge(ridge)
         self._fixed_ridge = -1.0 if isinstance(self.ridge, str) else self.ridge  # for kernels
-        if half_life == "auto":
-            self.half_life, self._learns_beside = "auto", True
+        self.half_life = "auto" if half_life == "auto" else fixed
+        self._learns_beside |= half_life == "auto"
 
     def learn_one(self, x: Any, y: Any = None, *, weights: Any = None) -> None:
         """Learn one row and its label, `weights` times."""
@@ -137,7 +137,7 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
         self._latest = None
         if weight := weights.item():
             code = self._labels.codes[y]
-            self._learn_beside(row[None], self._numbers[code], weights)
+            self._learn_beside(row[None], np.array([code]), weights)
             if answers is not None:
                 class_rule.charge_mistakes(answers, self._order, code, weight, self._bank.tally)
 
@@ -163,7 +163,6 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
         super()._admit_labels(y, n_features)
         if self._labels is not labels:
             self._order = self._labels.order()
-            self._numbers = list(np.arange(len(self._order))[:, None])  # each as an array
             self._bank = self._bank.resized(len(self._bank.means), len(self._order), n_features)
 
     def _allocate(self, n_features: int) -> None:
@@ -197,7 +196,7 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
     def _solve(self, previous: Discriminants | None) -> Discriminants:
         summary, codes = self._summary(), self._order
         mean, scale, inverse_scale = summary.standardization()
-        ridge = self._ridge(int(np.count_nonzero(inverse_scale)), summary.concentration)
+        ridge = ridge_for(self._fixed_ridge, np.count_nonzero(inverse_scale), summary.concentration)
         within = Ridged.of(summary.within.scaled(inverse_scale), ridge)
         priors = summary.shares[codes]
         offsets = ((summary.means[0] - mean) + summary.means[1])[codes] * inverse_scale
@@ -214,12 +213,10 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
         return _WIDE_DIRECTIONS if self._n_features >= WIDE else 0
 
     def _step(self, solution: Discriminants, running: RunningMoments) -> bool:
-        solution.is_behind, ridge = True, self._ridge(running.n_varying, running.concentration)
+        ridge = ridge_for(self._fixed_ridge, running.n_varying, running.concentration)
+        solution.is_behind = True
         solution.rule.step(running, self._order, ridge)
         return True
-
-    def _ridge(self, n_varying: int, concentration: float) -> float:
-        return max(ridge_share(self.ridge, n_varying, 1 / concentration), LEAST_RIDGE)
 
     def _with_axes(self, rule: ClassRule, previous: Discriminants | None) -> Discriminants:
         solution, duals = discriminants(rule, self.n_components, self._is_unit_in_total, previous)

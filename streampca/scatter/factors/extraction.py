@@ -28,8 +28,7 @@ _DAMPING = 1e-7  # keeps steps out of directions that the data do not determine
 _SPARE_AXES = 4
 _RESIDUAL_SHARE = 0.03  # of the least gradient so far, for eigenvectors that are iterated
 CONSTANT = 1e-12  # a standardised variable with less variance does not vary
-_LEAST_EXCESS = 1e-6
-# Rounds end once the uniquenesses' mean squared relative change is below this, over the rows' count.
+# A climb ends once the uniquenesses' mean squared relative change is below this / the rows' number.
 _STEP_TOLERANCE, _MOST_ROUNDS = 0.3, 8
 
 
@@ -241,7 +240,7 @@ def _move(
     """
     (axes, values, products), (loadings, weights, uniquenesses) = eigenpairs, fit
     (k, d), value, change = axes.shape, 0.0, 0.0
-    if is_likelihood and values[k - 1] < 1 + _LEAST_EXCESS:
+    if is_likelihood and values[k - 1] < 1 + NO_VARIANCE:
         return np.inf, 0.0
     # The last three rows of `scaled` are scratch.
     diagonal, roots, ratios, outside = scaled[DIAGONAL], scaled[-1], scaled[-2], scaled[-3]

@@ -9,6 +9,7 @@ from streampca.core import options
 from streampca.core.arrays import Floats, reserve
 from streampca.core.checks import Batch, as_row
 from streampca.core.jit import LazyRowKernel, kernel
+from streampca.core.linalg import dot, multiply, product
 from streampca.core.linear import LinearModel, Projection, restored_projection
 from streampca.core.missing import fill_missing
 from streampca.core.model import fill_gauge
@@ -25,7 +26,7 @@ from streampca.scatter.factors.extraction import (
     climb,
     extract,
 )
-from streampca.scatter.factors.rotation import arranged, checked_gamma, rotation_matrix
+from streampca.scatter.factors.rotation import checked_gamma, places_of, rotation_matrix
 from streampca.scatter.states.base import Plan
 from streampca.scatter.states.summarised import SummarisedState
 
@@ -52,10 +53,10 @@ class Factors(Projection):
     """
 
     deviations: Floats
-    uniquenesses: Floats
     pattern: Floats
-    unrotated: Floats
     correlation: Floats
+    uniquenesses: Floats
+    unrotated: Floats
     warned: list[str]
     keeps_order: bool
     n_steps: int = 0
@@ -231,10 +232,8 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         features, n_steps = running.features(True, True, False), solution.n_steps + 1
         value, fit = climb(running, features, axes, start)
         if start is not None and n_steps % _STEPS_BETWEEN_STARTS == 0:
-            rival_axes = Axes(fit.loadings, self.n_components)
-            rival = climb(running, features, rival_axes, np.ones(len(start)))
-            if rival[0] < value:
-                (value, fit), self._axes = rival, rival_axes
+            rival = climb(running, features, axes, np.ones(len(start)))
+            value, fit = rival if rival[0] < value else (value, fit)
         if value == np.inf:
             return False
         self._solution = self._rotated(fit, features, running.concentration, solution)
@@ -249,25 +248,18 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         angle = (ROWS_LEFT_OUT * concentration) ** 0.5 if self._running else 0.0
         turn, problems = rotation_matrix(fit.loadings, self.rotation, self.gamma, angle)
         inverse = np.linalg.inv(turn.T) if self.rotation == "oblimin" else turn
-        before = previous.pattern if previous else np.zeros((k, d))
-        keeps_order = previous is not None and previous.keeps_order
-        turn, pattern = arranged(turn, inverse, fit.loadings, before, keeps_order)
-        correlation = previous.correlation if previous else np.eye(k)
-        if self.rotation == "oblimin":
-            correlation = np.where(np.eye(k), 1.0, turn @ turn.T)
-        if 1 / concentration >= _ROWS_BEFORE_WARNING * np.count_nonzero(features[DIAGONAL]) > 0:
+        order = (previous.pattern, previous.keeps_order) if previous else (np.zeros((k, d)), False)
+        arrays = np.empty((k, d)), np.empty(d), np.empty((1 + k, d)), np.empty(d), np.empty((k, d))
+        correlation, units = np.empty((k, k)), (features, concentration, self.standardize)
+        n_varying = _publish.call(fit, (turn, inverse), order, units, (*arrays, correlation))
+        is_settled = self._n_rows + self._n_waiting >= _ROWS_BEFORE_ORDER
+        solution = Factors(*arrays, correlation, fit.uniquenesses, fit.loadings, warned, is_settled)
+        if 1 / concentration >= _ROWS_BEFORE_WARNING * n_varying > 0:
             if self.method != "principal" and "Heywood case" not in warned:
                 problems += diagnostics.problems_with(fit.uniquenesses, k)
-            warned = diagnostics.warn_once(problems, warned)
-        arrays = np.empty((k, d)), np.empty(d), np.empty((1 + k, d)), np.empty(d)
-        factors = pattern, turn.dot(fit.weights)
-        _in_units.call(factors, features, concentration, self.standardize, arrays)
-        keeps_order = self._n_rows + self._n_waiting >= _ROWS_BEFORE_ORDER
-        solution = Factors(
-            *arrays, fit.uniquenesses, pattern, fit.loadings, correlation, warned, keeps_order
-        )
+            solution.warned = diagnostics.warn_once(problems, warned)
         if self.steady:
-            self._align(solution, previous, pattern * solution.deviations)
+            self._align(solution, previous, solution.pattern * solution.deviations)
         return solution
 
     def _measure(self, solution: Factors, gauge: Floats) -> None:
@@ -310,19 +302,27 @@ def _correlation(summary: Summary) -> tuple[Floats, np.ndarray]:
 
 
 @LazyRowKernel
-def _in_units(
-    factors: tuple, features: Floats, concentration: float, standardize: bool, arrays: tuple
-) -> None:
-    """Fill in the components, scale, table and deviations of `Factors`."""
-    (pattern, weights), (components, scale, table, deviations) = factors, arrays
+@kernel
+def _publish(fit: Extraction, turns: tuple, order: tuple, units: tuple, results: tuple) -> int:
+    """Fill in the first six fields of `Factors`, and return how many variables vary."""
+    (turn, inverse), (features, concentration, standardize) = turns, units
+    components, scale, table, deviations, pattern, correlation = results
     (k, d), correction = pattern.shape, 1 / np.sqrt(max(1 - concentration, 1e-15))
+    places = places_of(product(inverse, fit.loadings), product(turn, fit.loadings), *order)
+    multiply(product(places, inverse), fit.loadings, pattern)
+    placed = product(places, turn)
+    multiply(placed, fit.weights, table[1:])
     for i in range(d):
         deviations[i] = features[SCALE, i] * correction * (features[DIAGONAL, i] > CONSTANT)
         table[0, i], scale[i] = features[MEAN, i], (deviations[i] or 1.0) if standardize else 1.0
     for j in range(k):
+        for other in range(k):
+            overlap = 0.0 if turn is inverse else dot(placed[j], placed[other])
+            correlation[j, other] = 1.0 if j == other else overlap
         for i in range(d):
             components[j, i] = pattern[j, i] * (deviations[i] / scale[i])
-            table[1 + j, i] = weights[j, i] / (deviations[i] or 1.0)
+            table[1 + j, i] /= deviations[i] or 1.0
+    return np.count_nonzero(deviations)
 
 
 @kernel

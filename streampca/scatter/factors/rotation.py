@@ -9,7 +9,7 @@ import numpy as np
 from streampca.core import options
 from streampca.core.alignment import steady_sign
 from streampca.core.arrays import Floats
-from streampca.core.jit import kernel
+from streampca.core.jit import LazyRowKernel, kernel
 from streampca.core.linalg import dot
 
 _ROTATIONS = ("varimax", "quartimax", "equamax", "orthomax", "oblimin", None)
@@ -37,16 +37,16 @@ def rotation_matrix(
     loadings: Floats, rotation: str | None, gamma: float | None, angle: float
 ) -> tuple[Floats, list[str]]:
     """T for a rotation by name, with Kaiser normalisation; and any warnings about it."""
-    if rotation is None or len(loadings) < 2:
+    if rotation is None or (k := len(loadings)) < 2:
         return np.eye(len(loadings)), []
-    loadings = kaiser_normalised(loadings)
+    usual = {"quartimax": 0.0, "equamax": k / 2}.get(rotation, 1.0)
+    weight = usual if gamma is None or rotation == "oblimin" else gamma
+    orthomax.call(loadings, weight, max(angle, _TOLERANCE), turn := np.empty((k, k)))
     if rotation != "oblimin":
-        usual = (
-            0.0 if rotation == "quartimax" else len(loadings) / 2 if rotation == "equamax" else 1.0
-        )
-        return orthomax(loadings, usual if gamma is None else gamma, angle), []
-    if (turn := oblimin(loadings, gamma or 0.0)) is not None:
         return turn, []
+    # It starts from varimax, since the unrotated loadings can be a saddle.
+    if (oblique := oblimin(kaiser_normalised(loadings), gamma or 0.0, turn)) is not None:
+        return oblique, []
     problem = f"Collapsed rotation: gamma={gamma} merges two factors, so 0 is used while it does"
     return rotation_matrix(loadings, rotation, 0.0, angle)[0], [problem]
 
@@ -63,14 +63,12 @@ def kaiser_normalised(loadings: Floats) -> Floats:
     return result[:, :n_kept].copy()
 
 
-def oblimin(loadings: Floats, gamma: float) -> Floats | None:
+def oblimin(loadings: Floats, gamma: float, turn: Floats) -> Floats | None:
     """The T that minimises the oblimin criterion, or None if it makes factors collapse.
 
-    This is gradient projection with Barzilai-Borwein steps. It starts from varimax, since the
-    unrotated loadings can be a saddle.
+    This is gradient projection from `turn`, with Barzilai-Borwein steps.
     """
-    turn, d = orthomax(loadings, 1.0, 0.0), loadings.shape[1]
-    value, gradient = _oblimin_criterion(loadings, turn, gamma)
+    (value, gradient), d = _oblimin_criterion(loadings, turn, gamma), loadings.shape[1]
     recent, length = [value], 1.0 / d
     for _ in range(_MOST_STEPS):
         slope = np.vdot(gradient, gradient)
@@ -111,18 +109,22 @@ def _oblimin_criterion(loadings: Floats, turn: Floats, gamma: float) -> tuple[fl
     return np.vdot(squares, others) / 4, gradient - turn * np.vecdot(turn, gradient)[:, None]
 
 
+@LazyRowKernel
 @kernel
-def orthomax(loadings: Floats, gamma: float, least_angle: float) -> Floats:
-    """The orthogonal T for which B = T A maximises sum B^4 - gamma/d sum_j (sum_i B_ji^2)^2.
+def orthomax(loadings: Floats, gamma: float, least_angle: float, turn: Floats) -> None:
+    """Put in `turn` the orthogonal T that maximises sum B^4 - gamma/d sum_j (sum_i B_ji^2)^2.
 
-    Each pair of rows p, q is turned by its best angle, until none moves by `least_angle`. With
-    u = p^2 - q^2, v = 2pq and g = gamma / d:
+    B is T times the normalised loadings. Each pair of its rows p, q is turned by its best angle,
+    until none moves by `least_angle`. With u = p^2 - q^2, v = 2pq and g = gamma / d:
 
         4 angle = atan2(2 (u.v - g sum(u) sum(v)),  u.u - v.v - g (sum(u)^2 - sum(v)^2))
 
     The usual iteration by SVD does not converge for equamax, and stalls on symmetric loadings.
     """
-    (k, d), factors, turn = loadings.shape, loadings.copy(), np.eye(len(loadings))
+    factors = kaiser_normalised(loadings)
+    k, d = factors.shape
+    turn.fill(0.0)
+    np.fill_diagonal(turn, 1.0)
     for _ in range(_MOST_STEPS):
         largest = 0.0
         for p in range(k):
@@ -145,28 +147,25 @@ def orthomax(loadings: Floats, gamma: float, least_angle: float) -> Floats:
                         first, second = rows[p, i], rows[q, i]
                         rows[p, i] = cosine * first + sine * second
                         rows[q, i] = cosine * second - sine * first
-        if largest < max(least_angle, _TOLERANCE):
-            break
-    return turn
+        if largest < least_angle:
+            return
 
 
 @kernel
-def arranged(
-    turn: Floats, inverse: Floats, loadings: Floats, previous: Floats, keeps_order: bool
-) -> tuple[Floats, Floats]:
-    """T and the loadings T'^-1 A, with the rows and signs of the `previous` loadings.
+def places_of(pattern: Floats, turned: Floats, previous: Floats, keeps_order: bool) -> Floats:
+    """What gives the `pattern` T'^-1 A the order and signs of `previous`. `turned` is T A.
 
     If `keeps_order`, the most alike old and new factors are paired first. Otherwise, and among
     those that match nothing, the one that explains most takes the first free place.
     """
-    k, m, pattern = len(previous), len(turn), inverse @ loadings
-    structure, likeness, chosen = turn @ loadings, np.empty((k, m)), np.zeros((k, m))
+    k, m = len(previous), len(pattern)
+    likeness, places = np.empty((k, m)), np.zeros((k, m))
     for place in range(k):
         for j in range(m):
             overlap = abs(dot(previous[place], pattern[j])) if keeps_order else 0.0
-            likeness[place, j] = overlap + 1e-12 * (k - place) * dot(pattern[j], structure[j])
+            likeness[place, j] = overlap + 1e-12 * (k - place) * dot(pattern[j], turned[j])
     for _ in range(m):
         place, j = divmod(int(likeness.argmax()), m)
-        chosen[place, j] = steady_sign(pattern[j], previous[place])
+        places[place, j] = steady_sign(pattern[j], previous[place])
         likeness[place], likeness[:, j] = -np.inf, -np.inf
-    return chosen @ turn, chosen @ pattern
+    return places

@@ -116,11 +116,6 @@ def units_of(h: int, bank: Bank) -> Floats:
 
 
 @kernel
-def gaps_differ(x: Floats, other: Floats) -> bool:
-    return bool((np.isnan(x) != np.isnan(other)).any())
-
-
-@kernel
 def learn_row(x: Floats, c: int, given: float, bank: Bank) -> None:
     """Welford's update, for a row that is the share g of all weight and a of its class's:
 

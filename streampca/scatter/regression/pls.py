@@ -71,10 +71,9 @@ class PLS(Horizons, LinearModel[Regression]):
         count = None if n_components is None else options.integer("n_components", n_components)
         fixed = fixed_half_life(half_life)
         # Rows with a target go to one model, which keeps the solution, and the rest to another.
-        self._pairs, self._others = (
-            JointModel(count, half_life=fixed, window=window, steady=steady, max_stale=max_stale)
-            for _ in range(2)
-        )
+        shared: Any = {"window": window, "steady": steady, "max_stale": max_stale}
+        self._pairs = JointModel(count, half_life=fixed, **shared)
+        self._others = JointModel(count, half_life=fixed, **shared)
         self.n_components, self.window = count, self._pairs.window
         self.half_life = "auto" if half_life == "auto" else fixed
         self._is_scalar = True  # whether `y` came as one number a row, and not as a vector

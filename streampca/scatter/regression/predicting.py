@@ -12,7 +12,7 @@ from streampca.core.arrays import Floats
 from streampca.core.jit import LazyRowKernel, borrowed, inlined_kernel, kernel
 from streampca.core.missing import fill_missing
 from streampca.scatter.discriminants.class_rule import standardise
-from streampca.scatter.horizons.bank import Bank, gaps_differ, learn_row, standardised, units_of
+from streampca.scatter.horizons.bank import Bank, learn_row, standardised, units_of
 from streampca.scatter.horizons.voting import VOTE, blend, charge
 from streampca.scatter.regression.joint import extract
 
@@ -48,7 +48,7 @@ def predict(
             continue
         units, factors, n_rows = units_of(h, bank), np.empty(m + d), 1 / bank.concentrations[h]
         for t in range(len(rows)):
-            if t == 0 or gaps_differ(rows[t], rows[t - 1]):
+            if t == 0 or (np.isnan(rows[t]) != np.isnan(rows[t - 1])).any():
                 for i in range(m + d):
                     is_used = units[1, i] and (i < m or rows[t, i - m] == rows[t, i - m])
                     factors[i] = 1 / units[1, i] if is_used else 0.0
