@@ -145,6 +145,39 @@ def test_a_spike_that_leaves_the_window_leaves_no_trace(name):
     assert relative_error(model, exact, X[:30]) < 0.01
 
 
+@pytest.mark.parametrize(("noise", "is_low_rank"), [(0.1, True), (3, False)])
+@pytest.mark.parametrize("options", [{"half_life": 100}, {"window": 300}])
+def test_wide_discriminants_drop_only_directions_below_the_ridge(options, noise, is_low_rank):
+    rng, model = np.random.default_rng(0), sp.LDA(**options)
+    y = rng.integers(3, size=560)
+    X = (rng.normal(size=(560, 4)) + np.eye(4)[y]) @ rng.normal(size=(4, 512))
+    X += noise * rng.normal(size=X.shape)
+    model.learn_many(X[:540], y[:540])
+    for t in range(540, 557):
+        model.learn_one(X[t], y[t])
+        model.predict_one(X[t])
+    resumed = copy.deepcopy(model)
+    for each in model, resumed:
+        each.learn_one(X[557], y[557], weights=20)
+    assert_array_equal(resumed.transform_many(X[:9]), model.transform_many(X[:9]))
+    assert ("directions" in model.to_record()["state"]["running"]) == is_low_rank
+    resumed.refresh()
+    assert relative_error(model, resumed, X[:30]) < (0.01 if is_low_rank else 1e-8)
+
+
+def test_factors_leave_a_peak_of_the_likelihood_that_another_has_overtaken():
+    """One factor is fitted to two groups of variables, and the second group grows stronger."""
+    rng, model = np.random.default_rng(0), sp.FactorAnalysis(1, half_life=100, standardize=True)
+    noise = np.linspace([0.3, 0.6], [0.6, 0.3], 1500).repeat(8, axis=1)
+    X = rng.normal(size=(1500, 2)).repeat(8, axis=1) + noise * rng.normal(size=noise.shape)
+    model.learn_many(X[:300])
+    assert abs(model.loadings_[:8]).min() > 0.8
+    for x in X[300:]:
+        model.learn_one(x)
+        model.transform_one(x)
+    assert abs(model.loadings_[8:]).min() > 0.8
+
+
 def test_one_row_with_holes_is_judged_like_a_batch():
     (X, y), model = labelled(300, 0.3), sp.LDA()
     model.learn_many(X, y)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import softmax
@@ -47,8 +47,6 @@ class ClassRule:
     scale: Floats
     offsets: Floats
     within: Ridged
-    weights: Floats = field(init=False)
-    biases: Floats = field(init=False)
 
     def __post_init__(self) -> None:
         self.weights, self.biases = np.empty(self.offsets.shape), np.empty(len(self.priors))
@@ -203,7 +201,7 @@ def _marginalise(
         columns[i, size] = z[i]
     substitute(upper, columns, False)
     block, g = np.zeros((columns.shape[1], columns.shape[1])), np.empty(size)
-    add_outer(columns[:d], columns[:d], 0.0, block, 1)  # P_mm, and below it z P
+    add_outer(columns[:d], columns[:d], 0.0, block, len(block))  # P_mm, and below it z P
     cholesky(block, size, TINY)
     for c in range(len(scores)):
         for a in range(size):

@@ -275,9 +275,8 @@ def _pool(group: Floats, weight: float, table: Floats, total: Floats) -> None:
     d, whole = table.shape[1], total[WEIGHT] + weight
     a, rest, row = weight / whole, total[WEIGHT] / whole, np.empty(table.shape[1])
     total[WEIGHT], total[LAST_WEIGHT], total[IS_FITTED] = whole, whole, 0
-    for j in range(ROWS, ROWS + int(total[N_ROWS])):
-        for i in range(d):
-            table[j, i] *= np.sqrt(rest)
+    used = table[ROWS : ROWS + int(total[N_ROWS])].reshape(-1)
+    used *= np.sqrt(rest)
     for i in range(d):
         old, new = rest * table[COVERAGE, i], a * group[COVERAGE, i]
         step, z = new / (old + new) if new else 0.0, group[MEAN, i] - table[MEAN, i]
@@ -286,9 +285,7 @@ def _pool(group: Floats, weight: float, table: Floats, total: Floats) -> None:
         row[i] = np.sqrt(old * step) * z
     total[N_ROWS] = _append(row, table[ROWS:], int(total[N_ROWS]))
     for j in range(ROWS, len(group)):
-        for i in range(d):
-            row[i] = np.sqrt(a) * group[j, i]
-        total[N_ROWS] = _append(row, table[ROWS:], int(total[N_ROWS]))
+        total[N_ROWS] = _append(np.sqrt(a) * group[j], table[ROWS:], int(total[N_ROWS]))
 
 
 @kernel
@@ -297,8 +294,7 @@ def _append(row: Floats, rows: Floats, n_used: int) -> int:
     d = len(row)
     if d > MOST_ROWS:
         n_used = _cut(rows) if n_used == MOST_ROWS else n_used
-        for i in range(d):
-            rows[n_used, i] = row[i]
+        rows[n_used] = row
         return n_used + 1
     for j in range(d):
         length = np.sqrt(rows[j, j] ** 2 + row[j] ** 2)
@@ -355,13 +351,10 @@ def _fit(h: int, c: int, share: float, shapes: Shapes) -> None:
     units, precision = shapes.units[h], shapes.precisions[h]
     r, d = len(fit) - 1, len(precision)
     share = min(share * total[LAST_WEIGHT] / (total[LAST_WEIGHT] + _HALF_TRUSTED), 1 - 1e-9)
-    root, own = np.sqrt(share / (1 - share)), np.zeros(fit.shape)
+    own = np.sqrt(share / (1 - share)) * standardise(table[MEAN:], np.zeros(d), units[1])
     for i in range(d):
-        if table[COVERAGE, i]:
-            own[0, i] = standardised(table[MEAN, i] - units[0, i], units[1, i])
-    for j in range(r):
-        for i in range(d):
-            own[1 + j, i] = root * standardised(table[ROWS + j, i], units[1, i])
+        offset = table[MEAN, i] - units[0, i] if table[COVERAGE, i] else 0.0
+        own[0, i] = standardised(offset, units[1, i])
     np.dot(own, precision, fit)
     factor = own[1:] @ fit[1:].T
     for j in range(r):

@@ -122,9 +122,7 @@ def learn_row(x: Floats, c: int, given: float, bank: Bank) -> None:
     e = x - m_c;    m_c += a e;    C = (1 - g) C + g (1 - a) e'e
     """
     tally, matrices, means, weights, concentrations = borrowed(bank)
-    d, error, n_missing = len(x), np.empty(len(x)), 0
-    for i in range(d):
-        n_missing += x[i] != x[i]
+    d, error, n_missing = len(x), np.empty(len(x)), np.isnan(x).sum()
     if n_missing == d or given == 0:
         return
     for h in range(tally.shape[1]):
@@ -158,20 +156,19 @@ def _fill(error: Floats, deviations: Floats, gain: float, matrix: Floats) -> Non
 
         k = S_i / (S_ii + ridge);    e += (x_i - e_i) k;    S -= k' S_i
     """
-    d, left, expected = len(error), np.empty(matrix.shape), np.zeros(len(error))
+    d, missing, left = len(error), np.isnan(error), np.empty(matrix.shape)
+    expected = np.zeros(d)
     for i in range(d):
         for j in range(d):
             left[i, j] = standardised(matrix[i, j], deviations[i] * deviations[j])
-    for i in range(d):
+    for i in (~missing).nonzero()[0]:
         surprise = standardised(error[i], deviations[i]) - expected[i]
-        for j in range(d if error[i] == error[i] else 0):
-            if j > i or error[j] != error[j]:  # the other rows are not used again
+        for j in range(d):
+            if j > i or missing[j]:  # the other rows are not used again
                 k = left[i, j] / (left[i, i] + _FILLING_RIDGE)
                 expected[j] += k * surprise
                 add_scaled(left[j], -k, left[i])
-    for i in range(d):
-        for j in range(d if error[i] != error[i] else 0):
-            if error[j] != error[j]:
-                matrix[i, j] += gain * left[i, j] * deviations[i] * deviations[j]
-    for i in range(d):
-        error[i] = error[i] if error[i] == error[i] else expected[i] * deviations[i]
+    for i in missing.nonzero()[0]:
+        error[i] = expected[i] * deviations[i]
+        for j in range(d):
+            matrix[i, j] += gain * left[i, j] * deviations[i] * deviations[j] * missing[j]

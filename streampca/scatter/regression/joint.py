@@ -113,8 +113,7 @@ def _fit(matrix: Floats, moments: Floats, sizes: tuple, others: Floats, previous
     m, n_components, concentration, share = sizes
     units, factors, d = moments[:2], moments[2], moments.shape[1] - m
     mean, scale = units[0, m:].copy(), units[1, m:].copy()
-    for i in range(m + d):
-        units[1, i] = units[1, i] if factors[i] else 0.0
+    units[1] *= factors > 0
     for i in range(d if share else 0):
         z, own = others[0, i] - mean[i], units[1, m + i]
         pooled = np.sqrt((1 - share) * (own * own + share * z * z) + share * others[1, i] ** 2)
@@ -123,18 +122,15 @@ def _fit(matrix: Floats, moments: Floats, sizes: tuple, others: Floats, previous
             scale[i], units[1, m + i] = pooled, pooled
             factors[m + i] *= own / pooled
     axes, loadings, slopes = extract(matrix, factors, m, 1 / concentration, n_components)
-    table = np.empty((1 + len(axes), d))
     # scikit-learn standardises by the deviation with n - 1, and the outputs are to equal its own.
     shrink = np.sqrt(max(1 - concentration, 1e-15))
-    for i in range(d):
-        table[0, i] = mean[i]
+    table = np.empty((1 + len(axes), d))
+    table[0] = mean
     for a in range(len(axes)):
         sign = steady_sign(axes[a], previous[a]) if a < len(previous) else 1.0
-        for i in range(d):
-            axes[a, i] *= sign * shrink
-            table[1 + a, i] = axes[a, i] / scale[i]
-        for i in range(1, 1 + m + d):
-            loadings[a, i] *= sign
+        axes[a] *= sign * shrink
+        loadings[a, 1:] *= sign
+        table[1 + a] = axes[a] / scale
     return axes, scale, table, units, loadings, slopes
 
 

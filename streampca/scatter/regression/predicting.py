@@ -33,14 +33,13 @@ def predict(
     cells, whereas a short horizon is fitted to the inputs that a row has.
     """
     (units, loadings, slopes), bank, answers = borrowed((own, bank, answers))
-    d, m, rows, n_missing = given.shape[1], answers.shape[2], given.copy(), 0
+    d, m, rows = given.shape[1], answers.shape[2], given.copy()
     for t in range(len(rows)):
         for i in range(d):
             if not k and _is_glitch(rows[t, i], ranges, m + i):
                 rows[t, i] = np.nan
-            n_missing += rows[t, i] != rows[t, i]
     if bank.tally[VOTE, 0]:
-        complete = filled(rows, units, loadings) if n_missing else rows
+        complete = filled(rows, units, loadings) if np.isnan(rows).any() else rows
         for t in range(len(rows)):
             _regress(complete[t], units, slopes, answers[t, 0])
     for h in range(len(bank.means)):
