@@ -240,7 +240,7 @@ def pooled_factor(h: int, deviations: Floats, ridge: float, bank: Bank) -> Float
         factors[i] = 1 / deviations[i] if deviations[i] else 0.0
         for j in range(d):
             matrix[i, j] = (1 - _BORROWED) * own[i, j] + _BORROWED * longest[i, j]
-    upper, n_varying = np.empty(matrix.shape), np.count_nonzero(deviations)
+    upper, n_varying = np.empty(matrix.shape), int(np.count_nonzero(deviations))
     factorise(matrix, factors, ridge_for(ridge, n_varying, bank.concentrations[h]), upper)
     return upper
 

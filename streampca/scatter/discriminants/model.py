@@ -196,7 +196,7 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
     def _solve(self, previous: Discriminants | None) -> Discriminants:
         summary, codes = self._summary(), self._order
         mean, scale, inverse_scale = summary.standardization()
-        ridge = ridge_for(self._fixed_ridge, np.count_nonzero(inverse_scale), summary.concentration)
+        ridge = ridge_for(self._fixed_ridge, int((inverse_scale > 0).sum()), summary.concentration)
         within = Ridged.of(summary.within.scaled(inverse_scale), ridge)
         priors = summary.shares[codes]
         offsets = ((summary.means[0] - mean) + summary.means[1])[codes] * inverse_scale

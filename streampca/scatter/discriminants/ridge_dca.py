@@ -106,7 +106,7 @@ class RidgeDCA(LabelledScatterModel[Subspace], ScatterSubspaceModel):
 def _span_of_means(table: Floats, shares: Floats, features: Floats, revealing: Floats) -> None:
     """Span the class means by orthonormal or zero rows, and add their variance to `features`."""
     means, n_classes, d = table[CLASS_MEANS:], len(shares), table.shape[1]
-    overall, largest = shares @ means, shares.argmax()
+    overall, largest = shares @ means, int(shares.argmax())
     for c in range(n_classes):
         for i in range(d):
             offset = (means[c, i] - overall[i]) * features[FACTOR, i]

@@ -247,7 +247,7 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
         k, d, warned = self.n_components, self._n_features, previous.warned if previous else []
         angle = (ROWS_LEFT_OUT * concentration) ** 0.5 if self._running else 0.0
         turn, problems = rotation_matrix(fit.loadings, self.rotation, self.gamma, angle)
-        inverse = np.linalg.inv(turn.T) if self.rotation == "oblimin" else turn
+        inverse = np.linalg.inv(turn).T.copy() if self.rotation == "oblimin" else turn
         order = (previous.pattern, previous.keeps_order) if previous else (np.zeros((k, d)), False)
         arrays = np.empty((k, d)), np.empty(d), np.empty((1 + k, d)), np.empty(d), np.empty((k, d))
         correlation, units = np.empty((k, k)), (features, concentration, self.standardize)
@@ -322,7 +322,7 @@ def _publish(fit: Extraction, turns: tuple, order: tuple, units: tuple, results:
         for i in range(d):
             components[j, i] = pattern[j, i] * (deviations[i] / scale[i])
             table[1 + j, i] /= deviations[i] or 1.0
-    return np.count_nonzero(deviations)
+    return int(np.count_nonzero(deviations))
 
 
 @kernel

@@ -158,9 +158,9 @@ def _fill(error: Floats, deviations: Floats, gain: float, matrix: Floats) -> Non
     """
     d, missing, left = len(error), np.isnan(error), np.empty(matrix.shape)
     expected = np.zeros(d)
-    for i in range(d):
-        for j in range(d):
-            left[i, j] = standardised(matrix[i, j], deviations[i] * deviations[j])
+    for a in range(d):
+        for b in range(d):
+            left[a, b] = standardised(matrix[a, b], deviations[a] * deviations[b])
     for i in (~missing).nonzero()[0]:
         surprise = standardised(error[i], deviations[i]) - expected[i]
         for j in range(d):
