@@ -1,4 +1,4 @@
-"""`streampca image`: its options, and the checks that `streampca video` shares."""
+"""`streampca image`: its options."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-from streampca.cli.saved_models import check_save
 from streampca.cli.wildcards import expanded
 
 # Each name is a model's class.
@@ -20,17 +19,6 @@ def number(help: str, default: str, *names: str, min: float = 1, max: float | No
 
 def file(help: str) -> Any:
     return typer.Option(metavar="FILE", help=help)
-
-
-def check_outputs(out: Path, results: list[Path], inputs: list[Any], save: Path | None) -> None:
-    """Refuse to write over one of the inputs, which may include None."""
-    if out.exists() and not out.is_dir():
-        raise ValueError(f"{out}: --out needs a folder, and this is a file")
-    existing = [path for path in results if path.exists()]
-    for given in inputs:
-        if given and given.exists() and any(map(given.samefile, existing)):
-            raise ValueError(f"{given} is an input and would be overwritten; choose another --out")
-    check_save(save, results)
 
 
 def image(

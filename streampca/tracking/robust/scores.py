@@ -253,10 +253,11 @@ def is_relit(x: Floats, state: State, cells: Cells, misfit: float) -> bool:
     errors, steps, pairs, levels, fits = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
     for n in range(len(observed)):
         errors[n], levels[n] = unit * cells.residuals[n] / cells.precisions[n], x[state.sample[n]]
-        steps[n], pairs[n] = errors[n] - errors[max(n - 1, 0)], observed[n] * observed[n - 1]
         fits[n] = levels[n] - errors[n]
+    for n in range(len(observed) - 1):
+        steps[n], pairs[n] = errors[n + 1] - errors[n], observed[n + 1] * observed[n]
     level = min(median_size(levels, observed), median_size(fits, observed))
-    return median_size(steps, pairs) < median_size(errors, observed) < 2 * level
+    return median_size(steps[:-1], pairs[:-1]) < median_size(errors, observed) < 2 * level
 
 
 @kernel
