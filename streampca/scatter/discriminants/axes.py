@@ -60,10 +60,7 @@ def discriminants(
 @LazyRowKernel
 @kernel
 def _fill_sides(priors: Floats, offsets: Floats, weights: Floats, sides: Floats) -> None:
-    """H and G, or with few classes U'H and U'G.
-
-    A class's row in them is its own less the mean of all, times the root of its prior.
-    """
+    """H and G: centred rows times the roots of the priors. With few classes, U'H and U'G."""
     (n, d), sides = offsets.shape, borrowed(sides)
     for side, rows in enumerate((offsets, weights)):
         mean = product(priors.reshape(1, n), rows)
@@ -73,6 +70,7 @@ def _fill_sides(priors: Floats, offsets: Floats, weights: Floats, sides: Floats)
     if n <= _FEW_CLASSES:
         gram, mixtures, unmixed = np.empty((n, n)), np.empty((n, n)), sides.copy()
         multiply_transposed(sides[0], sides[1], gram)
+        gram += np.trace(gram) * np.eye(n)  # a shift spares the sweeps for the zero eigenvalue
         jacobi(gram, mixtures, EXACT)
         for side in range(2):
             multiply(mixtures, unmixed[side], sides[side])

@@ -182,7 +182,8 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
         return solution.rule.deviations(rows)
 
     def _project_gappy(self, solution: Discriminants, x: Floats, outputs: Floats) -> None:
-        solution.table[1:].dot(solution.rule.judge(x)[1] * solution.rule.scale, outputs)
+        z = solution.rule.judge(x)[1]
+        solution.table[1:].dot(np.multiply(z, solution.rule.scale, z), outputs)
 
     def _measure(self, solution: Discriminants, gauge: Floats) -> None:
         fill_gauge(solution.rule.mean, solution.rule.scale, gauge)
