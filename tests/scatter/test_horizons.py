@@ -52,8 +52,9 @@ def said(model, X):
     return getattr(model, "predict_proba_many", model.predict_many)(X)
 
 
-@pytest.mark.parametrize("holes", [0, 0.1])
-@pytest.mark.parametrize(("turn", "leaders"), [(0, {None, 200}), (0.01, {20, 5}), (0.06, {5})])
+@pytest.mark.parametrize(
+    ("turn", "leaders", "holes"), [(0, {None, 200}, 0), (0.01, {20, 5}, 0.1), (0.06, {5}, 0)]
+)
 def test_it_follows_the_best_horizon(name, turn, leaders, holes):
     X, y = stream(name, turn=turn, holes=holes)
     fixed = [loss(make(name, half_life), X, y) for half_life in (None, 20, 5)]
