@@ -32,12 +32,12 @@ DAY, CRACK = 144, 10_594  # the wind turbine's rows in a day, and its first faul
 ROUND = 100  # rows between an operator's looks
 RIGS = ("settling", "walking", "smooth", "cycling", "coarse", "common", "heavy-tailed")
 CONSTANTS = {
-    "limits.ERROR_MARGIN": (1.5, 2.4),
-    "limits.SHIFT_MARGIN": (2.5, 4.5),
-    "limits.EVIDENCE_MARGIN": (1.8, 2.5),
-    "limits.DRIFT_MARGIN": (2.0, 3.0),
-    "limits.SPEED": (6.0, 24.0),
-    "mixture.WANDER_ROWS": (15, 70),
+    "charts.ERROR_MARGIN": (1.5, 2.4),
+    "charts.EVIDENCE_MARGIN": (1.8, 2.5),
+    "charts.JUMP_MARGIN": (1.8, 3.5),
+    "charts.DRIFT_MARGIN": (2.0, 3.0),
+    "fitting.SPEED": (6.0, 24.0),
+    "fitting.WANDER_ROWS": (15, 70),
 }
 Run = tuple[np.ndarray, np.ndarray, int]  # rows, which are faulty, and how many lead as healthy
 Verdicts = tuple[np.ndarray, ...]  # score / limit, alarm, drift, and the start of an event

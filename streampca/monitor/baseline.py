@@ -1,232 +1,279 @@
-"""What is normal for a plant: what its inputs explain, its mixture, and what it was taught."""
+"""What is normal for a plant: what its inputs explain, and a mixture for the rest."""
 
 from copy import deepcopy
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
-from streampca.core.arrays import Floats, padded
-from streampca.core.resolution import resolutions
-from streampca.monitor.charts import SLOW, WARMUP
-from streampca.monitor.events import ONSET_ROWS, QUIET_ROWS
-from streampca.monitor.gaussian import FAR
-from streampca.monitor.history import History, has_values, windows_of
-from streampca.monitor.inputs import Regression
-from streampca.monitor.mixture import MOST, RIDGE, UNTAUGHT, Mixture, cut_at_changes
-from streampca.monitor.residuals import BLIND, FARTHEST, Scorer
-from streampca.monitor.sensors import LEAST_VALUES, mean_and_scale
-from streampca.monitor.states import MOVING, find_states, remove_bad_cells
-from streampca.monitor.tables import Flags, Table
-from streampca.monitor.units import LIMITS, set_units, unwatched
+from streampca.core.arrays import Floats, Ints, padded
+from streampca.core.record import Fields, Record
+from streampca.core.resolution import NOISE_IN_STEPS, resolutions
+from streampca.monitor import inputs, residuals, schema
+from streampca.monitor.charts import CLIP, LIMITS, QUICK, SLOW, WARMUP, tolerate
+from streampca.monitor.events import ONSET_ROWS
+from streampca.monitor.residuals import FAR, RIDGE, Scorer, expectation_step, inverse
+from streampca.monitor.rows import has_values, median_and_spread, windows_of
+from streampca.monitor.schema import BLIND, FARTHEST, MOST, UNTAUGHT, Curves, Flags, Mixture
+from streampca.monitor.states import closest, cut_at_changes, k_means, remove_bad_cells
 
-LEAD_ROWS = int(5 / SLOW)  # after which a slow EWMA has forgotten its start
+_WANDER_TAUGHT = 0.3  # the share of a squared offset that is allowed as wander once it is taught
 
 
-class Settings(NamedTuple):
-    """The monitor's options that bear on learning, as they are now."""
+class Baseline(Mixture):
+    """Each centre belongs to an operating mode, which may be wider or narrower than the rest.
 
-    warmup: int
-    lags: int
-    adapt: bool
-    half_life: float | None
-    n_components: int | None
-    angles: Flags
-    inputs: Flags
-
-
-@dataclass(eq=False)
-class Baseline:
-    """Call `factor` after any change, to bring `scorer` up to date.
-
-    Attributes:
-        spare: The latest rows with a value of some sensor that is not watched yet.
-        lessons: For the events lately accepted, what each added to the `tolerances`.
+    Call `factor` after any change, to bring `scorer` up to date.
     """
 
-    regression: Regression
-    mixture: Mixture
-    spare: Floats
-    lessons: list[tuple[int, list[Floats]]]
-    scorer: Scorer = field(init=False)
+    scorer: Scorer
+
+    def __init__(self, arrays: dict[str, Any], curves: Curves) -> None:
+        vars(self).update(arrays)
+        self.curves = curves
+        # For each event lately accepted, what it added to the `tolerances`.
+        self.lessons: list[tuple[int, dict[str, Floats]]] = []
+
+    def record(self) -> Record:
+        lessons = [{"event": event, **gains} for event, gains in self.lessons]
+        parts = {"curves": schema.recorded(Curves, self.curves), "lessons": lessons}
+        return schema.recorded(Mixture, self) | parts
 
     @classmethod
-    def fit(cls, rows: Floats, settings: Settings) -> "Baseline | None":
-        """From the rows of a warm-up; None if no sensor has enough values in them."""
-        inputs, angles, residuals = settings.inputs, settings.angles, rows.copy()
-        remove_bad_cells(values := rows[:, None, inputs])
-        residuals[:, inputs] = values[:, 0]
-        regression = Regression.of(residuals, inputs, angles)
-        residuals = np.where(inputs, np.nan, regression.fit(residuals, ~inputs & ~angles))
-        windows = windows_of(residuals, settings.lags, np.flatnonzero(has_values(residuals)))
-        if not _has_enough_values(residuals).any():
-            return None
-        states, longest_move = find_states(windows[:, -1], angles)
-        cut_at_changes(windows, states)
-        for state in range(states.max() + 1):
-            remove_bad_cells(group := windows[states == state])
-            windows[states == state] = group
-        newest, settled = windows[:, -1], windows[states != MOVING]
-        states = states[states != MOVING]
-        enough, counts = _has_enough_values(settled[:, -1]), np.isfinite(newest).sum(axis=0)
-        is_dense = enough & (2 * counts >= np.median(counts[enough] if enough.any() else 0))
-        for state in np.unique(states):
-            is_dense &= np.isfinite(settled[states == state, -1]).sum(axis=0) >= LEAST_VALUES
-        sensors = unwatched(rows.shape[1])
-        set_units(sensors, settled[:, -1], is_dense, angles)
-        for j in np.flatnonzero(~sensors["constant"] & ~angles) if states.any() else ():
-            own = [mean_and_scale(settled[states == s, -1, j]) for s in np.unique(states)]
-            sensors["origin"][j] = own[0][0]  # the way between modes is no part of a sensor's scale
-            sensors["scale"][j] = max(sensors["scale"][j] / 100, *(scale for _, scale in own))
-        sensors["step"] = resolutions(rows)
-        mixture = Mixture.fit(settled, states, sensors, settings.n_components)
-        mixture.take_in(newest, enough & ~is_dense, angles, None)
-        # The curves err where rows are few, so the ridge also goes by what the inputs explain.
-        explained = np.array([mean_and_scale(x)[1] for x in (rows - regression.residuals(rows)).T])
-        ratios = np.minimum(explained, FARTHEST * sensors["scale"]) / sensors["scale"]
-        sensors["noise"] = np.minimum(RIDGE * ratios**2, 2.0) * (ratios > 1e-9)
-        # In a move, a sensor may overshoot the values that were seen by a quarter of their range.
-        z, mixture.summary["move_rows"] = mixture.standardised(newest[:, None]), 2 * longest_move
-        low, high = np.fmin.reduce(z[:, is_dense]), np.fmax.reduce(z[:, is_dense])
-        sensors["low"][is_dense] = low - (high - low) / 4
-        sensors["high"][is_dense] = high + (high - low) / 4
-        baseline = cls(regression, mixture, rows[:0], [])
-        baseline.factor()
-        baseline._keep_spare(rows, settings)
-        return baseline
-
-    def factor(self) -> None:
-        self.scorer = self.mixture.scorer()
-
-    def review(self, history: History, now: int, settings: Settings, health: Table) -> None:
-        """Learn the rows that are due, measure resolutions, and take in sensors that came late."""
-        interval, sensors = review_interval(len(self.scorer.window_precision)), self.scorer.sensors
-        batch = interval * max(WARMUP // interval, 1)  # learning is late anyway, and costs more
-        is_due = settings.adapt and now % batch == 0
-        learned = is_due and self._learn(history, now, batch, settings, health["stuck"])
-        rows = history.between(now - max(WARMUP, interval), now, now)[1]
-        steps, scales = resolutions(rows[-WARMUP:]), sensors["scale"]
-        # A fine step is not worth factoring for, and one between far values is a fault.
-        is_new = steps > 0.1 * scales * self.scorer.spreads[1]
-        is_new &= (steps < FAR * scales) | sensors["constant"]
-        is_new &= np.abs(steps - sensors["step"]) > 0.2 * sensors["step"]
-        sensors["step"][is_new] = steps[is_new]
-        if learned or is_new.any():
-            self.factor()
-        self._keep_spare(rows[-interval:], settings)
-        if len(self.spare):
-            self._take_in_late_sensors(settings, health)
-
-    def taught(
-        self,
-        rows: Floats,
-        chosen: Flags,
-        gaps: Flags,
-        offsets: Floats,
-        settings: Settings,
-        event: int,
-    ) -> "Baseline":
-        """A copy for which the chosen ones of these consecutive rows are normal."""
-        new = Baseline(*deepcopy((self.regression, self.mixture)), self.spare, self.lessons)
-        new.regression.extend(rows, chosen, self.mixture.sensors["origin"])
-        residuals, gaps = new.regression.residuals(rows), gaps | np.r_[True, ~chosen[:-1]]
-        windows = windows_of(residuals, settings.lags, np.flatnonzero(chosen), gaps)
-        windows = windows[has_values(windows[:, -1, self.mixture.sensors["watched"]])]
-        if len(windows) >= max(settings.warmup, WARMUP) and not self.mixture.summary["move_rows"]:
-            remove_bad_cells(windows)
-        if len(windows):
-            new.mixture.teach(windows, offsets, event)
-        new.factor()
-        new._keep_spare(rows[chosen], settings)
-        if event != UNTAUGHT:
-            gains = list(map(np.subtract, new.tolerances(), self.tolerances()))
-            new.lessons = [*self.lessons, (event, gains)][-MOST:]
+    def restored(cls, sizes: dict[str, int], saved: Fields) -> Self:
+        curves = Curves(**schema.restored(Curves, sizes, saved.part("curves")))
+        new, d = cls(schema.restored(Mixture, sizes, saved), curves), sizes["d"]
+        for matrix in new.covariance, new.square(), curves.precision, curves.gram:
+            least = np.linalg.eigvalsh(matrix).min(initial=0.0)
+            saved.require(least > -1e-9 * max(matrix.trace(), 1.0), "covariances", "must be valid")
+        saved.require((curves.inputs["column"] < d).all(), "curves.inputs", "must be columns")
+        saved.require((new.sensors["anchor"] <= np.arange(d)).all(), "anchor", "must come first")
+        saved.require(UNTAUGHT in new.events, "events", "must have a centre of the warm-up")
+        for lesson in saved.parts("lessons"):  # it may be from before a sensor was added
+            shapes = {k: tuple(range(n + 1) for n in x.shape) for k, x in new.tolerances().items()}
+            gains = {name: lesson.floats(name, shape) for name, shape in shapes.items()}
+            new.lessons.append((lesson.integer("event"), gains))
         return new
 
-    def tolerances(self) -> list[Floats]:
+    def widen(self, sizes: dict[str, int]) -> None:
+        vars(self).update(schema.allocated(Mixture, sizes, self))
+        self.curves = Curves(**schema.allocated(Curves, sizes, self.curves))
+
+    def tolerances(self) -> dict[str, Floats]:
         """Views of all that a lesson changes, other than the centres."""
-        mixture, curves = self.mixture, self.regression.curves
-        views = [mixture.sensors[name] for name in ("wander", "noise", *LIMITS)]
-        views += [mixture.summary[x] for x in ("error_width", "gross_error", "distance_width")]
-        return [*views, curves.coefficients, curves.ranges]
+        views = {name: self.sensors[name] for name in ("wander", "noise", *LIMITS)}
+        views |= {x: self.summary[x] for x in ("error_width", "gross_error", "distance_width")}
+        views |= {name: self.curves.inputs[name] for name in ("low", "high")}
+        return views | {"coefficients": self.curves.coefficients}
 
-    def retract(self, event: int) -> None:
-        for gains in (gains for number, gains in self.lessons if number == event):
-            for view, gain in zip(self.tolerances(), gains, strict=True):
-                view -= padded(gain, view.shape)
-        for variances in self.tolerances()[:2]:  # rounding may have left them just below 0
-            np.maximum(variances, 0.0, out=variances)
-        self.lessons = [lesson for lesson in self.lessons if lesson[0] != event]
-        self.mixture.keep(self.mixture.events != event)
-        self.factor()
+    def factor(self) -> Scorer:
+        """Factor both covariances, and bring the sensors' derived fields up to date."""
+        sensors, d, weight = self.sensors, len(self.sensors), self.summary["weight"][0]
+        matrix = self.floored(self.covariance)
+        whole = residuals.whitening(self.floored(self.square()))
+        # A fresh row's error then averages 1 a sensor, however few rows were learned.
+        n_free = weight - len(whole) // d * sensors["varies"].sum() - 2
+        whole *= np.sqrt(max(n_free, 1) / (weight + 1))
+        gain = whole[-d:].reshape(d, -1, d).sum(axis=1).T
+        gain /= np.linalg.norm(gain, axis=1, keepdims=True).clip(1e-150)
+        precision = inverse(matrix)
+        spreads = np.sqrt([matrix.diagonal(), 1 / precision.diagonal()])
+        one_step = 1.2 * self.scaled(sensors["step"]) / spreads[1]  # is no drift
+        sensors["drift_bound"] = np.maximum(sensors["drift_limit"], one_step)
+        sensors["jump_bound"] = np.maximum(sensors["jump_limit"], CLIP * np.sqrt(self.noise()))
+        # A value that comes once in m rows moves its charts as far as m rows would.
+        sensors["quick"], sensors["slow"] = 1 - np.c_[[1 - QUICK, 1 - SLOW]] ** sensors["spacing"]
+        parts = [self.summary, sensors, self.centers, self.trusts, self.modes, self.axes]
+        parts += [self.variances, self.units(), spreads, precision, self.centers @ precision]
+        parts += [whole[-d:], gain, whole.T @ whole]
+        self.scorer = Scorer._make(map(np.ascontiguousarray, parts))
+        return self.scorer
 
-    def widen(self, n_features: int) -> None:
-        self.mixture.widen(n_features)
-        self.regression.widen(n_features)
-        self.spare = padded(self.spare, (len(self.spare), n_features), np.nan)
-        self.factor()
+    def square(self) -> Floats:
+        return self.window_covariance.reshape(len(self.window_covariance) * len(self.sensors), -1)
 
-    def _learn(
-        self, history: History, now: int, interval: int, settings: Settings, stuck: Flags
-    ) -> bool:
-        """The predictor learns rows late, and only if all was quiet around them."""
-        after, lead = 2 * QUIET_ROWS, LEAD_ROWS if settings.inputs.any() else ONSET_ROWS
-        stop = now - max(min(len(history.rows) - interval - lead, 2 * WARMUP), after)
-        numbers, rows, marks = history.between(stop - interval - lead, stop + after, now)
-        if not marks["quiet"].any():
+    def units(self) -> Floats:
+        farthest = FARTHEST * np.sqrt(self.noise()).clip(1)
+        return np.array([self.sensors["origin"], 1 / self.sensors["scale"], farthest])
+
+    def scaled(self, ways: Floats) -> Floats:
+        """The bound keeps squares finite when a constant moves."""
+        scales = self.sensors["scale"]
+        return np.minimum(ways, 1e50 * scales) / scales * self.sensors["watched"]
+
+    def noise(self) -> Floats:
+        """The white noise that each sensor is allowed, so that one step of it raises no alarm."""
+        least = ~self.sensors["varies"] + self.sensors["noise"]
+        return least + (NOISE_IN_STEPS * self.scaled(self.sensors["step"])) ** 2
+
+    def floored(self, covariance: Floats) -> Floats:
+        """The covariance of a row or a window, with the allowances for wander and noise."""
+        (p, _), d = covariance.shape, len(self.sensors)
+        matrix, same = covariance.copy(), np.arange(d)
+        matrix.reshape(2 * (p // d, d))[:, same, :, same] += self.sensors["wander"][:, None, None]
+        floor = np.tile(self.noise(), p // d) + RIDGE * covariance.diagonal().clip(1)
+        matrix.flat[:: p + 1] += floor + 1e-9 * matrix.diagonal()
+        return matrix
+
+    def standardised(self, windows: Floats) -> Floats:
+        """Rows, or windows (n, depth, d), which come out flattened."""
+        cells = np.array(windows if windows.ndim == 3 else windows[:, None], order="C")
+        residuals.standardise(cells.copy(), self.sensors, self.units(), cells)
+        return cells.reshape(len(cells), cells.shape[1] * cells.shape[2])
+
+    def windows(self, rows: Floats, chosen: Flags, follows_gap: Flags) -> Floats:
+        """Of those chosen ones among consecutive rows that have a watched value."""
+        rows, lags = inputs.unexplained(self.curves, rows), len(self.window_covariance) - 1
+        chosen = chosen & has_values(rows[:, self.sensors["watched"]])
+        return windows_of(rows, lags, np.flatnonzero(chosen), follows_gap)
+
+    def nearest(self, cells: Floats, precision: Floats | None = None) -> Ints:
+        """The centre that is nearest to the newest row of each standardised window."""
+        precision = self.scorer.precision if precision is None else precision
+        rows = np.array(cells[:, -len(precision) :], order="C")
+        return residuals.nearest(rows, precision, self.centers, self.centers @ precision)
+
+    def centered(self, cells: Floats, near: Ints) -> Floats:
+        """Standardised windows or rows, less these centres, and times their trusts."""
+        ways = cells.reshape(len(cells), -1, len(self.sensors)) - self.centers[near, None]
+        return (ways * self.trusts[near, None]).reshape(cells.shape)
+
+    def measured(self, cells: Floats) -> tuple[Floats, Floats]:
+        """For each standardised window: the logs of its error and distance, and its residuals."""
+        results = np.empty((len(cells), 2)), np.empty((len(cells), 4, len(self.sensors)))
+        residuals.measure(self.factor(), cells, np.ones(len(self.sensors)), *results)
+        return results
+
+    def clusters(self, rows: Floats) -> Floats:
+        """Several centres, if they fit the rows far better than they would a Gaussian cloud.
+
+        There, k centres lower the log determinant of the covariance by at most 2 ln k.
+        """
+        (n, d), mean, k = rows.shape, rows.mean(axis=0, keepdims=True), min(MOST, len(rows) // 25)
+        if k < 2:
+            return mean
+        centers = k_means(rows, k)
+        parts = rows - mean, rows - centers[closest(rows, centers)]
+        whole, within = (np.linalg.slogdet(self.floored(x.T @ x / n))[1] for x in parts)
+        return centers if whole - within > 2 * np.log(k) + FAR * k * d / n else mean
+
+    def trust(self, ways: Floats, precision: Floats, least: float) -> Floats:
+        """For a mode whose sensors spread over `least` times wider or narrower than the rest."""
+        variances = self.floored(self.covariance).diagonal()
+        own = (ways**2).mean(axis=0) + variances - self.covariance.diagonal()
+        trust = np.sqrt(variances / own)
+        trust[(trust > 1 / least) & ((trust < least) | (len(ways) < 50))] = 1.0
+        # Where its correlations differ too, its errors are fewer and wilder, and need more room.
+        excess = ((ways * trust) @ precision * ways * trust).mean()
+        trust /= np.sqrt(1.5 * excess if excess > 1.5 else 1.0)
+        return np.where(self.sensors["watched"], trust.clip(2 * BLIND), BLIND)
+
+    def learn(self, windows: Floats, half_life: float | None, least_weight: int) -> bool:
+        """Add windows to the predictor's covariance, which keeps at least this weight."""
+        if not len(windows):
             return False
-        n_amiss = np.convolve(~marks["quiet"] & has_values(rows), np.ones(ONSET_ROWS + after + 1))
-        is_due = (numbers >= stop - interval) & (numbers < stop) & marks["quiet"]
-        is_due &= n_amiss[after : after + len(rows)] == 0
-        if n := int(is_due.sum()):
-            rows[:, stuck & ~settings.inputs] = np.nan
-            # Windows overlap, so those that do not are nearly as much to learn from.
-            chosen = np.flatnonzero(is_due)[:: 1 if settings.half_life else settings.lags + 1]
-            keep = 0.5 ** (n / settings.half_life) if settings.half_life else 1.0
-            least = (settings.warmup - n) / self.mixture.weight  # or the covariance is too rough
-            residuals = self.regression.residuals(rows)
-            windows = windows_of(residuals, settings.lags, chosen, marks["follows_gap"])
-            self.mixture.learn(windows, self.scorer, min(max(keep, least), 1.0))
-        return n > 0
+        # Windows overlap, so those that do not are nearly as much to learn from.
+        cells = self.standardised(windows[:: 1 if half_life else windows.shape[1]])
+        n, weight = len(cells), self.summary["weight"][0]
+        weight = min(weight, max(weight * 0.5 ** (n / (half_life or np.inf)), least_weight - n))
+        ways, sums = self.centered(cells, self.nearest(cells)), weight * self.square()
+        expectation_step(self.scorer.window_precision, ways, sums)
+        self.square()[:], self.summary["weight"] = (sums + ways.T @ ways) / (weight + n), weight + n
+        return True
 
-    def _keep_spare(self, rows: Floats, settings: Settings) -> None:
-        """Keep the rows with a value of a sensor that is not watched in their mode."""
-        mixture, is_blind = self.mixture, self.mixture.trusts <= BLIND
-        is_unwatched = ~(mixture.sensors["watched"] | settings.inputs)
-        if is_blind.any():
-            cells = mixture.standardised(self.regression.residuals(rows)[:, None])
-            is_unwatched = is_unwatched | is_blind[mixture.nearest(cells, self.scorer.precision)]
-        if is_unwatched.any():
-            wanted = rows[(np.isfinite(rows) & is_unwatched).any(axis=1)]
-            self.spare = np.vstack([self.spare, wanted])[-WARMUP:]
+    def follow_resolution(self, rows: Floats) -> bool:
+        """Take the sensors' steps from the latest rows. Returns whether one has changed."""
+        sensors, steps, latest = self.sensors, resolutions(rows[-WARMUP:]), rows[-ONSET_ROWS:]
+        # An export may start to round, which shows at once. A round constant loses nothing by it.
+        values, decimals = latest[np.isfinite(latest)], 0.1 ** np.arange(6)
+        fitting = decimals[_is_round(values[:, None], decimals).all(axis=0)]
+        for step in fitting[:1] if (np.abs(np.diff(latest, axis=0)) > 0).sum() > 4 else ():
+            is_cut = sensors["varies"] | ~_is_round(sensors["origin"], step)
+            steps = np.maximum(steps, step * (is_cut & (step > sensors["step"])))
+        # A fine step is not worth factoring for, and one between far values is a fault.
+        is_new = steps > 0.1 * sensors["scale"] * self.scorer.spreads[1]
+        is_new &= (steps < FAR * sensors["scale"]) | ~sensors["varies"]
+        is_new &= np.abs(steps - sensors["step"]) > 0.2 * sensors["step"]
+        sensors["step"][is_new] = steps[is_new]
+        return bool(is_new.any())
 
-    def _take_in_late_sensors(self, settings: Settings, health: Table) -> None:
-        """Watch those whose first value is a warm-up ago, whatever the other sensors are doing."""
-        wait, spans = min(settings.warmup, WARMUP), health["n_values"] * health["spacing"]
-        new = ~self.mixture.sensors["watched"] | (self.mixture.trusts <= BLIND).any(axis=0)
-        new &= ~settings.inputs & (np.isfinite(self.spare).sum(axis=0) >= LEAST_VALUES)
-        new &= (5 * spans >= wait) & (spans + health["rows_missing"] >= wait)
-        if not new.any():
-            return
-        is_unknown = new & ~self.mixture.sensors["watched"]
-        fitted = self.regression.fit(self.spare, is_unknown & ~settings.angles)
-        values = np.where(is_unknown, fitted, self.regression.residuals(self.spare))
-        if not self.mixture.modes.any():
-            remove_bad_cells(values[:, None])
-        self.mixture.sensors["step"][is_unknown] = resolutions(self.spare)[is_unknown]
-        self.mixture.take_in(values, new, settings.angles, np.rint(health["spacing"]).clip(1))
-        spare, self.spare = self.spare, self.spare[:0]
-        self.factor()
-        self._keep_spare(spare, settings)
+    def taught(self, rows: Floats, chosen: Flags, gaps: Flags, offsets: Floats, event: int) -> Self:
+        """A copy for which the chosen ones of these consecutive rows are normal.
+
+        `offsets` is how far the alarm had followed the sensors, which is now allowed as wander.
+        """
+        new, d = deepcopy(self), len(offsets)
+        inputs.extend_curves(new.curves, rows, chosen, new.sensors["origin"])
+        windows = new.windows(rows, chosen, gaps | np.r_[True, ~chosen[:-1]])
+        if len(windows) >= WARMUP and event == UNTAUGHT and not new.summary["move_rows"]:
+            remove_bad_cells(windows)  # it is as good as a warm-up
+        if len(windows):
+            # A constant that has moved is beyond the reach of its scale, unless it has noise.
+            ways = median_and_spread(np.abs(windows[:, -1] - new.sensors["origin"]))[0]
+            needed = (10 * new.scaled(np.nan_to_num(ways)) / FARTHEST) ** 2
+            new.sensors["noise"] += (needed > new.noise().clip(1)) * (needed - new.noise())
+            cells = new.standardised(windows)
+            modes = new._add_centers(cells[:, -d:], offsets, event)
+            cut_at_changes(cells.reshape(windows.shape), modes)
+            tolerate(new.summary, new.sensors, cells[:, -d:], *new.measured(cells))
+        if (excess := len(new.centers) - 8 * MOST) > 0:  # those go that have a newer one close by
+            products = new.centers @ new.scorer.pulls.T
+            distances = products.diagonal() + products.diagonal()[:, None] - 2 * products
+            distances[np.tril_indices(len(distances))] = distances[:MOST] = np.inf
+            new._keep(np.sort(np.argsort(distances.min(axis=1), kind="stable")[excess:]))
+        if event != UNTAUGHT:
+            gains: Any = {k: x - self.tolerances()[k] for k, x in new.tolerances().items()}
+            new.lessons = [*new.lessons, (event, gains)][-MOST:]
+        return new
+
+    def untaught(self, event: int) -> Self:
+        """A copy without this event's lessons."""
+        new = deepcopy(self)
+        for gains in (gains for number, gains in self.lessons if number == event):
+            for name, view in new.tolerances().items():
+                view -= padded(gains[name], view.shape)
+        for name in "wander", "noise":  # rounding may have left them just below 0
+            new.sensors[name] = new.sensors[name].clip(0)
+        new.lessons = [lesson for lesson in self.lessons if lesson[0] != event]
+        new._keep(new.events != event)
+        return new
+
+    def _add_centers(self, z: Floats, offsets: Floats, event: int) -> Ints:
+        """Centres that are far off, less the offsets, make a new mode. Returns each row's mode."""
+        known, mode, first = self.factor(), min(self.modes.max() + 1, MOST - 1), len(self.centers)
+        gain, own = known.precision * known.spreads[1], self.centers[self.nearest(z)]
+        expectation_step(known.precision, rows := z - own, np.zeros_like(gain))
+        rows += own
+        centers, last = self.clusters(rows), rows[-10:].mean(axis=0)
+        if np.abs((last - centers) @ gain).max(axis=1).min() > 1.5:
+            centers = np.vstack([centers, last])  # the plant was still on its way
+        near = self.nearest(centers - offsets)
+        ways = np.abs(self.centered(centers - offsets, near) @ gain).max(axis=1)
+        self._append(centers, near, event)
+        far, near = first + np.flatnonzero(ways > 2 * FAR), self.nearest(rows)
+        self.modes[far] = mode
+        if (is_new := np.isin(near, far)).sum() >= 10:
+            self.trusts[far] = self.trust((rows - self.centers[near])[is_new], known.precision, 2.0)
+        self.sensors["wander"] += _WANDER_TAUGHT * offsets**2
+
+        # A spike gets a centre of its own, since a higher limit would hide every smaller fault.
+        steps, bounds = np.abs(rows - np.median(rows, axis=0)), self.factor().sensors["jump_bound"]
+        for _ in range(MOST):
+            near = self.nearest(rows)
+            heights = (np.minimum(2 * np.abs(self.centered(rows, near)), steps) / bounds).max(1)
+            if heights.max() <= 1:
+                break
+            self._append(rows[[heights.argmax()]], near[[heights.argmax()]], event)
+        return self.modes[near]
+
+    def _append(self, centers: Floats, like: Ints, event: int) -> None:
+        """The new centres get the modes and trusts of those numbered `like`."""
+        self._keep(np.r_[: len(self.centers), like])
+        self.centers[-len(like) :], self.events[-len(like) :] = centers, event
+
+    def _keep(self, centers: Flags | Ints) -> None:
+        self.centers, self.trusts = self.centers[centers], self.trusts[centers]
+        self.modes, self.events = self.modes[centers], self.events[centers]
 
 
-def review_interval(p: int) -> int:
-    """Factoring costs p³ for windows of p cells, so a wide plant waits for more rows."""
-    return max(100, min(p * p // 20, 8 * p))
-
-
-def _has_enough_values(rows: Floats) -> Flags:
-    """Which sensors have several values, that are not all in one short stretch."""
-    seen = np.isfinite(rows)
-    span = len(rows) - seen.argmax(axis=0) - seen[::-1].argmax(axis=0)
-    return (seen.sum(axis=0) >= LEAST_VALUES) & (5 * span >= min(len(rows), WARMUP))
+def _is_round(values: Floats, step: Floats) -> Flags:
+    return np.asarray(np.abs(values / step - np.rint(values / step)) < 0.01)

@@ -1,65 +1,65 @@
 """Kernels that explain a row: what was expected, what is to blame, and whether that is new.
 
-z is a standardised row, and y the same less the offsets. A verdict has three rows: each sensor's
-blame, its deviation from its expected value, and that value.
+A verdict has three rows: each sensor's blame, its deviation from what was expected, and that value.
 """
 
 import numpy as np
 
-from streampca.core.arrays import Floats
-from streampca.core.jit import inlined_kernel, kernel
-from streampca.core.linalg import add_scaled
-from streampca.monitor.charts import CLIP, QUICK, SLOW
-from streampca.monitor.events import MOST_SUSPECTS, ONSET_ROWS, QUIET_ROWS
-from streampca.monitor.gaussian import FAR, diagnose, nearest, transform
-from streampca.monitor.residuals import BLIND, Scorer, beside, clip, count_seen
-from streampca.monitor.tables import Entry, Table
+from streampca.core.arrays import TINY, Floats
+from streampca.core.jit import inlined_kernel, inner_kernel, kernel
+from streampca.core.linalg import add_scaled, dot
+from streampca.monitor.charts import QUICK, SLOW
+from streampca.monitor.events import MOST_SUSPECTS, ONSET_ROWS, QUIET_ROWS, follow, tally
+from streampca.monitor.residuals import BAND, FAR, TRUST, Scorer, beside, transform
+from streampca.monitor.schema import ALARM, BLIND, DRIFT, Entry, Stream, Table
 
-# The rows of `changes`, for each sensor during an alarm event: its recent level, that level when a
-# further fault came, and the chart and variance of its change, given the others' changes.
-_MEAN, _ORIGIN, _CHART, _VARIANCE = range(4)
-BAND = 3.0  # standard deviations
-
-
-@inlined_kernel
-def _blame(square: float) -> float:
-    """A squared residual beyond noise. Past 10 sd it grows slowly, or one spike would lead."""
-    return 100 * np.log1p((square - BAND**2) / 100) if square > 1.01 * BAND**2 else square / 100
+_VALUE, _SPREAD, _SIZE = range(3)  # the rows of a prediction
+_ESCALATION = 10.0  # times the score that announced it, at which an event gives way to a new one
 
 
 @kernel
-def is_moving(
-    status: Entry, mixture: Scorer, residual: Floats, row: Floats, most_rows: int
-) -> bool:
-    """Whether a row that does not fit belongs to a move between modes.
+def _predict(model: Scorer, z: Floats, center: Floats, trust: Floats, far: float) -> Floats:
+    """Each sensor's value given the others, its standard deviation, and its residual in those.
 
-    A move keeps within the warm-up's values, and soon takes more than one sensor can explain.
+    Missing and suspect sensors are left out, so that a fault does not smear onto its neighbours. A
+    suspect is the one whose removal shortens the distance most, (Pv)_j² / P_jj, while that is
+    large. Goodnight's sweep takes it out, and makes its diagonal negative. A sensor that is `far`
+    from its centre may be measured from there, since those that leave together explain each other.
     """
-    n_away, is_within = 0, True
-    for j in range(len(row)):
-        n_away += abs(residual[j]) > BAND * mixture.spreads[0, j]
-        is_within &= not (row[j] < mixture.sensors[j]["low"] or row[j] > mixture.sensors[j]["high"])
-    is_away = n_away >= min(2, len(row))
-    if is_away and len(row) > 2:
-        is_away = diagnose(mixture.precision, residual, 1)[1] > 2.5 * len(row)
-    allowed = most_rows if is_away or status["arriving"] else min(most_rows, 3)
-    return is_within and status["rows_off"] <= allowed
-
-
-@kernel
-def _predict(mixture: Scorer, z: Floats, center: Floats, trust: Floats, far: float) -> Floats:
-    """What `diagnose` says of a row about a centre, with predictions of z itself.
-
-    A sensor that is `far` from its centre, and further than from what the others imply, is measured
-    from the centre, since sensors that leave together explain each other.
-    """
-    residual = (z - center) * trust
-    result = diagnose(mixture.precision, residual, MOST_SUSPECTS)[0]
-    for j in range(len(z)):
-        variance = mixture.spreads[0, j] ** 2
-        if residual[j] ** 2 > max(result[2, j], far**2) * variance:
-            result[0, j], result[1, j], result[2, j] = 0.0, variance, residual[j] ** 2 / variance
-        result[0, j] = center[j] + result[0, j] / trust[j]
+    d, most, result = len(z), min(MOST_SUSPECTS, len(z) - 1), np.empty((3, len(z)))
+    v, diagonal, gradient = result[0], result[1], result[2]
+    for j in range(d):
+        v[j] = 0.0 if np.isnan(z[j]) else (z[j] - center[j]) * trust[j]
+        diagonal[j], most = model.precision[j, j], most + np.isnan(z[j])
+    transform(model.precision, v, gradient)
+    swept, rows = np.empty(most, np.int64), np.empty((most, d))
+    for k in range(most):
+        j, largest = -1, FAR**2
+        for i in range(d):
+            square = np.inf if np.isnan(z[i]) else gradient[i] ** 2 / diagonal[i]
+            if square > largest and diagonal[i] > 0:
+                j, largest = i, square
+        if j < 0:
+            break
+        row, swept[k], own, reciprocal = rows[k], j, gradient[j], 1 / diagonal[j]
+        for i in range(d):
+            row[i] = model.precision[j, i]
+        for i in range(k):
+            ratio = rows[i, j] / rows[i, swept[i]]
+            add_scaled(row, -ratio, rows[i])
+            row[swept[i]] = ratio
+        add_scaled(gradient, -reciprocal * own, row)
+        for i in range(d):
+            diagonal[i] -= row[i] * reciprocal * row[i]
+        diagonal[j], gradient[j] = -reciprocal, own * reciprocal
+    for j in range(d):
+        is_out = diagonal[j] < 0
+        variance = -diagonal[j] if is_out else 1 / max(diagonal[j], TINY)
+        error, spread = gradient[j] * (1.0 if is_out else variance), np.sqrt(variance)
+        if abs(v[j]) > max(abs(error) / spread, far) * model.spreads[0, j]:
+            error, spread = v[j], model.spreads[0, j]
+        result[_VALUE, j] = center[j] + (v[j] - error) / trust[j]
+        result[_SPREAD, j], result[_SIZE, j] = spread / trust[j], abs(error) / spread
     return result
 
 
@@ -70,130 +70,129 @@ def _in_units(sensor: Entry, z: float, explained: float, actual: float) -> float
     return beside(value, 180.0 if np.isnan(actual) else actual) if sensor["angle"] else value
 
 
-@kernel
-def expect(
-    mixture: Scorer, mode: int, z: Floats, row: Floats, effects: Floats, expected: Floats
-) -> None:
-    """Write each sensor's expected value and band into the three rows of `expected`.
+@inlined_kernel
+def _blame(size: float) -> float:
+    """A squared residual beyond noise. Past 10 sd it grows slowly, or one spike would lead."""
+    return 100 * np.log1p((size**2 - BAND**2) / 100) if size > 1.005 * BAND else size**2 / 100
 
-    A row without values is taken to be in the present `mode`.
+
+@inner_kernel
+def expect(stream: Stream, model: Scorer, k: int, row: Floats, expected: Floats) -> None:
+    """Write each sensor's expected value and band about centre k into the rows of `expected`."""
+    trust = np.empty(len(row))
+    for j in range(len(row)):
+        trust[j] = model.trusts[k, j] * stream.widening[0, j]
+    result = _predict(model, stream.rows[0], model.centers[k], trust, np.inf)
+    for j in range(len(row)):
+        if model.trusts[k, j] > BLIND:
+            value = _in_units(model.sensors[j], result[_VALUE, j], stream.explained[j], row[j])
+            band = BAND * result[_SPREAD, j] * model.sensors[j]["scale"]
+            expected[0, j], expected[1, j], expected[2, j] = value, value - band, value + band
+
+
+@inner_kernel
+def _blame_alarm(stream: Stream, model: Scorer, result: Floats, row: Floats) -> None:
+    """Blame goes by the residuals in `result`: after a further fault, by their growth since.
+
+    A sensor that has jumped gets that on top, or else the one that most surprised the predictor.
     """
-    k = int(np.argmax(mixture.modes == mode))
-    if count_seen(z, mixture.sensors)[1]:
-        k = nearest(z, mixture.precision, mixture.centers, mixture.pulls)
-    trust = mixture.trusts[k] * effects[1]
-    result = _predict(mixture, z, mixture.centers[k], trust, np.inf)
-    for j, sensor in enumerate(mixture.sensors):
-        value = _in_units(sensor, result[0, j], effects[0, j], row[j])
-        value = value if sensor["watched"] and mixture.trusts[k, j] > BLIND else np.nan
-        band = BAND * np.sqrt(result[1, j]) * sensor["scale"] / trust[j]
-        expected[0, j], expected[1, j], expected[2, j] = value, value - band, value + band
-
-
-@kernel
-def blame_alarm(
-    stream: Entry, mixture: Scorer, y: Floats, row: Floats, errors: Floats, trust: Floats
-) -> None:
-    """Blame is the squared conditional residual, beyond what noise gives.
-
-    A sensor that has jumped gets that height on top, or else the one that most surprised the
-    predictor does. After a further fault only the change since then counts.
-    """
-    status, charts, verdict, d = stream.status[0], stream.charts, stream.verdicts[0], len(y)
-    center = mixture.centers[status["center"]]
-    result = _predict(
-        mixture, y, stream.changes[_ORIGIN] if status["stacked"] else center, trust, FAR
-    )
-    first, gradient = len(mixture.window_precision) - d, np.zeros(d)
-    for a in range(d):
-        add_scaled(gradient, errors[a], mixture.whitener[a, first:])
-    is_explained, abrupt, surprise, total = status["stacked"], 0, 0.0, 0.0
-    for j in range(d):
-        sensor, chart, verdict[0, j] = mixture.sensors[j], charts[j], 0.0
+    y, verdict, is_stacked = stream.rows[1], stream.verdicts[ALARM], stream.status[0]["stacked"]
+    is_explained, abrupt, largest, total = is_stacked, 0, 0.0, 0.0
+    for j in range(len(row)):
+        sensor, chart, verdict[0, j] = model.sensors[j], stream.charts[j], 0.0
         if np.isnan(y[j]) or not sensor["watched"]:
             continue
-        value = _in_units(sensor, chart["offset"] + result[0, j], stream.effects[0, j], row[j])
-        verdict[0, j], verdict[1, j], verdict[2, j] = _blame(result[2, j]), row[j] - value, value
-        if chart["jump"] and not status["stacked"]:
+        value = _in_units(sensor, chart["offset"] + result[_VALUE, j], stream.explained[j], row[j])
+        verdict[0, j] = _blame(max(result[_SIZE, j] - is_stacked * chart["standing"], 0.0))
+        verdict[1, j], verdict[2, j] = row[j] - value, value
+        if chart["jump"] and not is_stacked:
             is_explained = True  # a jump throws the others' predictions out too
-            verdict[0, j] += _blame(((y[j] - chart["level"]) / mixture.spreads[0, j]) ** 2)
-        square = gradient[j] ** 2 / mixture.window_precision[first + j, first + j]
-        if square > surprise:
-            abrupt, surprise = j, square
+            verdict[0, j] += _blame(abs(y[j] - chart["level"]) / model.spreads[0, j])
+        if not is_explained:
+            weights = model.window_precision[j - len(row)]
+            size = abs(dot(stream.cells, weights)) / np.sqrt(weights[j - len(row)])
+            abrupt, largest = (j, size) if size > largest else (abrupt, largest)
         total += verdict[0, j]
-    verdict[0, abrupt] += 0.0 if is_explained else _blame(surprise)
-    for j in range(d):
-        if not np.isnan(y[j]):
-            charts[j]["blamed"] = verdict[0, j] > max(total / 3, BAND**2)
+    verdict[0, abrupt] += 0.0 if is_explained else _blame(largest)
+    for j in range(len(row)):
+        stream.charts[j]["blamed"] |= verdict[0, j] > max(total / 3, BAND**2)
 
 
 @kernel
-def blame_drift(charts: Table, mixture: Scorer, k: int, row: Floats, verdict: Floats) -> None:
+def blame_drift(model: Scorer, charts: Table, k: int, row: Floats, verdict: Floats) -> None:
     """The same for the sensors' smoothed residuals from the baseline, whose noise is smaller."""
-    d, gain = len(charts), np.sqrt((2 - QUICK) / QUICK)
-    bias = np.array([chart["bias"] for chart in charts])
-    result = _predict(mixture, bias, np.zeros(d), np.full(d, gain), gain * BAND)
-    for j, sensor in enumerate(mixture.sensors):
-        deviation = (bias[j] - result[0, j]) * sensor["scale"] / mixture.trusts[k, j]
-        verdict[0, j] = _blame(result[2, j] + BAND**2) * sensor["watched"]
+    parts, gain = np.empty((3, len(row))), np.sqrt((2 - QUICK) / QUICK)
+    for j in range(len(row)):
+        parts[0, j], parts[1, j], parts[2, j] = charts[j]["bias"], 0.0, gain
+    result = _predict(model, parts[0], parts[1], parts[2], gain * BAND)
+    for j in range(len(row)):
+        sensor = model.sensors[j]
+        deviation = (parts[0, j] - result[_VALUE, j]) * sensor["scale"] / model.trusts[k, j]
+        verdict[0, j] = _blame(np.hypot(result[_SIZE, j], BAND)) * sensor["watched"]
         verdict[1, j], verdict[2, j] = deviation, row[j] - deviation
 
 
-@kernel
-def further_fault(
-    status: Entry, changes: Floats, mixture: Scorer, y: Floats, n_rows: int, may_move: bool
-) -> bool:
-    """Whether an abrupt change during an alarm event starts a new one. Healing does not.
+@inner_kernel
+def _is_further_fault(stream: Stream, result: Floats, score: float, patience: int) -> bool:
+    """Whether an alarm row starts a new event: all is far worse, or a further fault comes or goes.
 
-    A change is measured against the event's own changes so far, so a restless fault stays one.
-    On a plant that `may_move` between modes, a change of most sensors is such a move.
+    A residual's growth is measured against its own changes in the event, so that a restless fault
+    stays one. A change must also last for `patience` rows, if it may be a move between modes.
     """
-    d, spreads, center = len(y), mixture.spreads, mixture.centers[status["center"]]
-    age = status["rows_steady"] = status["rows_steady"] + 1 if n_rows else 1
-    mean, step, gradient = changes[_MEAN], np.zeros(d), np.empty(d)
-    for j in range(d):
-        if age == 1:
-            mean[j] = center[j] if np.isnan(y[j]) else y[j]
-            changes[_CHART, j], changes[_VARIANCE, j] = 0.0, 1.0
-        step[j] = 0.0 if np.isnan(y[j]) else y[j] - mean[j]
-    transform(mixture.precision, step, gradient)
-    limit = FAR * max(np.log10(d), 1.0)  # more sensors give more chances
-    leader, largest, is_changed, n_changed, growth = 0, 0.0, False, 0, 0.0
-    for j in range(d):
-        conditional = gradient[j] * spreads[1, j]
-        height = 0.0 if np.isnan(y[j]) else abs(_follow_change(changes[:, j], conditional, age))
-        is_changed |= height > limit
-        n_changed += abs(step[j]) > BAND * spreads[0, j]
-        growth += gradient[j] * (2 * (mean[j] - center[j]) + step[j])  # of the squared distance
-        if height > limit / 2 and abs(conditional) > largest:
-            leader, largest = j, abs(conditional)
-    if not is_changed:
-        add_scaled(mean, 0.0 if largest else max(2 / (age + 1), SLOW), step)
+    status, charts, grown, largest = stream.status[0], stream.charts, 0.0, 0.0
+    # An event's onset ends when its alarm pauses, or a blip would hide a fault that follows it.
+    age = status["rows_steady"] = max(status["rows_steady"], QUIET_ROWS * (not status["alarm"])) + 1
+    status["onset"] = stream.episodes[ALARM]["peak"] if age <= 2 else status["onset"]
+    has_cleared, weight = status["stacked"], max(2 / (age + 1), SLOW)
+    for j in range(len(charts)):
+        chart, limit = charts[j], 2 * BAND * np.sqrt(max(charts[j]["unrest"], 1.0))
+        size = chart["usual"] if np.isnan(stream.rows[0, j]) else result[_SIZE, j]
+        change, largest = size - chart["usual"], max(largest, size)
+        if age <= ONSET_ROWS or change <= limit:
+            chart["usual"] += weight * change
+            chart["unrest"] += weight * (change**2 * (age > 1) - chart["unrest"])
+        grown = max(grown, size if change > limit else 0.0)
+        has_cleared &= size < chart["standing"] + BAND
+    has_grown = age > QUIET_ROWS and grown > largest / 2
+    is_far_worse = age > 5 and score > _ESCALATION * status["onset"]
+    is_changed = has_grown or is_far_worse or (has_cleared and largest > 2 * FAR)
+    status["rows_changed"] = status["rows_changed"] + 1 if is_changed and status["alarm"] else 0
+    if status["rows_changed"] <= patience + (0 if is_far_worse else 2):
         return False
-    status["rows_steady"] = 0
-    if (may_move and 2 * n_changed > d) or not status["alarm"]:
-        return False
-    origin = changes[_ORIGIN, leader] if status["stacked"] else center[leader]
-    before, after = mean[leader] - origin, y[leader] - origin
-    is_back = abs(after) < BAND * spreads[0, leader] < abs(before)
-    if status["stacked"] and is_back:
-        status["stacked"] = False  # the further fault has cleared, and the first is news again
-        return True
-    is_inward = abs(after) < BAND * spreads[0, leader] or 0 < after / before < 1
-    if (is_inward and growth < 0) or n_rows < QUIET_ROWS:
-        return False
-    status["stacked"], changes[_ORIGIN] = True, mean
+    status["stacked"], status["rows_steady"], status["rows_changed"] = has_grown, 0, 0
+    for j in range(len(charts)):
+        charts[j]["standing"] = charts[j]["usual"]
     return True
 
 
-@inlined_kernel
-def _follow_change(change: Floats, step: float, age: int) -> float:
-    """Once settled, a step is clipped: it must last a few rows, and cannot inflate its scale."""
-    variance = max(change[_VARIANCE], 1.0)
-    if age <= ONSET_ROWS:
-        change[_VARIANCE] = variance + (step * step - variance) * 2 / (age + 1)
-        return 0.0
-    ratio = step / np.sqrt(variance)
-    change[_VARIANCE] = variance * (1 + (clip(ratio, BAND) ** 2 - 1) * max(1 / age, SLOW))
-    change[_CHART] += QUICK * (clip(ratio, CLIP * FAR) - change[_CHART])
-    return change[_CHART]
+@inner_kernel
+def follow_events(
+    stream: Stream, model: Scorer, row: Floats, score: float, patience: int, must_blame: bool
+) -> bool:
+    """Extend the alarm and drift events by a row that has values. Returns whether that is news."""
+    status, alarm, drift = stream.status[0], stream.episodes[ALARM], stream.episodes[DRIFT]
+    k, now, height = status["center"], status["next_row"] - 1, 0.0
+    if status["alarm"] or alarm["open"] or must_blame:
+        result = _predict(model, stream.rows[1], model.centers[k], stream.residuals[0, TRUST], FAR)
+        alarm["renewed"] = _is_further_fault(stream, result, score, patience)
+        if status["alarm"] or must_blame:
+            _blame_alarm(stream, model, result, row)
+    is_news = follow(alarm, status["alarm"], float(QUIET_ROWS), now, score)
+    if status["alarm"] and not is_news:
+        tally(stream.tallies[ALARM], now - alarm["start"], stream.verdicts[ALARM])
+    if not alarm["due"]:
+        status["stacked"], status["rows_steady"] = False, 0
+
+    # An alarm event says it all, so drift's event starts only outside one.
+    is_adrift = status["drift"] and (drift["open"] or not (status["rows_over"] or alarm["due"]))
+    for j in range(len(row) if is_adrift else 0):
+        height = max(height, abs(stream.charts[j]["bias"]) / model.spreads[0, j])
+    if is_adrift and height >= drift["peak"] / 2 and not status["rows_off"]:
+        status["drift_mode"] = status["mode"]
+    if model.summary[0]["move_rows"] and status["mode"] != status["drift_mode"]:
+        drift["rows_quiet"] = 0  # a fault may show in only one of the modes
+    is_drift_news = follow(drift, is_adrift, 4.0 * QUIET_ROWS, now, height)
+    if is_adrift and (is_drift_news or (now % 8 == 0 and not alarm["due"])):  # blame changes slowly
+        blame_drift(model, stream.charts, k, row, stream.verdicts[DRIFT])
+        tally(stream.tallies[DRIFT], now - drift["start"], stream.verdicts[DRIFT])
+    return is_news or is_drift_news

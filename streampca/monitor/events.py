@@ -1,65 +1,33 @@
-"""Group rows into events, and keep a bounded log of their starts and ends."""
+"""Events of alarm, of drift and of stuck or lost sensors, and a bounded log of them."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from operator import attrgetter
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from streampca.core.arrays import Floats, padded
-from streampca.core.jit import inlined_kernel, kernel
-from streampca.monitor.tables import Entry, Table, fields
+from streampca.core.arrays import Floats
+from streampca.core.jit import inlined_kernel, inner_kernel, kernel
+from streampca.core.record import Fields, Record
+from streampca.monitor.residuals import Scorer
+from streampca.monitor.schema import ALARM, BLIND, DRIFT, LOST, NOTICE, STUCK, Entry, Stream, Table
 
-Names = Sequence[str] | None
 KINDS = ("alarm", "drift", "stuck", "lost")
-# There is one episode for alarm, one for drift, and then a stuck and a lost one for each sensor.
-ALARM, DRIFT, STUCK, LOST = range(4)
-# The kernel sets `due` where an event should be open, and `renewed` where a new one should start.
-EPISODE = fields(
-    floats="height peak",
-    integers="id start last peak_row n_rows rows_quiet",
-    flags="open due renewed",
-)
-# `deviation` and `expected` are sums over rows, each times the sensor's share of the row's blame.
-TALLY = fields(floats="blame weight deviation expected")
 QUIET_ROWS = 25  # an alarm event ends after this many rows without an alarm
 ONSET_ROWS = 10
 MOST_SUSPECTS = 5  # that a row's diagnosis takes out, and that an event names
 _MOST_NOTICES = 2000
+_LEAST_ROWS = 20  # before a sensor is stuck or lost; a tag with fewer changes may be a set point
+_MARGIN = 4  # times the longest normal hold or gap
 
 
 @dataclass(frozen=True)
 class Event:
     """A stretch of rows in alarm or adrift, or with one sensor stuck or lost. Rows count from 0.
 
-    A `Monitor` reports these, and a `Fleet` passes them on with their asset and times.
-
-    Attributes:
-        kind: "alarm", "drift", "stuck" or "lost". A fleet adds "silence" and "skipping".
-        start: The first row at which it was reported.
-        end: Its last row, or None while it is open.
-        peak: The highest score of an alarm, the largest drift in standard deviations, or the
-            number of rows for which a sensor was stuck or missing.
-        peak_row: The row of that peak.
-        sensors: Up to five leading sensors, most to blame first: names, or else column numbers.
-        shares: Their shares of the blame over the whole event.
-        reported: The row at which this notice was issued.
-        id: The same in every notice of one event. A monitor counts from 0. A fleet gives text that
-            also holds after a restart, such as "south/alarm/901".
-        deviations: How far each of `sensors` read above its expected value, in its own units.
-        onset_sensors: As `sensors`, over the first ten rows.
-        onset_shares: Their shares then.
-        onset_deviations: Their deviations then.
-        outcome: None while open; then "recovered", "superseded" by a further fault, "drifting" if
-            the alarm stopped before the sensor was back, "accepted" or "muted".
-        expected: The expected values of `sensors`, averaged like `deviations`; or NaN.
-        asset: Its asset, in a fleet with a `group`.
-        start_time: The time of its first row as the table gave it, or "" if there is none.
-        end_time: The same for its last row, or None while it is open.
-        start_instant: As in `Block.instants`, or the row's number if the table has no times.
-        end_instant: The same for its last row, or None while it is open.
+    `sensors` are the leading ones, most to blame first, and `shares`, `deviations` and `expected`
+    go with them. `end` and `outcome` are None while it is open. The last five fields, and the kinds
+    "silence" and "skipping", come from a `Fleet`. The manual's pages on both describe each field.
     """
 
     kind: str
@@ -108,23 +76,15 @@ def direction(deviation: float) -> str:
     return "high" if deviation > 0 else "low" if deviation < 0 else ""
 
 
-def named(columns: Any, names: Names) -> tuple[str | int, ...]:
-    return tuple(names[j] if names and j < len(names) else int(j) for j in columns)
-
-
-def with_names(event: Event, names: Names) -> Event:
-    sensors, onset_sensors = named(event.sensors, names), named(event.onset_sensors, names)
-    return replace(event, sensors=sensors, onset_sensors=onset_sensors)
-
-
 @inlined_kernel
-def follow(episode: Entry, is_due: bool, is_high: bool, now: int, height: float) -> bool:
-    """Extend an open episode by a row that `is_high`. Returns whether it must start or end."""
-    episode["due"], episode["height"] = is_due, height
-    if episode["renewed"] or is_due != episode["open"]:
+def follow(episode: Entry, is_high: bool, quiet_rows: float, now: int, height: float) -> bool:
+    """Extend an episode, which ends after so many quiet rows. Returns whether it starts or ends."""
+    episode["rows_quiet"], episode["height"] = 0 if is_high else episode["rows_quiet"] + 1, height
+    episode["due"] = is_high or (episode["open"] and episode["rows_quiet"] < quiet_rows)
+    if episode["renewed"] or episode["due"] != episode["open"]:
         return True
-    episode["n_rows"] = episode["n_rows"] + 1 if is_due else 0
-    if is_due and is_high:
+    episode["n_rows"] += episode["open"]
+    if is_high:
         episode["last"] = now
         if height > episode["peak"]:
             episode["peak"], episode["peak_row"] = height, now
@@ -134,7 +94,9 @@ def follow(episode: Entry, is_due: bool, is_high: bool, now: int, height: float)
 @kernel
 def tally(tallies: Table, age: int, verdict: Floats) -> None:
     """Add a row's verdict to an event's tallies: the whole, and the onset's."""
-    total = verdict[0].sum() + 1e-300
+    total = 1e-300
+    for j in range(verdict.shape[1]):
+        total += verdict[0, j]
     for part in range(2 if age < ONSET_ROWS else 1):
         for j in range(verdict.shape[1]):
             if verdict[0, j] > 0 and not np.isnan(verdict[2, j]):
@@ -145,23 +107,89 @@ def tally(tallies: Table, age: int, verdict: Floats) -> None:
                 entry["expected"] += share * verdict[2, j]
 
 
-class EventLog:
-    """The episodes that kernels extend, and the latest notices, whose sensors are column numbers.
+@inlined_kernel
+def check(sensor: Entry, value: float, may_stick: Any, may_be_lost: Any) -> None:
+    """Take in a value. Over the normal holds, and over the gaps between values:
 
-    Attributes:
-        confirmed: The ids of the events that are known to be faults.
+        stuck = rows held > max(20, longest max(4, longest / mean))
+        lost = rows missing > max(20, min(4 longest, 12 recent mean))
+
+    An analyser's holds are all alike, while a coarse sensor's longest says little of the next.
     """
+    if np.isnan(value):
+        sensor["rows_missing"] += sensor["n_values"] > 0
+        usual = min(_MARGIN * sensor["longest_gap"], 3 * _MARGIN * sensor["spacing"])
+        sensor["lost"] = may_be_lost and sensor["rows_missing"] > max(_LEAST_ROWS, usual)
+        sensor["stuck"] = sensor["stuck"] and may_stick
+        return
+    gap = sensor["rows_missing"]
+    sensor["longest_gap"] = max(sensor["longest_gap"], gap)
+    sensor["n_values"] += 1
+    sensor["spacing"] += (gap + 1 - sensor["spacing"]) / min(sensor["n_values"], _LEAST_ROWS)
+    sensor["rows_missing"], sensor["lost"] = 0, False
 
-    def __init__(self, n_features: int) -> None:
-        self.episodes = np.zeros(2 + 2 * n_features, EPISODE)
-        self.tallies = np.zeros((2, 2, n_features), TALLY)
+    held, step = sensor["rows_held"], abs(value - sensor["value"])
+    if step and held:
+        # A coarse sensor that leaves by its smallest step was only resting between levels.
+        if not sensor["stuck"] or step < 1.5 * sensor["finest_step"]:
+            sensor["longest_hold"] = max(sensor["longest_hold"], held)
+            sensor["normal_holds"] += held
+        sensor["finest_step"] = min(sensor["finest_step"], step) if sensor["n_changes"] else step
+        sensor["n_changes"] += 1
+        held = 0
+    sensor["value"], sensor["rows_held"], sensor["stuck"] = value, held + 1, False
+    if may_stick and held >= _LEAST_ROWS and sensor["n_changes"] >= _LEAST_ROWS:
+        longest, mean = sensor["longest_hold"], sensor["normal_holds"] / sensor["n_changes"]
+        sensor["stuck"] = held >= longest * max(_MARGIN, longest / max(mean, 1.0))
+
+
+@kernel
+def learn_habits(health: Table, rows: Floats) -> None:
+    """From rows of a warm-up, in which no sensor is stuck or lost."""
+    for t in range(len(rows)):
+        for j in range(len(health)):
+            check(health[j], rows[t, j], np.bool_(0), np.bool_(0))
+
+
+@inner_kernel
+def follow_health(stream: Stream, model: Scorer, row: Floats, now: int) -> bool:
+    """Returns whether a sensor's stuck or lost event starts or ends."""
+    trusts, is_news = model.trusts[stream.status[0]["center"]], False
+    for j in range(len(row)):
+        health, varies = stream.health[j], model.sensors[j]["varies"]
+        is_used = (trusts[j] > BLIND or health["inputs"]) and not health["muted"]
+        check(health, row[j], is_used and (varies or health["inputs"]), is_used)
+        stuck, lost = stream.episodes[STUCK + 2 * j], stream.episodes[LOST + 2 * j]
+        if health["stuck"] | health["lost"] | stuck["open"] | lost["open"]:
+            is_news |= follow(stuck, health["stuck"], 0.0, now, float(health["rows_held"]))
+            is_news |= follow(lost, health["lost"], 0.0, now, float(health["rows_missing"]))
+    return is_news
+
+
+class EventLog:
+    """The latest notices, whose sensors are column numbers, and the stream's open episodes."""
+
+    episodes: Table
+    tallies: Table
+
+    def __init__(self) -> None:
         self.notices: list[Event] = []
-        self.confirmed: set[int] = set()
+        self.confirmed: set[int] = set()  # the ids of the events that are known to be faults
         self.n_events = 0
 
-    def widen(self, n_features: int) -> None:
-        self.episodes = padded(self.episodes, (2 + 2 * n_features,))
-        self.tallies = padded(self.tallies, (2, 2, n_features))
+    def record(self) -> Record:
+        notices = {name: [getattr(each, name) for each in self.notices] for name in NOTICE}
+        confirmed = np.array(sorted(self.confirmed), np.int64)
+        return {"notices": notices, "confirmed": confirmed, "n_events": self.n_events}
+
+    def restore(self, saved: Fields) -> None:
+        self.confirmed = set(saved.integers("confirmed", (None,)).tolist())
+        self.n_events, notices = saved.integer("n_events"), saved.part("notices")
+        for values in zip(*(notices.value(name, list) for name in NOTICE), strict=True):
+            self.notices.append(new := Event(**dict(zip(NOTICE, values, strict=True))))
+            numbers = new.id, new.start, new.end or 0, new.reported, *new.sensors
+            is_sound = new.kind in KINDS and all(type(each) is int for each in numbers)
+            saved.require(is_sound, "notices", "must be of a known kind, with whole numbers")
 
     def update(self, now: int, verdicts: Floats, adrift: set[int]) -> None:
         """Start and end the events that the kernel has asked for at this row.
@@ -188,7 +216,7 @@ class EventLog:
     def close(self, i: Any, reported: int, outcome: str) -> None:
         if self.episodes[i]["open"]:
             self.notices.append(self.event(i, reported, outcome))
-            self.episodes[i] = np.zeros((), EPISODE)
+            self.episodes[i] = 0
 
     def is_confirmed(self) -> bool:
         """Whether the open alarm or drift event is known to be a fault."""
@@ -197,7 +225,7 @@ class EventLog:
     def event(self, i: Any, reported: int, outcome: str | None = None) -> Event:
         episode = self.episodes[i]
         rows = {name: episode[name].item() for name in ("id", "start", "peak", "peak_row")}
-        rows |= {"reported": reported, "end": int(episode["last"]) if outcome else None}
+        rows |= {"reported": int(reported), "end": int(episode["last"]) if outcome else None}
         alone = {"sensors": (int(i) // 2 - 1,), "shares": (1.0,), "deviations": (0.0,)}
         whole, onset = map(_leaders, self.tallies[i]) if i <= DRIFT else (alone, alone)
         rows |= whole | {f"onset_{name}": onset[name] for name in alone}
@@ -214,15 +242,15 @@ class EventLog:
                 return event
         raise ValueError(f"there is no alarm or drift event with the id {number!r}")
 
-    def since(self, row: int) -> list[Event]:
-        return self.notices[bisect_left(self.notices, row, key=attrgetter("reported")) :]
+    def count_before(self, row: int) -> int:
+        return bisect_left(self.notices, row, key=lambda notice: notice.reported)
 
     def trim(self, kept_from: int) -> None:
         """Drop the oldest notices, but none from this row on: those are yet to be read."""
-        if (excess := len(self.notices) - _MOST_NOTICES) > 0:
-            n_read = bisect_left(self.notices, kept_from, key=attrgetter("reported"))
-            self.confirmed -= {e.id for e in self.notices[: min(excess, n_read)] if e.outcome}
-            del self.notices[: min(excess, n_read)]
+        if len(self.notices) > _MOST_NOTICES:
+            excess = min(len(self.notices) - _MOST_NOTICES, self.count_before(kept_from))
+            self.confirmed -= {each.id for each in self.notices[:excess] if each.outcome}
+            del self.notices[:excess]
 
 
 def _leaders(tallies: Table) -> dict[str, tuple[Any, ...]]:

@@ -5,217 +5,156 @@ thermal lag, hinge functions of it for curves, and products of pairs. A sensor's
 feature, because that would follow a slow fault.
 """
 
-from typing import NamedTuple, Self
-
 import numpy as np
 
-from streampca.core.arrays import Floats, Ints, padded
-from streampca.core.jit import kernel
-from streampca.core.linalg import add_scaled, dot
+from streampca.core.arrays import Floats
+from streampca.core.jit import inner_kernel, kernel
+from streampca.core.linalg import add_scaled
+from streampca.monitor import schema
 from streampca.monitor.charts import SLOW
-from streampca.monitor.gaussian import FAR, count_missing, fill, inverse
-from streampca.monitor.residuals import FARTHEST, clip
-from streampca.monitor.sensors import LEAST_VALUES, folds_of, mean_and_scale
-from streampca.monitor.tables import Flags
+from streampca.monitor.residuals import BAND, FAR, RIDGE, clip, fill, inverse
+from streampca.monitor.rows import LEAST_VALUES, folds_of, mean_and_scale
+from streampca.monitor.schema import FARTHEST, Curves, Flags, Stream, Table
 
-PLAIN, _, SINE = range(3)
-_TURNS = range(1, 3)  # an angle enters as its cosine and its sine
-# The knots at the ends bend nothing until a lesson brings rows from beyond them.
-KNOTS = np.linspace(0, 1, 6)
 _LAG = 0.25  # the weight of the newest row in the quicker EWMA
-_RIDGE = 1e-3  # for each row
-_CAUTION = 3.0  # how much the limits widen for each standard deviation of doubt
-
-
-class Curves(NamedTuple):
-    """What `predict` needs, for q inputs, f features and d sensors."""
-
-    columns: Ints  # (q, 2) the column that each input is read from, and its kind
-    units: Floats  # (2, q) mean and standard deviation
-    knots: Floats  # (6, q) standardised, as are the next two
-    ranges: Floats  # (2, q) the lowest and the highest value learned
-    precision: Floats  # (2q, 2q) of the inputs and their quick EWMAs, to fill a missing input
-    coefficients: Floats  # (f, d)
-    doubts: Floats  # (q + 1, d) the variance that losing one input adds, or several, over the noise
-
-
-def count_features(q: int) -> int:
-    return 1 + (3 + len(KNOTS)) * q + q * (q - 1) // 2
-
-
-def new_lags(q: int) -> Floats:
-    """For each input: its two EWMAs, the doubt about it, and how far it is outside its range."""
-    return np.vstack([np.full((2, q), np.nan), np.zeros((2, q))])
 
 
 @kernel
-def _features(curves: Curves, lags: Floats, row: Floats, out: Floats) -> int:
-    """Write a row's features and move `lags` on. Returns the number of missing inputs."""
-    q = len(curves.columns)
-    u, n_missing = np.empty(2 * q), 0
-    for i in range(q):
-        x, kind = row[curves.columns[i, 0]], curves.columns[i, 1]
-        x = x if kind == PLAIN else np.cos(np.radians(x - 90 * (kind == SINE)))
-        u[i], u[q + i] = clip((x - curves.units[0, i]) / curves.units[1, i], FARTHEST), lags[0, i]
-        lags[3, i] = np.fmax(max(curves.ranges[0, i] - u[i], u[i] - curves.ranges[1, i]), 0.0)
-        u[i] = u[i] if lags[3, i] < 2 * FAR else np.nan  # a spike must not linger in the EWMAs
-        lags[2, i] += _LAG * (np.isnan(u[i]) - lags[2, i])
-        n_missing += np.isnan(x)
-    if count_missing(u[:q]):
+def _features(curves: Curves, lags: Table, rows: Floats) -> tuple[Floats, Floats]:
+    """Each row's features; and its count of missing inputs, and their way out of range."""
+    q, u = len(lags), np.empty(2 * len(lags))
+    out, faults = np.empty((len(rows), len(curves.gram))), np.zeros((len(rows), 2))
+    for t in range(len(rows)):
+        for i in range(q):
+            own, lag, x = curves.inputs[i], lags[i], rows[t, curves.inputs[i]["column"]]
+            x = np.cos(np.radians(x + 90 - 90 * own["turn"])) if own["turn"] else x
+            x = clip((x - own["origin"]) / own["scale"], FARTHEST)
+            lag["beyond"] = 0.0 if np.isnan(x) else max(own["low"] - x, x - own["high"], 0.0)
+            u[i] = x if lag["beyond"] < 2 * FAR else np.nan  # a spike must not linger in the EWMAs
+            u[q + i], lag["doubt"] = lag["quick"], (1 - _LAG) * lag["doubt"] + _LAG * np.isnan(u[i])
+            faults[t, 0], faults[t, 1] = faults[t, 0] + np.isnan(x), faults[t, 1] + lag["beyond"]
         fill(curves.precision, u)
-    out[0], f = 1.0, 1
-    for i in range(q):
-        held = min(max(u[i], curves.ranges[0, i]), curves.ranges[1, i])
-        x = u[i] if lags[3, i] else held  # or a filled value could run away with its own EWMA
-        for a, weight in enumerate((_LAG, SLOW)):
-            lags[a, i] = x if np.isnan(lags[a, i]) else lags[a, i] + weight * (x - lags[a, i])
-        out[f], out[f + q], out[f + 2 * q], f = x, lags[0, i], lags[1, i], f + 1
-        u[i] = held  # beyond the range, the curves go on straight
-    f += 2 * q
-    for i in range(q):
-        out[f], f = max(curves.knots[0, i] - u[i], 0.0), f + 1
-        for a in range(1, len(curves.knots)):
-            out[f], f = max(u[i] - curves.knots[a, i], 0.0), f + 1
-        for other in range(i):
-            out[f], f = u[i] * u[other], f + 1
-    return n_missing
+        out[t, 0], f = 1.0, 1 + 3 * q
+        for i in range(q):
+            lag, held = lags[i], min(max(u[i], curves.inputs[i]["low"]), curves.inputs[i]["high"])
+            x = u[i] if lag["beyond"] else held  # or a filled value could run away with its EWMA
+            if np.isnan(lag["quick"] + lag["slow"]):
+                lag["quick"] = lag["slow"] = x
+            out[t, 1 + q + i] = lag["quick"] = lag["quick"] + _LAG * (x - lag["quick"])
+            out[t, 1 + 2 * q + i] = lag["slow"] = lag["slow"] + SLOW * (x - lag["slow"])
+            out[t, 1 + i], u[i] = x, held  # beyond the range, the curves go on straight
+            for a in range(len(curves.knots)):
+                out[t, f], f = max((held - curves.knots[a, i]) * (1 if a else -1), 0.0), f + 1
+            for other in range(i):
+                out[t, f], f = held * u[other], f + 1
+    return out, faults
 
 
-@kernel
-def predict(curves: Curves, lags: Floats, row: Floats, effects: Floats) -> bool:
+@inner_kernel
+def predict(stream: Stream, curves: Curves, row: Floats) -> bool:
     """Write each sensor's prediction, and a trust from 0 to 1 by which its limits are divided.
 
     Returns whether an input is outside the range that was learned.
     """
-    features, q = np.empty(len(curves.coefficients)), len(curves.columns)
-    n_missing, beyond = _features(curves, lags, row, features), lags[3].sum()
-    effects[:2] = 0.0
-    for f in range(len(features)):
-        add_scaled(effects[0], features[f], curves.coefficients[f])
+    lags, explained, trust = stream.lags, stream.explained, stream.widening[0]
+    features, faults = _features(curves, lags, row.reshape((1, -1)))
+    explained[:], trust[:], q, beyond = 0.0, 1.0, len(lags), faults[0, 1]
+    for f in range(features.shape[1]):
+        add_scaled(explained, features[0, f], curves.coefficients[f])
     for i in range(q):
-        is_missing = np.isnan(row[curves.columns[i, 0]])
+        is_missing = np.isnan(row[curves.inputs[i]["column"]])
         # The error from a lasting gap is slow, so the charts would not average it away.
-        doubt = is_missing * lags[2, i] + _CAUTION**2 * lags[2, i] ** 4
-        add_scaled(effects[1], doubt, curves.doubts[q if is_missing and n_missing > 1 else i])
-    for j in range(len(row)):
-        share = min(curves.doubts[q, j], 1.0)  # a sensor that no input explains loses nothing
-        effects[1, j] = 1 / (np.sqrt(1 + effects[1, j]) + _CAUTION * beyond * share)
+        doubt = is_missing * lags[i]["doubt"] + (BAND * lags[i]["doubt"] ** 2) ** 2
+        add_scaled(trust, doubt, curves.doubts[q if is_missing and faults[0, 0] > 1 else i])
+    for j in range(len(row)):  # a sensor that no input explains loses nothing
+        trust[j] = 1 / (np.sqrt(trust[j]) + BAND * beyond * min(curves.doubts[q, j], 1.0))
     return beyond > 0
 
 
-@kernel
-def _design(curves: Curves, lags: Floats, rows: Floats) -> tuple[Floats, Floats]:
-    """Each row's features; and how many inputs it lacks, or -1 if one is out of its range."""
-    features, gaps = np.empty((len(rows), len(curves.coefficients))), np.empty(len(rows))
-    for t in range(len(rows)):
-        gaps[t] = _features(curves, lags, rows[t], features[t])
-        gaps[t] = -1 if dot(lags[3], lags[3]) and not gaps[t] else gaps[t]
-    return features, gaps
+def _design(curves: Curves, rows: Floats, lags: Table | None = None) -> tuple[Floats, Floats]:
+    lags = schema.blank(len(curves.inputs), schema.LAG) if lags is None else lags
+    return _features(curves, lags, np.array(rows, order="C"))
 
 
-class Regression:
-    """The curves, and the Gram matrix of their features, with which a lesson extends them."""
+def _scaled(rows: Floats, inputs: Table) -> Floats:
+    values, turns = rows[:, inputs["column"]], inputs["turn"]
+    values = np.where(turns, np.cos(np.radians(values + 90 - 90 * turns)), values)
+    return (values - inputs["origin"]) / inputs["scale"]
 
-    def __init__(self, curves: Curves, gram: Floats) -> None:
-        self.curves, self.gram = curves, gram
 
-    @classmethod
-    def of(cls, rows: Floats, inputs: Flags, angles: Flags) -> Self:
-        """For those inputs that have values in these rows. It predicts 0 until `fit` is called."""
-        kinds = [(j, k) for j in np.flatnonzero(inputs) for k in (_TURNS if angles[j] else [PLAIN])]
-        columns = np.array(kinds, np.int64).reshape(-1, 2)
-        values = _values(rows, columns)
-        is_known = np.isfinite(values).sum(axis=0) >= LEAST_VALUES
-        columns, values, q = columns[is_known], values[:, is_known], int(is_known.sum())
-        units = np.array([mean_and_scale(x) for x in values.T]).reshape(q, 2).T
-        is_steady = units[1] <= 1e-12 * np.abs(units[0]) + 1e-300  # it has no range to speak of
-        units[1] = np.where(is_steady, np.abs(units[0]) / 10 + (units[0] == 0), units[1])
-        z = (values - units[0]) / units[1]
-        knots = np.nanquantile(z, KNOTS, axis=0) if q else np.empty((len(KNOTS), 0))
-        f, d = count_features(q), rows.shape[1]
-        parts = (knots[[0, -1]], np.eye(2 * q), np.zeros((f, d)), np.zeros((q + 1, d)))
-        curves = Curves._make(map(np.ascontiguousarray, (columns, units, knots, *parts)))
-        if q:
-            quick = _design(curves, new_lags(q), rows)[0][:, 1 + q : 1 + 2 * q]
-            pairs = np.hstack([z[1:], quick[:-1]])
-            seen = np.isfinite(pairs).all(axis=1)
-            pairs = pairs[seen] if seen.sum() > 10 * q else np.nan_to_num(pairs)
-            ridge = np.diag(np.repeat([_RIDGE, SLOW], q))  # a long gap then tends to the mean
-            curves.precision[:] = inverse(pairs.T @ pairs / len(pairs) + ridge)
-        return cls(curves, np.zeros((f, f)))
+def new_curves(rows: Floats, is_input: Flags, is_angle: Flags) -> Curves:
+    """For those inputs that have values in these rows. They predict 0 until `fit_curves`."""
+    is_used = is_input & (np.isfinite(rows).sum(axis=0) >= LEAST_VALUES)
+    columns, turns = np.nonzero(is_used[:, None] & (is_angle[:, None] == [False, True, True]))
+    curves = Curves(**schema.allocated(Curves, schema.sizes(rows.shape[1], q=len(columns))))
+    if not (q := len(inputs := curves.inputs)):
+        return curves
+    inputs["column"], inputs["turn"] = columns, turns
+    origin, scale = mean_and_scale(_scaled(rows, inputs))
+    is_steady = scale <= 1e-12 * np.abs(origin) + 1e-300  # it has no range to speak of
+    inputs["scale"] = np.where(is_steady, np.abs(origin) / 10 + (origin == 0), scale)
+    inputs["origin"], curves.precision[:] = origin, np.eye(2 * q)
+    curves.knots[:] = np.nanquantile(z := _scaled(rows, inputs), schema.KNOTS, axis=0)
+    inputs["low"], inputs["high"] = curves.knots[[0, -1]]
+    features = _design(curves, rows)[0]
+    pairs = np.hstack([features[1:, 1 : 1 + q], features[:-1, 1 + q : 1 + 2 * q]])
+    pairs = pairs[seen] if (seen := np.isfinite(z[1:]).all(axis=1)).sum() > 10 * q else pairs
+    ridge = np.diag(np.repeat([RIDGE, SLOW], q))  # a long gap then tends to the mean
+    curves.precision[:] = inverse(pairs.T @ pairs / len(pairs) + ridge)
+    curves.gram[:] = features.T @ features + RIDGE * len(rows) * np.eye(len(curves.gram))
+    return curves
 
-    def design(self, rows: Floats, lags: Floats | None = None) -> tuple[Floats, Floats]:
-        lags = new_lags(len(self.curves.columns)) if lags is None else lags
-        return _design(self.curves, lags, np.ascontiguousarray(rows))
 
-    def residuals(self, rows: Floats, lags: Floats | None = None) -> Floats:
-        """Consecutive rows, less what their inputs explain."""
-        if not len(self.curves.columns):
-            return rows
-        return rows - self.design(rows, lags)[0] @ self.curves.coefficients
+def unexplained(curves: Curves, rows: Floats, lags: Table | None = None) -> Floats:
+    """Consecutive rows, less what their inputs explain."""
+    if len(curves.inputs):
+        return rows - _design(curves, rows, lags)[0] @ curves.coefficients
+    return rows
 
-    def fit(self, rows: Floats, targets: Flags) -> Floats:
-        """Regress these sensors. Returns the rows, with their residuals out of sample.
 
-        Residuals are NaN where an input was missing, and where they are far beyond the rest: a
-        machine that stood still in full sun for a part of the warm-up is not learned as normal.
-        """
-        curves, result, q = self.curves, rows.copy(), len(self.curves.columns)
-        if not q:
-            return result
-        features, gaps = self.design(rows)
-        is_whole = gaps <= np.quantile(gaps, 0.2).clip(0)
-        if not self.gram.any():
-            self.gram = features.T @ features + _penalty(features)
-        for j in np.flatnonzero(targets):
-            seen = np.isfinite(rows[:, j]) & is_whole
-            if seen.sum() < LEAST_VALUES or not np.ptp(rows[seen, j]):
-                continue
+def fit_curves(curves: Curves, rows: Floats, targets: Flags) -> Floats:
+    """Regress these sensors. Returns the rows, with their residuals out of sample.
+
+    Residuals are NaN where an input was missing, and where they are far beyond the rest: a
+    machine that stood still in full sun for a part of the warm-up is not learned as normal.
+    """
+    result, columns, q = rows.copy(), curves.inputs["column"], len(curves.inputs)
+    if not q:
+        return result
+    features, faults = _design(curves, rows)
+    is_whole = faults[:, 0] <= np.quantile(faults[:, 0], 0.2)
+    for j in np.flatnonzero(targets):
+        seen = np.isfinite(rows[:, j]) & is_whole
+        if seen.sum() >= LEAST_VALUES and np.ptp(rows[seen, j]):
             mean, scale = mean_and_scale(rows[seen, j])
             slopes, errors = _robust_fit(features[seen], (rows[seen, j] - mean) / scale, 1 + q)
-            curves.coefficients[:, j] = scale * slopes
-            result[:, j] = np.nan
+            curves.coefficients[:, j], result[:, j] = scale * slopes, np.nan
             result[seen, j] = mean + scale * errors
-        noise = np.array([mean_and_scale(x)[1] for x in result[:, targets].T])
-        for i in range(q + 1):
-            without = rows.copy()
-            without[:, curves.columns[:, 0] if i == q else curves.columns[i, 0]] = np.nan
-            changes = (self.design(without)[0] - features) @ curves.coefficients[:, targets]
-            curves.doubts[i, targets] = ((changes / noise).clip(-1e3, 1e3) ** 2).mean(axis=0)
-        if (np.ptp(curves.knots, axis=0) < 1e-9).any():  # a steady input's effect is unknown
-            curves.doubts[q] = curves.doubts[q].clip(1)
-        return result
-
-    def extend(self, rows: Floats, chosen: Flags, origins: Floats) -> None:
-        """Learn from those chosen rows whose inputs are outside the learned range."""
-        curves = self.curves
-        if not len(curves.columns) or not (beyond := chosen & (self.design(rows)[1] < 0)).any():
-            return
-        z = (_values(rows[beyond], curves.columns) - curves.units[0]) / curves.units[1]
-        low, high = np.sort(z, axis=0)[[min(2, len(z) - 1), max(len(z) - 3, 0)]]  # less spikes
-        curves.ranges[:] = np.minimum(curves.ranges[0], low), np.maximum(curves.ranges[1], high)
-        features, gaps = self.design(rows)
-        features, rows = features[beyond & (gaps == 0)], rows[beyond & (gaps == 0)]
-        errors = np.nan_to_num(rows - features @ curves.coefficients - origins)
-        self.gram += features.T @ features
-        steps = np.linalg.solve(self.gram, features.T @ errors)
-        curves.coefficients[:] += steps * curves.coefficients.any(axis=0)
-
-    def widen(self, n_features: int) -> None:
-        wider = (padded(part, (len(part), n_features)) for part in self.curves[-2:])
-        self.curves = Curves._make([*self.curves[:-2], *wider])
+    noise = mean_and_scale(result[:, targets])[1]
+    for i, lost in enumerate([*columns, columns]):
+        without = rows.copy()
+        without[:, lost] = np.nan
+        changes = (_design(curves, without)[0] - features) @ curves.coefficients[:, targets]
+        curves.doubts[i, targets] = ((changes / noise).clip(-1e3, 1e3) ** 2).mean(axis=0)
+    if (np.ptp(curves.knots, axis=0) < 1e-9).any():  # a steady input's effect is unknown
+        curves.doubts[q] = curves.doubts[q].clip(1)
+    return result
 
 
-def _values(rows: Floats, columns: Ints) -> Floats:
-    values = rows[:, columns[:, 0]]
-    turned = np.cos(np.radians(values - 90 * (columns[:, 1] == SINE)))
-    return np.where(columns[:, 1] == PLAIN, values, turned)
-
-
-def _penalty(features: Floats) -> Floats:
-    """With few rows for the features, as for a lab value, the ridge is much stronger."""
-    n, f = features.shape
-    return np.diag(np.r_[1e-9, np.full(f - 1, _RIDGE * n + (f / n) ** 2)])
+def extend_curves(curves: Curves, rows: Floats, chosen: Flags, origins: Floats) -> None:
+    """Learn from those chosen rows whose inputs are outside the learned range."""
+    inputs, faults = curves.inputs, _design(curves, rows)[1]
+    if not (beyond := chosen & (faults[:, 0] == 0) & (faults[:, 1] > 0)).any():
+        return
+    z = _scaled(rows[beyond], inputs)
+    low, high = np.sort(z, axis=0)[[min(2, len(z) - 1), max(len(z) - 3, 0)]]  # less spikes
+    inputs["low"], inputs["high"] = np.minimum(inputs["low"], low), np.maximum(inputs["high"], high)
+    features, faults = _design(curves, rows)
+    features, rows = (x[beyond & (faults[:, 1] == 0)] for x in (features, rows))
+    errors = np.nan_to_num(rows - features @ curves.coefficients - origins)
+    curves.gram[:] += features.T @ features
+    steps = np.linalg.solve(curves.gram, features.T @ errors)
+    curves.coefficients[:] += steps * curves.coefficients.any(axis=0)
 
 
 def _robust_fit(features: Floats, y: Floats, n_linear: int) -> tuple[Floats, Floats]:
@@ -225,8 +164,9 @@ def _robust_fit(features: Floats, y: Floats, n_linear: int) -> tuple[Floats, Flo
     """
 
     def solved(rows: Floats, values: Floats, weights: Floats) -> Floats:
-        weighted = rows.T * weights
-        return np.linalg.solve(weighted @ rows + _penalty(rows), weighted @ values)
+        (n, f), weighted = rows.shape, rows.T * weights
+        ridge = np.r_[1e-9, np.full(f - 1, RIDGE * n + (f / n) ** 2)]  # strong if rows are few
+        return np.linalg.solve(weighted @ rows + np.diag(ridge), weighted @ values)
 
     n, linear = len(y), features[:, :n_linear]
     length = max(n // 25, 5 * n_linear)

@@ -1,6 +1,7 @@
 """The public monitor: its options and verbs, the warm-up, and what it does about news."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,23 +9,19 @@ import numpy as np
 from streampca.core import options
 from streampca.core.arrays import Floats, padded, reserve
 from streampca.core.blas import one_blas_thread
-from streampca.core.checks import read_only
 from streampca.core.columns import names_of
 from streampca.core.interrupts import allow_interrupt, uninterrupted
 from streampca.core.learner import Learner
 from streampca.core.record import Fields, Record
-from streampca.monitor import loop, schema
-from streampca.monitor.baseline import LEAD_ROWS, Baseline, Settings, review_interval
-from streampca.monitor.charts import RELEASE, SENSOR_CHART, WARMUP
+from streampca.monitor import fitting, loop, schema
+from streampca.monitor.baseline import Baseline
+from streampca.monitor.charts import LEAD_ROWS, RELEASE, WARMUP
 from streampca.monitor.diagnosis import blame_drift
-from streampca.monitor.events import ALARM, DRIFT, Event, EventLog, Names, named, with_names
-from streampca.monitor.history import History, empty_history, has_values
-from streampca.monitor.inputs import new_lags
-from streampca.monitor.mixture import UNTAUGHT, least_rows
+from streampca.monitor.events import ONSET_ROWS, Event, EventLog, learn_habits
+from streampca.monitor.inputs import unexplained
 from streampca.monitor.readings import READING, Expected, Reading, Readings
-from streampca.monitor.residuals import BLIND
-from streampca.monitor.sensors import HEALTH, MOST_DECIMALS
-from streampca.monitor.tables import Flags, Table
+from streampca.monitor.rows import has_values, recent
+from streampca.monitor.schema import ALARM, BLIND, DRIFT, UNTAUGHT, Flags, Stream, Table, sizes
 
 Sensors = Iterable[str | int] | None
 _NOT_EXPECTED = np.empty((0, 3, 0))
@@ -38,22 +35,17 @@ class Monitor(Learner):
     which moves only when you vouch for more rows.
 
     Args:
-        warmup: Rows of normal operation to learn before scoring. With p = (lags + 1) * sensors,
-            the default is 500 or 3p, whichever is more, and the least is 2p + 30.
-        lags: How many earlier rows help to predict a row. None takes 2 if the warm-up has nine rows
-            for each sensor, and else 1.
+        warmup: Rows of normal operation to learn before scoring: 500, or more for a wide plant.
+        lags: How many earlier rows help to predict a row: 2, or 1 if the warm-up is too short.
         adapt: Whether the alarm follows slow sensors, and goes on learning to predict a row.
-        feature_names: The sensors' names, for events. Without them, events give a data frame's
-            column names, or else column numbers.
+        feature_names: The sensors' names, for events: a data frame's, or else column numbers.
         half_life: The number of learned rows that halves a row's weight. None never forgets.
-        accept_after: Call `accept` once an alarm event has lasted this many rows, not counting
-            empty ones. With None, a fault is flagged until it ends or you accept it.
+        accept_after: Call `accept` once an alarm event has lasted this many rows. None never does.
         n_components: The components behind `t2` and `spe`. None takes those above the noise.
         sensitivity: Above 1 narrows the control limits, and below 1 widens them.
         min_duration: The rows in a row for which the score must pass the limit to raise an alarm.
         angles: The sensors that wrap at 360, by name or column number.
-        inputs: Likewise, the columns that explain the others, such as load and weather. They raise
-            no alarm and take no blame.
+        inputs: Likewise, the columns that explain the others, such as load and weather.
         muted: Likewise, the sensors that count as missing for now, and raise no event.
 
     Examples:
@@ -69,22 +61,11 @@ class Monitor(Learner):
         (700, 'pressure', 'low', -2)
 
     References:
-        Ku, Storer and Georgakis (1995). Disturbance detection and isolation by dynamic principal
-        component analysis. Chemometrics and Intelligent Laboratory Systems 30, 179-196.
-
-        Roberts (1959). Control chart tests based on geometric moving averages. Technometrics 1,
-        239-250.
-
-        Hawkins (1991). Multivariate quality control based on regression-adjusted variables.
-        Technometrics 33, 61-75.
-
         Alcala and Qin (2009). Reconstruction-based contribution for process monitoring.
         Automatica 45, 1593-1600.
     """
 
-    _stream: loop.Stream
-    _history: History
-    _roles_for: list[str] | None  # the names by which the muted sensors and inputs were found
+    _stream: Stream
     _changeable: ClassVar = {"half_life", "accept_after", "sensitivity", "min_duration", "muted"}
 
     def __init__(
@@ -117,7 +98,7 @@ class Monitor(Learner):
         self.inputs = _listed("inputs", inputs)
         self.muted = _listed("muted", muted)
         self._baseline: Baseline | None = None
-        self._log = EventLog(0)
+        self._log = EventLog()
         self._reading = np.zeros(1, READING)
 
     def observe_one(self, x: Any) -> Reading:
@@ -126,7 +107,7 @@ class Monitor(Learner):
         try:  # holding signals back would take a fifth of a row's time
             if row is not x or not self._baseline:
                 self._begin(len(row), x)
-            self._run(row[None], self._reading)
+            self._run(row[None], self._reading, _NOT_EXPECTED)
         except BaseException:
             if self._baseline:
                 self._take_news()
@@ -152,7 +133,7 @@ class Monitor(Learner):
         batch = self._checked_batch(X)
         for _, rows in batch.blocks():
             self._begin(batch.width, X)
-            self._run(rows, np.zeros(len(rows), READING))
+            self._run(rows, np.zeros(len(rows), READING), _NOT_EXPECTED)
             self._log.trim(self._n_rows - 2)
             allow_interrupt()
 
@@ -160,32 +141,27 @@ class Monitor(Learner):
     def learn_normal(self, X: Any) -> None:
         """Take consecutive rows that you vouch for as normal. An empty row parts two stretches.
 
-        They are no part of the stream, so they are not counted and raise no event. In a warm-up
-        they count towards it. After it they join the baseline, and if that makes the plant's
-        present state normal, its open alarm and drift events end as accepted.
+        They are no part of the stream. If they make the present state normal, its events end.
         """
         batch = self._checked_batch(X)
         if not batch.n_rows:
             return
-        self._reserve(batch.width, batch.n_rows)
+        self._planned(batch.width, n_rows=batch.n_rows)
         self._begin(batch.width, X)
         gap = np.full((1, batch.width), np.nan)
         rows = self._unmuted(np.concatenate([gap, *(rows for _, rows in batch.blocks()), gap]))
         if self._baseline:
             self._teach(rows, has_values(rows), np.zeros(len(rows), bool), self._n_rows)
         else:
-            self._keep(rows)
-            self._end_warmup_if_due()
+            learn_habits(self._stream.health, rows)
+            self._collect(rows)
 
     def score_one(self, x: Any) -> float:
         """The score that `observe_one(x)` would give: 0 during a warm-up. Changes nothing."""
         return float(self._try(x)[0]["score"][0])
 
     def contributions(self, x: Any) -> Floats:
-        """Each sensor's share of the blame for a row about to be observed. Changes nothing.
-
-        The shares sum to 1. They are 0 for an input or a missing sensor, and all 0 in a warm-up.
-        """
+        """Each sensor's share of the blame for a row about to be observed. Changes nothing."""
         blame = self._try(x, is_explained=True)[1]
         return blame / (blame.sum() or 1.0)
 
@@ -201,19 +177,11 @@ class Monitor(Learner):
             stream.window[:], stream.status["follows_gap"] = np.nan, True
             stream.charts["has_level"] &= stream.charts["jump"] > 0
         elif self._n_features:
-            self._keep(np.full((1, self._n_features), np.nan))
+            self._collect(np.full((1, self._n_features), np.nan))
 
     @uninterrupted
     def accept(self, event: int | None = None) -> None:
-        """Add an event's rows to the baseline, and end it under the number of the next row.
-
-        Args:
-            event: The id of an alarm or drift event, open or lately ended. None takes the open
-                one, and does nothing if there is none or if it has been confirmed.
-
-        Raises:
-            ValueError: There is no such event, or none of its rows can be learned.
-        """
+        """Add the rows of an event, by its id or else the open one, to the baseline, and end it."""
         if event is None:
             self._accept_present(self._n_rows)
         elif not self._accept(self._log.find(event), self._n_rows):
@@ -225,39 +193,30 @@ class Monitor(Learner):
 
     @uninterrupted
     def retract(self, event: int) -> None:
-        """Undo `confirm` or `accept` of this event. A fault that still stands is flagged anew.
-
-        Raises:
-            ValueError: It is not confirmed, nor among the latest 16 events that were accepted.
-        """
+        """Undo `confirm`, or one of the latest 16 `accept`s. A standing fault is flagged anew."""
         if event in self._log.confirmed:  # the open events that came after it have inherited that
             self._log.confirmed -= {event, *(e.id for e in self.open_events_ if e.id > event)}
         elif self._baseline and event in dict(self._baseline.lessons):
-            with one_blas_thread:
-                self._baseline.retract(event)
+            self._adopt(self._baseline.untaught(event))
         else:
             raise ValueError(f"event {event!r} is not confirmed, nor among those lately accepted")
 
     @uninterrupted
     def rebaseline(self) -> None:
-        """Forget what is normal: end the open events and start a new warm-up.
-
-        Their ends are reported under the number of the next row.
-        """
+        """Forget what is normal: end the open events as accepted, and start a new warm-up."""
         if self._n_features:
             for i in range(len(self._log.episodes)):
                 self._log.close(i, self._n_rows, "accepted")
-            self._start_warmup(self._n_features)
+            self._allocate(self._n_features)
 
     @uninterrupted
     def set_options(self, **changes: Any) -> None:
         """Change options from now on. Muting a sensor ends the open events that it leads."""
         super().set_options(**changes)
-        if not (self._baseline and self.muted):
+        if not self._baseline:
             return
-        stream, muted = self._stream, self._columns(self.muted)
-        stream.health[["stuck", "lost"]][muted] = False
-        stream.charts[muted] = np.zeros((), SENSOR_CHART)
+        muted = self._stream.health["muted"]
+        self._stream.health[["stuck", "lost"]][muted] = self._stream.charts[muted] = 0
         for i, event in self._log.open_events(self._n_rows).items():
             if event.sensors and muted[event.sensors[0]]:
                 self._log.close(i, self._n_rows, "muted")
@@ -268,13 +227,8 @@ class Monitor(Learner):
         """Do nothing: unlike other models, a monitor has no solution that waits for a read."""
 
     def notices(self, since: int = 0) -> list[Event]:
-        """The starts (whose `end` is None) and ends of events of every kind, oldest first.
-
-        Args:
-            since: Leave out those reported before this row. The latest 2,000 are kept, and all
-                those of the latest `observe_many`.
-        """
-        return [with_names(event, self._names()) for event in self._log.since(since)]
+        """The starts and ends of recent events that were reported from this row on, in order."""
+        return list(map(self._with_names, self._log.notices[self._log.count_before(since) :]))
 
     @property
     def events_(self) -> list[Event]:
@@ -286,56 +240,47 @@ class Monitor(Learner):
     def open_events_(self) -> list[Event]:
         """The open events of every kind, oldest first, with their peak and sensors so far."""
         events = self._log.open_events(self.n_samples_seen_ - 1).values()
-        return [with_names(event, self._names()) for event in sorted(events, key=lambda e: e.id)]
+        return [self._with_names(event) for event in sorted(events, key=lambda e: e.id)]
 
     @property
     def stuck_(self) -> tuple[str | int, ...]:
         """The sensors that are stuck now."""
-        self._require_fitted()
-        return named(np.flatnonzero(self._stream.health["stuck"]), self._names())
+        return self._named(np.flatnonzero(self._fitted.health["stuck"]))
 
     @property
     def lost_(self) -> tuple[str | int, ...]:
         """The sensors that have been missing for far longer than is usual for them."""
-        self._require_fitted()
-        return named(np.flatnonzero(self._stream.health["lost"]), self._names())
+        return self._named(np.flatnonzero(self._fitted.health["lost"]))
 
     @property
     def unwatched_(self) -> tuple[str | int, ...]:
         """The sensors that have had too few values in the present mode. In a warm-up, all."""
-        self._require_fitted()
-        watched = self._columns(self.inputs)
-        if self._baseline:
-            mixture = self._baseline.mixture
-            is_blind = (mixture.trusts[mixture.modes == self.mode_] <= BLIND).any(axis=0)
-            watched |= mixture.sensors["watched"] & ~is_blind
-        return named(np.flatnonzero(~watched), self._names())
+        is_unwatched, baseline = ~self._fitted.health["inputs"], self._baseline
+        if baseline:
+            is_unwatched &= (baseline.trusts[baseline.modes == self.mode_] <= BLIND).any(axis=0)
+        return self._named(np.flatnonzero(is_unwatched))
 
     @property
     def drifting_(self) -> tuple[str | int, ...]:
         """The sensors that are adrift now, the farthest first."""
-        self._require_fitted()
-        return named(self._adrift(), self._names())
+        return self._named(self._adrift())
 
     @property
     def extrapolating_(self) -> tuple[str | int, ...]:
         """The inputs that are now outside the range that was learned."""
-        self._require_fitted()
-        if not self._baseline:
-            return ()
-        columns = self._baseline.regression.curves.columns[:, 0]
-        return named(np.unique(columns[self._stream.lags[3] > 0]), self._names())
+        is_beyond = self._fitted.lags["beyond"] > 0
+        columns: Any = self._baseline.curves.inputs["column"][is_beyond] if self._baseline else []
+        return self._named(np.unique(columns))
 
     @property
     def mode_(self) -> int:
         """The operating mode that the plant is in. Mode 0 had the most rows of the warm-up."""
-        self._require_fitted()
-        return int(self._stream.status["mode"][0])
+        return int(self._fitted.status["mode"][0])
 
     @property
     def n_modes_(self) -> int:
         """The number of operating modes known; 0 in a warm-up."""
-        return int(self._baseline.mixture.modes.max()) + 1 if self._baseline else 0
+        return int(self._baseline.modes.max()) + 1 if self._baseline else 0
 
     @property
     def ready_(self) -> bool:
@@ -345,51 +290,41 @@ class Monitor(Learner):
     @property
     def warmup_(self) -> int:
         """The number of rows that a warm-up takes at this width. Empty rows do not count."""
-        self._require_fitted()
-        return self._warmup_length
+        return int(self._fitted.status["warmup"][0])
 
     @property
     def lags_(self) -> int:
         """The number of earlier rows that help to predict a row."""
-        return self._lags(self.n_features_in_)
+        return len(self._fitted.window) - 1
 
-    def _lags(self, n_features: int) -> int:
-        if self._n_features:
-            return len(self._stream.window) - 1
-        if self.lags is not None:
-            return self.lags
-        n_needed = max(9 * n_features, least_rows(3 * n_features))
-        return 2 if (self.warmup or WARMUP) >= n_needed else 1
+    @property
+    def _fitted(self) -> Stream:
+        self._require_fitted()
+        return self._stream
 
-    def _warmup_rows(self, lags: int, n_features: int) -> int:
-        p = (lags + 1) * n_features
-        return max(self.warmup or max(WARMUP, 3 * p), least_rows(p))
-
-    def _names(self) -> Names:
+    def _names(self) -> list[str]:
         return self.feature_names or self._column_names
 
-    def _columns(self, sensors: list[Any] | None) -> Flags:
-        """Which columns an option names. A name that is not there may yet be added."""
-        names, flags = self._names() or [], np.zeros(len(self._stream.health), bool)
-        for sensor in sensors or ():
-            place = names.index(sensor) if sensor in names else sensor
-            if isinstance(place, int) and place < len(flags):
-                flags[place] = True
-        return flags
+    def _named(self, columns: Any) -> tuple[str | int, ...]:
+        names = self._names()
+        return tuple(names[j] if j < len(names) else int(j) for j in columns)
 
-    def _settings(self) -> Settings:
-        learning = (self.adapt, self.half_life, self.n_components)
-        roles = (self._columns(self.angles), self._columns(self.inputs))
-        return Settings(self.warmup_, self.lags_, *learning, *roles)
+    def _with_names(self, event: Event) -> Event:
+        sensors, onset_sensors = self._named(event.sensors), self._named(event.onset_sensors)
+        return replace(event, sensors=sensors, onset_sensors=onset_sensors)
 
-    def _reserve(self, n_features: int, n_rows: int = 0) -> None:
-        lags = self._lags(n_features)
-        n, p = max(n_rows, self._warmup_rows(lags, n_features)), (lags + 1) * n_features
-        reserve(
-            5 * n * p + 12 * p * p,
-            f"monitoring {n_features:,} sensors with lags={lags} and a warm-up of {n:,} rows",
-            "use fewer sensors, fewer lags or a shorter warm-up",
-        )
+    def _planned(self, d: int, lags: int | None = None, n_rows: int = 0) -> tuple[int, int]:
+        """The lags and the warm-up for d sensors, unless it or `n_rows` would not fit in memory."""
+        if lags is None:
+            lags = self.lags_ if self._n_features else self.lags
+        if lags is None:
+            lags = 2 if (self.warmup or WARMUP) >= max(9 * d, fitting.least_rows(3 * d)) else 1
+        p = (lags + 1) * d
+        length = max(self.warmup or max(WARMUP, 3 * p), fitting.least_rows(p))
+        n, way_out = max(n_rows, length), "use fewer sensors, fewer lags or a shorter warm-up"
+        what = f"monitoring {d:,} sensors with lags={lags} and a warm-up of {n:,} rows"
+        reserve(5 * n * p + 12 * p * p, what, way_out)
+        return lags, length
 
     @uninterrupted
     def _begin(self, n_features: int, source: Any) -> None:
@@ -406,73 +341,67 @@ class Monitor(Learner):
         self._keep_names(source)
 
     def _allocate(self, n_features: int) -> None:
-        self._reserve(n_features)
-        self._log.widen(n_features)
-        self._start_warmup(n_features)
-
-    def _start_warmup(self, n_features: int) -> None:
+        self._use(sizes(n_features, self._planned(n_features)[0] + 1))
         self._baseline, self._collected, self._n_collected = None, list[Floats](), 0
-        self._stream = self._new_stream(self._lags(n_features), n_features)
 
-    def _new_stream(self, lags: int, d: int, earlier: loop.Stream | None = None) -> loop.Stream:
-        """One that fits the present baseline and log, and goes on from an `earlier` one."""
-        stream = loop.Stream(
-            status=np.zeros(1, loop.STATUS),
-            window=np.full((lags + 1, d), np.nan),
-            health=np.zeros(d, HEALTH),
-            charts=np.zeros(d, SENSOR_CHART),
-            changes=np.zeros((4, d)),
-            lags=new_lags(len(self._baseline.regression.curves.columns) if self._baseline else 0),
-            episodes=self._log.episodes,
-            tallies=self._log.tallies,
-            effects=np.outer([0.0, 1.0, 1.0], np.ones(d)),
-            verdicts=np.zeros((2, 3, d)),
-            scratch=np.zeros((loop.WINDOW + lags + 1, d)),
-        )
-        stream.status["decimals"] = MOST_DECIMALS
-        for new, old in zip(stream[:6], earlier or (), strict=False):
-            new[tuple(map(slice, old.shape))] = old
-        self._warmup_length, self._roles_for = self._warmup_rows(lags, d), None
-        self._interval = review_interval((lags + 1) * d)
+    def _new_stream(self, shape: dict[str, int], earlier: Stream | None = None) -> Stream:
+        p, warmup = shape["p"], self._planned(shape["d"], shape["depth"] - 1)[1]
+        stream = Stream(**schema.allocated(Stream, shape, earlier))
+        stream.status[["warmup", "adapt"]] = warmup, self.adapt
+        stream.status[["sensitivity", "min_duration"]] = self.sensitivity, self.min_duration
+        stream.status["interval"] = max(100, min(p * p // 20, 8 * p))  # a review may cost p³
         return stream
 
+    def _use(self, shape: dict[str, int], earlier: Stream | None = None) -> None:
+        """Go on with a stream of this shape, which starts as the `earlier` one."""
+        self._shape, self._stream = shape, self._new_stream(shape, earlier)
+        self._log.episodes, self._log.tallies = self._stream.episodes, self._stream.tallies
+        self._assign_roles()
+
+    def _assign_roles(self) -> None:
+        """Find the columns that options name. A name that is not there may yet be added."""
+        names, health = list(self._names()), self._stream.health
+        for option in "inputs", "angles", "muted":
+            places = [names.index(x) if x in names else x for x in getattr(self, option) or ()]
+            health[option] = [j in places for j in range(len(health))]
+        self._roles_for = names
+
+    def _adopt(self, baseline: Baseline) -> None:
+        """Score by a baseline that is new or has changed."""
+        with one_blas_thread:
+            baseline.factor()
+        self._baseline, status = baseline, self._stream.status[0]
+        status["center"] = min(status["center"], len(baseline.centers) - 1)
+
     def _widen(self, n_features: int, past: float) -> None:
-        self._reserve(n_features)
-        self._log.widen(n_features)
-        self._stream = self._new_stream(self.lags_, n_features, self._stream)
+        self._use(sizes(n_features, self._shape["depth"], self._shape["q"]), self._stream)
+        self._stream.history[:, self._n_features :] = past
         self._collected = [padded(x, (len(x), n_features), past) for x in self._collected]
         if self._baseline:
-            rows = padded(self._history.rows, (len(self._history.rows), n_features), past)
-            self._history = self._history._replace(rows=rows)
-            with one_blas_thread:
-                self._baseline.widen(n_features)
+            self._baseline.widen(self._shape)
+            self._adopt(self._baseline)
 
     def _record(self) -> Record:
         return {
             "lags": self.lags_,
+            "n_inputs": len(self._stream.lags),
             "warmup_rows": np.concatenate([np.empty((0, self._n_features)), *self._collected]),
-            "baseline": self._baseline and schema.baseline_record(self._baseline, self._history),
-            "stream": schema.stream_record(self._stream),
-            "events": schema.log_record(self._log),
+            "baseline": self._baseline and self._baseline.record(),
+            "stream": schema.recorded(Stream, self._stream),
+            "events": self._log.record(),
         }
 
     def _restore(self, saved: Fields) -> None:
-        d = self._n_features
+        d, is_ready = self._n_features, saved.has("baseline")
         lags = saved.choice("lags", (1, 2) if self.lags is None else [self.lags])
-        schema.restore_log(self._log, saved.part("events"))
-        self._keep(saved.floats("warmup_rows", (None, d), -1e150, 1e150, missing=True))
-        if saved.has("baseline"):
-            part = saved.part("baseline")
-            self._baseline, self._history = schema.restored_baseline(part, lags + 1, d)
-        self._stream = self._new_stream(lags, d)
-        schema.restore_stream(self._stream, saved.part("stream"))
-        if self._baseline:
-            self._factor(self._baseline)
-
-    def _factor(self, baseline: Baseline) -> None:
-        baseline.mixture.decimals = int(self._stream.status["decimals"][0])
-        with one_blas_thread:
-            baseline.factor()
+        shape = sizes(d, lags + 1, saved.integer("n_inputs", most=2 * d * is_ready))
+        self._use(shape, Stream(**schema.restored(Stream, shape, saved.part("stream"))))
+        saved.require(is_ready == (len(self._stream.history) > 0), "history", "needs a baseline")
+        self._log.restore(saved.part("events"))
+        size = (0 if is_ready else None, d)
+        self._collect(saved.floats("warmup_rows", size, -1e150, 1e150, missing=True))
+        if is_ready:
+            self._adopt(Baseline.restored(shape, saved.part("baseline")))
 
     @uninterrupted
     def _observe_many(self, X: Any, is_explained: bool) -> tuple[Readings, Expected]:
@@ -488,125 +417,118 @@ class Monitor(Learner):
         return Readings(*columns), Expected(*expected.transpose(1, 0, 2))
 
     def _unmuted(self, rows: Floats) -> Floats:
-        """The rows without their muted sensors. Tells the kernel of each column's role."""
-        if not (self.muted or self.inputs):
-            return rows
-        health = self._stream.health
-        if self._roles_for != self._names():  # names can come after their columns
-            health["muted"], health["is_input"] = map(self._columns, (self.muted, self.inputs))
-            self._roles_for = list(self._names() or ())
-        return np.where(health["muted"], np.nan, rows) if self.muted else rows
+        if (self.muted or self.inputs or self.angles) and self._roles_for != self._names():
+            self._assign_roles()  # names can come after their columns
+        return np.where(self._stream.health["muted"], np.nan, rows) if self.muted else rows
 
-    def _run(self, rows: Floats, readings: Table, expected: Floats = _NOT_EXPECTED) -> None:
-        """Take rows through the kernels, stopping for news and for each review."""
+    def _run(self, rows: Floats, readings: Table, expected: Floats) -> None:
+        """Take rows through the kernel, stopping for news and for each review."""
         rows = self._unmuted(rows)
         while len(rows):
             if self._baseline:
-                due = rows[: self._interval - self._n_rows % self._interval]
-                n_done, is_news = self._score(
-                    due, self._stream, (*self._history, readings, expected)
-                )
+                n_done, is_news = self._score(rows, self._stream, (readings, expected))
                 self._n_rows += n_done
-                if is_news or self._n_rows % self._interval == 0:
+                if is_news:
                     self._take_news()
             else:
-                n_done = self._collect(rows)
+                n_done = self._warm_up(rows)
                 readings[:n_done] = 0
             if n_done == len(rows):
                 return
             rows, readings, expected = rows[n_done:], readings[n_done:], expected[n_done:]
 
-    def _score(self, rows: Floats, stream: loop.Stream, outputs: Any, blame: bool = False) -> Any:
+    def _score(self, rows: Floats, stream: Stream, outputs: Any, must_blame: bool = False) -> Any:
         assert self._baseline
         accept_after = 0 if not self.accept_after or self._log.is_confirmed() else self.accept_after
-        limits = (self.sensitivity, self.min_duration, accept_after)
-        policy = (*limits, blame, self.adapt, self._warmup_length)
-        state = (stream, self._baseline.scorer, self._baseline.regression.curves)
-        return loop.observe.call(rows, self._n_rows, state, policy, outputs)
+        state = (stream, self._baseline.scorer, self._baseline.curves)
+        return loop.observe.call(rows, self._n_rows, accept_after, must_blame, state, outputs)
 
     def _try(self, x: Any, is_explained: bool = False) -> tuple[Table, Floats, Floats]:
         """The reading, blame and expectation of a row, from a copy of the stream."""
-        self._require_fitted()
-        rows, readings = self._unmuted(self._checked_row(x)[None]), np.zeros(1, READING)
+        stream, rows = self._fitted, self._unmuted(self._checked_row(x)[None])
+        readings, stream.verdicts[:] = np.zeros(1, READING), 0.0
         expected = np.full((int(is_explained), 3, rows.shape[1]), np.nan)
-        stream = loop.Stream._make(map(_copied, self._stream))
-        stream.verdicts[:] = 0.0
         if self._baseline:
-            outputs = (*empty_history(*rows.shape), readings, expected)
-            self._score(rows, stream, outputs, is_explained)
+            trial = Stream._make(
+                [*map(_copied, (*stream[:7], rows, stream.marks[:1])), *stream[9:]]
+            )
+            self._score(rows, trial, (readings, expected), is_explained)
         return readings, stream.verdicts[ALARM, 0], expected.reshape(-1, rows.shape[1])
 
     @uninterrupted
-    def _collect(self, rows: Floats) -> int:
+    def _warm_up(self, rows: Floats) -> int:
         """Take rows into the warm-up until it is full. Returns how many."""
         n_needed = self.warmup_ - self._n_collected  # none, if an exception has stopped the fit
         n = min(int(np.searchsorted(np.r_[0, has_values(rows).cumsum()], n_needed)), len(rows))
-        loop.check_all(read_only(rows[:n]), self._stream)
-        self._keep(rows[:n])
+        learn_habits(self._stream.health, rows[:n].copy())
         self._n_rows += n
-        self._end_warmup_if_due()
+        self._collect(rows[:n])
         return n
 
-    def _keep(self, rows: Floats) -> None:
-        """One empty row marks a gap in the warm-up, however long that is."""
+    def _collect(self, rows: Floats) -> None:
+        """Add rows to the warm-up, and end it if it is full. One empty row marks any gap in it."""
         is_kept = has_values(rows)
         self._n_collected += int(is_kept.sum())
         follows_value = bool(self._collected) and has_values(self._collected[-1][-1:])[0]
-        is_kept |= np.r_[follows_value, is_kept][:-1]
-        if is_kept.any():
+        if (is_kept := is_kept | np.r_[follows_value, is_kept][:-1]).any():
             self._collected.append(rows[is_kept])
-
-    def _end_warmup_if_due(self) -> None:
         if self._n_collected < self.warmup_:
             return
-        rows, d = np.concatenate(self._collected), self._n_features
-        history = empty_history(max(4 * WARMUP, self.warmup_), d)
+        rows, (depth, d) = np.concatenate(self._collected), self._stream.window.shape
         with one_blas_thread:
-            if baseline := Baseline.fit(rows, self._settings()):
-                self._factor(baseline)
-        self._baseline, self._history, self._collected, self._n_collected = baseline, history, [], 0
+            baseline = fitting.fitted(rows, self._stream, self.adapt, self.n_components or 0)
         if baseline:
-            stream = self._stream = self._new_stream(self.lags_, d, self._stream)
-            window = baseline.regression.residuals(rows, stream.lags)[-len(stream.window) :]
-            mixture, z = baseline.mixture, baseline.mixture.standardised(window[:, None])
-            k = mixture.nearest(z, baseline.scorer.precision)[-1]
-            # A wild cell must not predict the next row.
-            is_wild = np.abs(z - mixture.centers[k]) > mixture.sensors["jump_limit"]
-            stream.window[:] = np.where(is_wild | ~has_values(rows[-1:]), np.nan, window)
-            stream.status["mode"] = mixture.modes[k]
+            self._adopt(baseline)
+            history = {"history": max(4 * WARMUP, self.warmup_)}
+            self._use(sizes(d, depth, len(baseline.curves.inputs)) | history, self._stream)
+            last = unexplained(baseline.curves, rows, self._stream.lags)[-1:]
+            k = baseline.nearest(baseline.standardised(last))[0]
+            self._stream.status[["center", "mode"]] = k, baseline.modes[k]
+        self._collected, self._n_collected = [], 0
 
     @uninterrupted
     def _take_news(self) -> None:
         """Catch up with the kernel, also after an interrupt: its events, and a review if due."""
-        status, alarm, baseline = self._stream.status[0], self._log.episodes[ALARM], self._baseline
-        assert baseline
-        self._n_rows = max(self._n_rows, int(status["next_row"]))
-        now, is_new, status["next_row"] = self._n_rows - 1, status["next_row"] > 0, 0
-        adrift = set(self._adrift()) if alarm["open"] and not alarm["due"] else set()
-        self._log.update(now, self._stream.verdicts, adrift)
-        most = baseline.mixture.summary["most_decimals"][0]
-        if min(status["decimals"], most) != min(baseline.mixture.decimals, most):
-            self._factor(baseline)
+        status, alarm = self._stream.status[0], self._stream.episodes[ALARM]
+        now = self._n_rows = max(self._n_rows, int(status["next_row"]))
+        is_due, status["next_row"] = status["next_row"] > 0, 0
+        adrift = self._adrift() if alarm["open"] and not alarm["due"] else []
+        self._log.update(now - 1, self._stream.verdicts, set(adrift))
         if status["alarm"] and 0 < (self.accept_after or 0) <= alarm["n_rows"]:
-            self._accept_present(now)
-        if is_new and self._n_rows % self._interval == 0 and (baseline := self._baseline):
+            self._accept_present(now - 1)
+        if is_due and (now % status["interval"] == 0 or alarm["n_rows"] == ONSET_ROWS):
             with one_blas_thread:
-                baseline.review(self._history, self._n_rows, self._settings(), self._stream.health)
+                self._review(now, int(status["interval"]))
+
+    def _review(self, now: int, interval: int) -> None:
+        """Follow the resolutions; and when it is due, learn rows and take in late sensors."""
+        baseline, health, wait = self._baseline, self._stream.health, min(self.warmup_, WARMUP)
+        assert baseline
+        numbers, rows, marks = recent(self._stream, now - max(2 * WARMUP, interval), now, now)
+        is_changed = baseline.follow_resolution(rows)
+        if now % interval == 0:
+            # Rows are learned late, and only if nothing has been flagged since: it may be a fault.
+            is_quiet = not ((marks["alarm"] | marks["drift"]).any() or health["stuck"].any())
+            if self.adapt and is_quiet and now % WARMUP < interval:
+                windows = baseline.windows(rows, numbers < now - WARMUP, marks["follows_gap"])
+                is_changed |= baseline.learn(windows, self.half_life, self.warmup_)
+            is_changed |= fitting.watch_late(baseline, rows[-interval:], health, wait)
+        if is_changed:
+            baseline.factor()
 
     def _adrift(self) -> list[int]:
         """The sensors with a good share of the blame for drift, the farthest first."""
-        stream, verdict = self._stream, np.zeros((3, self._n_features))
+        stream, verdict = self._fitted, np.zeros((3, self._n_features))
         if self._baseline and stream.status["drift"]:
-            blame_drift(stream.charts, self._baseline.scorer, 0, stream.effects[0], verdict)
-        is_high = np.abs(stream.charts["drift"]) > RELEASE
-        least = np.where(is_high, 0.05, 0.5) * verdict[0].max()
+            blame_drift(self._baseline.scorer, stream.charts, 0, stream.explained, verdict)
+        least = np.where(np.abs(stream.charts["drift"]) > RELEASE, 0.05, 0.5) * verdict[0].max()
         order = np.argsort(-verdict[0], kind="stable")
         return order[(verdict[0] > least)[order]].tolist()
 
     def _accept_present(self, reported: int) -> None:
-        i = ALARM if self._log.episodes[ALARM]["open"] else DRIFT
-        if self._log.episodes[i]["open"] and not self._log.is_confirmed():
-            self._accept(self._log.event(i, reported), reported)
+        if self._baseline and not self._log.is_confirmed():
+            for i in np.flatnonzero(self._stream.episodes["open"][: DRIFT + 1])[:1]:
+                self._accept(self._log.event(i, reported), reported)
 
     def _accept(self, event: Event, reported: int) -> bool:
         """Returns whether any of its rows could be taught."""
@@ -614,7 +536,7 @@ class Monitor(Learner):
             return False
         now = self._n_rows
         stop = now if event.end is None else event.end + 1
-        numbers, rows, marks = self._history.between(event.start - LEAD_ROWS, stop, now)
+        numbers, rows, marks = recent(self._stream, event.start - LEAD_ROWS, stop, now)
         chosen = (numbers >= event.start) & has_values(rows)
         if event.kind == "drift" and (chosen & ~marks["alarm"]).any():
             chosen &= ~marks["alarm"]  # an alarm on top of a drift is another matter
@@ -630,18 +552,20 @@ class Monitor(Learner):
         self, rows: Floats, chosen: Flags, gaps: Flags, reported: int, event: Event | None = None
     ) -> None:
         """Add rows to the baseline, and end the events of a state that this has made normal."""
-        stream, log, now, baseline = self._stream, self._log, self._n_rows, self._baseline
-        assert baseline
+        stream, log, now = self._stream, self._log, self._n_rows
+        assert self._baseline
         kind = event.kind if event and event.end is None else None  # if it is open
         offsets, number = stream.charts["offset"] * bool(kind), event.id if event else UNTAUGHT
         with one_blas_thread:
-            self._baseline = baseline.taught(rows, chosen, gaps, offsets, self._settings(), number)
+            new = self._baseline.taught(rows, chosen, gaps, offsets, number)
+            fitting.watch_late(new, rows[chosen], stream.health, np.inf)
+        self._adopt(new)
         if not log.episodes["open"][: DRIFT + 1].any():
             return
         # Charts that start afresh on the latest rows tell whether the present state is now normal.
-        trial = loop.Stream._make(map(_copied, self._new_stream(self.lags_, self._n_features)))
-        latest = self._history.between(now - LEAD_ROWS, now, now)[1]
-        outputs = (*empty_history(1, self._n_features), np.zeros(LEAD_ROWS, READING), _NOT_EXPECTED)
+        trial = self._new_stream(self._shape | {"history": 1})
+        latest = recent(stream, now - LEAD_ROWS, now, now)[1]
+        outputs = np.zeros(LEAD_ROWS, READING), _NOT_EXPECTED
         while len(latest):
             latest = latest[self._score(latest, trial, outputs)[0] :]
         is_normal = not (trial.status["alarm"] or trial.status["drift"] or log.is_confirmed())
@@ -658,13 +582,11 @@ class Monitor(Learner):
         stream.status[["drift", "distance"]] = stream.charts[["drift", "bias"]] = 0
         if is_alarm_too:
             loop.restart_alarm(stream)
-            stream.status[["alarm", "rows_over", "ratio", "departure", "stacked"]] = 0
+            stream.status[["alarm", "rows_over", "ratio", "departure"]] = 0
 
 
 def _copied(array: np.ndarray) -> np.ndarray:
     """numpy copies named fields one by one, which is slow."""
-    if not array.dtype.names:
-        return array.copy()
     return np.ndarray(array.shape, array.dtype, bytearray(array.view(np.uint8)))
 
 
@@ -676,9 +598,6 @@ def _listed(name: str, values: Any, are_names: bool = False) -> list[Any] | None
     """A list of sensors, by name or column number."""
     if isinstance(values, str) or not isinstance(values, Iterable | None):
         raise TypeError(f"{name} must be a list of sensors, not {values!r}")
-    if values is None:
-        return None
-    return [
-        str(each) if are_names or isinstance(each, str) else options.integer(name, each, least=0)
-        for each in values
-    ]
+    if values is None or are_names:
+        return None if values is None else list(map(str, values))
+    return [str(x) if isinstance(x, str) else options.integer(name, x, least=0) for x in values]

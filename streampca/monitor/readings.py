@@ -11,18 +11,9 @@ from streampca.core.arrays import Floats, Ints
 class Reading(NamedTuple):
     """The verdict on one row. During a warm-up every flag is False and every number is 0.
 
-    Attributes:
-        ready: Whether the warm-up was over before this row.
-        score: The worst of the control charts: about 1 in normal operation.
-        limit: The control limit for `score`.
-        alarm: Whether `score > limit`, and has been for `min_duration` rows.
-        drift: Whether the plant is away from the baseline that somebody vouched for.
-        t2: Hotelling's T² in the principal components of the warm-up.
-        t2_limit: Its textbook 99% limit. It raises no alarm.
-        spe: The squared distance from those components, also known as Q.
-        spe_limit: Its textbook 99% limit. It raises no alarm.
-        mode: The operating mode that the row was scored in, counting from 0.
-        extrapolating: Whether an input is outside the range learned, which widens the limits.
+    `alarm` is `score > limit`, and `drift` says that the plant is away from its baseline: act on
+    either. `t2` and `spe` are the classic statistics of the warm-up's PCA, with textbook 99% limits
+    that raise no alarm. `extrapolating` says that an input is outside the range that was learned.
     """
 
     ready: bool = False
@@ -55,15 +46,7 @@ class Readings(NamedTuple):
 
 
 class Expected(NamedTuple):
-    """What each sensor should read at the baseline, given the others, in its own units.
-
-    All are NaN during a warm-up, and for an input or a sensor that is not watched.
-
-    Attributes:
-        value: The expected value.
-        low: The lower end of the normal band, three standard deviations below it.
-        high: The upper end.
-    """
+    """What each sensor should read given the others, within 3 sd; NaN if it is not watched."""
 
     value: Floats
     low: Floats

@@ -1,40 +1,55 @@
-"""Kernels that measure a row against the mixture: its residuals and its two distances.
+"""Kernels that measure a row with missing cells against the baseline.
 
-z is a row, standardised by the mixture's units. Its residual is z less the nearest centre. Its
-conditional residual is each sensor's distance from what the others imply, in standard deviations.
+v is a vector less its mean, P its precision, M its missing cells, which are NaN, and O the others.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
-from streampca.core.arrays import Floats, Ints
+from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.jit import inlined_kernel, kernel
 from streampca.core.linalg import dot
-from streampca.monitor.gaussian import count_missing, fill, nearest, prediction_error, transform
-from streampca.monitor.tables import Table
+from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve, forward_substitute
+from streampca.monitor.schema import Table
 
-FARTHEST = 1e6  # standard deviations; keeps sums exact enough to take a wild sensor out again
-BLIND = 1 / FARTHEST  # the trust in a sensor, at a centre where it has not been seen
+BAND, FAR = 3.0, 4.0  # standard deviations at which a value is unusual, and an outlier
+RIDGE = 0.002  # share of each variance that is added to it, so that derived tags do no harm
+# A row's residuals: from the nearest centre, filled and times its trust; from what the other
+# sensors imply, in standard deviations; that trust; and the whole window's evidence of a bias.
+PLAIN, CONDITIONAL, TRUST, EVIDENCE = range(4)
 _LEAST_DISTANCE = 0.05  # for each sensor, so that an exact row does not drag a log far down
 
 
 class Scorer(NamedTuple):
-    """What kernels need of the mixture."""
+    """What kernels need of the baseline: seven of its own arrays, and what is derived."""
 
-    summary: Table  # (1,)
-    sensors: Table  # (d,)
+    summary: Table
+    sensors: Table
+    centers: Floats
+    trusts: Floats
+    modes: Ints
+    axes: Floats
+    variances: Floats
     units: Floats  # (3, d) each sensor's origin, 1 over its scale, and its farthest value
     spreads: Floats  # (2, d) standard deviations about a centre: alone, and given the others
-    centers: Floats  # (k, d)
-    pulls: Floats  # (k, d) the precision times each centre
-    trusts: Floats  # (k, d) 1 over the width of each sensor's spread about each centre
-    modes: Ints  # (k,) the operating mode that each centre belongs to
     precision: Floats  # (d, d) of a row about its centre
+    pulls: Floats  # (k, d) the precision times each centre
     whitener: Floats  # (d, p) turns a window into its newest row's whitened prediction errors
     bias_gain: Floats  # (d, d) turns those into each sensor's evidence of a lasting bias
     window_precision: Floats  # (p, p)
-    components: Floats  # (n, d + 1) the principal axes, each followed by its variance
+
+
+def whitening(covariance: Floats) -> Floats:
+    """The lower triangular W with W'W = covariance⁻¹."""
+    factor, _ = lapack.dpotrf(covariance.T, lower=True)
+    return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+
+
+def inverse(covariance: Floats) -> Floats:
+    whitener = whitening(covariance)
+    return whitener.T @ whitener
 
 
 @inlined_kernel
@@ -50,111 +65,141 @@ def beside(degrees: float, near: float) -> float:
 
 
 @kernel
-def standardise(window: Floats, sensors: Table, units: Floats, v: Floats) -> None:
-    """v = (window - origin) / scale, flattened; 0 for a sensor that is not watched.
+def transform(matrix: Floats, x: Floats, out: Floats) -> None:
+    for a in range(len(matrix)):
+        out[a] = dot(x, matrix[a])
+
+
+@kernel
+def standardise(windows: Floats, sensors: Table, units: Floats, cells: Floats) -> None:
+    """cells = (windows - origin) / scale, both (n, depth, d); 0 for a sensor that is not watched.
 
     The newest angle is unwrapped about its origin, and each earlier one beside the next.
     """
-    depth, d = window.shape
-    for lag in range(depth):
-        cells = v[lag * d : lag * d + d]
+    n, depth, d = windows.shape
+    for t in range(n):
+        window, z = windows[t], cells[t]
+        for lag in range(depth):
+            for j in range(d):
+                z[lag, j] = clip((window[lag, j] - units[0, j]) * units[1, j], units[2, j])
         for j in range(d):
-            cells[j] = clip((window[lag, j] - units[0, j]) * units[1, j], units[2, j])
-    for j in range(d):
-        sensor = sensors[j]
-        if sensor["watched"] and not sensor["angle"]:
-            continue
-        near, anchor = 0.0, sensor["anchor"] - 1
-        if anchor >= 0:
-            near = v[(depth - 1) * d + anchor] * sensors[anchor]["scale"]
-        for lag in range(depth - 1, -1, -1):
-            x = window[lag, j] - sensor["origin"] if sensor["watched"] else 0.0
-            if sensor["watched"] and not np.isnan(x):
-                x = near = beside(x, 0.0 if np.isnan(near) else near)
-            v[lag * d + j] = clip(x / sensor["scale"], units[2, j])
+            sensor, anchor = sensors[j], sensors[j]["anchor"] - 1
+            if sensor["watched"] and not sensor["angle"]:
+                continue
+            near = z[-1, anchor] / units[1, anchor] if anchor >= 0 else 0.0
+            for lag in range(depth - 1, -1, -1):
+                x = window[lag, j] - units[0, j] if sensor["watched"] else 0.0
+                if sensor["watched"] and not np.isnan(x):
+                    x = near = beside(x, 0.0 if np.isnan(near) else near)
+                z[lag, j] = clip(x * units[1, j], units[2, j])
 
 
 @kernel
-def standardised(windows: Floats, sensors: Table, units: Floats) -> Floats:
-    cells = np.empty((len(windows), windows.shape[1] * len(sensors)))
-    for t in range(len(windows)):
-        standardise(windows[t], sensors, units, cells[t])
-    return cells
+def fill(precision: Floats, v: Floats) -> tuple[Ints, Floats]:
+    """v_M <- -P_MM⁻¹ P_MO v_O, its expected value. Returns M and the Cholesky factor of P_MM."""
+    missing, m = np.empty(len(v), np.int64), 0
+    for i in range(len(v)):
+        if np.isnan(v[i]):
+            missing[m], v[i] = i, 0.0
+            m += 1
+    factor, x = np.empty((m, m)), np.empty(m)
+    for a in range(m):
+        x[a] = -dot(v, precision[missing[a]])
+        for b in range(a + 1):
+            factor[a, b] = precision[missing[a], missing[b]]
+    cholesky(factor, m, TINY)
+    cholesky_solve(factor, x, m)
+    for a in range(m):
+        v[missing[a]] = x[a]
+    return missing[:m], factor
 
 
 @kernel
-def locate(z: Floats, mixture: Scorer, widening: Floats, out: Floats) -> tuple[int, float]:
-    """The nearest centre, and the squared Mahalanobis distance from it.
+def expectation_step(precision: Floats, rows: Floats, conditional_covariance: Floats) -> None:
+    """Fill each row in place, and add up P_MM⁻¹, or a dead sensor would seem predictable."""
+    for t in range(len(rows)):
+        missing, factor = fill(precision, rows[t])
+        cholesky_invert(factor, len(missing))
+        for a in range(len(missing)):
+            for b in range(len(missing)):
+                conditional_covariance[missing[a], missing[b]] += factor[a, b]
 
-    `out` gets three rows: the residual times its trust, with missing cells filled; the conditional
-    residual; and that trust, which is 1 unless the centre or `widening` lowers it.
+
+@kernel
+def nearest(rows: Floats, precision: Floats, centers: Floats, pulls: Floats) -> Ints:
+    """For each row z, the centre c at the least Mahalanobis distance. `pulls` holds each P c.
+
+    Once z is filled, the distance over the observed cells is, but for a constant,
+
+        (c - 2 z)' P c - g' P_MM⁻¹ g,  where g = (P c)_M
     """
-    k = nearest(z, mixture.precision, mixture.centers, mixture.pulls)
-    residual, conditional, trust, unit = out[0], out[1], out[2], mixture.spreads[1]
-    for j in range(len(z)):
-        trust[j] = mixture.trusts[k, j] * widening[j]
-        residual[j] = (z[j] - mixture.centers[k, j]) * trust[j]
-    if count_missing(residual):
-        fill(mixture.precision, residual)
-    transform(mixture.precision, residual, conditional)
-    distance = dot(residual, conditional)
-    for j in range(len(z)):
-        conditional[j] *= unit[j]
-    return k, distance
+    found = np.zeros(len(rows), np.int64)
+    for t in range(len(rows) if len(centers) > 1 else 0):
+        z, gradient, least = rows[t].copy(), np.empty(len(precision)), np.inf
+        missing, factor = fill(precision, z)
+        for k in range(len(centers)):
+            for a in range(len(missing)):
+                gradient[a] = pulls[k, missing[a]]
+            distance = dot(centers[k], pulls[k]) - 2 * dot(z, pulls[k])
+            distance -= forward_substitute(factor, gradient, len(missing))
+            if distance < least:
+                found[t], least = k, distance
+    return found
 
 
-@inlined_kernel
-def subtract(v: Floats, center: Floats, trust: Floats) -> None:
-    """Take a centre off each row of a flattened window."""
-    d = len(center)
-    for first in range(0, len(v), d):
-        cells = v[first : first + d]
-        for j in range(d):
-            cells[j] = (cells[j] - center[j]) * trust[j]
-
-
-@inlined_kernel
-def count_seen(z: Floats, sensors: Table) -> tuple[int, bool]:
-    """How many varying sensors have a value, and whether any watched one has."""
-    n_seen, has_values = 0, False
-    for j in range(len(z)):
-        if not np.isnan(z[j]):
-            n_seen += not sensors[j]["constant"]
-            has_values |= sensors[j]["watched"]
-    return n_seen, has_values
-
-
-@inlined_kernel
-def log_distance(distance: float, n_seen: int, n_varying: int) -> float:
+@kernel
+def _log_distance(distance: float, z: Floats, sensors: Table) -> float:
     """The log of a squared distance for each sensor, with the same spread however many are seen.
 
     ln(chi² / k) has about the mean -1 / k and the variance 2 / k.
     """
-    k = max(n_seen, 1)
+    k = n_varying = 0
+    for j in range(len(z)):
+        n_varying += sensors[j]["varies"]
+        k += sensors[j]["varies"] & (z[j] == z[j])
+    k, n_varying = max(k, 1), max(n_varying, 1)
     return (np.log(max(distance, 0.0) / k + _LEAST_DISTANCE) + 1 / k) * np.sqrt(k / n_varying)
 
 
 @kernel
-def measure(cells: Floats, mixture: Scorer) -> tuple[Floats, Floats]:
-    """For each standardised window: the logs of its prediction error and of its distance, (n, 2);
-    and (n, 4, d), what `locate` gives and the evidence of a bias.
-    """
-    n, d, n_varying = len(cells), len(mixture.sensors), mixture.summary[0]["n_varying"]
-    logs, residuals, errors, ones = np.empty((n, 2)), np.empty((n, 4, d)), np.empty(d), np.ones(d)
-    for t in range(n):
-        v, z = cells[t].copy(), cells[t, cells.shape[1] - d :]
-        k, distance = locate(z, mixture, ones, residuals[t])
-        subtract(v, mixture.centers[k], residuals[t, 2])
-        error = prediction_error(mixture.whitener, mixture.window_precision, v, errors)
-        transform(mixture.bias_gain, errors, residuals[t, 3])
-        n_seen = count_seen(z, mixture.sensors)[0]
-        logs[t] = log_distance(error, n_seen, n_varying), log_distance(distance, n_seen, n_varying)
-    return logs, residuals
+def locate(model: Scorer, z: Floats, widening: Floats, residuals: Floats) -> tuple[int, float]:
+    """The nearest centre, and the log of the Mahalanobis distance from it. Writes the residuals."""
+    k = nearest(z.reshape((1, -1)), model.precision, model.centers, model.pulls)[0]
+    plain, conditional, trust = residuals[PLAIN], residuals[CONDITIONAL], residuals[TRUST]
+    for j in range(len(z)):
+        trust[j] = model.trusts[k, j] * widening[j]
+        plain[j] = (z[j] - model.centers[k, j]) * trust[j]
+    if np.isnan(dot(plain, plain)):
+        fill(model.precision, plain)
+    transform(model.precision, plain, conditional)
+    distance = dot(plain, conditional)
+    for j in range(len(z)):
+        conditional[j] *= model.spreads[1, j]
+    return k, _log_distance(distance, z, model.sensors)
 
 
 @kernel
-def nearest_all(rows: Floats, precision: Floats, centers: Floats, pulls: Floats) -> Ints:
-    found = np.empty(len(rows), np.int64)
-    for t in range(len(rows)):
-        found[t] = nearest(rows[t], precision, centers, pulls)
-    return found
+def surprise(model: Scorer, z: Floats, cells: Floats, center: Floats, residuals: Floats) -> float:
+    """The log of a window's prediction error. Centres and fills it, and writes the evidence.
+
+    A missing past is filled with the newest row's help, so it can only make the error smaller.
+    """
+    d, errors, trust = len(z), np.empty(len(z)), residuals[TRUST]
+    for first in range(0, len(cells), d):
+        row = cells[first : first + d]
+        for j in range(d):
+            row[j] = (row[j] - center[j]) * trust[j]
+    if np.isnan(dot(cells, cells)):
+        fill(model.window_precision, cells)
+    transform(model.whitener, cells, errors)
+    transform(model.bias_gain, errors, residuals[EVIDENCE])
+    return _log_distance(dot(errors, errors), z, model.sensors)
+
+
+@kernel
+def measure(model: Scorer, cells: Floats, ones: Floats, logs: Floats, residuals: Floats) -> None:
+    """For each standardised window, the logs of its error and its distance, and its residuals."""
+    for t in range(len(cells)):
+        z = cells[t, cells.shape[1] - len(ones) :]
+        k, logs[t, 1] = locate(model, z, ones, residuals[t])
+        logs[t, 0] = surprise(model, z, cells[t].copy(), model.centers[k], residuals[t])

@@ -1,225 +1,214 @@
-"""What a monitor saves. The names that are declared here are the file format.
+"""A monitor's state. The names, shapes and ranges that are declared here are its file format.
 
-Each declaration maps names to their shape and range. A name is read from the attribute or field of
-that name, or from another one if it is declared as "saved=attribute".
+There are d sensors, k centres, q inputs and f features of those. A window is the latest `depth`
+rows, oldest first, and has p cells. z is a standardised row, and y is z less the alarm's offsets.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from functools import cache
+from typing import Annotated, Any, NamedTuple, get_type_hints
 
 import numpy as np
+from numpy.typing import NDArray
 
+from streampca.core.arrays import Floats, Ints
 from streampca.core.record import Fields, Record
-from streampca.monitor.baseline import Baseline
-from streampca.monitor.events import KINDS, Event, EventLog
-from streampca.monitor.history import MARK, History
-from streampca.monitor.inputs import KNOTS, SINE, Curves, Regression, count_features
-from streampca.monitor.loop import Stream
-from streampca.monitor.mixture import MOST, SUMMARY, UNTAUGHT, Mixture
-from streampca.monitor.sensors import MOST_DECIMALS
-from streampca.monitor.tables import Table
-from streampca.monitor.units import unwatched
 
-Declaration = dict[str, tuple[Any, ...]]
-_VALUE, _STANDARD, _SIZE = (-1e151, 1e151), (-1e130, 1e130), (0, 1e130)
-_COUNT, _LOG, _ANY, _FLAG = (0, 2**62), (-200, 200), (-np.inf, np.inf), ()
+Table = NDArray[Any]  # an array with named columns, which keeps a kernel's arguments few
+Entry = Any  # one element of a table. Writing to its fields writes to the table.
+Flags = NDArray[np.bool_]
+MOST = 16  # modes, lessons that can be undone, and centres from one state or lesson
+UNTAUGHT = -1
+ALARM, DRIFT, STUCK, LOST = range(4)  # episodes. Each further sensor has a stuck and a lost one.
+FARTHEST = 1e6  # standard deviations; keeps sums exact enough to take a wild sensor out again
+BLIND = 1 / FARTHEST  # the trust in a sensor, at a centre where it is not watched
+KNOTS = np.linspace(0, 1, 6)  # quantiles. The ends bend nothing until a lesson goes beyond them.
 
-_UNKNOWN = (*_ANY, True)  # it may be NaN
 
-_STATUS: Declaration = {
-    "error_chart=error distance_chart=distance departure": _LOG,
-    "score_over_limit=ratio onset_score=onset": _SIZE,
-    "center mode drift_mode rows_over rows_off rows_steady n_rounded": _COUNT,
-    "decimals rounded_to": (0, MOST_DECIMALS),
-    "alarm drift was_adrift arriving stacked follows_gap": _FLAG,
+class Range(NamedTuple):
+    """What a field may hold. It has the type of its `start`, and may be NaN if that is."""
+
+    low: float = -np.inf
+    high: float = np.inf
+    start: Any = 0.0
+    is_saved: bool = True
+
+
+REAL, MAYBE, DERIVED = Range(), Range(start=np.nan), Range(is_saved=False)
+STANDARD, LOG, SIZE = Range(-1e130, 1e130), Range(-200, 200), Range(0, 1e130)
+SCALE, LIMIT, VALUE = Range(1e-300, 1e151, 1.0), Range(1e-9, 1e130, 1.0), Range(-1e151, 1e151)
+COUNT, FLAG, CELL = Range(0, 2**62, np.int64(0)), Range(start=False), Range(-1e151, 1e151, np.nan)
+
+SUMMARY = {
+    "error_median distance_median": LOG,  # the centre lines of the charts of a whole row
+    "error_width distance_width": Range(1e-3, 200),  # the way from there to their limits
+    "gross_error": LOG,  # above which a single row alarms
+    "t2_limit spe_limit": Range(0),
+    "weight": Range(1e-9, 1e18),  # the number of windows behind `window_covariance`
+    "move_rows": COUNT,  # that a move between modes may take
 }
-_HEALTH: Declaration = {
-    "value finest_step spacing": _ANY,
-    "rows_held longest_hold normal_holds n_changes rows_missing longest_gap n_values": _COUNT,
-    "stuck lost": _FLAG,
+SENSOR = {
+    "origin step": VALUE,  # these and `scale` are in the plant's units. `step` is the resolution.
+    "scale": SCALE,
+    "spacing": LIMIT,  # its usual number of rows for each value
+    "speed": SIZE,  # how far the alarm may follow it in a row
+    "wander noise": SIZE,  # the variances that it is allowed: a slow one, and a white one
+    "middle reach": STANDARD,  # of its values in a move between modes. No reach means any.
+    "evidence_limit drift_limit jump_limit": LIMIT,
+    "drift_bound jump_bound quick slow": DERIVED,
+    "anchor": COUNT,  # 0, or 1 + the angle that this one is unwrapped beside
+    "watched varies angle": FLAG,
 }
-_CHARTS: Declaration = {
-    "offset shift evidence level jump drift bias": _STANDARD,
-    "has_level blamed": _FLAG,
+# `turn` is 0, but 1 for an angle's cosine and 2 for its sine. The range learned is low to high.
+INPUT = {"column turn": COUNT, "origin": VALUE, "scale": SCALE, "low high": STANDARD}
+LAG = {"quick slow": CELL, "doubt beyond": SIZE}  # `beyond` is the way outside that range
+STATUS = {
+    "error distance": LOG,  # the alarm's and drift's charts of a whole row
+    "departure": LOG,  # the EWMA of both their signals, which ranks rows within the limit
+    "ratio onset": SIZE,  # the score over its limit; the score that announced the alarm event
+    "center mode drift_mode": COUNT,
+    "next_row": COUNT,  # the kernel's count of rows, until Python has caught up with it
+    "rows_over rows_off": COUNT,  # above the limit; and perhaps in a move between modes
+    "rows_steady rows_changed": COUNT,  # in an alarm event: since a change, and in one
+    "alarm drift arriving stacked follows_gap": FLAG,
+    "warmup adapt sensitivity min_duration interval": DERIVED,  # options; rows between reviews
 }
-_SENSORS: Declaration = {
-    "origin": _VALUE,
-    "step": (0, np.inf),
-    "scale": (1e-300, 1e151),
-    "low high": _STANDARD,
-    "speed wander noise": _SIZE,
-    "spacing shift_limit evidence_limit drift_limit jump_limit": (1e-9, 1e130),
-    "decimals anchor": _COUNT,
-    "watched constant angle": _FLAG,
+HEALTH = {
+    "value finest_step spacing": REAL,
+    "rows_held longest_hold normal_holds n_changes rows_missing longest_gap n_values": COUNT,
+    "stuck lost": FLAG,
+    "inputs angles muted": Range(start=False, is_saved=False),  # whether that option names it
 }
-_LIMITS: Declaration = {
-    "error_median distance_median gross_error": _LOG,
-    "error_width distance_width": (1e-3, 200),
-    "t2_limit spe_limit": (0, np.inf),
-    "move_rows": _COUNT,
+CHART = {
+    "offset": STANDARD,  # how far the alarm has followed the sensor
+    "evidence": STANDARD,  # the alarm's chart of a lasting bias, given the whole window
+    "level jump": STANDARD,  # the EWMA of its value, and the height of a jump from that, or 0
+    "drift bias": STANDARD,  # drift's chart, and the EWMA of the plain residual
+    "usual unrest": STANDARD,  # the mean and variance of its residual's size in an alarm event
+    "standing": STANDARD,  # that mean, when a further fault came
+    "has_level blamed": FLAG,
 }
-_MARKS: Declaration = {"alarm quiet follows_gap": _FLAG}
-_EPISODES: Declaration = {
-    "peak": _ANY,
-    "id start last peak_row n_rows rows_quiet": _COUNT,
-    "open": _FLAG,
+EPISODE = {
+    "height peak": REAL,
+    "id start last peak_row n_rows rows_quiet": COUNT,
+    "open due renewed": FLAG,  # the kernel says if it is due to be open, or to start anew
 }
-_TALLIES: Declaration = {"blame weight": (0, np.inf), "deviation": _ANY, "expected": _UNKNOWN}
-# Arrays also have a shape, in k centres, d sensors, p cells of a window, q inputs and f features.
-_MIXTURE: Declaration = {
-    "centers": ("k d", *_STANDARD),
-    "trusts": ("k d", 1e-9, 1e9),
-    "covariance": ("d d", *_STANDARD),
-    "window_covariance": ("p p", *_STANDARD),
-    "components": ("axes d+1", *_STANDARD),
-}
-_CURVES: Declaration = {
-    "units": ("2 q", *_VALUE),
-    "knots": ("knots q", *_STANDARD),
-    "ranges": ("2 q", *_STANDARD),
-    "precision": ("2q 2q", *_STANDARD),
-    "coefficients": ("f d", *_ANY),
-    "doubts": ("q+1 d", *_SIZE),
-}
-# What a lesson added to each of `Baseline.tolerances`, in their order.
-_GAINS = "wander noise shift_limit evidence_limit drift_limit jump_limit error_width gross_error "
-_GAINS += "distance_width coefficients ranges"
-# A notice has the public names of an `Event`. This is the type of each, or of its items.
-_NOTICE: Declaration = {
-    "kind outcome": (str,),
-    "id start end peak_row reported sensors onset_sensors": (int,),
-    "peak shares deviations expected onset_shares onset_deviations": (float,),
-}
+# `deviation` and `expected` are sums over rows, each times the sensor's share of the row's blame.
+TALLY = {"blame weight deviation": REAL, "expected": MAYBE}
+NOTICE = ["kind", "outcome", "id", "start", "end", "peak_row", "reported", "peak", "expected"]
+NOTICE += [when + name for when in ("", "onset_") for name in ("sensors", "shares", "deviations")]
 
 
-def stream_record(stream: Stream) -> Record:
-    return {
-        "status": _columns(stream.status, _STATUS),
-        "health": _columns(stream.health, _HEALTH),
-        "charts": _columns(stream.charts, _CHARTS),
-        "window": stream.window,
-        "changes": stream.changes,
-        "input_lags": stream.lags,
-    }
+class Mixture:
+    """Normal distributions about several centres, which share their covariances."""
+
+    summary: Annotated[Table, "1", SUMMARY]
+    sensors: Annotated[Table, "d", SENSOR]
+    centers: Annotated[Floats, "k d", STANDARD]
+    trusts: Annotated[Floats, "k d", Range(1e-9, 1e9, BLIND)]  # each multiplies a residual
+    modes: Annotated[Ints, "k", COUNT._replace(high=MOST - 1)]
+    events: Annotated[Ints, "k", COUNT._replace(low=UNTAUGHT)]  # that taught each centre
+    covariance: Annotated[Floats, "d d", STANDARD]  # of a row, for drift. It never changes.
+    window_covariance: Annotated[Floats, "depth d depth d", STANDARD]  # it may go on learning
+    axes: Annotated[Floats, "axes d", STANDARD]  # the principal ones, for T² and SPE
+    variances: Annotated[Floats, "axes", LIMIT]
+    spare: Annotated[Floats, "spare d", CELL]  # the latest rows with a value not watched yet
 
 
-def restore_stream(stream: Stream, saved: Fields) -> None:
-    """Fill a stream that has the right shapes."""
-    _fill(stream.status, saved.part("status"), _STATUS)
-    _fill(stream.health, saved.part("health"), _HEALTH)
-    _fill(stream.charts, saved.part("charts"), _CHARTS)
-    stream.window[:] = saved.floats("window", stream.window.shape, missing=True)
-    stream.changes[:] = saved.floats("changes", stream.changes.shape, *_STANDARD)
-    stream.lags[:] = saved.floats("input_lags", stream.lags.shape, *_STANDARD, missing=True)
-    saved.require((stream.lags[2:] >= 0).all(), "input_lags", "must end in two rows of sizes")
+class Curves(NamedTuple):
+    """The regression of the sensors on the inputs."""
+
+    inputs: Annotated[Table, "q", INPUT]
+    knots: Annotated[Floats, "knots q", STANDARD]
+    precision: Annotated[Floats, "2q 2q", STANDARD]  # of the inputs and their quick EWMAs
+    gram: Annotated[Floats, "f f", REAL]  # of the features, with which a lesson extends the curves
+    coefficients: Annotated[Floats, "f d", REAL]
+    doubts: Annotated[Floats, "q+1 d", SIZE]  # the variance that losing one input adds, or several
 
 
-def baseline_record(baseline: Baseline, history: History) -> Record:
-    mixture, curves = baseline.mixture, baseline.regression.curves
-    return {
-        **{name: getattr(mixture, attribute) for name, attribute, _ in _each(_MIXTURE)},
-        "modes": mixture.modes,
-        "events": mixture.events,
-        "weight": float(mixture.weight),
-        "limits": _columns(mixture.summary, _LIMITS),
-        "sensors": _columns(mixture.sensors, _SENSORS),
-        "inputs": {name: getattr(curves, attribute) for name, attribute, _ in _each(_CURVES)}
-        | {"columns": curves.columns, "gram": baseline.regression.gram},
-        "lessons": [
-            {"event": event, **dict(zip(_GAINS.split(), gains, strict=True))}
-            for event, gains in baseline.lessons
-        ],
-        "spare_rows": baseline.spare,
-        "history": {"rows": history.rows, "marks": _columns(history.marks, _MARKS)},
-    }
+class Stream(NamedTuple):
+    """All that a row changes. What is derived is worked out afresh for each row."""
+
+    status: Annotated[Table, "1", STATUS]
+    health: Annotated[Table, "d", HEALTH]
+    charts: Annotated[Table, "d", CHART]
+    lags: Annotated[Table, "q", LAG]
+    episodes: Annotated[Table, "episodes", EPISODE]
+    tallies: Annotated[Table, "2 2 d", TALLY]  # for alarm and drift: of the whole, and the onset
+    window: Annotated[Floats, "depth d", MAYBE]  # less what the inputs explain
+    history: Annotated[Floats, "history d", CELL]  # row t is in slot t % its length
+    marks: Annotated[Table, "history", {"alarm drift follows_gap": FLAG}]
+    explained: Annotated[Floats, "d", DERIVED]  # by the inputs
+    widening: Annotated[Floats, "2 d", DERIVED._replace(start=1.0)]  # the trust in that, and ones
+    cells: Annotated[Floats, "p", DERIVED]  # the standardised window
+    rows: Annotated[Floats, "3 d", DERIVED]  # z, y, and the centre nearest to y plus the offsets
+    residuals: Annotated[Floats, "2 4 d", DERIVED]  # of y and of z
+    verdicts: Annotated[Floats, "2 3 d", DERIVED]  # for the alarm and for drift
 
 
-def restored_baseline(saved: Fields, depth: int, d: int) -> tuple[Baseline, History]:
-    """The baseline has yet to be factored."""
-    modes = saved.integers("modes", (range(1, 2**62),), 0, MOST - 1)
-    inputs, events = saved.part("inputs"), saved.integers("events", modes.shape, UNTAUGHT)
-    columns = inputs.integers("columns", (None, 2))
-    q, f = len(columns), count_features(len(columns))
-    sizes = {"k": len(modes), "d": d, "p": depth * d, "axes": range(d + 1), "d+1": d + 1, "f": f}
-    sizes |= {"2": 2, "q": q, "2q": 2 * q, "q+1": q + 1, "knots": len(KNOTS)}
-    curves, gram = Curves(columns, **_arrays(inputs, _CURVES, sizes)), inputs.floats("gram", (f, f))
-    summary = _fill(np.zeros(1, SUMMARY), saved.part("limits"), _LIMITS)
-    sensors = _fill(unwatched(d), saved.part("sensors"), _SENSORS)
-    mixture = Mixture(summary, sensors, saved.number("weight", 1e-9, 1e18))
-    vars(mixture).update(_arrays(saved, _MIXTURE, sizes), modes=modes, events=events)
-    for matrix in mixture.covariance, mixture.window_covariance, curves.precision, gram:
-        least = np.linalg.eigvalsh(matrix).min(initial=0.0)
-        saved.require(least > -1e-9 * max(matrix.trace(), 1.0), "covariances", "must be valid")
-    inputs.require((columns <= [d - 1, SINE]).all(), "columns", "must be known")
-    inputs.require((curves.units[1] > 0).all(), "units", "must have scales above 0")
-    saved.require((sensors["anchor"] <= np.arange(d)).all(), "sensors.anchor", "must come first")
-    saved.require(events[0] == UNTAUGHT, "events", "must start with a centre of the warm-up")
-    spare = saved.floats("spare_rows", (None, d), *_VALUE, missing=True)
-    baseline = Baseline(Regression(curves, gram), mixture, spare, [])
-    for lesson in saved.parts("lessons"):  # it may be from before a sensor was added
-        pairs = zip(_GAINS.split(), baseline.tolerances(), strict=True)
-        gains = [lesson.floats(name, tuple(range(n + 1) for n in x.shape)) for name, x in pairs]
-        baseline.lessons.append((lesson.integer("event"), gains))
-    past = saved.part("history")
-    rows = past.floats("rows", (range(1, 2**62), d), *_VALUE, missing=True)
-    marks = _fill(np.zeros(len(rows), MARK), past.part("marks"), _MARKS)
-    return baseline, History(rows, marks)
+def sizes(d: int, depth: int = 1, q: int = 0) -> dict[str, int]:
+    f = 1 + (3 + len(KNOTS)) * q + q * (q - 1) // 2
+    axes = {"d": d, "depth": depth, "p": depth * d, "episodes": 2 + 2 * d, "knots": len(KNOTS)}
+    return axes | {"q": q, "2q": 2 * q, "q+1": q + 1, "f": f, "1": 1, "2": 2, "3": 3, "4": 4}
 
 
-def log_record(log: EventLog) -> Record:
-    return {
-        "episodes": _columns(log.episodes, _EPISODES),
-        "tallies": _columns(log.tallies, _TALLIES),
-        "notices": {
-            name: [getattr(e, field) for e in log.notices] for name, field, _ in _each(_NOTICE)
-        },
-        "confirmed": np.array(sorted(log.confirmed), np.int64),
-        "n_events": log.n_events,
-    }
+def _columns(table: dict[str, Range]) -> list[tuple[str, Range]]:
+    return [(name, rule) for names, rule in table.items() for name in names.split()]
 
 
-def restore_log(log: EventLog, saved: Fields) -> None:
-    log.episodes["due"] = _fill(log.episodes, saved.part("episodes"), _EPISODES)["open"]
-    _fill(log.tallies, saved.part("tallies"), _TALLIES)
-    log.confirmed = set(saved.integers("confirmed", (None,)).tolist())
-    log.n_events, notices = saved.integer("n_events"), saved.part("notices")
-    columns = {
-        field: [_typed(kind, value) for value in notices.value(name, list)]
-        for name, field, (kind,) in _each(_NOTICE)
-    }
-    rows = zip(*columns.values(), strict=True)
-    log.notices = [Event(**dict(zip(columns, row, strict=True))) for row in rows]
-    saved.require(set(columns["kind"]) <= set(KINDS), "notices", "must be of a known kind")
+def blank(shape: Any, rule: Range | dict[str, Range]) -> Table:
+    if isinstance(rule, Range):
+        return np.full(shape, rule.start)
+    dtype = np.dtype([(name, type(each.start)) for name, each in _columns(rule)], align=True)
+    return np.full(shape, np.array(tuple(each.start for _, each in _columns(rule)), dtype))
 
 
-def _each(declaration: Declaration) -> Iterator[tuple[str, str, Any]]:
-    """Each saved name, the name in the running code, and what is declared of it."""
-    for names, rule in declaration.items():
-        for name in names.split():
-            yield name.split("=")[0], name.split("=")[-1], rule
+@cache
+def _declared(owner: Any) -> list[tuple[str, list[str], Any]]:
+    """Each array's name, the names of its axes, and what it holds."""
+    hints = get_type_hints(owner, include_extras=True).items()
+    return [(name, hint.__metadata__[0].split(), hint.__metadata__[1]) for name, hint in hints]
 
 
-def _typed(kind: type, value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return tuple(map(kind, value))
-    return None if value is None else kind(value)
+def allocated(owner: type, sizes: dict[str, int], earlier: Any = None) -> dict[str, Any]:
+    """New arrays, which start with the `earlier` ones. An axis of no given size keeps theirs."""
+    arrays = {}
+    for name, axes, rule in _declared(owner):
+        old = getattr(earlier, name) if earlier else blank([0] * len(axes), rule)
+        arrays[name] = blank(list(map(sizes.get, axes, old.shape)), rule)
+        arrays[name][tuple(map(slice, old.shape))] = old
+    return arrays
 
 
-def _columns(table: Table, declaration: Declaration) -> Record:
-    return {name: table[field] for name, field, _ in _each(declaration)}
+def recorded(owner: type, part: Any) -> Record:
+    record = {}
+    for name, _, rule in _declared(owner):
+        array = getattr(part, name)
+        if not isinstance(rule, Range):
+            record[name] = {x: array[x] for x, each in _columns(rule) if each.is_saved}
+        elif rule.is_saved:
+            record[name] = array
+    return record
 
 
-def _fill(table: Table, saved: Fields, declaration: Declaration) -> Table:
-    for name, field, bounds in _each(declaration):
-        if table[field].dtype.kind == "f":
-            table[field] = saved.floats(name, table.shape, *bounds[:2], missing=bounds == _UNKNOWN)
-        else:
-            table[field] = (saved.integers if bounds else saved.flags)(name, table.shape, *bounds)
-    return table
+def restored(owner: type, sizes: dict[str, int], saved: Fields) -> dict[str, Any]:
+    """Undo `recorded`. An axis of no given size takes it from the first array that has it."""
+    arrays, sizes = {}, dict(sizes)
+    for name, axes, rule in _declared(owner):
+        arrays[name] = _read(saved, name, tuple(map(sizes.get, axes)), rule)
+        sizes.update(zip(axes, arrays[name].shape, strict=True))
+    return arrays
 
 
-def _arrays(saved: Fields, declaration: Declaration, sizes: dict[str, Any]) -> dict[str, Any]:
-    return {
-        attribute: saved.floats(name, tuple(map(sizes.get, shape.split())), *bounds)
-        for name, attribute, (shape, *bounds) in _each(declaration)
-    }
+def _read(saved: Fields, name: str, shape: Any, rule: Any) -> Table:
+    if not isinstance(rule, Range):
+        table, part = blank(shape, rule), saved.part(name)
+        for column, each in _columns(rule):
+            table[column] = _read(part, column, shape, each)
+        return table
+    if not rule.is_saved:
+        return blank(shape, rule)
+    if isinstance(rule.start, float):
+        return saved.floats(name, shape, rule.low, rule.high, missing=np.isnan(rule.start))
+    if isinstance(rule.start, bool):
+        return saved.flags(name, shape)
+    return saved.integers(name, shape, int(rule.low), int(rule.high))

@@ -22,6 +22,16 @@ def count_beyond(x, limit):
     return n
 
 
+@jit.inner_kernel
+def last_of(rows):
+    return rows[-1, -1]
+
+
+@jit.kernel
+def twice_the_last(rows):
+    return 2 * last_of(rows)
+
+
 @jit.LazyRowKernel
 def dot_of_ends(rows):
     return linalg.dot(rows[0], rows[-1])
@@ -40,6 +50,12 @@ def vector_arithmetic(rows):
     vector += load(rows, 0, 0)
     store(rows, 2, 0, vector)
     return total(vector), lanes_of(rows)
+
+
+@compiled_only
+def test_an_inner_kernel_serves_other_kernels_and_has_no_way_in_from_python():
+    assert twice_the_last(np.eye(2)) == 2
+    assert last_of.targetoptions["no_cpython_wrapper"]
 
 
 @compiled_only

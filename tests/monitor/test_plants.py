@@ -93,6 +93,20 @@ def test_a_fault_that_dwarfs_a_young_event_starts_its_own():
     assert [(e.start, e.sensors[0]) for e in warmed(X).events_] == [(700, 1), (710, 4)]
 
 
+def test_a_blip_does_not_hide_a_fault_that_follows_it():
+    X = plant(800)
+    X[700, 1] += 50
+    X[708:, 4] += 8
+    assert [(e.start // 4, e.sensors[0]) for e in warmed(X).events_] == [(175, 1), (177, 4)]
+
+
+def test_a_further_fault_is_announced_on_a_plant_with_modes():
+    X, _ = stopping(1400, ramp=10)
+    X[1230:, 2] += 8
+    X[1300:, 5] += 300
+    assert [(e.start // 10, e.sensors[0]) for e in warmed(X).events_] == [(123, 2), (130, 5)]
+
+
 @pytest.mark.parametrize("n_seen", [15, 300])
 def test_an_accepted_state_joins_the_earlier_ones(n_seen):
     X = plant(2000)

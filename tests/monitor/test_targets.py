@@ -20,10 +20,9 @@ def monitor(tep):
 
 
 @pytest.mark.parametrize(
-    ("options", "least"), [({}, 82), ({"lags": 2, "adapt": False, "warmup": 500}, 83)]
+    ("options", "least"), [({}, 82), ({"lags": 2, "adapt": False, "warmup": 500}, 83.5)]
 )
 def test_detection_and_false_alarms(tep, options, least):
-    """The second case finds 83.2%. Limits that find more pass 1% of false alarms on all runs."""
     detection, false_alarms = trials.rates(trials.alarms(*tep, **options))
     assert detection >= least
     assert false_alarms <= 1
@@ -54,9 +53,18 @@ def test_spikes_in_the_warm_up_do_no_harm(tep, cells):
     assert false_alarms <= 2
 
 
-@pytest.mark.parametrize(("name", "least"), [("batadal", 60), ("pronto", 20), ("wells", 55)])
-def test_the_margin_on_a_real_plant(reference, name, least):
-    """Of both flags, with an operator: a slow fault is drift, and so is wander nobody answers."""
+def test_the_margin_of_the_alarm_alone(reference):
+    reference("plants/batadal.npz")
+    found, false = trials.measure(trials.by_monitor, "batadal")[:2]
+    assert found - false >= 60
+
+
+@pytest.mark.parametrize(("name", "least"), [("pronto", 50), ("wells", 80)])
+def test_the_margin_where_faults_are_slow(reference, name, least):
+    """The alarm follows much of these faults as wander, so its own margin is only about 12 and 50.
+
+    Drift shows them. It also shows the healthy wander until somebody answers, hence the operator.
+    """
     reference(f"plants/{name}.npz")
     assert trials.answered(name)[2] >= least
 
