@@ -23,12 +23,7 @@ _MOST_NUMBERED_ROWS = 30
 
 
 def scree(model: Any, ax: Axes | None = None, *, log: bool = False) -> Axes:
-    """Each component's share of the variance as a bar, and their running total as a line.
-
-    Args:
-        model: A model with `explained_variance_ratio_`.
-        log: Use a logarithmic scale, on which minor components can be seen.
-    """
+    """Each component's share of the variance as a bar, and their running total as a line."""
     shares = _read(model, "explained_variance_ratio_")
     numbers = np.arange(1, len(shares) + 1)
     ax = _axes(ax)
@@ -51,10 +46,7 @@ def component_images(
 ) -> Axes:
     """The components as images, in reading order. Zero is grey, and each has its own scale.
 
-    Args:
-        model: A model with `components_`.
-        shape: (height, width) or (height, width, 3). It may be left out for square images.
-        columns: Images in a row. By default the grid is about square.
+    `shape` is (height, width) or (height, width, 3), and may be left out for square images.
     """
     components = _read(model, "components_")
     n_features = components.shape[1]
@@ -80,11 +72,7 @@ def scores(
 ) -> Axes:
     """The rows of `X` as points, by two of the model's outputs; or its only output, by row.
 
-    Args:
-        model: Any model with `transform_many`.
-        y: A label for each row, shown in a legend. Numbers get a colour bar if there are more than
-            fifty different ones, or if they have fractions.
-        components: Which outputs to draw, counting from 0.
+    Labels in `y` get a legend, and a quantity gets a colour bar. `components` counts from 0.
     """
     outputs = model.transform_many(X)
     outputs = outputs.reshape(len(outputs), math.prod(outputs.shape[1:]))
@@ -119,10 +107,7 @@ def scores(
 def loadings(model: Any, names: Sequence[str] | None = None, ax: Axes | None = None) -> Axes:
     """A heat map with a row for each variable and a column for each factor.
 
-    Args:
-        model: A `FactorAnalysis`, whose loadings are drawn for variables of unit variance; or any
-            model with `components_`, which are drawn as they are.
-        names: The variables' names.
+    Factors are drawn for variables of unit variance, and other models' `components_` as they are.
     """
     weights, kind = _read(model, "components_").T, "component"
     limit = np.abs(weights).max() or 1.0

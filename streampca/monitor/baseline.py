@@ -20,10 +20,7 @@ _WANDER_TAUGHT = 0.3  # the share of a squared offset that is allowed as wander 
 
 
 class Baseline(Mixture):
-    """Each centre belongs to an operating mode, which may be wider or narrower than the rest.
-
-    Call `factor` after any change, to bring `scorer` up to date.
-    """
+    """Each centre belongs to an operating mode. `factor` brings `scorer` up to date."""
 
     scorer: Scorer
 
@@ -53,10 +50,6 @@ class Baseline(Mixture):
             gains = {name: lesson.floats(name, shape) for name, shape in shapes.items()}
             new.lessons.append((lesson.integer("event"), gains))
         return new
-
-    def widen(self, sizes: dict[str, int]) -> None:
-        vars(self).update(schema.allocated(Mixture, sizes, self))
-        self.curves = Curves(**schema.allocated(Curves, sizes, self.curves))
 
     def tolerances(self) -> dict[str, Floats]:
         """Views of all that a lesson changes, other than the centres."""
@@ -137,21 +130,13 @@ class Baseline(Mixture):
         ways = cells.reshape(len(cells), -1, len(self.sensors)) - self.centers[near, None]
         return (ways * self.trusts[near, None]).reshape(cells.shape)
 
-    def measured(self, cells: Floats) -> tuple[Floats, Floats]:
-        """For each standardised window: the logs of its error and distance, and its residuals."""
-        results = np.empty((len(cells), 2)), np.empty((len(cells), 4, len(self.sensors)))
-        residuals.measure(self.factor(), cells, np.ones(len(self.sensors)), *results)
-        return results
-
     def clusters(self, rows: Floats) -> Floats:
         """Several centres, if they fit the rows far better than they would a Gaussian cloud.
 
         There, k centres lower the log determinant of the covariance by at most 2 ln k.
         """
-        (n, d), mean, k = rows.shape, rows.mean(axis=0, keepdims=True), min(MOST, len(rows) // 25)
-        if k < 2:
-            return mean
-        centers = k_means(rows, k)
+        (n, d), mean = rows.shape, rows.mean(axis=0, keepdims=True)
+        centers = k_means(rows, k := max(min(MOST, n // 25), 1))
         parts = rows - mean, rows - centers[closest(rows, centers)]
         whole, within = (np.linalg.slogdet(self.floored(x.T @ x / n))[1] for x in parts)
         return centers if whole - within > 2 * np.log(k) + FAR * k * d / n else mean
@@ -167,10 +152,8 @@ class Baseline(Mixture):
         trust /= np.sqrt(1.5 * excess if excess > 1.5 else 1.0)
         return np.where(self.sensors["watched"], trust.clip(2 * BLIND), BLIND)
 
-    def learn(self, windows: Floats, half_life: float | None, least_weight: int) -> bool:
+    def learn(self, windows: Floats, half_life: float | None, least_weight: int) -> None:
         """Add windows to the predictor's covariance, which keeps at least this weight."""
-        if not len(windows):
-            return False
         # Windows overlap, so those that do not are nearly as much to learn from.
         cells = self.standardised(windows[:: 1 if half_life else windows.shape[1]])
         n, weight = len(cells), self.summary["weight"][0]
@@ -178,7 +161,6 @@ class Baseline(Mixture):
         ways, sums = self.centered(cells, self.nearest(cells)), weight * self.square()
         expectation_step(self.scorer.window_precision, ways, sums)
         self.square()[:], self.summary["weight"] = (sums + ways.T @ ways) / (weight + n), weight + n
-        return True
 
     def follow_resolution(self, rows: Floats) -> bool:
         """Take the sensors' steps from the latest rows. Returns whether one has changed."""
@@ -197,15 +179,12 @@ class Baseline(Mixture):
         return bool(is_new.any())
 
     def taught(self, rows: Floats, chosen: Flags, gaps: Flags, offsets: Floats, event: int) -> Self:
-        """A copy for which the chosen ones of these consecutive rows are normal.
-
-        `offsets` is how far the alarm had followed the sensors, which is now allowed as wander.
-        """
+        """A copy for which the chosen rows are normal, and so is wander as far as `offsets`."""
         new, d = deepcopy(self), len(offsets)
         inputs.extend_curves(new.curves, rows, chosen, new.sensors["origin"])
         windows = new.windows(rows, chosen, gaps | np.r_[True, ~chosen[:-1]])
         if len(windows) >= WARMUP and event == UNTAUGHT and not new.summary["move_rows"]:
-            remove_bad_cells(windows)  # it is as good as a warm-up
+            remove_bad_cells(windows)  # they are as good as a warm-up
         if len(windows):
             # A constant that has moved is beyond the reach of its scale, unless it has noise.
             ways = median_and_spread(np.abs(windows[:, -1] - new.sensors["origin"]))[0]
@@ -214,7 +193,8 @@ class Baseline(Mixture):
             cells = new.standardised(windows)
             modes = new._add_centers(cells[:, -d:], offsets, event)
             cut_at_changes(cells.reshape(windows.shape), modes)
-            tolerate(new.summary, new.sensors, cells[:, -d:], *new.measured(cells))
+            measures = residuals.measure(new.factor(), cells)
+            tolerate(new.summary, new.sensors, cells[:, -d:], *measures)
         if (excess := len(new.centers) - 8 * MOST) > 0:  # those go that have a newer one close by
             products = new.centers @ new.scorer.pulls.T
             distances = products.diagonal() + products.diagonal()[:, None] - 2 * products
@@ -242,33 +222,19 @@ class Baseline(Mixture):
         known, mode, first = self.factor(), min(self.modes.max() + 1, MOST - 1), len(self.centers)
         gain, own = known.precision * known.spreads[1], self.centers[self.nearest(z)]
         expectation_step(known.precision, rows := z - own, np.zeros_like(gain))
-        rows += own
-        centers, last = self.clusters(rows), rows[-10:].mean(axis=0)
+        centers, last = self.clusters(rows := rows + own), rows[-ONSET_ROWS:].mean(axis=0)
         if np.abs((last - centers) @ gain).max(axis=1).min() > 1.5:
             centers = np.vstack([centers, last])  # the plant was still on its way
         near = self.nearest(centers - offsets)
         ways = np.abs(self.centered(centers - offsets, near) @ gain).max(axis=1)
-        self._append(centers, near, event)
+        self._keep(np.r_[:first, near])  # the new centres start as copies of their neighbours
+        self.centers[first:], self.events[first:] = centers, event
         far, near = first + np.flatnonzero(ways > 2 * FAR), self.nearest(rows)
         self.modes[far] = mode
-        if (is_new := np.isin(near, far)).sum() >= 10:
+        if (is_new := np.isin(near, far)).sum() >= ONSET_ROWS:
             self.trusts[far] = self.trust((rows - self.centers[near])[is_new], known.precision, 2.0)
         self.sensors["wander"] += _WANDER_TAUGHT * offsets**2
-
-        # A spike gets a centre of its own, since a higher limit would hide every smaller fault.
-        steps, bounds = np.abs(rows - np.median(rows, axis=0)), self.factor().sensors["jump_bound"]
-        for _ in range(MOST):
-            near = self.nearest(rows)
-            heights = (np.minimum(2 * np.abs(self.centered(rows, near)), steps) / bounds).max(1)
-            if heights.max() <= 1:
-                break
-            self._append(rows[[heights.argmax()]], near[[heights.argmax()]], event)
         return self.modes[near]
-
-    def _append(self, centers: Floats, like: Ints, event: int) -> None:
-        """The new centres get the modes and trusts of those numbered `like`."""
-        self._keep(np.r_[: len(self.centers), like])
-        self.centers[-len(like) :], self.events[-len(like) :] = centers, event
 
     def _keep(self, centers: Flags | Ints) -> None:
         self.centers, self.trusts = self.centers[centers], self.trusts[centers]

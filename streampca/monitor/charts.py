@@ -158,7 +158,8 @@ def set_sensor_limits(sensors: Table, rows: Floats, residuals: Floats) -> None:
     # Much of a steady sensor's percentile is chance, which the least limit already allows for.
     beyond = np.minimum(least * slow + FAR * (drift - CLIP * slow), DRIFT_MARGIN * drift)
     sensors["drift_limit"] = np.maximum(beyond, least * slow)
-    sensors["jump_limit"] = np.maximum(JUMP_MARGIN * heights[2].max(0), _SIGMAS * rarity**0.5)
+    largest = heights[2].max(axis=0) - 1.5  # noise alone needs no wide margin
+    sensors["jump_limit"] = np.maximum(JUMP_MARGIN * largest, _SIGMAS * np.sqrt(rarity))
 
 
 def tolerate(summary: Table, sensors: Table, rows: Floats, logs: Floats, residuals: Floats) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streampca.core.arrays import TINY, Floats
 from streampca.core.jit import inlined_kernel, inner_kernel, kernel
-from streampca.core.linalg import add_scaled, dot
+from streampca.core.linalg import add_scaled
 from streampca.monitor.charts import QUICK, SLOW
 from streampca.monitor.events import MOST_SUSPECTS, ONSET_ROWS, QUIET_ROWS, follow, tally
 from streampca.monitor.residuals import BAND, FAR, TRUST, Scorer, beside, transform
@@ -92,12 +92,9 @@ def expect(stream: Stream, model: Scorer, k: int, row: Floats, expected: Floats)
 
 @inner_kernel
 def _blame_alarm(stream: Stream, model: Scorer, result: Floats, row: Floats) -> None:
-    """Blame goes by the residuals in `result`: after a further fault, by their growth since.
-
-    A sensor that has jumped gets that on top, or else the one that most surprised the predictor.
-    """
+    """By the residuals in `result`, and the jumps; after a further fault, by the growth since."""
     y, verdict, is_stacked = stream.rows[1], stream.verdicts[ALARM], stream.status[0]["stacked"]
-    is_explained, abrupt, largest, total = is_stacked, 0, 0.0, 0.0
+    total = 0.0
     for j in range(len(row)):
         sensor, chart, verdict[0, j] = model.sensors[j], stream.charts[j], 0.0
         if np.isnan(y[j]) or not sensor["watched"]:
@@ -106,14 +103,8 @@ def _blame_alarm(stream: Stream, model: Scorer, result: Floats, row: Floats) -> 
         verdict[0, j] = _blame(max(result[_SIZE, j] - is_stacked * chart["standing"], 0.0))
         verdict[1, j], verdict[2, j] = row[j] - value, value
         if chart["jump"] and not is_stacked:
-            is_explained = True  # a jump throws the others' predictions out too
             verdict[0, j] += _blame(abs(y[j] - chart["level"]) / model.spreads[0, j])
-        if not is_explained:
-            weights = model.window_precision[j - len(row)]
-            size = abs(dot(stream.cells, weights)) / np.sqrt(weights[j - len(row)])
-            abrupt, largest = (j, size) if size > largest else (abrupt, largest)
         total += verdict[0, j]
-    verdict[0, abrupt] += 0.0 if is_explained else _blame(largest)
     for j in range(len(row)):
         stream.charts[j]["blamed"] |= verdict[0, j] > max(total / 3, BAND**2)
 

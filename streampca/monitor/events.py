@@ -25,9 +25,8 @@ _MARGIN = 4  # times the longest normal hold or gap
 class Event:
     """A stretch of rows in alarm or adrift, or with one sensor stuck or lost. Rows count from 0.
 
-    `sensors` are the leading ones, most to blame first, and `shares`, `deviations` and `expected`
-    go with them. `end` and `outcome` are None while it is open. The last five fields, and the kinds
-    "silence" and "skipping", come from a `Fleet`. The manual's pages on both describe each field.
+    `sensors` come most to blame first. `end` and `outcome` are None while it is open. The last five
+    fields, and the kinds "silence" and "skipping", come from a `Fleet`.
     """
 
     kind: str
@@ -192,10 +191,7 @@ class EventLog:
             saved.require(is_sound, "notices", "must be of a known kind, with whole numbers")
 
     def update(self, now: int, verdicts: Floats, adrift: set[int]) -> None:
-        """Start and end the events that the kernel has asked for at this row.
-
-        An alarm has not recovered while one of its sensors is among those `adrift`.
-        """
+        """Start and end the events that are due. An alarm whose sensor is `adrift` is not back."""
         episodes, is_confirmed = self.episodes, self.is_confirmed()
         for i in np.flatnonzero((episodes["due"] != episodes["open"]) | episodes["renewed"]):
             is_due, height = episodes[i]["due"], episodes[i]["height"]

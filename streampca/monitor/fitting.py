@@ -9,7 +9,7 @@ from streampca.core.resolution import resolutions
 from streampca.monitor import charts, schema
 from streampca.monitor.baseline import Baseline
 from streampca.monitor.inputs import fit_curves, new_curves, unexplained
-from streampca.monitor.residuals import FAR, RIDGE, expectation_step, inverse
+from streampca.monitor.residuals import FAR, RIDGE, expectation_step, inverse, measure
 from streampca.monitor.rows import LEAST_VALUES, folds_of, has_values, mean_and_scale, windows_of
 from streampca.monitor.schema import BLIND, UNTAUGHT, Flags, Stream, Table
 from streampca.monitor.states import closest, cut_at_changes, find_states, k_means, remove_bad_cells
@@ -96,7 +96,7 @@ def _fit_mixture(new: Baseline, cells: Floats, states: Ints, adapt: bool, n_axes
         counts.append(len(new.clusters(filled[own, -d:])))
     for held_out in (folds == fold for fold in np.unique(folds)):
         _settle(new, cells[~held_out], states[~held_out], counts)
-        logs[held_out], residuals[held_out] = new.measured(cells[held_out])
+        logs[held_out], residuals[held_out] = measure(new.factor(), cells[held_out])
     _settle(new, cells, states, counts)
     charts.set_distance_limits(new.summary, logs, max(sensors["varies"].sum(), 1))
     charts.set_sensor_limits(sensors, cells[:, -d:], residuals)
@@ -184,10 +184,7 @@ def _wanted(baseline: Baseline, rows: Floats, is_input: Flags) -> Floats:
 
 
 def watch_late(baseline: Baseline, rows: Floats, health: Table, wait: float) -> bool:
-    """Keep the wanted rows, and watch the sensors whose first value is `wait` rows ago.
-
-    In their commonest mode they are regressed on the others. Returns whether there were any.
-    """
+    """Keep the wanted rows, and watch sensors whose first value is `wait` rows ago, if any."""
     sensors, inputs, angles = baseline.sensors, health["inputs"], health["angles"]
     spare = np.vstack([baseline.spare, _wanted(baseline, rows, inputs)])[-charts.WARMUP :]
     baseline.spare, spans = spare, health["n_values"] * health["spacing"]
@@ -200,7 +197,7 @@ def watch_late(baseline: Baseline, rows: Floats, health: Table, wait: float) -> 
     rest = np.where(is_unknown, held_out, unexplained(baseline.curves, spare))
     sensors["step"][is_unknown] = resolutions(spare)[is_unknown]
     modes = baseline.modes[baseline.nearest(baseline.standardised(rest))]
-    for mode in np.argsort(-np.bincount(modes), kind="stable"):
+    for mode in np.argsort(-np.bincount(modes), kind="stable"):  # the commonest first
         remove_bad_cells((rows := rest[modes == mode])[:, None])
         own, seen = baseline.modes == mode, np.isfinite(rows)
         is_blind = new & (baseline.trusts[own] <= BLIND).any(axis=0)

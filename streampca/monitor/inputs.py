@@ -52,10 +52,7 @@ def _features(curves: Curves, lags: Table, rows: Floats) -> tuple[Floats, Floats
 
 @inner_kernel
 def predict(stream: Stream, curves: Curves, row: Floats) -> bool:
-    """Write each sensor's prediction, and a trust from 0 to 1 by which its limits are divided.
-
-    Returns whether an input is outside the range that was learned.
-    """
+    """Write the predictions, and the trusts that divide the limits. Says if it extrapolates."""
     lags, explained, trust = stream.lags, stream.explained, stream.widening[0]
     features, faults = _features(curves, lags, row.reshape((1, -1)))
     explained[:], trust[:], q, beyond = 0.0, 1.0, len(lags), faults[0, 1]
@@ -158,10 +155,7 @@ def extend_curves(curves: Curves, rows: Floats, chosen: Flags, origins: Floats) 
 
 
 def _robust_fit(features: Floats, y: Floats, n_linear: int) -> tuple[Floats, Floats]:
-    """Tukey's biweight regression. Returns its coefficients, and residuals from five folds.
-
-    It starts from the straight line, through some stretch of the rows, that fits most rows best.
-    """
+    """Tukey's biweight, from the line that fits most rows. Returns slopes and held-out errors."""
 
     def solved(rows: Floats, values: Floats, weights: Floats) -> Floats:
         (n, f), weighted = rows.shape, rows.T * weights

@@ -30,9 +30,8 @@ _NOT_EXPECTED = np.empty((0, 3, 0))
 class Monitor(Learner):
     """Says when a plant leaves normal operation, and which sensors to look at.
 
-    A warm-up on healthy rows gives it a baseline. `alarm` says that something has just gone wrong,
-    and may follow a sensor that wanders. `drift` says that the plant is away from the baseline,
-    which moves only when you vouch for more rows.
+    `alarm` says that something has just gone wrong, and may follow a sensor that wanders. `drift`
+    says that the plant is away from its baseline: the warm-up, and the rows that you vouch for.
 
     Args:
         warmup: Rows of normal operation to learn before scoring: 500, or more for a wide plant.
@@ -139,10 +138,7 @@ class Monitor(Learner):
 
     @uninterrupted
     def learn_normal(self, X: Any) -> None:
-        """Take consecutive rows that you vouch for as normal. An empty row parts two stretches.
-
-        They are no part of the stream. If they make the present state normal, its events end.
-        """
+        """Take consecutive rows that you vouch for as normal. An empty row parts two stretches."""
         batch = self._checked_batch(X)
         if not batch.n_rows:
             return
@@ -173,9 +169,8 @@ class Monitor(Learner):
     def mark_gap(self) -> None:
         """Say that the next row does not follow the last, so it is scored without a past."""
         if self._baseline:
-            stream = self._stream
-            stream.window[:], stream.status["follows_gap"] = np.nan, True
-            stream.charts["has_level"] &= stream.charts["jump"] > 0
+            self._stream.window[:], self._stream.status["follows_gap"] = np.nan, True
+            self._stream.charts["has_level"] &= self._stream.charts["jump"] > 0
         elif self._n_features:
             self._collect(np.full((1, self._n_features), np.nan))
 
@@ -302,11 +297,8 @@ class Monitor(Learner):
         self._require_fitted()
         return self._stream
 
-    def _names(self) -> list[str]:
-        return self.feature_names or self._column_names
-
     def _named(self, columns: Any) -> tuple[str | int, ...]:
-        names = self._names()
+        names = self.feature_names or self._column_names
         return tuple(names[j] if j < len(names) else int(j) for j in columns)
 
     def _with_names(self, event: Event) -> Event:
@@ -360,7 +352,7 @@ class Monitor(Learner):
 
     def _assign_roles(self) -> None:
         """Find the columns that options name. A name that is not there may yet be added."""
-        names, health = list(self._names()), self._stream.health
+        names, health = list(self.feature_names or self._column_names), self._stream.health
         for option in "inputs", "angles", "muted":
             places = [names.index(x) if x in names else x for x in getattr(self, option) or ()]
             health[option] = [j in places for j in range(len(health))]
@@ -377,9 +369,10 @@ class Monitor(Learner):
         self._use(sizes(n_features, self._shape["depth"], self._shape["q"]), self._stream)
         self._stream.history[:, self._n_features :] = past
         self._collected = [padded(x, (len(x), n_features), past) for x in self._collected]
-        if self._baseline:
-            self._baseline.widen(self._shape)
-            self._adopt(self._baseline)
+        if old := self._baseline:
+            vars(old).update(schema.allocated(schema.Mixture, self._shape, old))
+            old.curves = schema.Curves(**schema.allocated(schema.Curves, self._shape, old.curves))
+            self._adopt(old)
 
     def _record(self) -> Record:
         return {
@@ -417,7 +410,7 @@ class Monitor(Learner):
         return Readings(*columns), Expected(*expected.transpose(1, 0, 2))
 
     def _unmuted(self, rows: Floats) -> Floats:
-        if (self.muted or self.inputs or self.angles) and self._roles_for != self._names():
+        if self._roles_for != (self.feature_names or self._column_names):
             self._assign_roles()  # names can come after their columns
         return np.where(self._stream.health["muted"], np.nan, rows) if self.muted else rows
 
@@ -449,9 +442,8 @@ class Monitor(Learner):
         readings, stream.verdicts[:] = np.zeros(1, READING), 0.0
         expected = np.full((int(is_explained), 3, rows.shape[1]), np.nan)
         if self._baseline:
-            trial = Stream._make(
-                [*map(_copied, (*stream[:7], rows, stream.marks[:1])), *stream[9:]]
-            )
+            changed = map(_copied, (*stream[:7], rows, stream.marks[:1]))  # a history of one row
+            trial = Stream._make([*changed, *stream[9:]])
             self._score(rows, trial, (readings, expected), is_explained)
         return readings, stream.verdicts[ALARM, 0], expected.reshape(-1, rows.shape[1])
 
@@ -511,7 +503,9 @@ class Monitor(Learner):
             is_quiet = not ((marks["alarm"] | marks["drift"]).any() or health["stuck"].any())
             if self.adapt and is_quiet and now % WARMUP < interval:
                 windows = baseline.windows(rows, numbers < now - WARMUP, marks["follows_gap"])
-                is_changed |= baseline.learn(windows, self.half_life, self.warmup_)
+                if len(windows):
+                    baseline.learn(windows, self.half_life, self.warmup_)
+                    is_changed = True
             is_changed |= fitting.watch_late(baseline, rows[-interval:], health, wait)
         if is_changed:
             baseline.factor()
@@ -522,8 +516,7 @@ class Monitor(Learner):
         if self._baseline and stream.status["drift"]:
             blame_drift(self._baseline.scorer, stream.charts, 0, stream.explained, verdict)
         least = np.where(np.abs(stream.charts["drift"]) > RELEASE, 0.05, 0.5) * verdict[0].max()
-        order = np.argsort(-verdict[0], kind="stable")
-        return order[(verdict[0] > least)[order]].tolist()
+        return sorted(np.flatnonzero(verdict[0] > least).tolist(), key=lambda j: -verdict[0, j])
 
     def _accept_present(self, reported: int) -> None:
         if self._baseline and not self._log.is_confirmed():
@@ -532,10 +525,7 @@ class Monitor(Learner):
 
     def _accept(self, event: Event, reported: int) -> bool:
         """Returns whether any of its rows could be taught."""
-        if not self._baseline:
-            return False
-        now = self._n_rows
-        stop = now if event.end is None else event.end + 1
+        now, stop = self._n_rows, self._n_rows if event.end is None else event.end + 1
         numbers, rows, marks = recent(self._stream, event.start - LEAD_ROWS, stop, now)
         chosen = (numbers >= event.start) & has_values(rows)
         if event.kind == "drift" and (chosen & ~marks["alarm"]).any():

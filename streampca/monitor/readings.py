@@ -9,12 +9,7 @@ from streampca.core.arrays import Floats, Ints
 
 
 class Reading(NamedTuple):
-    """The verdict on one row. During a warm-up every flag is False and every number is 0.
-
-    `alarm` is `score > limit`, and `drift` says that the plant is away from its baseline: act on
-    either. `t2` and `spe` are the classic statistics of the warm-up's PCA, with textbook 99% limits
-    that raise no alarm. `extrapolating` says that an input is outside the range that was learned.
-    """
+    """The verdict on one row. During a warm-up every flag is False and every number is 0."""
 
     ready: bool = False
     score: float = 0.0

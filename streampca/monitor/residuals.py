@@ -43,8 +43,7 @@ class Scorer(NamedTuple):
 
 def whitening(covariance: Floats) -> Floats:
     """The lower triangular W with W'W = covariance⁻¹."""
-    factor, _ = lapack.dpotrf(covariance.T, lower=True)
-    return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+    return lapack.dtrtri(lapack.dpotrf(covariance.T, lower=True)[0], lower=True)[0]
 
 
 def inverse(covariance: Floats) -> Floats:
@@ -197,9 +196,11 @@ def surprise(model: Scorer, z: Floats, cells: Floats, center: Floats, residuals:
 
 
 @kernel
-def measure(model: Scorer, cells: Floats, ones: Floats, logs: Floats, residuals: Floats) -> None:
+def measure(model: Scorer, cells: Floats) -> tuple[Floats, Floats]:
     """For each standardised window, the logs of its error and its distance, and its residuals."""
-    for t in range(len(cells)):
-        z = cells[t, cells.shape[1] - len(ones) :]
-        k, logs[t, 1] = locate(model, z, ones, residuals[t])
-        logs[t, 0] = surprise(model, z, cells[t].copy(), model.centers[k], residuals[t])
+    n, d = len(cells), len(model.sensors)
+    logs, residuals, ones = np.empty((n, 2)), np.empty((n, 4, d)), np.ones(d)
+    for t in range(n):
+        k, logs[t, 1] = locate(model, cells[t, -d:], ones, residuals[t])
+        logs[t, 0] = surprise(model, cells[t, -d:], cells[t].copy(), model.centers[k], residuals[t])
+    return logs, residuals

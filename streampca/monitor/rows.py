@@ -45,9 +45,13 @@ def mean_and_scale(rows: Floats) -> tuple[Floats, Floats]:
     return low + span * mean, np.maximum(span * np.sqrt(variance), 1e-300)
 
 
+def quantiles(rows: Floats, shares: list[float]) -> Floats:
+    """Of each column, or NaN if it is empty. It is much quicker than `np.nanquantile`."""
+    places = np.rint(np.outer(shares, np.maximum(np.isfinite(rows).sum(axis=0) - 1, 0)))
+    return np.take_along_axis(np.sort(rows, axis=0), places.astype(int), axis=0)
+
+
 def median_and_spread(rows: Floats) -> Floats:
-    """Each column's median, and a standard deviation from its quartiles. NaN if it is empty."""
-    ordered, counts = np.sort(rows, axis=0), np.isfinite(rows).sum(axis=0)
-    places = np.rint(np.outer([0.25, 0.5, 0.75], np.maximum(counts - 1, 0))).astype(int)
-    low, median, high = np.take_along_axis(ordered, places, axis=0)
+    """The spread is a standard deviation, from the quartiles."""
+    low, median, high = quantiles(rows, [0.25, 0.5, 0.75])
     return np.array([median, (high - low) / 1.35])

@@ -5,15 +5,14 @@ import numpy as np
 from streampca.core.arrays import Floats, Ints
 from streampca.core.resolution import resolutions
 from streampca.monitor.residuals import FAR
-from streampca.monitor.rows import median_and_spread
+from streampca.monitor.rows import mean_and_scale, median_and_spread, quantiles
 from streampca.monitor.schema import Flags
 
 MOVING = -1
 MOST_STATES = 4  # more are set points of one process, which will also run between and beyond them
 _LEAST_ROWS = 30  # of a state, and at least a twentieth of all rows
-_VALLEY = 6.0  # how much sparser than its flanks: two bell curves about 7 sd apart
-_APART = 2.0  # times the sum of two states' standard deviations
-_WIDER = 2.5  # than its spread within a third of a stay, at most
+_LEAST_STAY = 20  # rows on average; a plant that switches faster is better predicted as one state
+_APART = 3.5  # times the sum of two states' standard deviations
 _MOST_BAD = 0.3  # share of a sensor's values, on either side
 _ABSURD = 100.0  # times the span of the values between those shares, which is about one sd
 _FEW_BURSTS = 3
@@ -21,65 +20,32 @@ _FEW_BURSTS = 3
 
 def find_states(rows: Floats) -> tuple[Ints, int]:
     """Each row's state, the largest first, or MOVING; and the rows of the longest move."""
-    least, single = max(_LEAST_ROWS, len(rows) // 20), (np.zeros(len(rows), np.int64), 0)
-    if not 1 < len(groups := sorted(_split(rows, least), key=len, reverse=True)) <= MOST_STATES:
-        return single
-    # A row goes where most of its sensors put it, since the one that split may be wrong or missing.
-    centers, spreads = np.stack([median_and_spread(group) for group in groups], axis=1)
-    ways = np.fmax.reduce(np.abs(centers - centers[0]))
-    spreads = np.fmax(spreads, 1e-3 * ways + 1e-300)[:, None]
-    distances = np.abs(rows - centers[:, None])
-    costs = 2 * np.log(np.hypot(spreads, distances)) - np.log(spreads)
-    states = np.where(np.isnan(costs).any(axis=0), 0, costs).sum(axis=2).argmin(axis=0)
-    # A move is a stretch of rows that are far from their state, and that ends in another.
-    is_out = (distances > FAR * spreads) & (ways > FAR * np.fmin.reduce(spreads))
-    stretches = np.cumsum(~(is_far := is_out.any(axis=2)[states, np.arange(len(rows))]))
-    states[is_far & np.isin(stretches, stretches[:-1][np.diff(states) != 0])] = MOVING
-    if (np.bincount(states + 1, minlength=len(groups) + 1)[1:] < _LEAST_ROWS // 2).any():
-        return single
-    return states, min(int(np.bincount(stretches, states == MOVING).max()), 2 * least) + 1
-
-
-def _split(rows: Floats, least: int) -> list[Floats]:
-    """Part the rows again and again, at the deepest clear valley in any sensor's values."""
-    valleys = [(*_valley(column, least // 2), j) for j, column in enumerate(rows.T)]
-    for _, middle, j in sorted((each for each in valleys if each[0] > _VALLEY), reverse=True):
-        is_high = rows[:, j] > middle
-        n_switches = np.diff(is_high[seen := np.isfinite(rows[:, j])]).sum()
-        sides = rows[is_high], rows[seen & ~is_high]
-        if min(map(len, sides)) < max(least, 10 * n_switches):  # short stays are better predicted
+    n, steps, least = len(rows), resolutions(rows), max(_LEAST_ROWS, len(rows) // 20)
+    tamed = rows.clip(*quantiles(rows, [0.03, 0.97]))  # spikes must not pass for a state
+    z = np.nan_to_num((tamed - (units := mean_and_scale(tamed))[0]) / units[1])
+    ordered = z[np.argsort(z @ np.linalg.eigh(z.T @ z)[1][:, -1])]  # along the principal axis
+    for k in range(min(MOST_STATES, n // least), 1, -1):
+        labels = closest(z, k_means(ordered, k))
+        stays = np.bincount(labels[np.diff(labels, prepend=-1) != 0], minlength=k)
+        sizes = np.bincount(labels, minlength=k)
+        if (sizes < np.maximum(least, _LEAST_STAY * stays)).any():
             continue
-        (high, above), (low, below) = (_one_state(side, (n_switches + 1) // 2) for side in sides)
-        # One sensor elsewhere has dropped out, and a few that go there once follow a set point.
-        n_varying = ((above + below > 0) | (np.abs(high - low) > 0)).sum()
-        recurs = n_switches > 2  # or else sensors that wander may only have hurried once
-        n_apart = (np.abs(high - low) > _APART * (1 if recurs else 2) * (above + below)).sum()
+        states = np.argsort(np.argsort(-sizes, kind="stable"))[labels]
+        centers, spreads = np.stack([median_and_spread(rows[states == s]) for s in range(k)], 1)
+        ways, spreads = np.abs(centers[:, None] - centers), np.fmax(spreads, steps / 2)
+        # One sensor elsewhere has dropped out, and what goes there once may be wander.
+        recurs, n_varying = stays.sum() > k + 1, z.any(axis=0).sum()
+        is_apart = ways > _APART * (1 if recurs else 2) * (spreads[:, None] + spreads)
+        n_apart = is_apart.sum(axis=2)[np.triu_indices(k, 1)].min()
         if n_apart >= min(2, n_varying) and (recurs or n_apart > n_varying / 3):
-            return _split(sides[0], least) + _split(sides[1], least)
-    return [rows]
-
-
-def _one_state(rows: Floats, n_stays: int) -> tuple[Floats, Floats]:
-    """The centre of one side of a split, and its spread as if it held no further states."""
-    center, spread = median_and_spread(rows)
-    thirds = np.array_split(rows, max(1, min(3 * n_stays, len(rows) // 10)))
-    within = median_and_spread(np.array([median_and_spread(part)[1] for part in thirds]))[0]
-    # A slow sensor spreads wider over a stay than in a third. A coarse one may show no spread.
-    return center, np.maximum(np.fmin(spread, _WIDER * within), resolutions(rows) / 2)
-
-
-def _valley(column: Floats, flank: int) -> tuple[float, float]:
-    """How much sparser than its flanks the sparsest stretch of the values is, and its middle."""
-    x, best = np.sort(column[np.isfinite(column)]), (0.0, 0.0)
-    finest = np.diff(np.unique(x)).min(initial=np.inf)  # or a coarse sensor would be all valleys
-    for width in (flank, 2 * flank, 4 * flank, 8 * flank):  # the wider ones span slow moves
-        if len(i := np.arange(3 * flank // 2, len(x) - width - 3 * flank // 2)):
-            flanks = x[i] - x[i - flank] + x[i + width + flank] - x[i + width] + 2 * finest
-            # Densities from so few rows are noisy, so narrow valleys must be as wide as the others.
-            depths = (x[i + width] - x[i]) / np.maximum(flanks, 1e-9 * np.ptp(x))
-            top, depth = i[depths.argmax()], depths.max() * min(1, 2 * flank / width)
-            best = max(best, (depth, (x[top] + x[top + width]) / 2))
-    return best
+            # A move is a stretch of rows that are far from their state, and that ends in another.
+            is_out = np.abs(rows - centers[states]) > FAR * spreads[states] + 1e-3 * ways[0, 1]
+            stretches = np.cumsum(~(is_far := is_out[:, is_apart.any(axis=(0, 1))].any(axis=1)))
+            is_moving = is_far & np.isin(stretches, stretches[:-1][np.diff(states) != 0])
+            longest = min(int(np.bincount(stretches, is_moving).max()), 2 * least)
+            if is_far.mean() < 0.2:  # or else they are further set points
+                return np.where(is_moving, MOVING, states), longest + 1
+    return np.zeros(n, np.int64), 0
 
 
 def remove_bad_cells(windows: Floats) -> None:
