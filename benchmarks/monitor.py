@@ -34,7 +34,7 @@ RIGS = ("settling", "walking", "smooth", "cycling", "coarse", "common", "heavy-t
 CONSTANTS = {
     "charts.ERROR_MARGIN": (1.5, 2.4),
     "charts.EVIDENCE_MARGIN": (1.8, 2.5),
-    "charts.JUMP_MARGIN": (1.8, 3.5),
+    "charts.JUMP_MARGIN": (1.5, 2.4),
     "charts.DRIFT_MARGIN": (2.0, 3.0),
     "fitting.SPEED": (6.0, 24.0),
     "fitting.WANDER_ROWS": (15, 70),

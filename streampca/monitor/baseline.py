@@ -27,8 +27,7 @@ class Baseline(Mixture):
     def __init__(self, arrays: dict[str, Any], curves: Curves) -> None:
         vars(self).update(arrays)
         self.curves = curves
-        # For each event lately accepted, what it added to the `tolerances`.
-        self.lessons: list[tuple[int, dict[str, Floats]]] = []
+        self.lessons: list[tuple[int, Record]] = []  # events, and what each added to `tolerances`
 
     def record(self) -> Record:
         lessons = [{"event": event, **gains} for event, gains in self.lessons]
@@ -201,7 +200,7 @@ class Baseline(Mixture):
             distances[np.tril_indices(len(distances))] = distances[:MOST] = np.inf
             new._keep(np.sort(np.argsort(distances.min(axis=1), kind="stable")[excess:]))
         if event != UNTAUGHT:
-            gains: Any = {k: x - self.tolerances()[k] for k, x in new.tolerances().items()}
+            gains = {k: x - self.tolerances()[k] for k, x in new.tolerances().items()}
             new.lessons = [*new.lessons, (event, gains)][-MOST:]
         return new
 

@@ -21,7 +21,7 @@ _GROWTH = 8.0  # of its offset in a warm-up is added to a speed, since wander ga
 
 # benchmarks/monitor.py varies these on half of the plants.
 ERROR_MARGIN = 1.8  # times the height that the chart of the error seldom passes on healthy rows
-EVIDENCE_MARGIN, JUMP_MARGIN, DRIFT_MARGIN = 2.0, 2.7, 2.4  # likewise
+EVIDENCE_MARGIN, JUMP_MARGIN, DRIFT_MARGIN = 2.0, 1.8, 2.4  # likewise
 
 LIMITS = "evidence_limit", "drift_limit", "jump_limit"
 _LEAST_EVIDENCE = 2.7  # standard deviations
@@ -61,15 +61,18 @@ def update_alarm(stream: Stream, model: Scorer, error: float) -> float:
     status, summary, own = stream.status[0], model.summary[0], stream.residuals[0]
     y, gain, level = stream.rows[1], status["sensitivity"], RELEASE if status["alarm"] else 1.0
     width, margin = summary["error_width"] / gain, 1 / np.sqrt(gain)
-    had_jump, is_away = False, error > summary["error_width"]
+    is_back, is_away = False, error > summary["error_width"]
     for j in range(len(y)):
         chart, sensor = stream.charts[j], model.sensors[j]
-        had_jump |= chart["jump"] > 0
+        is_back |= chart["jump"] > 0
         if not np.isnan(y[j]):
             _update_jump(chart, sensor, y[j], own[:, j], sensor["jump_bound"] * margin)
+            way = max(abs(own[PLAIN, j] + chart["offset"] * own[TRUST, j]), model.spreads[0, j])
+            if stream.widening[0, j] >= RELEASE and abs(chart["bias"]) > CLIP * way:
+                chart["drift"], is_back = clip(chart["drift"], 0.5), True
         is_away |= chart["jump"] > 0 or stream.widening[0, j] < RELEASE  # doubt proves nothing
-    # When the last jump ends, so does its echo in the charts, unless drift was there before.
-    most = 0.5 if had_jump and not is_away else np.inf
+    # When the last sensor is back, its echo in the charts ends, unless drift was there before.
+    most = 0.5 if is_back and not is_away else np.inf
     most_drift = np.inf if stream.episodes[DRIFT]["open"] else most
     before, status["distance"] = min(status["error"], most), min(status["distance"], most_drift)
     status["error"] = _update(before, error / width, QUICK)
@@ -158,8 +161,9 @@ def set_sensor_limits(sensors: Table, rows: Floats, residuals: Floats) -> None:
     # Much of a steady sensor's percentile is chance, which the least limit already allows for.
     beyond = np.minimum(least * slow + FAR * (drift - CLIP * slow), DRIFT_MARGIN * drift)
     sensors["drift_limit"] = np.maximum(beyond, least * slow)
-    largest = heights[2].max(axis=0) - 1.5  # noise alone needs no wide margin
-    sensors["jump_limit"] = np.maximum(JUMP_MARGIN * largest, _SIGMAS * np.sqrt(rarity))
+    jump = heights[2].max(axis=0)  # one beyond FAR is of a heavy tail, which has larger ones too
+    usual = JUMP_MARGIN * jump + (jump - FAR).clip(0)
+    sensors["jump_limit"] = np.maximum(usual, _SIGMAS * np.sqrt(rarity))
 
 
 def tolerate(summary: Table, sensors: Table, rows: Floats, logs: Floats, residuals: Floats) -> None:

@@ -34,7 +34,7 @@ def find_states(rows: Floats) -> tuple[Ints, int]:
         centers, spreads = np.stack([median_and_spread(rows[states == s]) for s in range(k)], 1)
         ways, spreads = np.abs(centers[:, None] - centers), np.fmax(spreads, steps / 2)
         # One sensor elsewhere has dropped out, and what goes there once may be wander.
-        recurs, n_varying = stays.sum() > k + 1, z.any(axis=0).sum()
+        recurs, n_varying = stays.sum() > 2 * k, z.any(axis=0).sum()
         is_apart = ways > _APART * (1 if recurs else 2) * (spreads[:, None] + spreads)
         n_apart = is_apart.sum(axis=2)[np.triu_indices(k, 1)].min()
         if n_apart >= min(2, n_varying) and (recurs or n_apart > n_varying / 3):
