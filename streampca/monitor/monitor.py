@@ -352,11 +352,10 @@ class Monitor(Learner):
 
     def _assign_roles(self) -> None:
         """Find the columns that options name. A name that is not there may yet be added."""
-        names, health = list(self.feature_names or self._column_names), self._stream.health
+        names = self._roles_for = list(self.feature_names or self._column_names)
         for option in "inputs", "angles", "muted":
             places = [names.index(x) if x in names else x for x in getattr(self, option) or ()]
-            health[option] = [j in places for j in range(len(health))]
-        self._roles_for = names
+            self._stream.health[option] = [j in places for j in range(self._shape["d"])]
 
     def _adopt(self, baseline: Baseline) -> None:
         """Score by a baseline that is new or has changed."""
@@ -568,11 +567,10 @@ class Monitor(Learner):
             self._lower_flags(is_normal)
 
     def _lower_flags(self, is_alarm_too: bool) -> None:
-        stream = self._stream
-        stream.status[["drift", "distance"]] = stream.charts[["drift", "bias"]] = 0
+        self._stream.status[["drift", "distance"]] = self._stream.charts[["drift", "bias"]] = 0
         if is_alarm_too:
-            loop.restart_alarm(stream)
-            stream.status[["alarm", "rows_over", "ratio", "departure"]] = 0
+            loop.restart_alarm(self._stream)
+            self._stream.status[["alarm", "rows_over", "ratio", "departure"]] = 0
 
 
 def _copied(array: np.ndarray) -> np.ndarray:
