@@ -20,9 +20,13 @@ def monitor(tep):
 
 
 @pytest.mark.parametrize(
-    ("options", "least"), [({}, 82), ({"lags": 2, "adapt": False, "warmup": 500}, 83.5)]
+    ("options", "least"), [({}, 82), ({"lags": 2, "adapt": False, "warmup": 500}, 83.3)]
 )
 def test_detection_and_false_alarms(tep, options, least):
+    """The second case found 83.5% while an alarm lingered after its sensor was back.
+
+    Rows between a fault's bursts count as faulty here, but on solar inverters they are false flags.
+    """
     detection, false_alarms = trials.rates(trials.alarms(*tep, **options))
     assert detection >= least
     assert false_alarms <= 1
