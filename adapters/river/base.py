@@ -18,8 +18,8 @@ from streampca.core import labels, options
 from streampca.core.checks import as_row
 from streampca.core.interrupts import uninterrupted
 from streampca.core.record import Fields, Record
+from streampca.scatter.covariance.summary import checked_row_weights
 from streampca.scatter.pca import PCA
-from streampca.scatter.weights import checked_row_weights
 
 Sample = Mapping[Any, Any]
 

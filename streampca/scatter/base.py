@@ -13,21 +13,15 @@ from streampca.core.labels import Supervised, checked_labels
 from streampca.core.model import Model, Solution
 from streampca.core.moments import decay_factor
 from streampca.core.record import Fields, Record
-from streampca.scatter.covariance.products import NARROW_WIDTH
+from streampca.scatter.covariance.complete import NARROW_WIDTH
 from streampca.scatter.covariance.running import RunningMoments
 from streampca.scatter.covariance.running_directions import RunningDirections, may_suit
 from streampca.scatter.covariance.sketch import n_probes
 from streampca.scatter.covariance.stepping import Axes
-from streampca.scatter.covariance.summary import Block, Summary
-from streampca.scatter.states.base import Plan, State
-from streampca.scatter.states.summarised import (
-    COMPLETE_ROWS,
-    SummarisedState,
-    block_rows,
-    summarised_state,
-)
+from streampca.scatter.covariance.summary import Block, Summary, checked_row_weights
+from streampca.scatter.states import summarised
+from streampca.scatter.states.summarised import COMPLETE_ROWS, Plan, State, summarised_state
 from streampca.scatter.states.window import WindowState
-from streampca.scatter.weights import checked_row_weights
 
 # Every model keeps the whole covariance up to this width.
 EXACT_WIDTH = 2048
@@ -105,7 +99,10 @@ class ScatterModel(Model[Solution]):
         self._check_mergeable(other)
         if not other._n_features:
             return self
-        codes, n_rows = self._admit_classes_of(other), other.n_samples_seen_
+        codes, n_rows = None, other.n_samples_seen_
+        if isinstance(self, LabelledScatterModel) and isinstance(other, LabelledScatterModel):
+            self._admit_labels(other._labels.codes, other._n_features)
+            codes = self._labels.encode(other._labels.codes)
         self._start(other._n_features)
         self._end_block()
         other._flush()
@@ -177,14 +174,12 @@ class ScatterModel(Model[Solution]):
         if running and running.catch_up(rows, codes, self._inbox_weights, self._n_waiting):
             return running
         self._flush()
-        waiting = self._waiting()
+        waiting, inbox = self._waiting(), (self._inbox, self._inbox_codes, self._inbox_weights)
         # An unfinished block is slow to summarise, so first try to follow it row by row.
         for n_rows in (len(waiting.rows),) if running else (0, len(waiting.rows)):
             summary = self._state.summary(waiting.part(0, n_rows))
             running = self._running_copy(summary, n_rows, running is None or running.has_gap)
-            if running.catch_up(
-                self._inbox, self._inbox_codes, self._inbox_weights, self._n_waiting
-            ):
+            if running.catch_up(*inbox, self._n_waiting):
                 break
         assert running is not None
         self._running = running
@@ -218,29 +213,23 @@ class ScatterModel(Model[Solution]):
             if name != "max_stale" and value != theirs[name]:
                 raise ValueError(f"cannot merge: {name} is {value!r} here, {theirs[name]!r} there")
         if other._n_features and self._n_features not in (0, other._n_features):
-            raise ValueError(
-                f"cannot merge: rows have {self._n_features} features here, "
-                f"{other._n_features} there"
-            )
+            widths = f"{self._n_features} features here, {other._n_features} there"
+            raise ValueError(f"cannot merge: rows have {widths}")
         self._check_same_columns(other)
 
     def _plan(self, n_features: int) -> Plan:
         """How to keep rows of this width: exactly, unless a model says otherwise."""
         return Plan(self._decay, standardize=self.standardize)
 
-    def _admit_classes_of(self, other: Self) -> Ints | None:
-        """The numbers that `other`'s classes have here."""
-        return None
-
-    def _class_code(self, y: Any, n_features: int, weights: Floats) -> int:
-        """Check one row's label, take in its class if it is new, and return its number."""
-        return 0
-
     @uninterrupted
     def _learn_weighted(self, x: Any, y: Any, weight: Any) -> None:
         row = self._checked_row(x)
         weights = checked_row_weights(weight if np.ndim(weight) else [weight], 1)
-        code = self._class_code(y, len(row), weights)
+        code = 0
+        if isinstance(self, LabelledScatterModel):
+            labels = self._counted_labels([y], 1, weights)
+            self._admit_labels(labels, len(row))
+            code = self._labels.codes[labels[0]]
         self._start(len(row))
         slot = self._n_waiting
         self._inbox_codes[slot], self._inbox_weights[slot] = code, weights[0]
@@ -264,7 +253,7 @@ class ScatterModel(Model[Solution]):
         """Learn a batch's rows, which the caller then adds to `_n_rows`."""
         while self._n_waiting and len(block.rows):  # finish the block that is under way
             n_rows = min(len(block.rows), self._state.block_rows - self._n_waiting)
-            self._put(block.part(0, n_rows), self._n_waiting)
+            self._leave_waiting(block.part(0, n_rows), self._n_waiting)
             block = block.part(n_rows)
             self._learn_waiting()
         if len(block.rows):
@@ -275,23 +264,17 @@ class ScatterModel(Model[Solution]):
         self._state.end_block(waiting := self._waiting())
         self._leave_waiting(waiting.part(0, 0))
 
-    def _leave_waiting(self, block: Block) -> None:
-        """Make these the only rows in the inbox."""
-        self._running, n_before = None, self._n_waiting
-        self._put(block.part(0, 0), 0)
+    def _leave_waiting(self, block: Block, slot: int = 0) -> None:
+        """Make these the inbox's rows from `slot` on. The count of all rows stays as it is."""
+        n_before, end = self._n_waiting, slot + len(block.rows)
+        self._running, self._n_waiting = None, slot
         if len(self._inbox) != self._inbox_rows():
             self._make_inbox()
-        self._put(block, 0)
-        self._inbox_weights[self._n_waiting : n_before] = 1.0
-
-    def _put(self, block: Block, slot: int) -> None:
-        """Write rows from `slot` on, as the inbox's last. The count of all rows stays as it is."""
-        end = slot + len(block.rows)
         if end > slot:
-            self._inbox[slot:end], self._inbox_codes[slot:end], self._inbox_weights[slot:end] = (
-                block
-            )
-        self._n_rows, self._n_waiting = self._n_rows + self._n_waiting - end, end
+            self._inbox[slot:end], self._inbox_codes[slot:end] = block.rows, block.codes
+            self._inbox_weights[slot:end] = block.weights
+        self._inbox_weights[end:n_before] = 1.0
+        self._n_rows, self._n_waiting = self._n_rows + n_before - end, end
 
     def _inbox_rows(self) -> int:
         n_rows, block_rows = super()._inbox_rows(), self._state.block_rows
@@ -360,7 +343,7 @@ class ScatterModel(Model[Solution]):
     def _restore(self, saved: Fields) -> None:
         super()._restore(saved)
         d, part, n_classes = self._n_features, saved.part("scatter"), self._state.n_classes
-        if isinstance(self._state, SummarisedState):  # a saved sketch stays one, whatever the plan
+        if isinstance(self._state, summarised.SummarisedState):  # a saved sketch stays one
             rank = part.integer("rank", 1, d) if part.has("rank") else None
             self._state = summarised_state(d, self._state.plan._replace(rank=rank))
             self._state.n_classes = n_classes
@@ -368,9 +351,9 @@ class ScatterModel(Model[Solution]):
         self._make_inbox()
         if saved.has("waiting"):
             n_rows = range(1, min(len(self._inbox), self._n_rows + 1))
-            self._put(Block.restored(saved.part("waiting"), n_rows, d, n_classes), 0)
+            self._leave_waiting(Block.restored(saved.part("waiting"), n_rows, d, n_classes))
         if saved.has("running"):
-            part, blank = saved.part("running"), Summary.empty(d).relabelled(n_classes)
+            part, blank = saved.part("running"), Summary.empty(d, n_classes)
             self._running = self._running_copy(blank, 0, as_directions="directions" in part)
             self._running.restore(part)
         if saved.has("stepped_axes"):
@@ -393,7 +376,7 @@ class ScatterModel(Model[Solution]):
             reserve(n_rows * (n_features + 1), what, "use a shorter window, or half_life")
             return
         rank = self._plan(n_features).rank
-        n_rows = (rank or n_features) + block_rows(n_features, rank, math.inf, rank is None)
+        n_rows = (rank or n_features) + summarised.block_rows(n_features, rank, math.inf, not rank)
         n_rows += n_probes(n_features) if rank else 0
         reserve(_COPIES * (n_rows + 2 * n_classes) * n_features, what, self._way_out)
 
@@ -442,15 +425,6 @@ class LabelledScatterModel(ScatterModel[Solution], Supervised[Solution]):
         counted = np.flatnonzero(weights)
         stand_in = labels[counted[0]] if len(counted) else [*self._labels.codes, labels[0]][0]
         return [label if w else stand_in for label, w in zip(labels, weights, strict=True)]
-
-    def _class_code(self, y: Any, n_features: int, weights: Floats) -> int:
-        labels = self._counted_labels([y], 1, weights)
-        self._admit_labels(labels, n_features)
-        return self._labels.codes[labels[0]]
-
-    def _admit_classes_of(self, other: Self) -> Ints:
-        self._admit_labels(other._labels.codes, other._n_features)
-        return self._labels.encode(other._labels.codes)
 
     def _restore(self, saved: Fields) -> None:
         super()._restore(saved)

@@ -1,9 +1,10 @@
 """Principal component analysis from a running covariance: exact, or sketched for wide rows."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy import ndarray
@@ -13,18 +14,16 @@ from streampca.core.arrays import Floats, padded, reserve
 from streampca.core.interrupts import allow_interrupt, uninterrupted
 from streampca.core.model import Model
 from streampca.core.record import Extent, Fields, Record
-from streampca.core.subspace import Subspace, determined_variances
-from streampca.scatter.base import EXACT_WIDTH
+from streampca.core.sparse import SparseBlock
+from streampca.core.subspace import Subspace, SubspaceModel, determined_variances
+from streampca.scatter.base import EXACT_WIDTH, ScatterModel
+from streampca.scatter.covariance.eigen import count_above_noise
 from streampca.scatter.covariance.matrix import Covariance
 from streampca.scatter.covariance.running import VARIANCE, RunningMoments
-from streampca.scatter.covariance.sparse import SparseCovariance
-from streampca.scatter.covariance.summary import Summary
-from streampca.scatter.noise import count_above_noise
-from streampca.scatter.states.base import Plan
-from streampca.scatter.states.sparse import SparseState
-from streampca.scatter.states.summarised import SummarisedState
-from streampca.scatter.subspace import ScatterSubspaceModel
-from streampca.scatter.weights import checked_row_weights
+from streampca.scatter.covariance.stepping import LEAST_VARIANCE, Axes, can_step
+from streampca.scatter.covariance.summary import Summary, checked_row_weights
+from streampca.scatter.states.sparse import SparseCovariance, SparseState
+from streampca.scatter.states.summarised import Plan, SummarisedState
 
 # Beyond EXACT_WIDTH and up to this one, method="auto" is exact unless a sketch is quicker: that is,
 # unless the rows are _SKETCH_COST times as wide as it has directions.
@@ -38,7 +37,7 @@ _FEWEST_DIRECTIONS, _FEWEST_CELLS = 64, 2**20
 _OPEN_RANK = 512
 _OPEN_CELLS = 2**25
 # Up to this width, or so many columns a component, a dense covariance is as cheap as sparse rows.
-_DENSE_WIDTH, _DENSE_COLUMNS_A_COMPONENT = 256, 4
+_DENSE_WIDTH, _DENSE_COLUMNS_AN_AXIS = 256, 4
 # A solve goes over all sparse rows again, so it comes seldom. That loses up to 2% of the variance.
 _MAX_STALE, _SPARSE_MAX_STALE = 0.01, 0.25
 _SPARSE_COPIES = 4  # of the components, while a solution is made
@@ -50,6 +49,40 @@ class PrincipalSubspace(Subspace):
     """A subspace, and each feature's variance over its observed cells, divided by their weight."""
 
     feature_variances: Floats
+
+
+class ScatterSubspaceModel(ScatterModel[Subspace], SubspaceModel):
+    """The base of `PCA` and `RidgeDCA`, whose components are a covariance's eigenvectors."""
+
+    n_components: int | float | str | None
+    _counts_rows_by_size = True
+
+    def _can_step(self, solution: Subspace) -> bool:
+        (k, d), variances = solution.components.shape, solution.variances
+        return self._axes is not None or (
+            k == (self.n_components or d)
+            and can_step(k, d, self.steady)
+            and variances[-1] > LEAST_VARIANCE * variances[0]
+        )
+
+    def _stepped_axes(self, solution: Subspace) -> int:
+        # Axes are sought outside the span of the class means, which may hold the largest ones.
+        return len(solution.components) + self._state.n_classes - 1
+
+    def _step_axes(
+        self,
+        solution: Subspace,
+        running: RunningMoments,
+        features: Floats,
+        excluded: Floats | None,
+        published: Floats,
+    ) -> bool:
+        """Step the components of `features`' covariance, and publish them with `published`."""
+        stepped = self._axes = self._axes or Axes(solution.components, len(solution.components))
+        if is_good := stepped.step(running, features, excluded):
+            axes, variances = stepped.leading
+            self._republish(solution, axes, variances, published)
+        return is_good
 
 
 class PCA(ScatterSubspaceModel):
@@ -133,47 +166,38 @@ class PCA(ScatterSubspaceModel):
         """Learn one row, dense or sparse, `weights` times."""
         if type(x) is ndarray and weights is None and not self._is_all_sparse:
             return Model.learn_one(self, x)
-        if self._stays_sparse_with(x):
-            block = sparse.checked_row(x, self._n_features, self._largest)
-            if not block.has_missing:
-                if not self._learned_sparse(block, None if weights is None else np.ravel(weights)):
-                    super().learn_one(block.dense()[0], weights=weights)
+        given = None if weights is None else np.ravel(weights)
+        if block := self._sparse_block(x, sparse.checked_row):
+            if self._learned_sparse(block, given):
                 return
-        if self._is_all_sparse:
+            x = block.dense()[0]
+        elif self._is_all_sparse:
             self._checked_row(x)
-            self._turn_dense(None if weights is None else np.ravel(weights), 1)
+            self._turn_dense(given, 1)
         super().learn_one(x, weights=weights)
 
     def learn_many(self, X: Any, y: Any = None, *, weights: Any = None) -> None:
-        """Learn the rows of `X`, dense or sparse, in order. If one is bad, none is learned.
-
-        `weights` has a number for each row. A whole weight is the same as repeating the row.
-        """
-        if self._stays_sparse_with(X) and (batch := self._as_batch(X)).n_rows:
-            block = sparse.checked_rows(batch.source, self._n_features, self._largest)
-            if not block.has_missing:
-                if not self._learned_sparse(block, weights, is_batch=True):
-                    super().learn_many(batch.source, weights=weights)
+        has_sparse_rows = sparse.is_sparse(X) and (batch := self._as_batch(X)).n_rows
+        if has_sparse_rows and (block := self._sparse_block(batch.source, sparse.checked_rows)):
+            if self._learned_sparse(block, weights, is_batch=True):
                 return
-        if self._is_all_sparse and (n_rows := self._checked_batch(X).n_rows):
+        elif self._is_all_sparse and (n_rows := self._checked_batch(X).n_rows):
             self._turn_dense(weights, n_rows)
         super().learn_many(X, weights=weights)
 
     @uninterrupted
     def merge(self, other: Self) -> Self:
-        """Take in what `other` has learned, as if its rows came next, and return this model.
-
-        Both need the same class, options and width. `other` is left as it is.
-        """
         self._check_mergeable(other)
         if not other._n_features:
             return self
         if isinstance(theirs := other._state, SparseState):
             can_append = not theirs.has_summary and other is not self
             if can_append and (self._is_all_sparse or not self._n_features):
-                self._expire()
-                self._start_sparse(other._n_features).learn_sparse(*theirs.held_rows())
+                self._is_all_sparse = True
+                self._start(other._n_features)
+                cast(SparseState, self._state).learn_sparse(*theirs.held_rows())
                 self._n_rows += other._n_rows
+                self._expire()
                 return self
             other = other.from_record(other.to_record())
             other._turn_dense()
@@ -227,7 +251,7 @@ class PCA(ScatterSubspaceModel):
         return plan._replace(rank=max(rank, fewest))
 
     def _allocate(self, n_features: int) -> None:
-        if self._is_all_sparse and self._is_wide(n_features):
+        if self._is_wide_sparse(n_features):
             self._reserve_sparse(n_features)
             self._state = SparseState(n_features, self._plan(n_features))
         else:
@@ -237,7 +261,7 @@ class PCA(ScatterSubspaceModel):
         if self._is_all_sparse and past != 0:
             self._reserve(n_features)
             self._turn_dense()
-        if not (self._is_all_sparse and self._is_wide(n_features)):
+        if not self._is_wide_sparse(n_features):
             return super()._widen(n_features, past)
         self._reserve_sparse(n_features)
         if isinstance(self._state, SummarisedState):
@@ -245,48 +269,41 @@ class PCA(ScatterSubspaceModel):
             self._state = SparseState.after(self._state, n_features, self._plan(n_features))
         self._state = self._state.widened(n_features, past, self._plan(n_features))
 
-    def _stays_sparse_with(self, rows: Any) -> bool:
+    def _sparse_block(self, rows: Any, checked: Callable[..., SparseBlock]) -> SparseBlock | None:
+        """The rows, checked, if they and all before them are sparse and complete."""
         may_stay = self._is_all_sparse if self._n_features else self._may_keep_sparse()
-        return may_stay and sparse.is_sparse(rows)
+        if not (may_stay and sparse.is_sparse(rows)):
+            return None
+        block = checked(rows, self._n_features, self._largest)
+        return None if block.has_missing else block
 
     def _may_keep_sparse(self) -> bool:
         return isinstance(self.n_components, int) and self.method != "exact" and not self.window
 
-    def _is_wide(self, n_features: int) -> bool:
-        assert isinstance(self.n_components, int)
-        return n_features > max(_DENSE_WIDTH, _DENSE_COLUMNS_A_COMPONENT * self.n_components)
+    def _is_wide_sparse(self, n_features: int) -> bool:
+        k = cast(int, self.n_components)
+        return self._is_all_sparse and n_features > max(_DENSE_WIDTH, _DENSE_COLUMNS_AN_AXIS * k)
 
     def _reserve_sparse(self, n_features: int) -> None:
-        assert isinstance(self.n_components, int)
-        n_values = _SPARSE_COPIES * self.n_components * n_features
+        n_values = _SPARSE_COPIES * cast(int, self.n_components) * n_features
         reserve(n_values, "the components", "lower n_components")
 
-    def _start_sparse(self, n_features: int) -> Any:
-        """The state, which is sparse unless the rows are narrow."""
-        if not self._n_features:
-            (self._reserve_sparse if self._is_wide(n_features) else self._reserve)(n_features)
-            self._is_all_sparse = True
-            self._start(n_features)
-        return self._state
-
     @uninterrupted
-    def _learned_sparse(
-        self, block: sparse.SparseBlock, given: Any, is_batch: bool = False
-    ) -> bool:
+    def _learned_sparse(self, block: SparseBlock, given: Any, is_batch: bool = False) -> bool:
         """Learn checked rows, unless they are so narrow that the caller should make them dense."""
-        weights = (
-            np.ones(block.n_rows) if given is None else checked_row_weights(given, block.n_rows)
-        )
+        n_rows = block.n_rows
+        weights = np.ones(n_rows) if given is None else checked_row_weights(given, n_rows)
         if is_batch:
             self._expire()
-        if not isinstance(state := self._start_sparse(block.width), SparseState):
+        self._is_all_sparse = True
+        self._start(block.width)
+        if not isinstance(state := self._state, SparseState):
             return False
-        for start in range(0, block.n_rows, _SPARSE_BLOCK_ROWS):
+        for start in range(0, n_rows, _SPARSE_BLOCK_ROWS):
             allow_interrupt()
             part = weights[start : start + _SPARSE_BLOCK_ROWS]
-            state.learn_sparse(
-                block._replace(starts=block.starts[start : start + len(part) + 1]), part
-            )
+            starts = block.starts[start : start + len(part) + 1]
+            state.learn_sparse(block._replace(starts=starts), part)
             self._n_rows += len(part)
         if (solution := self._solution) and max(self._fresh_until, self._narrow_until) >= 0:
             squares = sparse.standard_squares(*block[1:3], solution.table, solution.scale)
@@ -355,9 +372,8 @@ class PCA(ScatterSubspaceModel):
 
     def _update(self, previous: Subspace) -> Subspace | None:
         """For sparse rows, two steps of subspace iteration. They cannot find a new component."""
-        if not self._state.is_sparse:
-            return None
-        if not previous.variances.all() or self._n_rows > 1.5 * self._fresh_until:
+        is_near = previous.variances.all() and self._n_rows <= 1.5 * self._fresh_until
+        if not (self._state.is_sparse and is_near):
             return None
         summary = self._summary()
         assert isinstance(summary.within, SparseCovariance)
@@ -397,9 +413,8 @@ class PCA(ScatterSubspaceModel):
         """The leading variances and their axes, and how many components to publish."""
         wanted, most = self.n_components, self._state.plan.rank or self._n_features
         if wanted is None or isinstance(wanted, int):
-            count, is_single = wanted or most, self.dtype == "float32"
-            solve = covariance.single_precision_axes if is_single else covariance.principal_axes
-            return *solve(count), count
+            count = wanted or most
+            return *covariance.principal_axes(count, is_single=self.dtype == "float32"), count
         diagonal = covariance.diagonal()
         total = float(diagonal.sum())
         enough = wanted * total if isinstance(wanted, float) else np.inf

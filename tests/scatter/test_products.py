@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from streampca.core.vectors import vector_rows
-from streampca.scatter.covariance import padded, products
+from streampca.scatter.covariance import complete, padded
+from streampca.scatter.covariance.matrix import mirror
 
 
 def in_padding(matrix):
@@ -20,17 +21,17 @@ def test_adding_in_place_equals_the_matrix_product(n_rows, width, dtype):
     rng = np.random.default_rng(width)
     rows, before = rng.standard_normal((n_rows, width), dtype), rng.normal(size=(width, width))
     expected = np.triu(0.7 * before + rows.T.astype(float) @ rows)
-    for add in products.add_products, lambda *arguments: products.add_by_tiles(*arguments, 0, 1):
+    for add in complete.add_products, lambda *arguments: complete.add_by_tiles(*arguments, 0, 1):
         add(rows, 0.7, matrix := before.astype(dtype))
         assert_allclose(np.triu(matrix), expected, atol=30 * n_rows * np.finfo(dtype).eps)
 
 
 def test_threads_share_a_large_product(monkeypatch):
-    monkeypatch.setattr(products, "HAS_TILES", True)
-    monkeypatch.setattr(products, "blas_threads", lambda: 3)
+    monkeypatch.setattr(complete, "HAS_TILES", True)
+    monkeypatch.setattr(complete, "blas_threads", lambda: 3)
     rows, matrix = np.random.default_rng(0).normal(size=(900, 500)), np.ones((500, 500))
-    products.add_products(rows, 0.5, matrix)
-    products.mirror(matrix.T)
+    complete.add_products(rows, 0.5, matrix)
+    mirror(matrix.T)
     assert_allclose(matrix, 0.5 + rows.T @ rows, atol=1e-10)
 
 

@@ -7,8 +7,7 @@ from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.jit import kernel
 from streampca.core.linalg import dot
 from streampca.core.solvers import cholesky, cholesky_invert
-from streampca.scatter.covariance.matrix import Covariance
-from streampca.scatter.covariance.products import mirror
+from streampca.scatter.covariance.matrix import Covariance, mirror
 
 # Ridges, as shares of a feature's variance.
 _LEAST_RIDGE, _MOST_RIDGE = 1e-6, 0.1
@@ -48,10 +47,8 @@ def fill_exactly(
     is_sparse = 2 * missing.sum(axis=1) > width
     if not is_sparse.all():
         precision, full = inverted(covariance), ~is_sparse
-        products = known[full] @ precision
-        estimates[full] = -_solve_each(
-            precision, missing[full], products, weights[full], uncertainty
-        )
+        products, weight = known[full] @ precision, weights[full]
+        estimates[full] = -_solve_each(precision, missing[full], products, weight, uncertainty)
     if is_sparse.any():
         explained, weight = np.zeros((width, width)), weights[is_sparse]
         products = _solve_each(covariance, ~missing[is_sparse], known[is_sparse], weight, explained)
@@ -61,7 +58,7 @@ def fill_exactly(
     is_filled = missing.any(axis=0)
     uncertainty *= np.outer(is_filled, is_filled)
     np.fill_diagonal(uncertainty, np.maximum(uncertainty.diagonal(), 0.0))
-    return np.where(missing, estimates, rows), Covariance(rows[:0], np.zeros(width), uncertainty)
+    return np.where(missing, estimates, rows), Covariance.of_matrix(uncertainty)
 
 
 def fill_from_directions(
@@ -81,9 +78,8 @@ def fill_from_directions(
 def loadings_of(directions: Floats, noise: Floats) -> Floats:
     """E = F diag(noise)^-1/2, and to its right I + E E'."""
     loadings = directions / np.sqrt(noise)
-    return np.ascontiguousarray(
-        np.hstack([loadings, np.eye(len(loadings)) + loadings @ loadings.T])
-    )
+    gram = np.eye(len(loadings)) + loadings @ loadings.T
+    return np.ascontiguousarray(np.hstack([loadings, gram]))
 
 
 @kernel
@@ -104,10 +100,8 @@ def fill_by_loadings(
         for i in range(d):
             is_absent = rows[t, i] != rows[t, i]
             n_changed += is_absent != is_missing[i]
-            is_missing[i], known[i] = (
-                is_absent,
-                0.0 if is_absent else rows[t, i] / np.sqrt(noise[i]),
-            )
+            is_missing[i] = is_absent
+            known[i] = 0.0 if is_absent else rows[t, i] / np.sqrt(noise[i])
         if n_changed:  # a dead sensor repeats its pattern
             cells = np.nonzero(is_missing)[0]
             absent, variances = np.empty((rank, len(cells))), np.zeros(len(cells))
@@ -158,31 +152,23 @@ def _solve_each(
 ) -> Floats:
     """For row t's chosen cells s: solution_s = M_ss^-1 right_s, and total_ss += w_t M_ss^-1."""
     n, d = chosen.shape
-    solutions = np.zeros((n, d))
-    cells, right = np.empty(d, np.int64), np.empty(d)
-    inverse = np.empty((d, d))
-    size, weight = 0, 0.0
-    for t in range(n):
-        if t == 0 or _differ(chosen[t], chosen[t - 1]):  # a dead sensor repeats its pattern
-            size = 0
-            for i in range(d):
-                if chosen[t, i]:
-                    cells[size] = i
-                    size += 1
-            invert_block(matrix, cells, size, inverse)
-        for a in range(size):
-            right[a] = rights[t, cells[a]]
-        for a in range(size):
-            solution = 0.0
-            for b in range(size):
-                solution += inverse[a, b] * right[b]
-            solutions[t, cells[a]] = solution
-        weight += weights[t]
-        if t == n - 1 or _differ(chosen[t], chosen[t + 1]):
-            for a in range(size):
-                for b in range(size):
-                    total[cells[a], cells[b]] += weight * inverse[a, b]
-            weight = 0.0
+    solutions, inverse, right = np.zeros((n, d)), np.empty((d, d)), np.empty(d)
+    first, weight = 0, 0.0
+    for last in range(n):
+        weight += weights[last]
+        if last + 1 < n and np.array_equal(chosen[last], chosen[last + 1]):
+            continue  # a dead sensor repeats its pattern
+        cells = np.nonzero(chosen[last])[0]
+        invert_block(matrix, cells, len(cells), inverse)
+        for t in range(first, last + 1):
+            for a in range(len(cells)):
+                right[a] = rights[t, cells[a]]
+            for a in range(len(cells)):
+                solutions[t, cells[a]] = dot(inverse[a, : len(cells)], right)
+        for a in range(len(cells)):
+            for b in range(len(cells)):
+                total[cells[a], cells[b]] += weight * inverse[a, b]
+        first, weight = last + 1, 0.0
     return solutions
 
 
@@ -194,11 +180,3 @@ def invert_block(matrix: Floats, cells: Ints, size: int, inverse: Floats) -> Non
             inverse[a, b] = matrix[cells[a], cells[b]]
     cholesky(inverse, size, TINY)
     cholesky_invert(inverse, size)
-
-
-@kernel
-def _differ(first: np.ndarray, second: np.ndarray) -> bool:
-    count = 0
-    for i in range(len(first)):
-        count += first[i] != second[i]
-    return count > 0

@@ -1,15 +1,15 @@
 """A covariance matrix, held whole or as a few directions that stand for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from streampca.core.arrays import Floats
+from streampca.core.jit import kernel
 from streampca.core.linalg import iterate_subspace
 from streampca.core.record import Fields, Record
 from streampca.scatter.covariance.eigen import leading_eigenpairs, leading_span
-from streampca.scatter.covariance.products import mirror
 
 EPSILON = float(np.finfo(np.float64).eps)
 # An eigensolver's error is EPSILON times the largest eigenvalue: nine digits are left down to here.
@@ -20,6 +20,7 @@ _SPARE_VECTORS = 8  # in subspace iteration, which the last wanted ones converge
 _NYSTROM_COST = 4  # with fewer features for each of those vectors, factorising is as quick
 # How many of a sketch's axes, at least, and how far apart in log variance, share their probes.
 _FEWEST_NEIGHBOURS, _NEIGHBOURHOOD = 48, 0.15
+_MIRROR_TILE = 32  # two such squares fit in the first-level cache
 
 
 def reciprocal(values: Floats) -> Floats:
@@ -64,14 +65,16 @@ class Covariance:
         return cls(rows, np.zeros(rows.shape[1]))
 
     @classmethod
+    def of_matrix(cls, matrix: Floats) -> "Covariance":
+        return cls(np.empty((0, len(matrix))), np.zeros(len(matrix)), matrix)
+
+    @classmethod
     def restored(cls, saved: Fields, width: int) -> "Covariance":
         rows = saved.floats("directions", (None, width))
-        leftover = (
-            saved.floats("leftover", (width,), 0) if saved.has("leftover") else np.zeros(width)
-        )
+        leftover = saved.floats("leftover", (width,), 0) if saved.has("leftover") else 0.0
         matrix = restored_symmetric(saved, "triangle", width) if saved.has("triangle") else None
         probes = saved.floats("probes", (None, width)) if saved.has("probes") else None
-        return cls(rows, leftover, matrix, probes)
+        return cls(rows, np.full(width, leftover), matrix, probes)
 
     def record(self) -> Record:
         return {
@@ -90,20 +93,16 @@ class Covariance:
         np.multiply(self.rows, share**0.5, out=stack[:first])
         np.multiply(other.rows, other_share**0.5, out=stack[first:second])
         stack[second:] = rows
-        parts = (share, self.probes), (other_share, other.probes)
-        probes = [weight**0.5 * part for weight, part in parts if part is not None]
-        return Covariance(
-            stack,
-            share * self.leftover + other_share * other.leftover,
-            _mixture(share, self.matrix, other_share, other.matrix),
-            np.concatenate(probes) if probes else None,
-        )
+        parts = (share, self), (other_share, other)
+        probes = [weight**0.5 * part.probes for weight, part in parts if part.probes is not None]
+        matrices = [weight * part.matrix for weight, part in parts if part.matrix is not None]
+        leftover = share * self.leftover + other_share * other.leftover
+        matrix = sum(matrices[1:], matrices[0]) if matrices else None
+        return Covariance(stack, leftover, matrix, np.concatenate(probes) if probes else None)
 
     def plus(self, rows: Floats) -> "Covariance":
         """C + rows' rows."""
-        return Covariance(
-            np.concatenate([self.rows, rows]), self.leftover, self.matrix, self.probes
-        )
+        return replace(self, rows=np.concatenate([self.rows, rows]))
 
     def scaled(self, factors: Floats) -> "Covariance":
         """The covariance once each feature is multiplied by its factor."""
@@ -141,9 +140,7 @@ class Covariance:
 
     def dense(self) -> "Covariance":
         """The same, all in `matrix`."""
-        width = len(self.leftover)
-        matrix = self.to_array() if np.count_nonzero(self.leftover) else self.gathered()
-        return Covariance(np.empty((0, width)), np.zeros(width), matrix)
+        return Covariance.of_matrix(self.to_array() if self.leftover.any() else self.gathered())
 
     def truncated(self, rank: int, factors: Floats | None = None) -> "Covariance":
         """Keep `rank` directions, the largest once each feature is multiplied by its factor.
@@ -185,14 +182,17 @@ class Covariance:
         upper, pivots, rank, _ = lapack.dpstrf(matrix * inverse * inverse[:, None], tol=tolerance)
         return np.triu(upper[:rank])[:, np.argsort(pivots)] * deviation
 
-    def principal_axes(self, count: int, enough: float = np.inf) -> tuple[Floats, Floats]:
+    def principal_axes(
+        self, count: int, enough: float = np.inf, is_single: bool = False
+    ) -> tuple[Floats, Floats]:
         """Eigenvectors of C - diag(leftover) as rows, after their variances, largest first.
 
         They stop at `count`, at the rank, or once the variances add up to more than `enough`.
         A sketch's variances include an estimate of what it has dropped along each axis.
+        With `is_single`, a matrix is solved in float32 where that is quicker and resolves them.
         """
         if self.probes is None:
-            return self._leading(count, enough)
+            return self._leading(count, enough, is_single=is_single and self.matrix is not None)
         values, axes = self._leading(count, np.inf, max(count, _FEWEST_NEIGHBOURS))
         # Axes of like variance have lost about as much, so their estimates are averaged.
         distances = np.subtract.outer(*[np.log(values)] * 2) / _NEIGHBOURHOOD
@@ -201,12 +201,6 @@ class Covariance:
         order = np.argsort(-values, kind="stable")[:count]
         order = order[: _needed(values[order], enough)]
         return values[order], axes[order]
-
-    def single_precision_axes(self, count: int) -> tuple[Floats, Floats]:
-        """As `principal_axes`, but in float32 where that is quicker and resolves them."""
-        if self.matrix is None or self.probes is not None:
-            return self.principal_axes(count)
-        return self._leading(count, np.inf, is_single=True)
 
     def _leading(
         self,
@@ -254,12 +248,6 @@ class Covariance:
         return total if self.matrix is None else np.add(total, self.matrix, out=total)
 
 
-def _mixture(a: float, first: Floats | None, b: float, second: Floats | None) -> Floats | None:
-    if second is None:
-        return None if first is None else a * first
-    return b * second if first is None else b * second + a * first
-
-
 def _deflated(rows: Floats, axes: Floats) -> tuple[Floats, Floats]:
     """Split F = `rows` into its leading `axes`, made more exact, and rows that hold the rest.
 
@@ -285,11 +273,20 @@ def projected_off(rows: Floats, axes: Floats) -> Floats:
 
 
 def _needed(values: Floats, enough: float) -> int:
-    if enough == np.inf:
-        return len(values)
     return min(len(values), 1 + int(np.count_nonzero(values.cumsum() <= enough)))
 
 
 def column_squares(rows: Floats) -> Floats:
     """The diagonal of rows' rows."""
     return np.einsum("ti,ti->i", rows, rows, dtype=float)
+
+
+@kernel
+def mirror(matrix: Floats) -> None:
+    """Copy the lower triangle to the upper one."""
+    d = len(matrix)
+    for p in range(0, d, _MIRROR_TILE):
+        for q in range(p, d, _MIRROR_TILE):
+            for a in range(np.uint64(p), np.uint64(min(p + _MIRROR_TILE, d))):
+                for b in range(np.uint64(max(q, a)), np.uint64(min(q + _MIRROR_TILE, d))):
+                    matrix[a, b] = matrix[b, a]

@@ -8,9 +8,8 @@ from scipy.linalg.lapack import dposv, dpotrf, dpotri, dpotrs
 
 from streampca.core.arrays import TINY, Floats
 from streampca.core.record import Fields, Record
-from streampca.scatter.covariance.matrix import EPSILON, Covariance
+from streampca.scatter.covariance.matrix import EPSILON, Covariance, mirror
 from streampca.scatter.covariance.padded import factorise, padded_rows
-from streampca.scatter.covariance.products import mirror
 
 _NONE = np.empty(0)
 

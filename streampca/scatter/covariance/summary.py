@@ -1,12 +1,12 @@
 """What is kept of a set of weighted rows: class means and the covariance within classes."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streampca.core.arrays import TINY, Floats, Ints
-from streampca.core.checks import LARGEST, read_only
+from streampca.core.checks import LARGEST, as_row, read_only
 from streampca.core.jit import borrowed, inlined_kernel, kernel
 from streampca.core.moments import standard_scale
 from streampca.core.record import Extent, Fields, Record
@@ -18,9 +18,14 @@ from streampca.scatter.covariance.matrix import (
     triangle,
 )
 
+# What a `Summary` holds besides `within`: weight, concentration, shares and means.
+Means = tuple[float, float, Floats, Floats]
+
 # Up to this width, it is recorded which features were observed together.
 _PAIRED_WIDTH = 512
-_FARTHEST = 4 * LARGEST["float64"]  # that either part of a mean can be
+_LARGEST = LARGEST["float64"]
+_FARTHEST = 4 * _LARGEST  # that either part of a mean can be
+_LIGHTEST = 1e-290  # of a row's weight: dividing by less could overflow
 # Shared by all short blocks, since making arrays would take longer than learning a few rows.
 _ZEROS, _ONES = np.zeros(256, np.int64), np.ones(256)
 
@@ -45,13 +50,12 @@ class Block(NamedTuple):
 
     @classmethod
     def restored(cls, saved: Fields, n_rows: Extent, width: int, n_classes: int) -> "Block":
-        largest = LARGEST["float64"]
-        rows = saved.floats("rows", (n_rows, width), -largest, largest, missing=True)
+        rows = saved.floats("rows", (n_rows, width), -_LARGEST, _LARGEST, missing=True)
         codes = weights = None
         if saved.has("classes"):
             codes = saved.integers("classes", (len(rows),), 0, n_classes - 1)
         if saved.has("weights"):
-            weights = saved.floats("weights", (len(rows),), 0, largest)
+            weights = saved.floats("weights", (len(rows),), 0, _LARGEST)
         return cls.of(read_only(rows), codes, weights)
 
     def record(self) -> Record:
@@ -66,19 +70,19 @@ class Block(NamedTuple):
 
     def counted(self) -> tuple["Block", int]:
         """The rows that have a cell and a weight, and how many of them come before a gap."""
-        block = self if self.weights.all() else self._where(self.weights > 0)
+        block = self if self.weights.all() else self.where(self.weights > 0)
         if not (missing := np.isnan(block.rows)).any():
             return block, len(block.rows)
         n_missing = missing.sum(axis=1)
         if not (has_cell := n_missing < missing.shape[1]).all():
-            block, n_missing = block._where(has_cell), n_missing[has_cell]
+            block, n_missing = block.where(has_cell), n_missing[has_cell]
         return block, int((n_missing > 0).argmax()) if n_missing.any() else len(n_missing)
 
     def extra_weight(self) -> float:
         """The sum of the weights, less the number of rows."""
         return float(self.weights.sum()) - len(self.weights)
 
-    def _where(self, is_kept: np.ndarray) -> "Block":
+    def where(self, is_kept: np.ndarray) -> "Block":
         return Block(read_only(self.rows[is_kept]), self.codes[is_kept], self.weights[is_kept])
 
     def in_float64(self) -> "Block":
@@ -127,12 +131,10 @@ class Observed:
 
     @classmethod
     def restored(cls, saved: Fields, width: int) -> "Observed":
-        return cls(
-            saved.floats("coverage", (width,), 0),
-            saved.floats("mean", (2, width), -_FARTHEST, _FARTHEST),
-            saved.floats("variance", (width,), 0),
-            restored_symmetric(saved, "pairs", width) if "pairs" in saved else None,
-        )
+        mean = saved.floats("mean", (2, width), -_FARTHEST, _FARTHEST)
+        coverage, variance = (saved.floats(name, (width,), 0) for name in ("coverage", "variance"))
+        pairs = restored_symmetric(saved, "pairs", width) if "pairs" in saved else None
+        return cls(coverage, mean, variance, pairs)
 
     def record(self) -> Record:
         record = {"coverage": self.coverage, "mean": self.mean, "variance": self.variance}
@@ -145,9 +147,8 @@ class Observed:
     def pooled(self, share: float, other: "Observed", other_share: float) -> "Observed":
         old, new = share * self.coverage, other_share * other.coverage
         # Each feature has a weight of its own, as if it were a class of width 1.
-        mean, shifts = pool_means(
-            old, self.mean.reshape(2, -1, 1), new, other.mean.reshape(2, -1, 1)
-        )
+        mine, theirs = self.mean.reshape(2, -1, 1), other.mean.reshape(2, -1, 1)
+        mean, shifts = _pool_means(old, mine, new, theirs)
         scatter = old * self.variance + new * other.variance + np.square(shifts[:, 0])
         pairs = self.pooled_pairs(share, other, other_share)
         return Observed(old + new, mean.reshape(2, -1), scatter * reciprocal(old + new), pairs)
@@ -188,19 +189,16 @@ class Summary:
     observed: Observed | None = None
 
     @classmethod
-    def empty(cls, width: int) -> "Summary":
-        return cls(
-            0.0, 1.0, np.zeros(1), np.zeros((2, 1, width)), Covariance.of(np.zeros((0, width)))
-        )
+    def empty(cls, width: int, n_classes: int = 1) -> "Summary":
+        shares, means = np.zeros(n_classes), np.zeros((2, n_classes, width))
+        return cls(0.0, 1.0, shares, means, Covariance.of(np.zeros((0, width))))
 
     @classmethod
     def of(cls, block: Block, n_classes: int, concentration: float) -> "Summary":
-        """Summarise complete rows, whose weights must not all be zero."""
-        rows, weight = read_only(block.rows), float(block.weights.sum())
-        shares, means = np.zeros(n_classes), np.zeros((2, n_classes, rows.shape[1]))
-        residuals = np.empty(rows.shape)
-        center_classes(rows, block.codes, block.weights / weight, shares, means, residuals)
-        return cls(weight, concentration, shares, means, Covariance.of(residuals))
+        """Summarise complete rows whose weights have already faded, and are not all zero."""
+        blank = cls.empty(block.rows.shape[1], n_classes)
+        summary = blank.stacked(block._replace(rows=read_only(block.rows)), 1.0)
+        return replace(summary, concentration=concentration)
 
     @classmethod
     def restored(cls, saved: Fields, n_classes: int, width: int) -> "Summary":
@@ -223,15 +221,30 @@ class Summary:
             "observed": self.observed and self.observed.record(),
         }
 
+    def moments(self) -> Means:
+        return self.weight, self.concentration, self.shares, self.means
+
     def faded(self, factor: float) -> "Summary":
         """With every row's weight multiplied by `factor`."""
         return self if factor == 1 else replace(self, weight=self.weight * factor)
 
     def holding(self, within: Covariance) -> "Summary":
         """With another form of `within`. Several times quicker than `replace`."""
-        return Summary(
-            self.weight, self.concentration, self.shares, self.means, within, self.observed
-        )
+        return Summary(*self.moments(), within, self.observed)
+
+    def compacted(self) -> "Summary":
+        """With `within` as a matrix, unless its rows are smaller."""
+        return self.holding(self.within.dense()) if self.within.is_tall() else self
+
+    def stacked(self, block: Block, decay: float, dtype: type = np.float64) -> "Summary":
+        """With complete rows that come next, centred, below the rows of `within`: not a matrix."""
+        old, n_old, (n_rows, width) = self.within, len(self.within.rows), block.rows.shape
+        stack = np.empty((n_old + n_rows + min(n_rows, len(self.shares)), width), dtype)
+        n_used, keep, means = center_rows(*block, decay, self.moments(), stack[n_old:])
+        np.multiply(old.rows, keep**0.5, out=stack[:n_old], dtype=dtype)
+        probes = None if old.probes is None else np.multiply(old.probes, keep**0.5, dtype=dtype)
+        within = Covariance(stack[: n_old + n_used], keep * old.leftover, None, probes)
+        return Summary(*means, within)
 
     def pooled(self, other: "Summary") -> "Summary":
         """The summary of both sets of rows, by Chan's formula. Both need the same classes."""
@@ -240,7 +253,7 @@ class Summary:
         weight = self.weight + other.weight
         mine, theirs = self.weight / weight, other.weight / weight
         old, new = mine * self.shares, theirs * other.shares
-        means, shifts = pool_means(old, self.means, new, other.means)
+        means, shifts = _pool_means(old, self.means, new, other.means)
         if len(shifts) > 1:
             shifts = shifts[old * new > 0]
         within = self.within.mixed(mine, other.within, theirs, shifts)
@@ -301,6 +314,24 @@ class Summary:
         return 1 / max(1 - self.concentration, EPSILON)
 
 
+def checked_row_weights(weights: Any, n_rows: int) -> Floats:
+    """A new vector with a weight for each row, from a vector or a column."""
+    cells = np.asanyarray(weights, object if isinstance(weights, list | tuple) else None)
+    if cells.shape not in ((n_rows,), (n_rows, 1)):
+        raise ValueError(
+            f"weights: their shape is {cells.shape}, but ({n_rows},) is expected: one for each row"
+        )
+    try:
+        values = as_row(cells.reshape(-1))
+    except TypeError:
+        raise TypeError("weights: they must be real numbers") from None
+    is_good = (values >= 0) & (values <= _LARGEST)
+    if not is_good.all():
+        row = int(is_good.argmin())
+        raise ValueError(f"weights: row {row}: {values[row]} is not between 0 and {_LARGEST:g}")
+    return np.where(values < _LIGHTEST, 0.0, values)
+
+
 @inlined_kernel
 def row_weight(given: float, decay: float) -> tuple[float, float, float]:
     """What a row weighs on arrival, how it ages the earlier ones, and how many rows it stands for.
@@ -332,7 +363,44 @@ def faded_weights(weights: Floats, decay: float) -> tuple[Floats, float, float]:
 
 
 @kernel
-def center_classes(
+def center_rows(
+    rows: Floats, codes: Ints, weights: Floats, decay: float, past: Means, residuals: Floats
+) -> tuple[int, float, Means]:
+    """Pool the rows' means with `past`, and write R such that the covariance becomes k C + R'R.
+
+    Returns the number of rows in R, which is 0 if a cell is missing; k; and the pooled means.
+    """
+    old_weight, old_concentration, old_shares, old_means = past
+    faded, concentration, fade = faded_weights(weights, decay)
+    added = 0.0
+    for t in range(len(faded)):
+        added += faded[t]
+    weight = old_weight * fade + added
+    keep, share = old_weight * fade / weight, added / weight
+    for t in range(len(faded)):
+        faded[t] /= weight
+    shares, means = np.zeros(len(old_shares)), np.zeros(old_means.shape)
+    _center_classes(rows, codes, faded, shares, means, residuals)
+    n_missing = 0
+    for c in range(len(shares)):
+        for i in range(rows.shape[1]):
+            n_missing += means[1, c, i] != means[1, c, i]
+    if n_missing:
+        return 0, keep, past
+    pooled, shifts = _pool_means(keep * old_shares, old_means, shares, means)
+    n_used = len(rows)
+    for c in range(len(shares)):
+        if shares[c] > 0 and keep * old_shares[c] > 0:
+            for i in range(rows.shape[1]):
+                residuals[n_used, i] = shifts[c, i]
+            n_used += 1
+        shares[c] += keep * old_shares[c]
+    concentration = keep * keep * old_concentration + share * share * concentration
+    return n_used, keep, (weight, concentration, shares, pooled)
+
+
+@kernel
+def _center_classes(
     rows: Floats, codes: Ints, weights: Floats, shares: Floats, means: Floats, residuals: Floats
 ) -> None:
     """Welford's update of class c, whose residuals r add up to the scatter as sum r r':
@@ -362,7 +430,7 @@ def center_classes(
 
 
 @kernel
-def pool_means(
+def _pool_means(
     weights: Floats, means: Floats, other_weights: Floats, other_means: Floats
 ) -> tuple[Floats, Floats]:
     """Chan's formula for each class: its pooled mean, and the row r that adds r r' to the scatter.

@@ -11,7 +11,7 @@ from streampca.core.subspace import Subspace
 from streampca.scatter.base import LabelledScatterModel
 from streampca.scatter.covariance.matrix import Covariance, column_squares, projected_off
 from streampca.scatter.covariance.running import CLASS_MEANS, DIAGONAL, FACTOR, RunningMoments
-from streampca.scatter.subspace import ScatterSubspaceModel
+from streampca.scatter.pca import ScatterSubspaceModel
 
 # Class means that differ by less, in variances of the standardised features, are equal.
 _NO_DIFFERENCE = 1e-18

@@ -27,8 +27,7 @@ from streampca.scatter.factors.extraction import (
     extract,
 )
 from streampca.scatter.factors.rotation import checked_gamma, places_of, rotation_matrix
-from streampca.scatter.states.base import Plan
-from streampca.scatter.states.summarised import SummarisedState
+from streampca.scatter.states.summarised import Plan, SummarisedState
 
 # Every stream starts with poor fits, so warnings are given only from this many rows a variable.
 _ROWS_BEFORE_WARNING = 5

@@ -11,9 +11,9 @@ from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.checks import Batch
 from streampca.core.model import Model
 from streampca.core.record import Fields, Record
+from streampca.scatter.covariance.summary import checked_row_weights
 from streampca.scatter.horizons.bank import NO_BANK, SHORT_HALF_LIVES
 from streampca.scatter.horizons.voting import LOSS, LOSS_DECAY, VOTE, WAIT, count_votes
-from streampca.scatter.weights import checked_row_weights
 
 UNIT_WEIGHT = np.ones(1)
 _WIDEST = 1024  # beyond so many features, a solve for every row would take too long

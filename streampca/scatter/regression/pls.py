@@ -12,6 +12,7 @@ from streampca.core.interrupts import indivisible, uninterrupted
 from streampca.core.linear import LinearModel
 from streampca.core.record import Fields, Record
 from streampca.scatter.base import ScatterModel
+from streampca.scatter.covariance.summary import checked_row_weights
 from streampca.scatter.horizons.base import UNIT_WEIGHT, Horizons, fixed_half_life
 from streampca.scatter.horizons.voting import VOTE
 from streampca.scatter.regression.joint import NOTHING, JointModel, Regression
@@ -23,7 +24,6 @@ from streampca.scatter.regression.predicting import (
     predict,
     screen_and_learn,
 )
-from streampca.scatter.weights import checked_row_weights
 
 
 class PLS(Horizons, LinearModel[Regression]):

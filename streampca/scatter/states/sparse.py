@@ -1,22 +1,31 @@
 """The state of a PCA of sparse rows: the rows themselves, and a summary of those before them."""
 
+from dataclasses import dataclass, replace
+from typing import cast
+
 import numpy as np
+from scipy.sparse import csr_array, diags_array
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 from streampca.core.arrays import TINY, Floats, Ints, padded
-from streampca.core.jit import kernel
+from streampca.core.jit import kernel, lanes_of, load, spread, store
 from streampca.core.record import Fields, Record
-from streampca.core.sparse import SparseBlock
-from streampca.scatter.covariance.matrix import Covariance
-from streampca.scatter.covariance.sparse import SparseCovariance
+from streampca.core.sparse import SparseBlock, project
+from streampca.core.vectors import vector_rows
+from streampca.scatter.covariance.matrix import Covariance, column_squares, reciprocal
 from streampca.scatter.covariance.summary import Block, Summary, faded_weights
-from streampca.scatter.states.base import Plan, State
-from streampca.scatter.states.summarised import SummarisedState, summarised_state
+from streampca.scatter.states.summarised import Plan, State, SummarisedState, summarised_state
 
 # Rows are summarised once they have this many cells for each number in a summary, within bounds.
 # The upper one is 200 MB.
 _CELLS_A_NUMBER, _FEWEST_CELLS, _MOST_CELLS = 8, 2**18, 2**24
 # Or once the oldest has faded to this weight, since every solve still goes over it.
 _FADED, _FEWEST_ROWS = 1e-4, 256
+# Variances this far below the largest are sought again, once the larger ones are taken out.
+_WELL_RESOLVED = 1e-4
+_ROUNDING = 1e-28  # of the total variance: what taking them out leaves behind
+_CONVERGED = 1e-9  # a residual, as a share of its eigenvalue
+_FEW_ROWS = 64  # so many are quicker to solve as dense rows
 
 
 class SparseState(State):
@@ -47,7 +56,7 @@ class SparseState(State):
     def to_dense(self) -> SummarisedState:
         """The state that the same rows would have given, had they come dense."""
         dense = summarised_state(self.n_features, self.plan)
-        dense.hold(self._dense_summary(), *self._totals())
+        dense.hold(*self._summarised())
         return dense
 
     def count(self, n_waiting: int) -> float:
@@ -71,9 +80,9 @@ class SparseState(State):
     def learn_sparse(self, block: SparseBlock, weights: Floats) -> None:
         """Take in complete rows. One without weight counts for nothing."""
         assert len(weights) == block.n_rows and block.width <= self.n_features
-        start = 0
+        n_numbers = (self.plan.rank or self.n_features) * self.n_features
+        start, room = 0, min(max(_CELLS_A_NUMBER * n_numbers, _FEWEST_CELLS), _MOST_CELLS)
         while start < block.n_rows:
-            room = self._room()
             self._make_room(block, start, room)
             start, self._n_rows, self._fade, self._count = _append(
                 *block[:3], weights, start, room, self.plan.decay,
@@ -81,7 +90,7 @@ class SparseState(State):
                 self._n_rows, self._fade, self._count,
             )  # fmt: skip
             if _is_full(self._starts, self._n_rows, room, self._fade):
-                self._summarise()
+                self.end_block()
 
     def held_rows(self) -> tuple[SparseBlock, Floats]:
         """The rows that are not yet summarised, and their weights as given."""
@@ -116,28 +125,19 @@ class SparseState(State):
         means = np.array([[mean], [old * shift]])
         return Summary(total, concentration, np.ones(1), means, within)
 
-    def end_block(self, waiting: Block) -> None:
-        self._summarise()
-
-    def _summarise(self) -> None:
+    def end_block(self, waiting: Block | None = None) -> None:
         if self._n_rows:
-            self._past = self._dense_summary()
-            self._n_past_rows, self._past_extra_weight = self._totals()
+            self._past, self._n_past_rows, self._past_extra_weight = self._summarised()
             self._clear()
 
-    def _totals(self) -> tuple[int, float]:
-        """The number of all rows, and the sum of their weights as given less that number."""
-        extra_weight = float(self._weights[: self._n_rows].sum()) - self._n_rows
-        return self._n_past_rows + self._n_rows, self._past_extra_weight + extra_weight
-
-    def _dense_summary(self) -> Summary:
-        """All rows so far, with a covariance of dense rows: exact, unless a sketch is planned."""
+    def _summarised(self) -> tuple[Summary, int, float]:
+        """All rows so far, as `SummarisedState.hold` takes them: exact, or a sketch."""
         summary, plan = self.summary(), self.plan
-        assert isinstance(summary.within, SparseCovariance)
-        if plan.rank is None:
-            return summary.holding(_as_rows(summary.within.whole()))
+        sparse = cast(SparseCovariance, summary.within)
         factors = summary.standardization()[2] if plan.standardize else None
-        return summary.holding(summary.within.sketch(plan.rank, factors))
+        within = sparse.sketch(plan.rank, factors) if plan.rank else _as_rows(sparse.whole())
+        extra_weight = self._past_extra_weight + float(self.held_rows()[1].sum()) - self._n_rows
+        return summary.holding(within), self._n_past_rows + self._n_rows, extra_weight
 
     def widened(self, n_features: int, past: float, plan: Plan) -> State:
         if past != 0:
@@ -172,36 +172,158 @@ class SparseState(State):
         self._weights = saved.floats("weights", (None,), TINY)
         self._values = saved.floats("values", (None,))
         self._n_rows, n_cells = len(self._weights), len(self._values)
-        self._indices = saved.integers("columns", (n_cells,), 0, self.n_features - 1).astype(
-            np.int32
-        )
+        columns = saved.integers("columns", (n_cells,), 0, self.n_features - 1)
+        self._indices = columns.astype(np.int32)
         starts = self._starts = saved.integers("row_starts", (self._n_rows + 1,), 0, n_cells)
         are_sound = starts[0] == 0 and starts[-1] == n_cells and (np.diff(starts) >= 0).all()
         saved.require(are_sound, "row_starts", "must rise from 0 to the number of cells")
 
-    def _room(self) -> int:
-        n_numbers = (self.plan.rank or self.n_features) * self.n_features
-        return min(max(_CELLS_A_NUMBER * n_numbers, _FEWEST_CELLS), _MOST_CELLS)
-
     def _make_room(self, block: SparseBlock, start: int, room: int) -> None:
         """For all that `_append` may take: it passes `room` by one row at most."""
-        n_rows = min(self._n_rows + block.n_rows - start, max(room, self._n_rows + 1))
-        n_held = int(self._starts[self._n_rows])
+        n_rows, n_held = self._n_rows + block.n_rows - start, int(self._starts[self._n_rows])
         n_cells = n_held + int(block.starts[-1] - block.starts[start])
         n_cells = min(n_cells, max(room, n_held) + self.n_features)
-        if n_rows > len(self._weights):
-            self._weights = _grown(self._weights, n_rows)
-            self._starts = padded(self._starts, (len(self._weights) + 1,))
-        if n_cells > len(self._values):
-            self._values, self._indices = (
-                _grown(a, n_cells) for a in (self._values, self._indices)
-            )
-        if self.n_features > len(self._latest):
-            self._latest = _grown(self._latest, self.n_features)
+        self._starts = _grown(self._starts, n_rows + 1)
+        self._weights = _grown(self._weights, n_rows)
+        self._values, self._indices = _grown(self._values, n_cells), _grown(self._indices, n_cells)
+        self._latest = _grown(self._latest, self.n_features)
+
+
+@dataclass(eq=False, kw_only=True)
+class SparseCovariance(Covariance):
+    """C = M'M + diag(leftover), where M stacks diag(roots) (X - centre) diag(factors) on `rows`.
+
+    Attributes:
+        cells: X, (n, d). It is never centred, which would fill it.
+        squares: (d,), the diagonal of the sparse part of M'M.
+        n_sketched: The first so many of `rows` are a sketch, which dropped `leftover`.
+        guess: Rows near the leading axes. With them, one cheap step replaces the exact solve.
+    """
+
+    cells: SparseBlock
+    roots: Floats
+    centre: Floats
+    factors: Floats
+    squares: Floats
+    n_sketched: int
+    guess: Floats | None = None
+
+    def scaled(self, factors: Floats) -> "SparseCovariance":
+        return replace(
+            self,
+            rows=self.rows * factors,
+            leftover=self.leftover * factors * factors,
+            factors=self.factors * factors,
+            squares=self.squares * factors * factors,
+        )
+
+    def diagonal(self) -> Floats:
+        return self.squares + column_squares(self.rows) + self.leftover
+
+    def principal_axes(
+        self, count: int, enough: float = np.inf, is_single: bool = False
+    ) -> tuple[Floats, Floats]:
+        values, axes = self._axes(count)
+        if self.leftover.any():  # the sketch has dropped nothing along its own directions
+            kept = self.rows[: self.n_sketched]
+            outside = axes - axes @ kept.T @ np.linalg.pinv(kept @ kept.T, hermitian=True) @ kept
+            values = values + np.square(outside, out=outside) @ self.leftover
+        return values, axes
+
+    def whole(self) -> Covariance:
+        """The same, as a d x d matrix."""
+        starts, indices, values, width, _ = self.cells
+        cells = csr_array((values, indices, starts), (len(self.roots), width))
+        weighted = diags_array(self.roots) @ cells
+        share, factors = self.roots @ self.roots, self.factors
+        matrix = (weighted.T @ weighted).toarray() - share * np.outer(self.centre, self.centre)
+        matrix = matrix * factors * factors[:, None] + self.rows.T @ self.rows
+        # That difference loses the digits of a column whose mean outweighs its spread. Such a
+        # column is more than half full, so there are few.
+        for i in np.flatnonzero(share * np.square(self.centre * factors) > self.squares):
+            unit = np.zeros((len(matrix), 1))
+            unit[i] = 1.0
+            matrix[i] = matrix[:, i] = self._transposed_times(self._times(unit))[:, 0]
+        return Covariance(self.rows[:0], self.leftover, matrix)
+
+    def sketch(self, rank: int, factors: Floats | None) -> Covariance:
+        """`rank` directions, the largest once each feature is multiplied by its factor."""
+        values, axes = (self if factors is None else self.scaled(factors)).principal_axes(rank)
+        rows = np.sqrt(values)[:, None] * axes * (1.0 if factors is None else reciprocal(factors))
+        return Covariance(rows, np.maximum(self.diagonal() - column_squares(rows), 0.0))
+
+    def _axes(self, count: int) -> tuple[Floats, Floats]:
+        n_rows, width = len(self.roots) + len(self.rows), len(self.centre)
+        if n_rows <= max(_FEW_ROWS, count + 1):
+            return self._axes_within(np.eye(n_rows), count)
+        if self.guess is not None:  # a step of subspace iteration, on mixtures of M's rows
+            start = np.linalg.qr(self._times(padded(self.guess.T, (width, len(self.guess)))))[0]
+            mixtures = np.linalg.qr(self._times(self._transposed_times(start)))[0]
+            return self._axes_within(mixtures, count)
+        values, axes = np.zeros(0), np.zeros((0, width))
+        least = _ROUNDING * self.diagonal().sum()
+        while len(axes) < count:
+            more_values, more_axes = self._lanczos(count - len(axes), axes, least)
+            if not len(more_values):
+                break
+            values, axes = np.append(values, more_values), np.concatenate([axes, more_axes])
+        return values, axes
+
+    def _axes_within(self, mixtures: Floats, count: int) -> tuple[Floats, Floats]:
+        return Covariance.of(self._transposed_times(mixtures).T.copy()).principal_axes(count)
+
+    def _lanczos(self, count: int, known: Floats, least: float) -> tuple[Floats, Floats]:
+        """The leading variances outside the `known` axes, as far as they are well resolved."""
+
+        def outside(vectors: Floats) -> Floats:
+            return vectors - known.T @ (known @ vectors) if len(known) else vectors
+
+        def by_rows(mixtures: Floats) -> Floats:
+            return self._times(outside(outside(self._transposed_times(mixtures))))
+
+        def by_columns(vectors: Floats) -> Floats:
+            return outside(outside(self._transposed_times(self._times(outside(vectors)))))
+
+        n_rows, width = len(self.roots) + len(self.rows), len(self.centre)
+        apply, size = (by_rows, n_rows) if n_rows < width else (by_columns, width)
+        start = np.random.default_rng(1).normal(size=size)
+        unit = abs(apply(start[:, None])).max()
+        if not unit > max(least, 1e-290):
+            return np.zeros(0), known[:0]
+        operator = LinearOperator((size, size), lambda v: apply(v[:, None]) / unit, dtype=float)
+        values, vectors = eigsh(operator, count, which="LA", v0=start, tol=_CONVERGED)
+        vectors = vectors[:, values > _WELL_RESOLVED * values.max()][:, ::-1]
+        if apply is by_rows:
+            vectors = self._transposed_times(vectors)
+        # Near the rounding error of the known axes, these are no longer quite orthogonal to them.
+        # Left so, each round would magnify the last one's error.
+        for _ in range(2):
+            vectors = np.linalg.qr(outside(vectors))[0]
+        return column_squares(self._times(vectors)), np.ascontiguousarray(vectors.T)
+
+    def _times(self, vectors: Floats) -> Floats:
+        """M V, for V of shape (d, m)."""
+        (d, m), n = vectors.shape, len(self.roots)
+        table, products = vector_rows(1 + d, m), np.empty((n + len(self.rows), m))
+        np.multiply(vectors, self.factors[:, None], out=table[1:, :m])
+        table[0] = -(self.centre @ table[1:])
+        np.multiply(project(self.cells, table, m), self.roots[:, None], out=products[:n])
+        products[n:] = self.rows @ vectors
+        return products
+
+    def _transposed_times(self, mixtures: Floats) -> Floats:
+        """M' U, for U with a row for each of M's."""
+        n, m = len(self.roots), mixtures.shape[1]
+        weighted, products = vector_rows(n, m), vector_rows(len(self.centre), m)
+        np.multiply(mixtures[:n], self.roots[:, None], out=weighted[:, :m])
+        _sum_rows(*self.cells[:3], weighted, self.centre, self.factors, products)
+        if len(self.rows):
+            products[:, :m] += self.rows.T @ mixtures[n:]
+        return products[:, :m]
 
 
 def _grown(array: np.ndarray, length: int) -> np.ndarray:
-    return padded(array, (max(length, len(array) + len(array) // 4),))
+    return array if length <= len(array) else padded(array, (max(length, 5 * len(array) // 4),))
 
 
 def _as_rows(covariance: Covariance) -> Covariance:
@@ -282,3 +404,27 @@ def _column_moments(
     for t in range(n_rows):
         for p in range(starts[t], starts[t + 1]):
             variance[indices[p]] += shares[t] * (values[p] - mean[indices[p]]) ** 2
+
+
+@kernel
+def _sum_rows(
+    starts: Ints,
+    indices: Ints,
+    values: Floats,
+    weights: Floats,
+    centre: Floats,
+    factors: Floats,
+    sums: Floats,
+) -> None:
+    """sums[i] = factors_i sum over t of (X_ti - centre_i) weights[t]. Both are `vector_rows`."""
+    for j in range(0, sums.shape[1], lanes_of(sums)):
+        whole = spread(0.0, sums)
+        for t in range(len(weights)):
+            weight = load(weights, t, j)
+            whole = whole + weight
+            for p in range(starts[t], starts[t + 1]):
+                column = indices[p]
+                store(sums, column, j, load(sums, column, j) + spread(values[p], sums) * weight)
+        for i in range(len(sums)):
+            centred = load(sums, i, j) - spread(centre[i], sums) * whole
+            store(sums, i, j, centred * spread(factors[i], sums))

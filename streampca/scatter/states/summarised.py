@@ -1,24 +1,22 @@
-"""States that add each block of rows to one summary: a whole matrix, or a sketch of it."""
+"""The interface of a scatter model's state, and the two states that are one summary."""
 
 import copy
 import math
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.blas import one_blas_thread
 from streampca.core.record import Fields, Record
-from streampca.scatter.covariance.complete import added_at_once, added_by_blocks, stacked
-from streampca.scatter.covariance.incomplete import pooled_in_one_pass, pooled_with_incomplete
-from streampca.scatter.covariance.late_features import pooled_parts, revised
-from streampca.scatter.covariance.matrix import Covariance
-from streampca.scatter.covariance.products import NARROW_WIDTH, THREADED_WORK, mirror
+from streampca.scatter.covariance import complete, incomplete
+from streampca.scatter.covariance.complete import NARROW_WIDTH, THREADED_WORK
+from streampca.scatter.covariance.matrix import Covariance, mirror
 from streampca.scatter.covariance.sketch import sketched
-from streampca.scatter.covariance.summary import Block, Summary, faded_weights
-from streampca.scatter.states.base import Plan, State, faded_count
+from streampca.scatter.covariance.summary import Block, Summary
 
 # Rows to a block: complete ones for a matrix, which then stay in the first-level cache; those with
 # missing cells, which need enough to fill them from; and the most for a sketch.
@@ -26,6 +24,77 @@ COMPLETE_ROWS = 64
 _FEWEST_GAPPY_ROWS, _MOST_GAPPY_ROWS = 256, 1024
 _SHORT = 512  # narrow float32 rows that are quicker to convert than to multiply as they are
 _MOST_SKETCH_ROWS, _SKETCH_BLOCK_CELLS = 512, 3 * 2**19
+
+
+class Plan(NamedTuple):
+    """How a model wants rows of one width kept.
+
+    Attributes:
+        decay: What older rows' weights are multiplied by when a row arrives.
+        rank: How many directions of the covariance to keep; None keeps the whole matrix.
+        filling_rank: From how many directions missing cells are filled; None uses all.
+        standardize: Whether the largest directions are judged with each feature at unit variance.
+        n_single: If not 0, products may be in float32 while that resolves so many variances.
+    """
+
+    decay: float
+    rank: int | None = None
+    filling_rank: int | None = None
+    standardize: bool = False
+    n_single: int = 0
+
+
+class State(ABC):
+    """Class means and the covariance within classes, of all rows but those that wait in the inbox.
+
+    A state has no queue of its own. It takes rows in whole blocks, which end at fixed places in the
+    stream, and hands the rest back. So it depends neither on how the rows were split nor on when
+    they were read. A row with no cell or no weight counts for nothing.
+
+    Attributes:
+        block_rows: The length of the next block. The inbox must hold as many rows.
+    """
+
+    is_exact = True  # whether its covariance is, or soon becomes, a whole matrix
+    is_sparse = False
+    n_classes = 1
+    block_rows = 1
+
+    def __init__(self, n_features: int, plan: Plan) -> None:
+        self.n_features, self.plan = n_features, plan
+
+    @abstractmethod
+    def count(self, n_waiting: int) -> float:
+        """How many rows are remembered, the newest counting 1, with so many more in the inbox."""
+
+    @abstractmethod
+    def learn(self, block: Block, is_batch: bool = False) -> Block:
+        """Take in whole blocks, and return the rows that must wait for more.
+
+        A batch may be taken at once, though rounding then depends on where it ends.
+        """
+
+    @abstractmethod
+    def summary(self, waiting: Block) -> Summary:
+        """All rows so far, given those that `learn` returned. It is good until the next `learn`."""
+
+    def end_block(self, waiting: Block) -> None:
+        """Take in the rows that `learn` returned, without waiting for more."""
+
+    @abstractmethod
+    def widened(self, n_features: int, past: float, plan: Plan) -> "State":
+        """The state with more features, which were `past` in earlier rows. It may be this one."""
+
+    @abstractmethod
+    def record(self) -> Record: ...
+
+    @abstractmethod
+    def restore(self, saved: Fields) -> None: ...
+
+
+def faded_count(n_rows: float, decay: float) -> float:
+    """The sum of the weights of so many rows, the newest weighing 1."""
+    return n_rows if decay == 1 else (1 - decay**n_rows) / (1 - decay)
 
 
 def block_rows(n_features: int, rank: int | None, count: float, is_gappy: bool = True) -> int:
@@ -59,10 +128,6 @@ class SummarisedState(State):
         self._begin_block()
 
     @abstractmethod
-    def _with_complete(self, block: Block) -> Summary:
-        """The summary with these rows too, if no cell has ever been missing."""
-
-    @abstractmethod
     def _compressed(self, summary: Summary, n_rows: int) -> Covariance:
         """The covariance of `summary`, which stands for `n_rows`, in the form that is kept."""
 
@@ -89,26 +154,22 @@ class SummarisedState(State):
             block, first_gap = block.part(n_rows), first_gap - n_rows
 
     def summary(self, waiting: Block) -> Summary:
-        if not len(waiting.rows):
-            return self._held()
-        return self._with_gappy(waiting) if self._is_gappy else self._with_complete(waiting)
+        return self._with(waiting) if len(waiting.rows) else self._held()
 
     def end_block(self, waiting: Block) -> None:
         if n_rows := len(waiting.rows):
             work = n_rows * self.n_features * (self.plan.rank or 0)
             with nullcontext() if work >= THREADED_WORK and not self._is_gappy else one_blas_thread:
-                whole = (self._with_gappy if self._is_gappy else self._with_complete)(waiting)
+                whole = self._with(waiting)
                 self.hold(whole, self.n_rows + n_rows, self.extra_weight + waiting.extra_weight())
 
     def merge(self, other: "SummarisedState", waiting: Block, codes: Ints | None) -> None:
         """Take in `other` and its waiting rows, as coming next. Its class c is `codes[c]` here."""
-        n_rows, extra = (
-            other.n_rows + len(waiting.rows),
-            other.extra_weight + waiting.extra_weight(),
-        )
+        n_rows = other.n_rows + len(waiting.rows)
+        extra = other.extra_weight + waiting.extra_weight()
         first = self._held().faded(self.plan.decay ** max(n_rows + extra, 0.0))
         second = copy.deepcopy(other.summary(waiting)).relabelled(self.n_classes, codes)
-        whole = pooled_parts(first, second, self.plan.rank)
+        whole = incomplete.pooled_parts(first, second, self.plan.rank)
         self.hold(whole, self.n_rows + n_rows, self.extra_weight + extra)
 
     def hold(self, summary: Summary, n_rows: int, extra_weight: float) -> None:
@@ -121,11 +182,10 @@ class SummarisedState(State):
 
     def hold_moments(self, mean: Floats, covariance: Floats, n_rows: int) -> None:
         """Stand for `n_rows` rows with this mean and this covariance, which divides by n - 1."""
-        decay, zeros = self.plan.decay, np.zeros(len(mean))
+        decay, means = self.plan.decay, np.array([[mean], [np.zeros(len(mean))]])
         weight = float(faded_count(n_rows, decay))
         concentration = (1 + decay**n_rows) / (1 + decay) / weight
-        within = Covariance(np.empty((0, len(mean))), zeros, covariance * (1 - concentration))
-        means = np.array([[mean], [zeros]])
+        within = Covariance.of_matrix(covariance * (1 - concentration))
         self.hold(Summary(weight, concentration, np.ones(1), means, within), n_rows, 0.0)
 
     def widened(self, n_features: int, past: float, plan: Plan) -> State:
@@ -162,20 +222,14 @@ class SummarisedState(State):
         summary = self._summary.relabelled(self.n_classes)
         return summary.holding(summary.within.in_float64())
 
-    def _with_gappy(self, block: Block) -> Summary:
-        weights, concentration, fade = faded_weights(block.weights, self.plan.decay)
-        past, rank = self._held().faded(fade), self.plan.rank
-        block = block.in_float64()._replace(weights=weights)
-        new = Summary.of(block, self.n_classes, concentration)
-        if math.isnan(new.means.sum()):
-            whole = pooled_with_incomplete(past, block, concentration, rank, self.plan.filling_rank)
-        else:
-            if rank is None and len(weights) > _FEWEST_GAPPY_ROWS and new.within.is_tall():
-                new = new.holding(new.within.dense())  # pooling would copy every row
-            whole = revised(past, new, rank).pooled(new)
-        if rank is None and whole.within.is_tall():
-            whole = whole.holding(whole.within.dense())
-        return whole
+    def _with(self, block: Block) -> Summary:
+        """The summary with these rows too."""
+        plan = self.plan
+        if self._is_gappy:
+            ranks = plan.rank, plan.filling_rank
+            return incomplete.pooled_with_incomplete(self._held(), block, plan.decay, *ranks)
+        dtype = np.float32 if plan.rank and plan.n_single else np.float64
+        return self._summary.relabelled(self.n_classes).stacked(block, plan.decay, dtype)
 
     def _begin_block(self) -> None:
         self.block_rows = block_rows(self.n_features, self.plan.rank, self.count(0), self._is_gappy)
@@ -206,26 +260,25 @@ class DenseState(SummarisedState):
 
     def _add_narrow(self, block: Block, step: int) -> Block:
         """Add `step` rows at a time while all have every cell and a weight. Return the rest."""
-        past = self._summary.relabelled(self.n_classes)
-        past = past.holding(past.within.dense()) if past.within.matrix is None else past
-        n_rows, whole = added_by_blocks(past, block, step, self.plan.decay)
+        n_rows, whole = complete.added_by_blocks(self._as_matrix(), block, step, self.plan.decay)
         self._count_in(whole, block.part(0, n_rows))
         return block.part(n_rows)
 
     def _add_wide(self, block: Block) -> bool:
         """Add all the rows, unless a cell is missing."""
-        past, whole = self._summary.relabelled(self.n_classes), None
-        if past.within.matrix is None:
-            # Rows are quicker to solve from, and at first smaller than the matrix's triangle.
-            if 2 * (len(past.within.rows) + len(block.rows)) < self.n_features:
-                if np.isnan(block.rows).any():
-                    return False
-                whole = stacked(past, block.in_float64(), self.plan.decay, np.float64)
-            else:
-                past = past.holding(past.within.dense())
-        if whole := whole or added_at_once(past, block, self.plan.decay, self.plan.n_single):
+        within, plan = self._summary.within, self.plan
+        # Rows are quicker to solve from, and at first smaller than the matrix's triangle.
+        if within.matrix is None and 2 * (len(within.rows) + len(block.rows)) < self.n_features:
+            whole = None if np.isnan(block.rows).any() else super()._with(block.in_float64())
+        else:
+            whole = complete.added_at_once(self._as_matrix(), block, plan.decay, plan.n_single)
+        if whole:
             self._count_in(whole, block)
         return whole is not None
+
+    def _as_matrix(self) -> Summary:
+        past = self._summary.relabelled(self.n_classes)
+        return past.holding(past.within.dense()) if past.within.matrix is None else past
 
     def _count_in(self, summary: Summary, block: Block) -> None:
         self._summary, self._is_mirrored = summary, summary.within.matrix is None
@@ -238,21 +291,20 @@ class DenseState(SummarisedState):
             self._is_mirrored = True
         return self._summary.relabelled(self.n_classes)
 
-    def _with_complete(self, block: Block) -> Summary:
-        past = self._summary.relabelled(self.n_classes)
-        if past.within.matrix is None and self.n_features > NARROW_WIDTH:
-            return stacked(past, block, self.plan.decay, np.float64)
-        matrix = past.within.to_array()
-        past = past.holding(Covariance(past.within.rows[:0], np.zeros(len(matrix)), matrix))
-        whole = added_at_once(past, block, self.plan.decay, 0)
+    def _with(self, block: Block) -> Summary:
+        if self._is_gappy:
+            whole = None
+            if len(block.rows) == self.block_rows and self.plan.filling_rank is None:
+                whole = incomplete.pooled_in_one_pass(self._held(), block, self.plan.decay)
+            return whole or super()._with(block).compacted()
+        if self._summary.within.matrix is None and self.n_features > NARROW_WIDTH:
+            return super()._with(block)
+        matrix = self._summary.within.to_array()
+        past = self._summary.relabelled(self.n_classes).holding(Covariance.of_matrix(matrix))
+        whole = complete.added_at_once(past, block, self.plan.decay, 0)
         mirror(matrix.T)
         assert whole is not None
         return whole
-
-    def _with_gappy(self, block: Block) -> Summary:
-        is_whole = len(block.rows) == self.block_rows and self.plan.filling_rank is None
-        whole = pooled_in_one_pass(self._held(), block, self.plan.decay) if is_whole else None
-        return whole or super()._with_gappy(block)
 
     def _compressed(self, summary: Summary, n_rows: int) -> Covariance:
         within = summary.within.dense()
@@ -272,10 +324,6 @@ class SketchedState(SummarisedState):
         if n_waiting > max(2 * (self.plan.rank or 0), COMPLETE_ROWS):  # cutting first is quicker
             within = self._compressed(summary, self.n_rows + n_waiting, is_read=True)
         return summary.holding(within.in_float64())
-
-    def _with_complete(self, block: Block) -> Summary:
-        dtype = np.float32 if self.plan.n_single else np.float64
-        return stacked(self._summary.relabelled(self.n_classes), block, self.plan.decay, dtype)
 
     def _compressed(self, summary: Summary, n_rows: int, is_read: bool = False) -> Covariance:
         factors = summary.standardization()[2] if self.plan.standardize else None

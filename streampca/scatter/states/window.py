@@ -8,9 +8,8 @@ from streampca.core.arrays import Floats, Ints
 from streampca.core.checks import read_only
 from streampca.core.record import Fields, Record
 from streampca.core.window import Window
-from streampca.scatter.covariance.summary import Block, Summary, faded_weights
-from streampca.scatter.states.base import Plan, State, faded_count
-from streampca.scatter.states.summarised import DenseState
+from streampca.scatter.covariance.summary import Block, Summary
+from streampca.scatter.states.summarised import DenseState, Plan, State, faded_count
 
 _FEWEST_ROWS = 128  # in a block; with two for each feature, its summary is smaller than its rows
 
@@ -25,9 +24,7 @@ class _Span(NamedTuple):
         n_classes = max(len(self.summary.shares), len(later.summary.shares))
         first = self.summary.relabelled(n_classes).faded(later.fade)
         whole = first.pooled(later.summary.relabelled(n_classes))
-        if whole.within.is_tall():
-            whole = whole.holding(whole.within.dense())
-        return _Span(whole, self.fade * later.fade)
+        return _Span(whole.compacted(), self.fade * later.fade)
 
 
 class WindowState(State):
@@ -49,9 +46,8 @@ class WindowState(State):
         self._forget_summaries()
 
     def count(self, n_waiting: int) -> float:
-        return faded_count(
-            min(self._rows.n_added + n_waiting, len(self._rows.slots)), self.plan.decay
-        )
+        n_rows = min(self._rows.n_added + n_waiting, len(self._rows.slots))
+        return faded_count(n_rows, self.plan.decay)
 
     def learn(self, block: Block, is_batch: bool = False) -> Block:
         missing = np.isnan(block.rows)
@@ -82,10 +78,8 @@ class WindowState(State):
 
         Returns how many of them still find room; the rows that leave; and how far each has faded.
         """
-        n_free, start = (
-            len(self._rows.slots) - len(self._rows),
-            self._rows.n_added - len(self._rows),
-        )
+        n_free = len(self._rows.slots) - len(self._rows)
+        start = self._rows.n_added - len(self._rows)
         block = self._block(start, start + max(n_rows - n_free, 0))
         block = block._replace(rows=block.rows.copy())  # writable, like the inbox
         if self.plan.decay == 1:
@@ -139,16 +133,14 @@ class WindowState(State):
         return self._older[pivot - first].then(self._newer)
 
     def _span(self, start: int, end: int) -> _Span:
-        rows, codes, weights = self._block(start, end)
-        if not (counts := (weights > 0) & ~np.isnan(rows[:, 0])).all():
-            rows, codes, weights = read_only(rows[counts]), codes[counts], weights[counts]
-        if not len(rows):
-            return _Span(Summary.empty(rows.shape[1]).relabelled(self.n_classes), 1.0)
-        weights, concentration, fade = faded_weights(weights, self.plan.decay)
-        summary = Summary.of(Block(rows, codes, weights), self.n_classes, concentration)
-        if summary.within.is_tall():
-            summary = summary.holding(summary.within.dense())
-        return _Span(summary, fade)
+        block = self._block(start, end)
+        if not (counts := (block.weights > 0) & ~np.isnan(block.rows[:, 0])).all():
+            block = block.where(counts)
+        summary = Summary.empty(self.n_features, self.n_classes)
+        if not len(block.rows):
+            return _Span(summary, 1.0)
+        fade = self.plan.decay ** float(block.weights.sum())
+        return _Span(summary.stacked(block, self.plan.decay).compacted(), fade)
 
     def _held(self) -> Block:
         return self._block(self._rows.n_added - len(self._rows), self._rows.n_added)
