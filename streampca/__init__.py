@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from streampca import migration
-from streampca.core import encoding, storage, trial
+from streampca.core import storage
 from streampca.core.errors import ModelFileError, NotFittedError, TooLargeError
 
 if TYPE_CHECKING:
@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+_EMBEDDINGS = ["Isomap", "LLE", "LaplacianEigenmap", "LPP", "MFA", "KernelPCA", "KDA", "KernelMFA"]
+_EMBEDDINGS += ["CSA", "DATER", "TensorMFA", "GraphEmbedding"]
 # Each model's module is imported on first use, so nobody waits for solvers that they never call.
 _MODULES = {
     "PCA": "scatter.pca",
@@ -52,18 +54,7 @@ _MODULES = {
     "RobustPCA": "windowed.robust.model",
     "RobustTracker": "tracking.robust",
     "GPCA": "windowed.gpca.model",
-    "Isomap": "windowed.embedding.models",
-    "LLE": "windowed.embedding.models",
-    "LaplacianEigenmap": "windowed.embedding.models",
-    "LPP": "windowed.embedding.models",
-    "MFA": "windowed.embedding.models",
-    "KernelPCA": "windowed.embedding.models",
-    "KDA": "windowed.embedding.models",
-    "KernelMFA": "windowed.embedding.models",
-    "CSA": "windowed.embedding.models",
-    "DATER": "windowed.embedding.models",
-    "TensorMFA": "windowed.embedding.models",
-    "GraphEmbedding": "windowed.embedding.models",
+    **dict.fromkeys(_EMBEDDINGS, "windowed.embedding.models"),
     "Monitor": "monitor",
 }
 MODELS = tuple(_MODULES)
@@ -78,21 +69,22 @@ def load(path: storage.FilePath) -> Any:
     Raises:
         ModelFileError: The file is damaged, is not a model, or comes from a newer release.
     """
-    with storage.reading(path) as saved:
-        if saved.model == "Fleet":
-            record = encoding.decode(saved.state, saved.arrays)
-            return import_module(f"{__name__}.plant").Fleet.from_record(record)
-        library, _, name = saved.model.partition(".")
+    header, arrays = storage.read(path)
+    with storage.blaming(path):
+        kind, state = header["model"], header["state"]
+        if kind == "Fleet":
+            return __getattr__("plant").Fleet.from_record(storage.decode(state, arrays))
+        library, _, name = kind.partition(".")
         if library in ("river", "sklearn"):
             adapter = getattr(import_module(f"{__name__}.adapters.{library}"), name)
-            loaded = adapter.from_record(encoding.decode(saved.state, saved.arrays))
+            loaded = adapter.from_record(storage.decode(state, arrays))
             if model := vars(loaded).get("model") or vars(loaded).get("model_"):
-                trial.restored(model.from_record, model.to_record())
+                storage.restored(model.from_record, model.to_record())
             return loaded
-        if saved.model not in _MODULES:
-            raise ValueError(f"there is no model called {saved.model!r}")
-        read = migration.upgraded if saved.version == 1 else encoding.decode
-        return trial.restored(__getattr__(saved.model).from_record, read(saved.state, saved.arrays))
+        if kind not in _MODULES:
+            raise ValueError(f"there is no model called {kind!r}")
+        decode = migration.upgraded if header["format_version"] == 1 else storage.decode
+        return storage.restored(__getattr__(kind).from_record, decode(state, arrays))
 
 
 def __getattr__(name: str) -> Any:

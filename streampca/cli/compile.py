@@ -5,10 +5,13 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
+import streampca
 from streampca.cli.progress import progress
 
 _ROWS, _WIDTH = 160, 6
@@ -29,8 +32,6 @@ def compile_kernels(
     ] = None,
 ) -> None:
     """Compile the kernels now and keep them on disk, so that later runs start at once."""
-    import streampca
-
     jobs: dict[str, Callable[[], object]] = {n: partial(use_model, n) for n in streampca.MODELS}
     jobs |= {"image": _use_images, "video": _use_video}
     known = {name.lower(): name for name in jobs}
@@ -48,10 +49,6 @@ def compile_kernels(
 
 def use_model(name: str, variants: list[dict[str, Any]] = _VARIANTS) -> Any:
     """Learn and read rows and batches, with and without missing cells, as a program would."""
-    import numpy as np
-
-    import streampca
-
     rng, labels = np.random.default_rng(0), np.arange(_ROWS) % 3
     factors = rng.normal(size=(_ROWS, 2)) + labels[:, None]
     complete = factors @ rng.normal(size=(2, _WIDTH)) + 0.3 * rng.normal(size=(_ROWS, _WIDTH))
@@ -75,8 +72,6 @@ def use_model(name: str, variants: list[dict[str, Any]] = _VARIANTS) -> Any:
 
 
 def _use_images() -> None:
-    import numpy as np
-
     from streampca import streams, vision
 
     picture = np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype=np.uint8)
@@ -87,8 +82,6 @@ def _use_images() -> None:
 
 
 def _use_video() -> None:
-    import numpy as np
-
     from streampca.vision import BackgroundSubtractor
 
     for shape in product((80, 400), (400,), (1, 3)):  # small and large, grey and colour
@@ -100,8 +93,6 @@ def _use_video() -> None:
 
 def _cache_folder() -> str:
     """Where numba keeps kernels. Compiling would be in vain if it can write nowhere."""
-    from pathlib import Path
-
     from streampca.streams.images import add_windows
 
     if (path := getattr(getattr(add_windows, "stats", None), "cache_path", None)) is None:

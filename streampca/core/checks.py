@@ -1,5 +1,6 @@
-"""Turn what users pass into checked float64 rows, with NaN for a missing cell."""
+"""Turn what users pass into checked float64 rows: NaN is missing, and columns go by name."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -10,7 +11,7 @@ import numpy as np
 
 from streampca.core import sparse
 from streampca.core.arrays import Floats, Ints
-from streampca.core.jit import kernel
+from streampca.core.jit import LazyRowKernel, kernel
 
 FLOAT64 = np.dtype(np.float64)
 _FLOATS = (FLOAT64, np.dtype(np.float32))
@@ -29,10 +30,7 @@ def as_row(x: Any) -> Floats:
         return sparse.checked_row(x, 0, np.inf).dense()[0]
     cells = _as_array(x)
     if cells.ndim != 1:
-        raise ValueError(
-            f"a row must be one-dimensional, but this has shape {cells.shape}; "
-            "the methods that end in _many take several rows"
-        )
+        raise sparse.not_one_row(cells.shape)
     return _as_floats(cells[None], first_row=0)[0]
 
 
@@ -42,8 +40,8 @@ def check_rows(rows: Floats, width: int, largest: float, first_row: int = 0) -> 
         raise ValueError(f"row {first_row} has no columns")
     if width and rows.shape[1] != width:
         raise ValueError(f"row {first_row} has {rows.shape[1]} columns, but {width} are expected")
-    if _count_beyond(rows, largest):
-        row = next(t for t in range(len(rows)) if _count_beyond(rows[t : t + 1], largest))
+    if _count_beyond(rows.ravel(), largest):
+        row = next(t for t in range(len(rows)) if _count_beyond(rows[t], largest))
         column = np.argmax(np.abs(rows[row], dtype=FLOAT64) > largest)
         place = f"row {first_row + row}, column {column}"
         raise sparse.too_large(place, rows[row, column], largest)
@@ -101,19 +99,14 @@ class Batch:
     def check(self, width: int, largest: float) -> None:
         """Look at every row, so that a bad one is found before any is learned."""
         whole = self.source
-        if (
-            type(whole) is np.ndarray
-            and whole.dtype in _FLOATS
-            and whole.flags.carray
-            and len(whole)
-        ):
+        is_plain = type(whole) is np.ndarray and whole.dtype in _FLOATS and whole.flags.carray
+        if is_plain and len(whole):
             check_rows(read_only(whole), width, largest)  # in one call, which frees the GIL
-            return
-        if sparse.is_sparse(whole):
+        elif sparse.is_sparse(whole):
             sparse.checked_rows(whole, width, largest)
-            return
-        for start, rows in self.blocks():
-            check_rows(rows, width, largest, start)
+        else:
+            for start, rows in self.blocks():
+                check_rows(rows, width, largest, start)
 
     def _stack(self, rows: Sequence[Any], start: int) -> np.ndarray:
         arrays = [_as_array(row) for row in rows]
@@ -207,10 +200,56 @@ def _as_float(cell: Any, row: int, column: int) -> float:
         return np.inf
 
 
-@kernel
-def _count_beyond(rows: Floats, largest: float) -> int:
+def _beyond(cells: Floats, largest: float) -> int:
     count = 0
-    for t in range(rows.shape[0]):
-        for i in range(rows.shape[1]):
-            count += abs(rows[t, i]) > largest
+    for i in range(len(cells)):
+        count += abs(cells[i]) > largest
     return count
+
+
+# How many cells pass `largest`: in a block of either float type, and in one float64 row.
+_count_beyond, beyond_in_row = kernel(_beyond), LazyRowKernel(_beyond)
+
+
+def names_of(rows: Any) -> list[str] | None:
+    """The column names of a pandas, polars or Arrow table, or the index of a pandas Series.
+
+    Labels that are all numbers or times are no names: they number the columns of a plain array,
+    or the moments of a signal.
+    """
+    if isinstance(rows, np.ndarray | list | tuple):
+        return None
+    if hasattr(rows, "iloc"):
+        labels = rows.axes[-1].tolist()
+    else:
+        labels = getattr(rows, "column_names", None) or getattr(rows, "columns", ())
+    if any(isinstance(label, str | tuple) for label in labels):
+        return list(map(str, labels))
+    return None
+
+
+def column_order(given: list[str], known: Sequence[str], width: int) -> Ints | None:
+    """Where each of a model's `width` columns stands in `given`; None if they are in order.
+
+    Only the first columns may be `known`. Those that are not take the new names as they come.
+    """
+    if given[: len(known)] == known and len(given) == width:
+        return None
+    for names in (given, known):
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"columns cannot be matched by name: {_listed(repeated)} repeated")
+    places, learned = {name: place for place, name in enumerate(given)}, set(known)
+    absent = [name for name in known if name not in places]
+    new = [name for name in given if name not in learned]
+    faults = [f"{_listed(absent)} missing"] if absent else []
+    if len(known) + len(new) > width:
+        faults.append(f"{_listed(new)} unknown")
+    if faults:
+        raise ValueError(f"columns are matched by name, and {'; '.join(faults)}")
+    return np.array([places[name] for name in (*known, *new)])
+
+
+def _listed(names: list[str], most: int = 5) -> str:
+    shown = ", ".join(f"{name!r:.60}" for name in names[:most])
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return f"{shown}{more} {'is' if len(names) == 1 else 'are'}"

@@ -7,13 +7,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from streampca.core import options, storage
+from streampca.core import checks, options, storage
 from streampca.core.arrays import Floats, Ints
-from streampca.core.checks import FLOAT64, LARGEST, Batch, as_row, check_rows, read_only
-from streampca.core.columns import column_order, names_of
+from streampca.core.checks import FLOAT64, LARGEST, Batch, column_order, names_of, read_only
 from streampca.core.errors import NotFittedError
 from streampca.core.interrupts import uninterrupted
-from streampca.core.jit import LazyRowKernel
 from streampca.core.record import Fields, Record
 
 
@@ -31,6 +29,7 @@ class Learner(ABC):
         self.metadata: dict[str, Any] = {}
         self._n_features = 0  # until the first row
         self._n_rows = 0
+        self._n_waiting = 0  # further rows, in a model that has an inbox
         self._column_names: list[str] = []  # of the first columns: widening adds unnamed ones
         self._largest = LARGEST["float64"]
 
@@ -59,7 +58,7 @@ class Learner(ABC):
     def n_samples_seen_(self) -> int:
         """The number of rows learned."""
         self._require_fitted()
-        return self._n_rows
+        return self._n_rows + self._n_waiting
 
     @property
     def n_features_in_(self) -> int:
@@ -127,7 +126,7 @@ class Learner(ABC):
             "options": self.get_options(),
             "metadata": self.metadata,
             "n_features": self._n_features,
-            "n_rows": self._n_rows,
+            "n_rows": self._n_rows + self._n_waiting,
             "feature_names": self._column_names or None,
             "state": state,
         }
@@ -192,7 +191,7 @@ class Learner(ABC):
     def _as_row(self, x: Any) -> Floats:
         """A sample as a contiguous float64 vector. Models of matrices flatten them here."""
         order = self._column_order(x)
-        row = as_row(x)
+        row = checks.as_row(x)
         return row if order is None else row[order]
 
     def _as_batch(self, X: Any) -> Batch:
@@ -229,8 +228,9 @@ class Learner(ABC):
         """A good row, which may be the caller's own array: copy it to keep or change it."""
         if not (type(x) is np.ndarray and x.dtype is FLOAT64 and x.strides == (8,)):
             x = self._as_row(x)
-        if not _is_good.call(x, self._n_features, self._largest):
-            check_rows(read_only(x[None]), self._n_features, self._largest)  # passes a first row
+        width = self._n_features
+        if not 0 < width == len(x) or checks.beyond_in_row.call(x, self._largest):
+            checks.check_rows(read_only(x[None]), width, self._largest)  # passes a first row
         return x
 
     def _checked_batch(self, X: Any) -> Batch:
@@ -246,11 +246,3 @@ class Learner(ABC):
 
     def _set_width(self, n_features: int) -> None:
         self._n_features = n_features
-
-
-@LazyRowKernel
-def _is_good(x: Floats, width: int, largest: float) -> bool:
-    n_beyond = 0
-    for i in range(len(x)):
-        n_beyond += abs(x[i]) > largest
-    return len(x) == width > 0 and n_beyond == 0

@@ -1,7 +1,7 @@
-"""Products, Gram-Schmidt, a small eigensolver and subspace iteration. Vectors are rows.
+"""The linear algebra that models share. Vectors are rows.
 
-The kernels check nothing, and but for `product` allocate nothing, so a row kernel can call them.
-Cholesky's method is in `streampca.core.solvers`.
+The kernels check nothing, and those that work in place allocate nothing, so a row kernel can call
+them. Cholesky's use the leading `size` rows and columns, so one scratch array serves any system.
 """
 
 from collections.abc import Callable
@@ -9,13 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core.arrays import Floats
-from streampca.core.jit import inlined_kernel, kernel
+from streampca.core.arrays import Floats, aligned_zeros
+from streampca.core.jit import VECTOR_BYTES, inlined_kernel, kernel
 
 NO_FACTOR = np.empty((0, 0))
 EXACT = 1e-16  # the tolerance at which `jacobi` is exact to rounding
 _MOST_SWEEPS = 30
 _SMALL_ANGLE = 1e-4  # its fourth power is below rounding
+_LEAST_PIVOT_SHARE = 1e-14  # a pivot below this share of its diagonal entry is mostly rounding
+_LEAST_RIDGE = 1e-11  # keeps a filling solvable when the observed cells do not pin a score down
+_MOST_RIDGE = 1e30  # holds the score of an axis without variance at zero
+# With no more rows than features, this much keeps a discriminant from fitting noise.
+_LARGEST_AUTO_RIDGE = 0.1
 
 
 @inlined_kernel
@@ -156,6 +161,137 @@ def _rotate(matrix: Floats, vectors: Floats, a: Any, b: Any) -> float:
     return sine
 
 
+@inlined_kernel
+def cholesky(matrix: Floats, size: int, least_pivot: float) -> None:
+    """Overwrite the lower triangle with L, where L L' = matrix. The upper one is not used.
+
+    Each L_aa² is at least `least_pivot`, so a singular matrix still has finite solutions.
+    """
+    for a in range(size):
+        pivot = matrix[a, a]
+        least = max(least_pivot, _LEAST_PIVOT_SHARE * pivot)
+        for c in range(a):
+            pivot -= matrix[a, c] * matrix[a, c]
+        matrix[a, a] = np.sqrt(max(pivot, least))
+        # Below a vanishing pivot is only rounding error, which would grow from column to column.
+        reciprocal = 1 / matrix[a, a] if pivot >= least else 0.0
+        for b in range(a + 1, size):
+            total = matrix[b, a]
+            for c in range(a):
+                total -= matrix[a, c] * matrix[b, c]
+            matrix[b, a] = total * reciprocal
+
+
+@inlined_kernel
+def forward_substitute(factor: Floats, x: Floats, size: int) -> float:
+    """x <- L⁻¹ x. Returns its squared length, which is x' matrix⁻¹ x for the x given."""
+    length = 0.0
+    for a in range(size):
+        total = x[a]
+        for c in range(a):
+            total -= factor[a, c] * x[c]
+        x[a] = total / factor[a, a]
+        length += x[a] * x[a]
+    return length
+
+
+@inlined_kernel
+def back_substitute(factor: Floats, x: Floats, size: int) -> None:
+    """x <- L'⁻¹ x."""
+    for a in range(size - 1, -1, -1):
+        solved = x[a] = x[a] / factor[a, a]
+        for c in range(a):
+            x[c] -= factor[a, c] * solved
+
+
+@inlined_kernel
+def cholesky_solve(factor: Floats, x: Floats, size: int) -> None:
+    """x <- (L L')⁻¹ x."""
+    forward_substitute(factor, x, size)
+    back_substitute(factor, x, size)
+
+
+@inlined_kernel
+def cholesky_invert(factor: Floats, size: int) -> None:
+    """Overwrite L with the whole of (L L')⁻¹ = W'W, where W = L⁻¹."""
+    # W' grows in the upper triangle, so that every sum runs along two rows.
+    for a in range(size):
+        factor[a, a] = 1 / factor[a, a]
+    for b in range(size):
+        for a in range(b):
+            factor[a, b] = -factor[b, b] * dot(factor[a, a:b], factor[b, a:b])
+    for a in range(size):
+        for b in range(a + 1):
+            factor[a, b] = dot(factor[a, a:size], factor[b, a:size])
+    for a in range(size):
+        for b in range(a):
+            factor[b, a] = factor[a, b]
+
+
+@kernel
+def fill_missing(rows: Floats, basis: Floats, variances: Floats, noise: float) -> None:
+    """Replace NaN in centred rows, in place, by its expected value given the other cells.
+
+    The model is x = W'y + noise, with W = `basis` (k, d), whose rows are about unit length,
+    and y_j of the given variance. With o the observed cells and m the missing ones:
+
+        (W_o W_o' + diag(noise / variances)) y = W_o x_o;    x_m = W_m' y
+    """
+    k, d = basis.shape
+    for t in range(len(rows)):
+        n_missing = 0
+        for i in range(d):
+            n_missing += rows[t, i] != rows[t, i]
+        if n_missing == 0:
+            continue
+        factor, seen = np.empty((k + 1, k)), np.empty(d)
+        for i in range(d):
+            seen[i] = rows[t, i] == rows[t, i]
+            rows[t, i] = rows[t, i] if seen[i] else 0.0
+        for a in range(k):
+            for b in range(a + 1):
+                total = 0.0
+                for i in range(d):
+                    total += seen[i] * basis[a, i] * basis[b, i]
+                factor[a, b] = total
+            ridge = noise / variances[a] if noise < _MOST_RIDGE * variances[a] else _MOST_RIDGE
+            factor[a, a] += ridge + _LEAST_RIDGE
+            factor[k, a] = dot(basis[a], rows[t])
+        cholesky(factor, k, _LEAST_RIDGE)
+        cholesky_solve(factor, factor[k], k)
+        for a in range(k):
+            score = factor[k, a]
+            for i in range(d):
+                rows[t, i] += (1.0 - seen[i]) * score * basis[a, i]
+
+
+@kernel
+def steady_sign(axis: Floats, previous: Floats) -> float:
+    """The sign that makes an axis agree with the `previous` one, which must be no longer.
+
+    An axis with nothing to agree with gets its largest entry positive, as in scikit-learn.
+    """
+    agreement = dot(previous, axis)
+    for i in range(len(axis) if agreement == 0 else 0):
+        if abs(axis[i]) > abs(agreement):
+            agreement = axis[i]
+    return -1.0 if agreement < 0 else 1.0
+
+
+@kernel
+def steady_signs(axes: Floats, previous: Floats) -> Floats:
+    """`steady_sign` for each row. `previous` may have other numbers of rows and columns."""
+    signs, width = np.empty(len(axes)), axes.shape[1]
+    for j in range(len(axes)):
+        signs[j] = steady_sign(axes[j], previous[j, :width] if j < len(previous) else signs[:0])
+    return signs
+
+
+def nearest_orthogonal(matrix: Floats) -> Floats:
+    left, _, right = np.linalg.svd(matrix)
+    return left @ right
+
+
 def iterate_subspace(times: Callable[[Floats], Floats], start: Floats, n_steps: int) -> Floats:
     """Subspace iteration through BLAS and LAPACK, for Python to call.
 
@@ -165,3 +301,54 @@ def iterate_subspace(times: Callable[[Floats], Floats], start: Floats, n_steps: 
     for _ in range(n_steps):
         rows = np.linalg.qr(times(rows).T)[0].T
     return rows
+
+
+def randomized_svd(
+    matrix: Floats, rank: int, n_iterations: int, seed: int | np.random.Generator = 0
+) -> tuple[Floats, Floats]:
+    """The leading `rank` singular values and right singular vectors (as rows), approximately.
+
+    This is Halko, Martinsson and Tropp's subspace iteration. The last few are the least
+    accurate, so ask for more than are needed.
+    """
+    left = np.random.default_rng(seed).standard_normal((len(matrix), min(rank, *matrix.shape)))
+    mixtures = iterate_subspace(lambda rows: (matrix @ (rows @ matrix).T).T, left.T, n_iterations)
+    columns, values, _ = np.linalg.svd((mixtures @ matrix).T, full_matrices=False)
+    return values, columns.T
+
+
+def ridge_share(ridge: float | str, n_features: int, n_rows: float) -> float:
+    """The share of each variance to add. "auto" is 0.1 min(1, d / n): a prior of d / 10 rows.
+
+    A fixed ridge would hide for ever a difference between classes that lies in a quiet direction.
+    """
+    return auto_ridge(n_features, float(n_rows)) if isinstance(ridge, str) else ridge
+
+
+@kernel
+def auto_ridge(n_features: int, n_rows: float) -> float:
+    return _LARGEST_AUTO_RIDGE * min(1.0, n_features / max(n_rows, 1.0))
+
+
+def vector_rows(n_rows: int, width: int, dtype: Any = "float64") -> Floats:
+    """Zeros, with each row aligned and padded to a whole number of vectors."""
+    lanes = VECTOR_BYTES // np.dtype(dtype).itemsize
+    n_vectors = -(-width // lanes)
+    # Rows a multiple of 2 kB apart would all compete for the same few cache lines.
+    return aligned_zeros(n_rows, lanes * (n_vectors + (n_vectors % 32 == 0)), dtype)
+
+
+def as_vector_rows(array: Floats, n_rows: int, width: int) -> Floats:
+    """`array` in the leading corner of new `vector_rows`."""
+    result = vector_rows(n_rows, width, array.dtype)
+    corner = array[:, :width]
+    result[: len(array), : corner.shape[1]] = corner
+    return result
+
+
+@kernel
+def aligned_rows(n_rows: int, width: int, like: Floats) -> Floats:
+    """An empty array of `like`'s type that starts on a cache line, for use inside a kernel."""
+    memory = np.empty(n_rows * width + VECTOR_BYTES // like.itemsize, like.dtype)
+    start = -np.int64(memory.ctypes.data) % VECTOR_BYTES // like.itemsize
+    return memory[start : start + n_rows * width].reshape(n_rows, width)

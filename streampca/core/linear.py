@@ -1,4 +1,4 @@
-"""Models whose transform is a matrix applied to the centred row."""
+"""Models whose transform is a matrix applied to the centred row, and their steady outputs."""
 
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -7,10 +7,10 @@ import numpy as np
 from numpy import empty, ndarray
 
 from streampca.core import options, sparse
-from streampca.core.alignment import fold_rotation, rotate_onto, steady_rotation
-from streampca.core.arrays import TINY, Floats
+from streampca.core.arrays import TINY, Floats, padded
 from streampca.core.checks import BLOCK_CELLS, FLOAT64, check_rows, read_only
-from streampca.core.jit import LazyRowKernel, kernel
+from streampca.core.jit import LazyRowKernel, borrowed, kernel
+from streampca.core.linalg import multiply, multiply_transposed, nearest_orthogonal, vector_rows
 from streampca.core.model import Model
 from streampca.core.record import Extent, Fields, Record
 
@@ -18,6 +18,9 @@ from streampca.core.record import Extent, Fields, Record
 _PRODUCT_ROWS, _PRODUCT_CELLS = 256, 16 * BLOCK_CELLS
 # Up to so many steady outputs can be stepped in place, by kernels that do without BLAS.
 STEPPED_OUTPUTS = 32
+# Added to the diagonal of overlaps of size 1, it keeps a new output in its own place and sign.
+_TIE_BREAK = 1e-10
+_MOST_STEPS = 100  # enough to raise a singular value of that size to 1
 
 
 @dataclass(eq=False)
@@ -51,13 +54,9 @@ class Projection:
         if rotation is not None:
             self.rotation = rotation
             if len(rotation) <= STEPPED_OUTPUTS:  # to the last bit as a quick step has done it
-                fold_rotation(rotation, self.matrix)
+                multiply(rotation.T, self.matrix.copy(), self.matrix)
             else:
                 self.table[1:] = rotation.T.dot(self.matrix)
-
-    def steady_outputs(self, outputs: Floats) -> Floats:
-        """The published outputs, from those of the components."""
-        return outputs if self.rotation is None else outputs @ self.rotation
 
     def ordered_outputs(self, outputs: Floats) -> Floats:
         """The outputs of the components, from the published ones."""
@@ -106,7 +105,6 @@ class LinearModel(Model[Linear]):
         self.steady = options.flag("steady", steady)
 
     def transform_one(self, x: Any) -> Floats:
-        """The outputs for one row."""
         if not (type(x) is ndarray and x.dtype is FLOAT64 and x.strides == (8,)):
             if self._is_one_product and sparse.is_sparse(x):
                 block = sparse.checked_row(x, self.n_features_in_, self._largest)
@@ -125,7 +123,6 @@ class LinearModel(Model[Linear]):
         return super().transform_one(x)
 
     def transform_many(self, X: Any) -> Floats:
-        """The outputs for each row of `X`."""
         if not self._is_one_product:
             return super().transform_many(X)
         batch, width = self._as_batch(X), self.n_features_in_
@@ -169,7 +166,9 @@ class LinearModel(Model[Linear]):
     def _transform_sparse(self, block: sparse.SparseBlock) -> Floats:
         solution = self._for_sparse_rows()
         if self._derived is None:
-            self._derived = sparse.projection_by_column(solution.mean, solution.matrix)
+            table = vector_rows(1 + len(solution.mean), len(solution.matrix))
+            sparse.fill_by_column(solution.mean, solution.matrix, table)
+            self._derived = table
         outputs = sparse.project(block, self._derived, len(solution.components))
         return np.ascontiguousarray(outputs, self.dtype)
 
@@ -181,15 +180,20 @@ class LinearModel(Model[Linear]):
         """If outputs are to be steady, rotate those of a new solution onto the previous ones.
 
         Row j of `patterns` is the deviation from the mean, in the data's units, that output j
-        stands for. Comparing by these makes the rotation independent of the features' units.
+        stands for. The rotation is the orthogonal matrix nearest to their old outputs
+        (Procrustes), and so is independent of the features' units.
         """
         if not self.steady or previous is None:
             return
         if (k := len(patterns)) <= STEPPED_OUTPUTS and previous.matrix.shape == patterns.shape:
             patterns, solution.rotation = np.ascontiguousarray(patterns), np.empty((k, k))
             rotate_onto(patterns, previous.matrix, solution.matrix, solution.rotation)
-        else:
-            solution.rotate(steady_rotation(patterns, previous.matrix))
+            return
+        with np.errstate(all="ignore"):
+            overlaps, rotation = patterns.dot(padded(previous.matrix, patterns.shape).T), np.eye(k)
+        if n := _prepare_overlaps(overlaps, patterns):
+            rotation[:n, :n] = nearest_orthogonal(overlaps[:n, :n])
+        solution.rotate(rotation)
 
     def _transform(self, solution: Linear, rows: Floats) -> Floats:
         return self._deviations(solution, rows) @ solution.matrix.T
@@ -236,3 +240,72 @@ def _project(x: Floats, table: Floats, largest: float, outputs: Floats) -> int:
             total += table[1 + j, i] * (x[i] - table[0, i])
         outputs[j] = total
     return -1 if n_beyond else n_missing
+
+
+@kernel
+def rotate_onto(patterns: Floats, previous: Floats, matrix: Floats, rotation: Floats) -> None:
+    """Put the rotation of `LinearModel._align` in `rotation`, and fold it into `matrix`.
+
+    Newton and Schulz's iteration R <- (3 I - R R') R / 2 finds the nearest orthogonal matrix. It
+    takes three steps for a solution that has hardly moved, and a tenth of the time of an SVD.
+    """
+    k = len(patterns)
+    patterns, previous = borrowed((patterns, previous))
+    gram, nearer = np.empty((k, k)), np.empty((k, k))
+    multiply_transposed(patterns, previous, nearer)
+    n_used = _prepare_overlaps(nearer, patterns)
+    for n_steps in range(_MOST_STEPS):
+        error = bound = 0.0
+        for a in range(k):
+            for b in range(k):
+                rotation[a, b] = nearer[a, b] if max(a, b) < n_used else a == b
+        for a in range(k):
+            row_sum = 0.0
+            for b in range(k):
+                total = 0.0
+                for c in range(k):
+                    total += rotation[a, c] * rotation[b, c]
+                gram[a, b], row_sum = total, row_sum + abs(total)
+                error = max(error, abs(total - (a == b)))
+            bound = max(bound, row_sum)
+        if error < 1e-14:
+            break
+        if n_steps == _MOST_STEPS - 2:  # exactly singular, so any rotation is as good
+            n_used = 0
+        # It diverges from 3 on. After one step no singular value passes 1, and shrinking again
+        # would keep a tiny one from growing.
+        shrink = 1 / np.sqrt(bound) if bound > 2 and n_steps == 0 else 1.0
+        for a in range(k):
+            for b in range(k):
+                total = 0.0
+                for c in range(k):
+                    total += gram[a, c] * rotation[c, b]
+                nearer[a, b] = shrink * (1.5 * rotation[a, b] - 0.5 * shrink * shrink * total)
+    multiply(rotation.T, matrix.copy(), matrix)
+
+
+@kernel
+def _prepare_overlaps(overlaps: Floats, patterns: Floats) -> int:
+    """Scale the overlaps and break their ties. Return how many leading outputs take part.
+
+    Outputs that are undetermined in both solutions do not, and so stay exactly zero. None does if
+    the overlaps are all zero, or have overflowed.
+    """
+    k, n_used, largest = len(overlaps), 0, 0.0
+    for a in range(k):
+        for i in range(patterns.shape[1]):
+            if patterns[a, i] != 0:
+                n_used = max(n_used, a + 1)
+                break
+        for b in range(k):
+            if not np.isfinite(overlaps[a, b]):
+                return 0
+            if overlaps[a, b] != 0:
+                n_used, largest = max(n_used, b + 1), max(largest, abs(overlaps[a, b]))
+    if largest == 0:
+        return 0
+    for a in range(k):
+        for b in range(k):
+            overlaps[a, b] /= largest
+        overlaps[a, a] += _TIE_BREAK
+    return n_used

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -10,7 +9,7 @@ from numpy import ndarray
 
 from streampca.core import options
 from streampca.core.arrays import Floats, padded
-from streampca.core.blas import one_blas_thread
+from streampca.core.blas import NO_LIMIT, one_blas_thread
 from streampca.core.checks import FLOAT64, LARGEST, Batch, read_only
 from streampca.core.interrupts import allow_interrupt, interrupt_behind, uninterrupted
 from streampca.core.jit import LazyRowKernel, kernel
@@ -35,12 +34,9 @@ _REFUSED, _SPENT = -1, -2
 class Model(Learner, Generic[Solution]):
     """The verbs that every model shares, and the rule for when a read solves again."""
 
-    _solving: AbstractContextManager[None] = one_blas_thread
+    _limits_blas = True  # False where a solve is too small for BLAS to start threads
     _learns_float32 = False  # whether, in a float32 model, `_learn` takes such rows unconverted
-
-    _has_usual_max_stale = (
-        False  # whether `max_stale=None` is allowed, for `_stale_share` to settle
-    )
+    _has_usual_max_stale = False  # whether `max_stale` may be None, for `_stale_share` to settle
 
     def __init__(self, *, max_stale: float | None, dtype: str = "float64") -> None:
         super().__init__()
@@ -49,7 +45,6 @@ class Model(Learner, Generic[Solution]):
         self.dtype = options.dtype(dtype)
         self._largest = LARGEST[self.dtype]
         self._inbox = np.empty((0, 0))
-        self._n_waiting = 0
         self._gauge = np.zeros((3, 1))
         self._solution: Solution | None = None
         self._derived: Any = None  # whatever a model has worked out from that solution
@@ -139,14 +134,9 @@ class Model(Learner, Generic[Solution]):
         self._flush()
         super().widen(n_features, past)
 
-    @property
-    def n_samples_seen_(self) -> int:
-        """The number of rows learned."""
-        return super().n_samples_seen_ + self._n_waiting
-
     def to_record(self) -> Record:
         self._flush()
-        return super().to_record() | {"n_rows": self._n_rows + self._n_waiting}
+        return super().to_record()
 
     def _before_new_options(self) -> None:
         self._flush()
@@ -201,7 +191,7 @@ class Model(Learner, Generic[Solution]):
         self._require_fitted()
         self._flush()
         previous, updated = self._solution, None
-        with self._solving:
+        with one_blas_thread() if self._limits_blas else NO_LIMIT:
             if self._stale_share() and previous is not None and self._fresh_until >= 0:
                 updated = self._update(previous)
             self._solution = self._solve(previous) if updated is None else updated

@@ -4,8 +4,8 @@ import numpy as np
 
 from streampca.core.arrays import Floats, aligned_zeros, padded
 from streampca.core.jit import kernel
+from streampca.core.linalg import aligned_rows
 from streampca.core.record import Fields, Record
-from streampca.core.vectors import aligned_rows
 
 # The rows of the table. The mean is ORIGIN + OFFSET: alone, a large mean would swallow small steps.
 _WEIGHT, _ORIGIN, _OFFSET, _VARIANCE = range(4)

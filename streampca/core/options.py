@@ -49,6 +49,12 @@ def half_life(value: Any) -> float | None:
     return None if value is None else positive("half_life", value)
 
 
+def ridge(value: Any) -> float | str:
+    if isinstance(value, str):
+        return choice("ridge", value, ("auto",))
+    return number("ridge", value, least=0)
+
+
 def dtype(value: Any) -> str:
     for name in ("float64", "float32"):
         if np.dtype(name) == value:

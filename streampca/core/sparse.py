@@ -6,7 +6,6 @@ import numpy as np
 
 from streampca.core.arrays import Floats, Ints
 from streampca.core.jit import kernel, lanes_of, load, spread, store
-from streampca.core.vectors import vector_rows
 
 
 class SparseRow(NamedTuple):
@@ -51,10 +50,7 @@ def checked_row(x: Any, width: int, largest: float) -> SparseBlock:
     """A `SparseRow`, or a scipy vector or matrix of one row. A `width` of 0 allows any."""
     if type(x) is not SparseRow:
         if x.shape[:-1] not in ((), (1,)):
-            raise ValueError(
-                f"a row must be one-dimensional, but this has shape {x.shape}; "
-                "the methods that end in _many take several rows"
-            )
+            raise not_one_row(x.shape)
         return checked_rows(x.reshape(1, -1), width, largest)
     indices, values = np.asarray(x.indices), np.asarray(x.values)
     if indices.ndim != 1 or indices.shape != values.shape:
@@ -92,6 +88,13 @@ def _checked(
     return SparseBlock(starts, indices, values, found, has_missing)
 
 
+def not_one_row(shape: tuple[int, ...]) -> ValueError:
+    return ValueError(
+        f"a row must be one-dimensional, but this has shape {shape}; "
+        "the methods that end in _many take several rows"
+    )
+
+
 def too_large(place: str, value: float, largest: float) -> ValueError:
     return ValueError(
         f"{place}: {value} is too large; "
@@ -120,13 +123,6 @@ def project(block: SparseBlock, table: Floats, n_outputs: int) -> Floats:
     return outputs[:, :n_outputs]
 
 
-def projection_by_column(mean: Floats, matrix: Floats) -> Floats:
-    """The table for `project`: the outputs of a row of zeros, then the matrix transposed."""
-    table = vector_rows(1 + len(mean), len(matrix))
-    _transpose(mean, matrix, table)
-    return table
-
-
 @kernel
 def _project(starts: Ints, indices: Ints, values: Floats, table: Floats, outputs: Floats) -> None:
     """Four vectors of outputs at a time, so that each visit to the table reads adjacent lines."""
@@ -153,8 +149,9 @@ def _project(starts: Ints, indices: Ints, values: Floats, table: Floats, outputs
 
 
 @kernel
-def _transpose(mean: Floats, matrix: Floats, table: Floats) -> None:
-    """Sums column by column, so that columns of zeros at the end change no digit."""
+def fill_by_column(mean: Floats, matrix: Floats, table: Floats) -> None:
+    """Make zeros the table for `project`: the outputs of a row of zeros, then matrix'."""
+    # Sums go column by column, so that columns of zeros at the end change no digit.
     for i in range(len(mean)):
         for j in range(len(matrix)):
             table[1 + i, j] = matrix[j, i]

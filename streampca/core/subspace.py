@@ -1,22 +1,22 @@
 """The PCA family: orthonormal components, their variances, and all that follows from them."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from streampca.core import options
-from streampca.core.alignment import rotate_onto, steady_sign
 from streampca.core.arrays import TINY, Floats, padded
 from streampca.core.checks import Batch, as_row, check_rows, read_only
 from streampca.core.jit import LazyRowKernel, kernel
-from streampca.core.linalg import add_scaled, dot
-from streampca.core.linear import LinearModel, Projection, restored_rotation
-from streampca.core.missing import fill_missing
+from streampca.core.linalg import add_scaled, dot, fill_missing, steady_sign
+from streampca.core.linear import LinearModel, Projection, restored_rotation, rotate_onto
 from streampca.core.record import Extent, Fields, Record
 
 # A variance this far below the most that its features could give is rounding error.
 NEGLIGIBLE = 1e-14
+OUTLYING = 4.0  # a cell so many noise scales from the low-rank part is an outlier
 _NO_AXES, _NOT_WANTED = np.empty((0, 0)), np.empty(0)
 
 
@@ -156,12 +156,7 @@ class SubspaceModel(LinearModel[Subspace]):
         return solution
 
     def _subspace(
-        self,
-        components: Floats,
-        variances: Floats,
-        total: float,
-        mean: Floats,
-        scale: Floats,
+        self, components: Floats, variances: Floats, total: float, mean: Floats, scale: Floats
     ) -> Subspace:
         components, variances, scale = map(np.ascontiguousarray, (components, variances, scale))
         gains, table = np.zeros(len(components)), np.empty((1 + len(components), len(mean)))
@@ -202,11 +197,8 @@ class SubspaceModel(LinearModel[Subspace]):
 
     def _transform(self, solution: Subspace, rows: Floats) -> Floats:
         outputs = self._scores(solution, rows) * solution.gains
-        return (
-            outputs @ solution.components
-            if self.whiten == "zca"
-            else solution.steady_outputs(outputs)
-        )
+        turn = solution.components if self.whiten == "zca" else solution.rotation
+        return outputs if turn is None else outputs @ turn
 
     def _reconstruct(self, solution: Subspace, outputs: Floats) -> Floats:
         scores = solution.ordered_outputs(np.where(outputs == outputs, outputs, 0.0))
@@ -223,6 +215,55 @@ class SubspaceModel(LinearModel[Subspace]):
     def _spe(self, solution: Subspace, rows: Floats) -> Floats:
         fitted = self._scores(solution, rows) @ solution.components
         return np.nansum(np.square((rows - solution.mean) / solution.scale - fitted), axis=1)
+
+
+class DecomposingModel(SubspaceModel):
+    """A robust model, whose `_scores` discount bad cells. It splits rows into two parts."""
+
+    _is_one_product = False
+
+    @abstractmethod
+    def _noise_scale(self, solution: Subspace) -> Floats:
+        """A new array for `noise_scale_`, in the data's units."""
+
+    def decompose_one(self, x: Any) -> tuple[Floats, Floats]:
+        """A row's low-rank part and its outlier part, which add up to it.
+
+        The outlier part is all the rest, noise included. A missing cell is filled in the low-rank
+        part, and is zero in the outlier part.
+        """
+        low_rank, rest = self._read_one(self._decompose, x).astype(self.dtype, copy=False)
+        return low_rank, rest
+
+    def decompose_many(self, X: Any) -> tuple[Floats, Floats]:
+        """The low-rank parts and the outlier parts of the rows, as in `decompose_one`."""
+        parts = self._read_many(self._decompose, X, self.dtype)
+        return parts[:, 0], parts[:, 1]
+
+    def outlier_mask_one(self, x: Any) -> np.ndarray:
+        """True for each cell whose outlier part passes four times its feature's `noise_scale_`."""
+        return self._read_one(self._outlier_mask, x)
+
+    def outlier_mask_many(self, X: Any) -> np.ndarray:
+        """The outlier mask of each row."""
+        return self._read_many(self._outlier_mask, X)
+
+    @property
+    def noise_scale_(self) -> Floats:
+        """For each feature, the robust standard deviation of a good cell about the subspace."""
+        return self._noise_scale(self._current())
+
+    def _decompose(self, solution: Subspace, rows: Floats) -> Floats:
+        """(n, 2, d): each row's two parts."""
+        parts = np.empty((len(rows), 2, rows.shape[1]))
+        inside = self._scores(solution, rows) @ solution.components
+        parts[:, 0] = solution.mean + inside * solution.scale
+        parts[:, 1] = np.where(np.isnan(rows), 0.0, rows - parts[:, 0])
+        return parts
+
+    def _outlier_mask(self, solution: Subspace, rows: Floats) -> np.ndarray:
+        limits = OUTLYING * self._noise_scale(solution)
+        return np.abs(self._decompose(solution, rows)[:, 1]) > limits
 
 
 def determined_variances(axes: Floats, variances: Floats, feature_variances: Floats) -> Floats:

@@ -37,8 +37,8 @@ def two_threads():
 
 
 def test_the_users_setting_returns_after_the_last_solve_even_if_it_fails(two_threads):
-    with pytest.raises(ZeroDivisionError), one_blas_thread:
-        with one_blas_thread:
+    with pytest.raises(ZeroDivisionError), one_blas_thread():
+        with one_blas_thread():
             assert thread_counts() == {1}
         assert thread_counts() == {1}
         raise ZeroDivisionError

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from streampca.core.missing import fill_missing
+from streampca.core.linalg import fill_missing
 from streampca.core.moments import MEAN, MEAN_SQUARE, NO_LIMITS, VARIANCE, Moments, update_moments
 from streampca.core.window import Window
 

@@ -4,7 +4,7 @@ from importlib import import_module
 
 import pytest
 
-from streampca.core.extras import needs
+from streampca.core.errors import needs
 
 
 @pytest.mark.parametrize(
