@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from streampca.core.extras import needs
+from streampca.core.errors import needs
 from streampca.core.labels import checked_labels
 from streampca.core.learner import Learner
 

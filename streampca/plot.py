@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from streampca.core import options
-from streampca.core.extras import needs
+from streampca.core.errors import needs
 from streampca.streams.image_mosaic import mosaic, window_shape
 
 with needs("matplotlib", "streampca.plot"):

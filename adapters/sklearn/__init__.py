@@ -8,7 +8,7 @@ from scipy.special import log_softmax, softmax
 import streampca
 from streampca.adapters.base import adapted, load_adapter
 from streampca.core.arrays import Floats, Ints
-from streampca.core.extras import needs
+from streampca.core.errors import needs
 from streampca.core.storage import FilePath
 from streampca.windowed.embedding.base import LABELLED_GRAPHS
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core.encoding import decode
 from streampca.core.record import Record
+from streampca.core.storage import decode
 from streampca.migration import version1, version2
 from streampca.migration.pickles import load_pickle as load_pickle
 

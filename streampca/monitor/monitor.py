@@ -9,7 +9,7 @@ import numpy as np
 from streampca.core import options
 from streampca.core.arrays import Floats, padded, reserve
 from streampca.core.blas import one_blas_thread
-from streampca.core.columns import names_of
+from streampca.core.checks import names_of
 from streampca.core.interrupts import allow_interrupt, uninterrupted
 from streampca.core.learner import Learner
 from streampca.core.record import Fields, Record
@@ -359,7 +359,7 @@ class Monitor(Learner):
 
     def _adopt(self, baseline: Baseline) -> None:
         """Score by a baseline that is new or has changed."""
-        with one_blas_thread:
+        with one_blas_thread():
             baseline.factor()
         self._baseline, status = baseline, self._stream.status[0]
         status["center"] = min(status["center"], len(baseline.centers) - 1)
@@ -466,7 +466,7 @@ class Monitor(Learner):
         if self._n_collected < self.warmup_:
             return
         rows, (depth, d) = np.concatenate(self._collected), self._stream.window.shape
-        with one_blas_thread:
+        with one_blas_thread():
             baseline = fitting.fitted(rows, self._stream, self.adapt, self.n_components or 0)
         if baseline:
             self._adopt(baseline)
@@ -488,7 +488,7 @@ class Monitor(Learner):
         if status["alarm"] and 0 < (self.accept_after or 0) <= alarm["n_rows"]:
             self._accept_present(now - 1)
         if is_due and (now % status["interval"] == 0 or alarm["n_rows"] == ONSET_ROWS):
-            with one_blas_thread:
+            with one_blas_thread():
                 self._review(now, int(status["interval"]))
 
     def _review(self, now: int, interval: int) -> None:
@@ -545,7 +545,7 @@ class Monitor(Learner):
         assert self._baseline
         kind = event.kind if event and event.end is None else None  # if it is open
         offsets, number = stream.charts["offset"] * bool(kind), event.id if event else UNTAUGHT
-        with one_blas_thread:
+        with one_blas_thread():
             new = self._baseline.taught(rows, chosen, gaps, offsets, number)
             fitting.watch_late(new, rows[chosen], stream.health, np.inf)
         self._adopt(new)

@@ -10,8 +10,7 @@ from scipy.linalg import lapack
 
 from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.jit import inlined_kernel, kernel
-from streampca.core.linalg import dot
-from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve, forward_substitute
+from streampca.core.linalg import cholesky, cholesky_invert, cholesky_solve, dot, forward_substitute
 from streampca.monitor.schema import Table
 
 BAND, FAR = 3.0, 4.0  # standard deviations at which a value is unusual, and an outlier

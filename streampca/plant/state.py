@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import streampca
 from streampca import migration
-from streampca.core import encoding, storage, trial
+from streampca.core import storage
 from streampca.core.interrupts import indivisible
 from streampca.core.record import Fields, Record
 from streampca.monitor import Event, Monitor
@@ -144,7 +144,7 @@ class FleetState:
             {"name": name, "monitor": a.monitor.to_record(), "journal": written(a.journal, JOURNAL)}
             for name, a in self.assets.items()
         )
-        fields = {"names": self.names, "assets": list(map(encoding.packed, assets))}
+        fields = {"names": self.names, "assets": list(map(storage.packed, assets))}
         return {"format_version": storage.FORMAT_VERSION} | fields | self._record()
 
     @classmethod
@@ -159,9 +159,9 @@ class FleetState:
         saved.choice("format_version", [storage.FORMAT_VERSION])
         fleet.names, n_peers = saved.texts("names"), len(record.get("compared", ()))
         for pack in saved.value("assets", list):
-            part = Fields(encoding.unpacked(pack), "assets.")
+            part = Fields(storage.unpacked(pack), "assets.")
             name = part.value("name", str) if part.has("name") else None
-            monitor = trial.restored(Monitor.from_record, part.value("monitor", dict))
+            monitor = storage.restored(Monitor.from_record, part.value("monitor", dict))
             names = column_names(monitor)[n_peers:]  # it takes in a new sensor with its next row
             saved.require(names == fleet.names[: len(names)], "names", "must be its monitors'")
             asset = Asset(name, monitor, names)

@@ -9,8 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from streampca.core import options
 from streampca.core.arrays import Floats, reserve
-from streampca.core.checks import BLOCK_CELLS, Batch
-from streampca.core.columns import column_order, names_of
+from streampca.core.checks import BLOCK_CELLS, Batch, column_order, names_of
 
 
 def delay_windows(signal: Any, size: int, stride: int = 1) -> Iterator[Floats]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core.extras import needs
+from streampca.core.errors import needs
 
 with needs("av", "reading a video file"):
     import av

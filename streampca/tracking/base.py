@@ -1,7 +1,6 @@
 """What the tracking rules share: centring, missing cells, segments, and what they publish."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,9 @@ from streampca.core.arrays import Floats, padded, reserve
 from streampca.core.checks import read_only
 from streampca.core.interrupts import uninterrupted
 from streampca.core.jit import bound
+from streampca.core.linalg import as_vector_rows, vector_rows
 from streampca.core.record import Fields, Record
 from streampca.core.subspace import Subspace, SubspaceModel
-from streampca.core.vectors import as_vector_rows, vector_rows
 from streampca.tracking import learning
 from streampca.tracking.basis import LARGEST_FOR_JACOBI, along_turns, diagonalise, overwritten
 from streampca.tracking.imputer import NEARLY_COMPLETE, Imputer, fit_model, imputer_layout
@@ -46,7 +45,7 @@ class Tracker(SubspaceModel):
     # The kernels with the state bound in, once they are needed.
     _learn_inbox: Callable[..., int] | None = None
     _republish_step: Callable[[], float] | None = None
-    _solving = nullcontext()  # a solve is too small for BLAS to start threads
+    _limits_blas = False  # a solve is too small for BLAS to start threads
     _learns_float32 = True
     _counts_rows_by_size = True
 

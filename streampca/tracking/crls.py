@@ -9,11 +9,9 @@ import numpy as np
 from streampca.core.arrays import Floats
 from streampca.core.checks import Batch
 from streampca.core.interrupts import allow_interrupt, uninterrupted
-from streampca.core.linalg import NO_FACTOR, orthonormalise
-from streampca.core.missing import fill_missing
+from streampca.core.linalg import NO_FACTOR, fill_missing, orthonormalise, vector_rows
 from streampca.core.moments import MEAN, SCALE
 from streampca.core.subspace import Subspace
-from streampca.core.vectors import vector_rows
 from streampca.tracking.base import Tracker
 from streampca.tracking.basis import DEPENDENT, diagonalise
 from streampca.tracking.learning import AGE, present_basis

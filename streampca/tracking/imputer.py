@@ -7,9 +7,8 @@ import numpy as np
 from streampca.core.arrays import Floats
 from streampca.core.checks import LARGEST
 from streampca.core.jit import kernel
-from streampca.core.linalg import add_scaled, dot, multiply
+from streampca.core.linalg import add_scaled, cholesky, cholesky_invert, dot, multiply
 from streampca.core.moments import MEAN, MEAN_SQUARE, SCALE
-from streampca.core.solvers import cholesky, cholesky_invert
 from streampca.tracking.basis import add_congruent
 
 # A feature seen in this share of the rows needs no correction worth its cost.

@@ -15,8 +15,7 @@ from streampca.core.jit import (
     store,
     total,
 )
-from streampca.core.solvers import cholesky
-from streampca.core.vectors import aligned_rows
+from streampca.core.linalg import aligned_rows, cholesky
 
 # A unit with less than this share of one residual's energy is initialised again from that residual.
 NEGLIGIBLE_UNIT = 1e-4

@@ -16,7 +16,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import streampca as sp
-from streampca.core import storage, trial
+from streampca.core import storage
 from streampca.core.storage import FORMAT_VERSION
 from tests.contract.subjects import (
     WIDTH,
@@ -173,7 +173,7 @@ def test_an_edited_file_is_refused_or_makes_a_model_that_works(name):
     record = mid_stream(name).to_record()
     for path, state in changed(record["state"], edits):
         try:  # `load` does this, and turns any error into a ModelFileError
-            edited = trial.restored(getattr(sp, name).from_record, record | {"state": state})
+            edited = storage.restored(getattr(sp, name).from_record, record | {"state": state})
         except Exception:
             continue
         outputs = [read(edited, PROBES[:3])]

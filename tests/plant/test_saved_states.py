@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import streampca
-from streampca.core import encoding, storage
+from streampca.core import storage
 from streampca.plant import Fleet, metrics_text, report_page
 from tests.contract.test_saved_files import changed
 from tests.plant.states import SAVED, event_fields, printed, write_tables
@@ -62,8 +62,8 @@ def test_an_edited_state_is_refused_or_works(name, tmp_path):
     (tmp_path / "late.csv").write_text("".join(rows[:13]))
     fleet, path = Fleet.load(SAVED / "format-2" / f"{name}.npz"), tmp_path / "state.npz"
     record = fleet.to_record()
-    first, *others = map(encoding.unpacked, record.pop("assets"))
-    monitor, others = first.pop("monitor"), list(map(encoding.packed, others))
+    first, *others = map(storage.unpacked, record.pop("assets"))
+    monitor, others = first.pop("monitor"), list(map(storage.packed, others))
     # One edit of each field is tried, taking the kinds of edit in turn.
     by_field = {}
     for field, edited in changed({"fleet": record, "asset": first}, edits):
@@ -71,7 +71,7 @@ def test_an_edited_state_is_refused_or_works(name, tmp_path):
     n_refused = 0
     for turn, trials in enumerate(by_field.values()):
         field, edited = trials[turn % len(trials)]
-        assets = [encoding.packed(edited["asset"] | {"monitor": monitor}), *others]
+        assets = [storage.packed(edited["asset"] | {"monitor": monitor}), *others]
         storage.write(path, "Fleet", edited["fleet"] | {"assets": assets})
         try:
             fleet = Fleet.load(path)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from streampca.core.vectors import vector_rows
+from streampca.core.linalg import vector_rows
 from streampca.scatter.covariance import complete, padded
 from streampca.scatter.covariance.matrix import mirror
 

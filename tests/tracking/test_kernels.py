@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 import streampca as sp
 from streampca.core.checks import read_only
 from streampca.core.jit import _FLAGS
-from streampca.core.vectors import as_vector_rows, vector_rows
+from streampca.core.linalg import as_vector_rows, vector_rows
 from streampca.tracking.basis import add_outer_products, diagonalise
 from streampca.tracking.imputer import Imputer, fill, imputer_layout
 from streampca.tracking.learning import N_ROWS, present_basis

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core.encoding import packed, unpacked
+from streampca.core.storage import packed, unpacked
 
 Record = dict[str, Any]
 _LAST_ROW = ("time", "instant", "offset", "values")

@@ -19,7 +19,7 @@ from streampca.core.jit import (
     spread,
     store,
 )
-from streampca.core.vectors import aligned_rows
+from streampca.core.linalg import aligned_rows
 from streampca.scatter.covariance.padded import add_outer
 from streampca.scatter.covariance.summary import Block, Means, Summary, center_rows
 
@@ -130,7 +130,7 @@ def add_products(rows: Floats, keep: float, upper: Floats) -> None:
     assert upper.flags.c_contiguous and rows.flags.c_contiguous
     most_threads = n * d * d // THREADED_WORK
     if not HAS_TILES:
-        with nullcontext() if most_threads > 1 else one_blas_thread:
+        with nullcontext() if most_threads > 1 else one_blas_thread():
             _add_by_blas(rows, keep, upper)
     elif most_threads < 2 or (n_threads := min(most_threads, blas_threads())) < 2:
         add_by_tiles(rows, keep, upper, 0, 1)

@@ -5,8 +5,7 @@ from scipy.linalg import lapack
 
 from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.jit import kernel
-from streampca.core.linalg import dot
-from streampca.core.solvers import cholesky, cholesky_invert
+from streampca.core.linalg import cholesky, cholesky_invert, dot
 from streampca.scatter.covariance.matrix import Covariance, mirror
 
 # Ridges, as shares of a feature's variance.

@@ -8,7 +8,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import VECTOR_BYTES, inlined_kernel, kernel, lanes_of, load, spread, store
-from streampca.core.vectors import vector_rows
+from streampca.core.linalg import vector_rows
 
 PANEL_ROWS = 32  # of the right-hand matrix, which stay in the cache while they are used
 _LEAST_PIVOT_SHARE = 1e-14  # a pivot below this share of its diagonal entry is rounding error

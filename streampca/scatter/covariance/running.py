@@ -9,8 +9,8 @@ import numpy as np
 
 from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.jit import LazyRowKernel, inlined_kernel, kernel
+from streampca.core.linalg import vector_rows
 from streampca.core.record import Fields, Record
-from streampca.core.vectors import vector_rows
 from streampca.scatter.covariance.filling import (
     fill_by_loadings,
     fill_by_precision,

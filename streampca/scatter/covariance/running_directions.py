@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from streampca.core.arrays import Floats
+from streampca.core.linalg import ridge_share
 from streampca.core.record import Fields, Record
-from streampca.core.ridge import ridge_share
 from streampca.scatter.covariance.filling import filling_ridge, loadings_of
 from streampca.scatter.covariance.matrix import Covariance, column_squares
 from streampca.scatter.covariance.running import (

@@ -4,10 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streampca.core.alignment import steady_sign
 from streampca.core.arrays import Floats
 from streampca.core.jit import LazyRowKernel, borrowed, kernel
-from streampca.core.linalg import EXACT, dot, jacobi, multiply, multiply_transposed, product
+from streampca.core.linalg import (
+    EXACT,
+    dot,
+    jacobi,
+    multiply,
+    multiply_transposed,
+    product,
+    steady_sign,
+)
 from streampca.core.linear import Projection
 from streampca.scatter.discriminants.class_rule import ClassRule
 

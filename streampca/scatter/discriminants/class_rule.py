@@ -9,9 +9,7 @@ from scipy.special import softmax
 
 from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.jit import LazyRowKernel, borrowed, kernel
-from streampca.core.linalg import dot
-from streampca.core.ridge import auto_ridge
-from streampca.core.solvers import cholesky, cholesky_solve, forward_substitute
+from streampca.core.linalg import auto_ridge, cholesky, cholesky_solve, dot, forward_substitute
 from streampca.scatter.covariance.padded import add_outer, factorise, padded_zeros, substitute
 from streampca.scatter.covariance.ridged import Ridged
 from streampca.scatter.covariance.running import FACTOR, MEAN, SCALE, RunningMoments, class_offset

@@ -13,7 +13,6 @@ from streampca.core.labels import Supervised, plain_label
 from streampca.core.linear import LinearModel, restored_projection
 from streampca.core.model import fill_gauge
 from streampca.core.record import Extent, Fields, Record
-from streampca.core.ridge import checked_ridge
 from streampca.scatter.base import LabelledScatterModel
 from streampca.scatter.covariance.ridged import Ridged
 from streampca.scatter.covariance.running import RunningMoments
@@ -53,7 +52,7 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
             half_life=fixed, window=window, steady=steady, max_stale=max_stale, dtype=dtype
         )
         count = None if n_components is None else options.integer("n_components", n_components)
-        self.n_components, self.ridge = count, checked_ridge(ridge)
+        self.n_components, self.ridge = count, options.ridge(ridge)
         self._fixed_ridge = -1.0 if isinstance(self.ridge, str) else self.ridge  # for kernels
         self.half_life = "auto" if half_life == "auto" else fixed
         self._learns_beside |= half_life == "auto"

@@ -17,10 +17,9 @@ from streampca.core.arrays import TINY, Floats, Ints, padded, reserve
 from streampca.core.blas import one_blas_thread
 from streampca.core.interrupts import uninterrupted
 from streampca.core.jit import LazyRowKernel, borrowed, kernel
-from streampca.core.linalg import add_scaled, dot
+from streampca.core.linalg import add_scaled, cholesky, dot
 from streampca.core.linear import LinearModel
 from streampca.core.record import Fields, Record
-from streampca.core.solvers import cholesky
 from streampca.scatter.covariance.summary import row_weight
 from streampca.scatter.discriminants.class_rule import (
     LEAST_WEIGHT,
@@ -195,7 +194,7 @@ class RDA(DiscriminantModel):
             _learn_shapes.call(*self._state._held(), self._decay, tables, totals)
         rule = LinearModel._current(self).rule
         is_constant = (rule.scale == 1) & ~rule.offsets.any(axis=0)
-        with one_blas_thread:
+        with one_blas_thread():
             precisions[0] = rule.within.solve(np.eye(self._n_features))
         units[0] = rule.mean, rule.scale * ~is_constant
         taken_at[0], totals[0, :, IS_FITTED] = self.n_samples_seen_, 0

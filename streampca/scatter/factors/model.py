@@ -9,9 +9,8 @@ from streampca.core import options
 from streampca.core.arrays import Floats, reserve
 from streampca.core.checks import Batch, as_row
 from streampca.core.jit import LazyRowKernel, kernel
-from streampca.core.linalg import dot, multiply, product
+from streampca.core.linalg import dot, fill_missing, multiply, product
 from streampca.core.linear import LinearModel, Projection, restored_projection
-from streampca.core.missing import fill_missing
 from streampca.core.model import fill_gauge
 from streampca.core.record import Extent, Fields, Record
 from streampca.scatter.base import ScatterModel

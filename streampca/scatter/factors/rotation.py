@@ -7,10 +7,9 @@ and the factors' correlation is T T'.
 import numpy as np
 
 from streampca.core import options
-from streampca.core.alignment import steady_sign
 from streampca.core.arrays import Floats
 from streampca.core.jit import LazyRowKernel, kernel
-from streampca.core.linalg import dot
+from streampca.core.linalg import dot, steady_sign
 
 _ROTATIONS = ("varimax", "quartimax", "equamax", "orthomax", "oblimin", None)
 _LARGEST_OBLIMIN_GAMMA = 0.8

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core.alignment import steady_sign
 from streampca.core.arrays import Floats
 from streampca.core.jit import borrowed, inlined_kernel, kernel
-from streampca.core.linalg import EXACT, add_scaled, dot, jacobi, multiply_transposed
+from streampca.core.linalg import EXACT, add_scaled, dot, jacobi, multiply_transposed, steady_sign
 from streampca.core.linear import LinearModel, Projection, restored_projection
 from streampca.core.model import fill_gauge
 from streampca.core.record import Extent, Fields, Record

@@ -10,7 +10,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import LazyRowKernel, borrowed, inlined_kernel, kernel
-from streampca.core.missing import fill_missing
+from streampca.core.linalg import fill_missing
 from streampca.scatter.discriminants.class_rule import standardise
 from streampca.scatter.horizons.bank import Bank, learn_row, standardised, units_of
 from streampca.scatter.horizons.voting import VOTE, blend, charge

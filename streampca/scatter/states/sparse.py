@@ -9,9 +9,9 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from streampca.core.arrays import TINY, Floats, Ints, padded
 from streampca.core.jit import kernel, lanes_of, load, spread, store
+from streampca.core.linalg import vector_rows
 from streampca.core.record import Fields, Record
 from streampca.core.sparse import SparseBlock, project
-from streampca.core.vectors import vector_rows
 from streampca.scatter.covariance.matrix import Covariance, column_squares, reciprocal
 from streampca.scatter.covariance.summary import Block, Summary, faded_weights
 from streampca.scatter.states.summarised import Plan, State, SummarisedState, summarised_state

@@ -159,7 +159,9 @@ class SummarisedState(State):
     def end_block(self, waiting: Block) -> None:
         if n_rows := len(waiting.rows):
             work = n_rows * self.n_features * (self.plan.rank or 0)
-            with nullcontext() if work >= THREADED_WORK and not self._is_gappy else one_blas_thread:
+            with (
+                nullcontext() if work >= THREADED_WORK and not self._is_gappy else one_blas_thread()
+            ):
                 whole = self._with(waiting)
                 self.hold(whole, self.n_rows + n_rows, self.extra_weight + waiting.extra_weight())
 

@@ -25,7 +25,7 @@ import numpy as np
 import polars as pl
 from numpy.lib import format as npy
 
-from streampca.core.extras import needs
+from streampca.core.errors import needs
 from streampca.streams.tables import cells, names
 from streampca.streams.tables.cells import TableError
 from streampca.streams.tables.context import Context

@@ -3,11 +3,17 @@
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.core.decomposition import OUTLYING
 from streampca.core.jit import borrowed, kernel
-from streampca.core.linalg import add_scaled, dot, orthonormalise
+from streampca.core.linalg import (
+    add_scaled,
+    cholesky,
+    cholesky_solve,
+    dot,
+    forward_substitute,
+    orthonormalise,
+)
 from streampca.core.resolution import NOISE_IN_STEPS, note_steps, resolution
-from streampca.core.solvers import cholesky, cholesky_solve, forward_substitute
+from streampca.core.subspace import OUTLYING
 from streampca.tracking.basis import add_congruent
 from streampca.tracking.robust.poll import poll_row, scrambled
 from streampca.tracking.robust.scores import (

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -11,14 +10,20 @@ import numpy as np
 from streampca.core import options
 from streampca.core.arrays import Floats, padded
 from streampca.core.checks import read_only
-from streampca.core.decomposition import DecomposingModel
 from streampca.core.interrupts import uninterrupted
 from streampca.core.jit import borrowed, bound, kernel
-from streampca.core.linalg import EXACT, dot, jacobi, multiply, multiply_transposed, orthonormalise
+from streampca.core.linalg import (
+    EXACT,
+    back_substitute,
+    dot,
+    jacobi,
+    multiply,
+    multiply_transposed,
+    orthonormalise,
+)
 from streampca.core.moments import decay_factor
 from streampca.core.record import Extent, Fields, Record
-from streampca.core.solvers import back_substitute
-from streampca.core.subspace import NEGLIGIBLE, Subspace, republish
+from streampca.core.subspace import NEGLIGIBLE, DecomposingModel, Subspace, republish
 from streampca.tracking.basis import overwritten
 from streampca.tracking.robust.learning import learn_rows
 from streampca.tracking.robust.poll import review
@@ -104,7 +109,7 @@ class RobustTracker(DecomposingModel):
         Processing 43(1), 1995: recursive least squares with a shared gain.
     """
 
-    _solving = nullcontext()  # a solve makes no call to BLAS
+    _limits_blas = False  # a solve makes no call to BLAS
 
     def __init__(
         self,

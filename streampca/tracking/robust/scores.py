@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streampca.core.arrays import Floats
-from streampca.core.decomposition import OUTLYING
 from streampca.core.jit import borrowed, inlined_kernel, kernel
-from streampca.core.linalg import add_scaled, dot
-from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve
+from streampca.core.linalg import add_scaled, cholesky, cholesky_invert, cholesky_solve, dot
+from streampca.core.subspace import OUTLYING
 from streampca.tracking.robust.state import HUGE, SMALLEST_FRAME, State
 
 MEDIAN_OF_NORMAL = 0.6745  # the median of |z|

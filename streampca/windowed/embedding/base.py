@@ -9,10 +9,10 @@ import numpy as np
 
 from streampca.core import options
 from streampca.core.arrays import TINY, Floats, Ints, padded, reserve
+from streampca.core.linalg import ridge_share
 from streampca.core.model import Model
 from streampca.core.moments import standard_scale
 from streampca.core.record import Extent, Fields, Record
-from streampca.core.ridge import checked_ridge, ridge_share
 from streampca.windowed.embedding import forms, graphs
 from streampca.windowed.embedding.class_window import ClassWindow, restored_positions
 from streampca.windowed.embedding.fits import Fit, LinearFit, LocalFit, Shape, TensorFit, align
@@ -54,7 +54,7 @@ _CHECKS: dict[str, Function] = {
     "graph": partial(options.choice, allowed=GRAPHS),
     "form": partial(options.choice, allowed=FORMS),
     "kernel": partial(options.choice, allowed=("rbf", "poly", "polynomial", "linear")),
-    "ridge": lambda _, value: checked_ridge(value),
+    "ridge": lambda _, value: options.ridge(value),
     "gamma": options.positive,
     "coef0": options.number,
     "shape": _pair,

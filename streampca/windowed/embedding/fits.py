@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from streampca.core.alignment import nearest_orthogonal, steady_signs
 from streampca.core.arrays import Floats, Ints, padded
+from streampca.core.linalg import nearest_orthogonal, steady_signs
 from streampca.core.record import Record
 from streampca.windowed.embedding import points
 from streampca.windowed.embedding.class_window import places_in

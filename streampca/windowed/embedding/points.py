@@ -14,8 +14,7 @@ import numpy as np
 from streampca.core.arrays import Floats, Ints
 from streampca.core.checks import read_only
 from streampca.core.jit import kernel
-from streampca.core.linalg import dot, multiply_transposed
-from streampca.core.solvers import cholesky, cholesky_solve
+from streampca.core.linalg import cholesky, cholesky_solve, dot, multiply_transposed
 from streampca.windowed.embedding.class_window import places_in
 
 CEILING = 1e303  # a window of such values still has a finite sum

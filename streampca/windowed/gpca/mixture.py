@@ -13,8 +13,14 @@ import scipy.optimize
 
 from streampca.core.arrays import TINY, Floats, Ints
 from streampca.core.jit import kernel
-from streampca.core.linalg import add_scaled, dot, multiply
-from streampca.core.solvers import cholesky, cholesky_invert, cholesky_solve
+from streampca.core.linalg import (
+    add_scaled,
+    cholesky,
+    cholesky_invert,
+    cholesky_solve,
+    dot,
+    multiply,
+)
 from streampca.windowed.gpca.algebra import NOT_ZERO, Seed
 
 # The least variance, which keeps the likelihood of exact rows finite and their precisions usable.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from streampca.core import options
-from streampca.core.alignment import steady_signs
 from streampca.core.arrays import Floats, Ints, reserve
+from streampca.core.linalg import steady_signs
 from streampca.core.record import Extent, Fields, Record
 from streampca.windowed.base import Windowed
 from streampca.windowed.gpca.algebra import count_monomials

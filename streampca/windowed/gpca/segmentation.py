@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, TypeGuard
 import numpy as np
 from scipy.sparse import eye_array
 
-from streampca.core.missing import fill_missing
-from streampca.core.solvers import randomized_svd
+from streampca.core.linalg import fill_missing, randomized_svd
 from streampca.windowed.gpca.algebra import NOT_ZERO
 from streampca.windowed.gpca.mixture import NOISE_FLOOR, Family
 from streampca.windowed.gpca.search import Search

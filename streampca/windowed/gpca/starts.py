@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from streampca.core.arrays import Floats
-from streampca.core.solvers import randomized_svd
+from streampca.core.linalg import randomized_svd
 from streampca.windowed.gpca.algebra import NOT_ZERO, algebraic_seed, count_monomials, spread
 from streampca.windowed.gpca.mixture import NOISE_FLOOR, Family, Subspaces, from_seed
 

@@ -7,11 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 
-from streampca.core.alignment import nearest_orthogonal
 from streampca.core.arrays import TINY, Floats, padded
 from streampca.core.jit import kernel
-from streampca.core.linalg import add_scaled, dot
-from streampca.core.missing import fill_missing
+from streampca.core.linalg import add_scaled, dot, fill_missing, nearest_orthogonal
 from streampca.core.record import Extent, Fields, Record
 
 _SAME_SINE = 0.3  # 17 degrees; a subspace that has departed must come back within half of it

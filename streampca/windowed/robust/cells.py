@@ -9,8 +9,8 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
+from streampca.core.linalg import randomized_svd
 from streampca.core.resolution import NOISE_IN_STEPS, resolutions
-from streampca.core.solvers import randomized_svd
 
 # In these units: the least noise that a fit assumes, and a size whose square is still safe to sum.
 RESOLUTION = 1e-9

@@ -6,12 +6,10 @@ import numpy as np
 
 from streampca.core import options
 from streampca.core.arrays import TINY, Floats, Ints, reserve
-from streampca.core.checks import LARGEST, Batch
-from streampca.core.columns import column_order, names_of
-from streampca.core.decomposition import DecomposingModel
+from streampca.core.checks import LARGEST, Batch, column_order, names_of
 from streampca.core.interrupts import uninterrupted
 from streampca.core.record import Extent, Fields, Record
-from streampca.core.subspace import Subspace
+from streampca.core.subspace import DecomposingModel, Subspace
 from streampca.core.window import Window
 from streampca.windowed.base import Windowed
 from streampca.windowed.robust.cells import RESOLUTION, Cells, in_units, median

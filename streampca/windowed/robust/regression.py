@@ -6,8 +6,7 @@ import numpy as np
 
 from streampca.core.arrays import Floats
 from streampca.core.jit import kernel
-from streampca.core.linalg import add_scaled, dot, multiply
-from streampca.core.solvers import cholesky, cholesky_solve
+from streampca.core.linalg import add_scaled, cholesky, cholesky_solve, dot, multiply
 from streampca.windowed.robust.cells import MAD_TO_DEVIATION, NO_WEIGHTS
 
 # A cell's weight is a quarter at this many scales. A narrow loss finds the good cells more

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from streampca.core.arrays import Floats
-from streampca.core.solvers import randomized_svd
+from streampca.core.linalg import randomized_svd
 from streampca.windowed.robust.cells import CLIP, RESOLUTION, Cells, median
 from streampca.windowed.robust.fit import SLOWEST, Fit
 from streampca.windowed.robust.regression import NARROW, RELAXATION, WIDE
