@@ -276,7 +276,9 @@ class Estimator(Adapter, base.Estimator):
     def _check_labels(self, y: Any) -> None:
         """The model would refuse a bad one only after it had been widened."""
         if not isinstance(self.model, labels.Supervised):
-            self._core().learn_many(np.zeros((len(y), 1)), y)  # targets
+            largest = self.model._largest
+            if not all(isinstance(each, float) and abs(each) <= largest for each in y):
+                self._core().learn_many(np.zeros((len(y), 1)), y)
         elif self.model.needs_labels or y[0] is not None:
             self.model._labels.including(y)
 

@@ -81,7 +81,7 @@ class RunningMoments:
         means = ((summary.means[0] - origin) + summary.means[1]) * (summary.shares[:, None] > 0)
         table[CLASS_MEANS:] = means * inverse_unit
         self.n_varying = int(np.count_nonzero(inverse_unit))
-        self.shares, self._decay, self._absorb = summary.shares.copy(), decay, _absorb_complete
+        self.shares, self._decay = summary.shares.copy(), decay
         self.totals = np.zeros(LATEST_WEIGHTS + self._n_latest)
         self.totals[:_N_REMOVED] = summary.weight, summary.concentration, count, 1, 1, n_added
         self.totals[_IS_GAPPY], self.totals[N_NEW] = summary.observed is not None, MANY
@@ -173,12 +173,11 @@ class RunningMoments:
         self._hold_matrix(saved.floats("within", (width, width)))
         if saved.has("precision"):
             self._precision = saved.floats("precision", (width, width))
-            self._absorb = _absorb_by_precision
 
     def _absorbed(
         self, rows: Floats, codes: Ints, weights: Floats, fades: Floats, end: int
     ) -> bool:
-        while outcome := self._absorb.call(
+        while outcome := _ABSORBERS[self._precision is None][self._loadings is None].call(
             rows, codes, weights, fades, end, self._decay, self.table, self.shares, self.totals,
             self.cells, self.latest, self._precision, self._loadings,
         ):  # fmt: skip
@@ -197,7 +196,6 @@ class RunningMoments:
     def _prepare_filling(self, variances: Floats) -> None:
         self.table[NOISE] = filling_ridge(len(variances), 1 / self.concentration) * variances
         self._precision = inverted(self.matrix + np.diag(self.table[NOISE]))
-        self._absorb = _absorb_by_precision
 
     def _made_room(self) -> bool:
         """Free some of the `latest` rows, all of which the matrix has taken in."""
@@ -301,8 +299,7 @@ def _absorb(
 
 
 # Each is compiled with only the filling that it uses.
-_absorb_complete, _absorb_by_precision = LazyRowKernel(_absorb), LazyRowKernel(_absorb)
-absorb_by_loadings = LazyRowKernel(_absorb)
+_ABSORBERS = [[LazyRowKernel(_absorb) for _ in range(2)] for _ in range(2)]
 
 
 @kernel

@@ -19,7 +19,6 @@ from streampca.scatter.covariance.running import (
     UNIT,
     WITHIN,
     RunningMoments,
-    absorb_by_loadings,
 )
 from streampca.scatter.covariance.summary import Summary
 
@@ -109,7 +108,7 @@ class RunningDirections(RunningMoments):
         rows = self._held()[0]
         ridge = filling_ridge(len(rows), 1 / self.concentration) * variances
         self.table[NOISE] = self.table[LEFTOVER] + ridge
-        self._loadings, self._absorb = loadings_of(rows, self.table[NOISE]), absorb_by_loadings
+        self._loadings = loadings_of(rows, self.table[NOISE])
 
     def _covariance_record(self) -> Record:
         rows, weights = self._held()
@@ -120,9 +119,6 @@ class RunningDirections(RunningMoments):
         rows = saved.floats("directions", (range(self._n_latest + 1), width))
         self._put(rows, saved.floats("direction_weights", (len(rows),)))
         if saved.has("loadings"):
-            self._loadings, self._absorb = (
-                saved.floats("loadings", (None, None)),
-                absorb_by_loadings,
-            )
+            self._loadings = saved.floats("loadings", (None, None))
             n_directions, length = self._loadings.shape
             saved.require(length == width + n_directions, "loadings", "have the wrong shape")

@@ -75,7 +75,7 @@ class DiscriminantModel(Horizons, LabelledScatterModel[Discriminants], LinearMod
 
     def transform_one(self, x: Any) -> Floats:
         """The outputs for one row."""
-        self._current()
+        self._current()  # which lets the axes follow the rule
         return LinearModel.transform_one(self, x)
 
     def predict_one(self, x: Any) -> Any:
