@@ -20,16 +20,12 @@ def _controller() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-def blas_threads() -> int:
-    """How many threads the user allows BLAS. A worker thread is one of several already, so 1."""
-    if threading.get_ident() != threading.main_thread().ident:
-        return 1
-    return max((library.num_threads or 1 for library in _controller().lib_controllers), default=1)
-
-
 def one_blas_thread() -> AbstractContextManager[object]:
     """For a `with` statement. Only the main thread changes the setting, which is the process's.
 
     A worker that lowered it could have its 1 read, and later put back, by the user's own limit.
     """
-    return _controller().limit(limits=1) if blas_threads() > 1 else NO_LIMIT
+    is_main = threading.get_ident() == threading.main_thread().ident
+    if is_main and any((library.num_threads or 1) > 1 for library in _controller().lib_controllers):
+        return _controller().limit(limits=1)
+    return NO_LIMIT

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 
@@ -166,11 +166,6 @@ def borrowed(_: Any, value: Any) -> Any:
 # loop spends a third of its time on overlap checks and leftovers. Rows that are padded to whole
 # vectors need neither. The compiler splits a vector into whatever registers the processor has.
 VECTOR_BYTES = CACHE_LINE
-_FEATURES = numba.config.CPU_FEATURES  # type: ignore[attr-defined]  # None means this processor's
-# Only then are there enough registers for a kernel that holds twenty vectors at once.
-IS_ONE_REGISTER = IS_COMPILED and "+avx512f" in (
-    binding.get_host_cpu_features().flatten() if _FEATURES is None else _FEATURES
-)
 
 
 class _PlainVector(np.ndarray):

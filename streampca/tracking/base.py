@@ -73,9 +73,9 @@ class Tracker(SubspaceModel):
         """The last axis settles slowly if the next has nearly its variance and is left out."""
         return max(1, self.n_components // 4)
 
-    def _cascade(self) -> tuple[Floats | None, Floats | None]:
-        """The energies with which `learn_rows` runs the cascade: by rows, or else by blocks."""
-        return None, None
+    def _cascade(self) -> Floats | None:
+        """The energies with which `learn_rows` runs the cascade, if that is the rule."""
+        return None
 
     def _own_axes(self) -> Floats | None:
         """With missing cells the turns would lag, and in a careful segment they are too coarse."""
@@ -235,8 +235,8 @@ class Tracker(SubspaceModel):
             else:
                 self._n_rows, self._n_waiting = self._n_rows + n_rows, 0
 
-    def _learning(self) -> tuple[State, Imputer | None, Floats | None, Floats | None, Any]:
-        return self._state, self._imputer, *self._cascade(), self._turns
+    def _learning(self) -> tuple[State, Imputer | None, Floats | None, Any]:
+        return self._state, self._imputer, self._cascade(), self._turns
 
     def _learn(self, rows: Floats) -> None:
         block = rows, len(rows), self._n_rows

@@ -1,7 +1,7 @@
 """Cascade PCA: a Hebbian rule, deflation, and an RLS learning rate for each unit."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from streampca.core.subspace import Subspace
 from streampca.tracking.base import Tracker
 from streampca.tracking.basis import DEPENDENT, diagonalise
 from streampca.tracking.learning import AGE, present_basis
-from streampca.tracking.rules import cascade, rows_at_once
+from streampca.tracking.rules import cascade
 
 
 class CRLS(Tracker):
@@ -103,16 +103,8 @@ class CRLS(Tracker):
             orthonormalise(finished[: j + 1], NO_FACTOR, DEPENDENT)
         return finished, energies
 
-    def _learn_batch(
-        self, batch: Batch, learn: Callable[[int, Floats], None], fewest_rows: int = 1
-    ) -> None:
-        wanted = rows_at_once(self.n_components, batch.width, self.dtype)
-        super()._learn_batch(batch, learn, max(fewest_rows, wanted))
-
-    def _cascade(self) -> tuple[Floats | None, Floats | None]:
-        state, (k, d) = self._state, self._state.axes.shape
-        in_blocks = not state.is_careful and rows_at_once(k, d, self.dtype)
-        return (None, state.energies) if in_blocks else (state.energies, None)
+    def _cascade(self) -> Floats | None:
+        return self._state.energies
 
     def _n_spare_units(self) -> int:
         """Under forgetting, spares learn a new regime's directions while the old ones fade."""

@@ -14,7 +14,7 @@ from streampca.core.moments import IS_CONSTANT, SCALE, WEIGHT, describe, update_
 from streampca.core.subspace import republish
 from streampca.tracking.basis import DEPENDENT, add_congruent, add_outer_products, along_turns
 from streampca.tracking.imputer import Imputer, correct, fill
-from streampca.tracking.rules import cascade, cascade_in_blocks, follow_subspace, turn_pairs
+from streampca.tracking.rules import cascade, follow_subspace, turn_pairs
 
 # The state's counts: the rows read, those learned since the rates were started and in this segment,
 # the most that it may have, why it has ended, and whether it has limits and holds a row.
@@ -65,7 +65,6 @@ def learn_rows(
     state: State,
     imputer: Imputer | None,
     energies: Floats | None,
-    block_energies: Floats | None,
     turns: Floats | None,
     rows: Floats,
     n_rows: int,
@@ -73,9 +72,9 @@ def learn_rows(
 ) -> int:
     """Learn the leading `n_rows` until the segment ends. Return 0, `ENDED` or `ENDED_BEFORE_GAP`.
 
-    The rule is the cascade if either kind of energies is given and the segment is not careful, and
-    else PSA's. Rows are known by their number in the stream, and one that was read before is
-    skipped. So the call can be repeated: in the next segment, or after an interrupt.
+    The rule is the cascade if `energies` are given and the segment is not careful, and else PSA's.
+    Rows are known by their number in the stream, and one that was read before is skipped.
+    So the call can be repeated: in the next segment, or after an interrupt.
     """
     state, rows = borrowed((state, rows))
     counts, moments, totals, decay, center = state[:5]
@@ -112,8 +111,6 @@ def learn_rows(
         outputs, age = np.zeros((len(prepared), state.recent.shape[1])), counts[AGE]
         if energies is not None and not state.is_careful:
             cascade(prepared, weights, energies, decay, age, rounding, outputs)
-        elif block_energies is not None:
-            cascade_in_blocks(prepared, weights, block_energies, decay, age, rounding, outputs)
         else:
             follow_subspace(prepared, weights, state.factor, decay, age, rounding, outputs)
         if turns is not None:

@@ -16,23 +16,14 @@ def in_padding(matrix):
     return cells
 
 
-@given(n_rows=st.integers(1, 600), width=st.integers(1, 140), dtype=st.sampled_from(["f4", "f8"]))
-def test_adding_in_place_equals_the_matrix_product(n_rows, width, dtype):
+@given(n_rows=st.integers(1, 600), width=st.integers(1, 140))
+def test_adding_in_place_equals_the_matrix_product(n_rows, width):
     rng = np.random.default_rng(width)
-    rows, before = rng.standard_normal((n_rows, width), dtype), rng.normal(size=(width, width))
-    expected = np.triu(0.7 * before + rows.T.astype(float) @ rows)
-    for add in complete.add_products, lambda *arguments: complete.add_by_tiles(*arguments, 0, 1):
-        add(rows, 0.7, matrix := before.astype(dtype))
-        assert_allclose(np.triu(matrix), expected, atol=30 * n_rows * np.finfo(dtype).eps)
-
-
-def test_threads_share_a_large_product(monkeypatch):
-    monkeypatch.setattr(complete, "HAS_TILES", True)
-    monkeypatch.setattr(complete, "blas_threads", lambda: 3)
-    rows, matrix = np.random.default_rng(0).normal(size=(900, 500)), np.ones((500, 500))
-    complete.add_products(rows, 0.5, matrix)
+    rows, before = rng.normal(size=(n_rows, width)), rng.normal(size=(width, width))
+    before += before.T.copy()
+    complete.add_products(rows, 0.7, matrix := before.copy())
     mirror(matrix.T)
-    assert_allclose(matrix, 0.5 + rows.T @ rows, atol=1e-10)
+    assert_allclose(matrix, 0.7 * before + rows.T @ rows, atol=30 * n_rows * np.finfo(float).eps)
 
 
 @given(n_rows=st.integers(1, 70), width=st.integers(1, 70))

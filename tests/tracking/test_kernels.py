@@ -14,7 +14,7 @@ from streampca.core.linalg import as_vector_rows, vector_rows
 from streampca.tracking.basis import add_outer_products, diagonalise
 from streampca.tracking.imputer import Imputer, fill, imputer_layout
 from streampca.tracking.learning import N_ROWS, present_basis
-from streampca.tracking.rules import cascade, cascade_in_blocks, follow_subspace, turn_pairs
+from streampca.tracking.rules import cascade, follow_subspace, turn_pairs
 from tests.tracking import twins
 
 cases = given(
@@ -52,21 +52,6 @@ def test_subspace_rule_equals_its_twin(dtype, tolerance, seed, d, k, n, decay):
     expected_weights, expected_scatter = twins.subspace(rows, axes, 9 * np.eye(k), decay)
     assert_allclose(weights[:, :d], expected_weights, atol=tolerance)
     assert_allclose(factor.T @ factor, expected_scatter, atol=tolerance * expected_scatter.max())
-
-
-@cases
-@pytest.mark.parametrize("trouble", [None, "repeats", "zeros", "spike"])
-def test_blocks_of_rows_teach_what_single_rows_do(trouble, seed, d, k, n, decay):
-    rows, axes = rows_and_axes(seed, d, k, n)
-    if trouble:
-        rows[n // 2 :] = {"repeats": rows[0], "zeros": 0, "spike": 1e9 * rows[n // 2 :]}[trouble]
-    results = []
-    for rule in (cascade, cascade_in_blocks):
-        weights, energies, outputs = as_vector_rows(axes, k, d), np.full(k, 300.0), np.zeros((n, k))
-        rule(as_vector_rows(rows, n, d), weights, energies, decay, 40, 1e-20, outputs)
-        results.append((weights, energies, outputs))
-    for expected, ours in zip(*results, strict=True):
-        assert_allclose(ours, expected, rtol=0, atol=1e-8 * np.abs(expected).max())
 
 
 @cases
