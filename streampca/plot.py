@@ -9,7 +9,7 @@ import numpy as np
 
 from streampca.core import options
 from streampca.core.errors import needs
-from streampca.streams.image_mosaic import mosaic, window_shape
+from streampca.streams.images import mosaic, window_shape
 
 with needs("matplotlib", "streampca.plot"):
     from matplotlib.axes import Axes

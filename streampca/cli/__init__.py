@@ -11,11 +11,9 @@ from collections.abc import Callable, Sequence
 
 import typer
 
-from streampca.cli import fit, show, transform
+from streampca.cli import fit, picture_commands, show, transform
 from streampca.cli.compile import compile_kernels
-from streampca.cli.image import command as image_command
 from streampca.cli.monitor import command as monitor_command
-from streampca.cli.video import command as video_command
 
 app = typer.Typer(
     help="Learn subspaces from images, videos, tables and sensor streams as they arrive.",
@@ -23,8 +21,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: dict[str, Callable[..., None]] = {
-    "image": image_command.image,
-    "video": video_command.video,
+    "image": picture_commands.image,
+    "video": picture_commands.video,
     "monitor": monitor_command.monitor,
     "events": monitor_command.events,
     "answer": monitor_command.answer,

@@ -16,8 +16,8 @@ from streampca.cli import table_options as reading
 _DEFAULT_COMPONENTS = 2  # for a model that has no default of its own
 
 
+@reading.with_table_options
 def fit(
-    context: typer.Context,
     data: reading.Data,
     save: Annotated[Path, typer.Option(metavar="MODEL", help="Save the model here.")],
     method: Annotated[
@@ -38,18 +38,7 @@ def fit(
         list[str] | None,
         typer.Option("--set", metavar="OPTION=VALUE", help="Any other option, as in window=5000."),
     ] = None,
-    columns: reading.Columns = None,
-    ignore: reading.Ignore = None,
-    time: reading.Time = None,
-    header: reading.Header = None,
-    decimal: reading.Decimal = None,
-    encoding: reading.Encoding = None,
-    long: reading.Long = None,
-    sheet: reading.Sheet = None,
-    missing: reading.Missing = None,
-    dates: reading.Dates = None,
-    timezone: reading.Timezone = None,
-    guesses: reading.Guesses = False,
+    **given: Any,
 ) -> None:
     """Learn a model from the rows of a table, in one pass."""
     import numpy as np
@@ -63,7 +52,7 @@ def fit(
     table_output.check_outputs(data, {"--save": save})
     _check_replaceable(save)
     table_output.prepare_stdout()
-    options = reading.table_options(context.params)
+    options = reading.table_options(given)
     if target:  # a column that is asked for by name is taken for no counter, time or text
         options["columns"] = [*(options["columns"] or ["*"]), *target]
     with open_table(data, label=label, row_by_row=False, **options) as table:
@@ -74,7 +63,7 @@ def fit(
                 model.learn_many(block.values[:, is_input], block.values[:, answers])
             else:
                 model.learn_many(block.values, block.labels or None)
-    if guesses:
+    if given["guesses"]:
         reading.print_guesses(table)
     if table.n_skipped > table.n_rows:
         raise ValueError(f"{table.name}: most lines were skipped, so no model is saved")

@@ -1,7 +1,8 @@
 """The options of every command that reads a table."""
 
+import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,28 +18,33 @@ _AS_GIVEN = ("time", "long", "sheet", "header", "decimal", "encoding", "dates", 
 
 _DATA = "CSV, JSON Lines, Parquet, Excel or .npy files, packed or not. - is standard input."
 Data = Annotated[list[str], typer.Argument(metavar="DATA...", callback=expanded, help=_DATA)]
+# For each option: its type, what its value is called, and its help.
+_OPTIONS: dict[str, tuple[Any, str | None, str]] = {
+    "columns": (list[str], "NAMES", "Use only these, as in 'FI101,TI*'."),
+    "ignore": (list[str], "NAMES", "Leave these columns out."),
+    "time": (str, "NAME", "The time column, if it is not found."),
+    "header": (int, "LINE", "The line with the names, or 0 for none."),
+    "decimal": (str, "MARK", "The decimal mark: . or ,"),
+    "encoding": (str, "NAME", "The encoding, if not UTF-8, UTF-16 or Windows-1252."),
+    "long": (str, "TAG,VALUE", "The columns of a table with a row for each reading."),
+    "sheet": (str, "NAME", "A workbook's sheet."),
+    "missing": (list[str], "CODE", "A number that means a missing value."),
+    "dates": (str, "ORDER", "day-first or month-first, if the dates do not show it."),
+    "timezone": (str, "ZONE", "The plant's time zone, as in Europe/Berlin."),
+    "guesses": (bool, None, "Print how the table is understood."),
+}
 
 
-def _option(metavar: str, help: str, **others: Any) -> Any:
-    return typer.Option(metavar=metavar, help=help, rich_help_panel=_PANEL, **others)
-
-
-Text = str | None
-Columns = Annotated[list[str] | None, _option("NAMES", "Use only these, as in 'FI101,TI*'.")]
-Ignore = Annotated[list[str] | None, _option("NAMES", "Leave these columns out.")]
-Time = Annotated[Text, _option("NAME", "The time column, if it is not found.")]
-Header = Annotated[int | None, _option("LINE", "The line with the names, or 0 for none.", min=0)]
-Decimal = Annotated[Text, _option("MARK", "The decimal mark: . or ,")]
-Encoding = Annotated[Text, _option("NAME", "The encoding, if not UTF-8, UTF-16 or Windows-1252.")]
-Long = Annotated[Text, _option("TAG,VALUE", "The columns of a table with a row for each reading.")]
-Sheet = Annotated[Text, _option("NAME", "A workbook's sheet.")]
-Missing = Annotated[list[str] | None, _option("CODE", "A number that means a missing value.")]
-Dates = Annotated[Text, _option("ORDER", "day-first or month-first, if the dates do not show it.")]
-Timezone = Annotated[Text, _option("ZONE", "The plant's time zone, as in Europe/Berlin.")]
-Guesses = Annotated[
-    bool,
-    typer.Option("--guesses", help="Print how the table is understood.", rich_help_panel=_PANEL),
-]
+def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Let typer see those options in place of the command's last parameter, `**given`."""
+    *parameters, _ = inspect.signature(command).parameters.values()
+    for name, (kind, metavar, text) in _OPTIONS.items():
+        option = typer.Option(f"--{name}", metavar=metavar, help=text, rich_help_panel=_PANEL)
+        option.min = 0 if kind is int else None
+        declared = {"default": None, "annotation": Annotated[kind | None, option]}
+        parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, **declared))
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return command
 
 
 def table_options(given: Mapping[str, Any]) -> dict[str, Any]:

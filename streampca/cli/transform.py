@@ -3,7 +3,7 @@
 import csv
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,25 +11,14 @@ import streampca
 from streampca.cli import table_options as reading
 
 
+@reading.with_table_options
 def transform(
-    context: typer.Context,
     model_file: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")],
     data: reading.Data,
     group: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="A column of assets, to carry along.")
     ] = None,
-    columns: reading.Columns = None,
-    ignore: reading.Ignore = None,
-    time: reading.Time = None,
-    header: reading.Header = None,
-    decimal: reading.Decimal = None,
-    encoding: reading.Encoding = None,
-    long: reading.Long = None,
-    sheet: reading.Sheet = None,
-    missing: reading.Missing = None,
-    dates: reading.Dates = None,
-    timezone: reading.Timezone = None,
-    guesses: reading.Guesses = False,
+    **given: Any,
 ) -> None:
     """Write a model's outputs for each row of a table, as CSV on standard output."""
     from streampca.cli import table_output
@@ -45,7 +34,7 @@ def transform(
         raise ValueError(f"{model_file} has learned nothing yet")
     # Solving and compiling now spares the first row of a feed the wait.
     n_outputs = len(model.transform_one([None] * model.n_features_in_))
-    options = reading.table_options(context.params)
+    options = reading.table_options(given)
     if isinstance(codes := model.metadata.get("missing"), list):
         options["missing"] += [code for code in codes if isinstance(code, float)]
     expected, targets = column_names(model), list[str]()
@@ -64,7 +53,7 @@ def transform(
             cells = (map(table_output.as_text, column) for column in texts)
             writer.writerows(zip(*cells, *outputs, strict=True))
             sys.stdout.flush()
-    if guesses:
+    if given["guesses"]:
         reading.print_guesses(table)
     for note in table.notes():
         print(note, file=sys.stderr)

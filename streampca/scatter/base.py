@@ -14,8 +14,7 @@ from streampca.core.model import Model, Solution
 from streampca.core.moments import decay_factor
 from streampca.core.record import Fields, Record
 from streampca.scatter.covariance.complete import NARROW_WIDTH
-from streampca.scatter.covariance.running import RunningMoments
-from streampca.scatter.covariance.running_directions import RunningDirections, may_suit
+from streampca.scatter.covariance.running import RunningDirections, RunningMoments, may_suit
 from streampca.scatter.covariance.sketch import n_probes
 from streampca.scatter.covariance.stepping import Axes
 from streampca.scatter.covariance.summary import Block, Summary, checked_row_weights

@@ -10,9 +10,9 @@ from skimage.metrics import peak_signal_noise_ratio
 from sklearn.decomposition import PCA
 
 import streampca as sp
+from streampca.cli import image as image_run
 from streampca.cli import main
 from streampca.cli import progress as image_progress
-from streampca.cli.image import run as image_run
 from streampca.streams import image_from_windows, image_windows
 from streampca.streams.pictures import read_picture
 

@@ -9,8 +9,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import streampca as sp
-from streampca.scatter.covariance.running import CLASS_MEANS, FACTOR, MEAN, VARIANCE, RunningMoments
-from streampca.scatter.covariance.running_directions import RunningDirections
+from streampca.scatter.covariance.running import (
+    CLASS_MEANS,
+    FACTOR,
+    MEAN,
+    VARIANCE,
+    RunningDirections,
+    RunningMoments,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:Heywood")
 STREAMS = {

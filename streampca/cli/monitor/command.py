@@ -34,6 +34,7 @@ def _option(form: str, text: str, panel: str | None = None) -> Any:
 _teaching, _tuning = partial(_option, panel="Teaching it"), partial(_option, panel="Tuning it")
 
 
+@reading.with_table_options
 def monitor(
     context: typer.Context,
     data: reading.Data,
@@ -61,18 +62,7 @@ def monitor(
     angles: Texts = _tuning("NAMES", "Sensors that wrap at 360."),
     lags: str | None = _tuning("LENGTH", "Earlier rows that predict one. By default 1 or 2."),
     adapt: bool | None = _tuning("--adapt/--no-adapt", "Whether to learn after the warm-up."),
-    columns: reading.Columns = None,
-    ignore: reading.Ignore = None,
-    time: reading.Time = None,
-    header: reading.Header = None,
-    decimal: reading.Decimal = None,
-    encoding: reading.Encoding = None,
-    long: reading.Long = None,
-    sheet: reading.Sheet = None,
-    missing: reading.Missing = None,
-    dates: reading.Dates = None,
-    timezone: reading.Timezone = None,
-    guesses: reading.Guesses = False,
+    **given: Any,
 ) -> None:
     """Say when a plant leaves normal operation, and which sensors to look at."""
     from streampca import plant
@@ -82,7 +72,7 @@ def monitor(
     from streampca.cli.monitor.run import Run
     from streampca.streams.tables import duration
 
-    options = reading.table_options(context.params)
+    options = reading.table_options(given)
     options |= {"healthy": healthy or (), "exclude": exclude or ()}
     kept = {name: context.params[name] for name in _KEPT_IN_THE_STATE}
     kept |= {name: options.pop(name) for name in ("missing", "timezone")}
@@ -109,7 +99,7 @@ def monitor(
         if incidents:
             known = plant.read_incidents(incidents, fleet.group, warn=reading.warn)
             (backtest := plant.Backtest(fleet, known)).add([])  # which checks them
-        printer = Printer(fleet, as_json, guesses)
+        printer = Printer(fleet, as_json, given["guesses"])
         run = Run(fleet, Outputs(fleet, paths), printer, backtest, patience)
         change = fleet.rebaseline if rebaseline else fleet.accept if accept else None
         raise typer.Exit(run.watch(data, options, change if fleet.assets else None))

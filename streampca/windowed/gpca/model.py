@@ -12,8 +12,8 @@ from streampca.core.record import Extent, Fields, Record
 from streampca.windowed.base import Windowed
 from streampca.windowed.gpca.algebra import count_monomials
 from streampca.windowed.gpca.mixture import Family
+from streampca.windowed.gpca.search import MOST_MONOMIALS
 from streampca.windowed.gpca.segmentation import MOST_COORDINATES, segment
-from streampca.windowed.gpca.starts import MOST_MONOMIALS
 from streampca.windowed.gpca.union import FoundSubspace, Normals, Union, relabel
 
 _MOST_SUBSPACES = 20  # polynomials of a higher degree lose all precision

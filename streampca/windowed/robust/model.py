@@ -14,8 +14,8 @@ from streampca.core.window import Window
 from streampca.windowed.base import Windowed
 from streampca.windowed.robust.cells import RESOLUTION, Cells, in_units, median
 from streampca.windowed.robust.fit import ACCEPTED, SLOWEST
-from streampca.windowed.robust.refit import RobustSubspace, drift_factor, refit
 from streampca.windowed.robust.regression import CellNoise
+from streampca.windowed.robust.search import RobustSubspace, drift_factor, refit
 
 # The arrays of the window's size that are alive at the peak of a refit.
 _COPIES, _COPIES_WITH_WEIGHTS = 7, 10

@@ -17,8 +17,8 @@ from streampca.windowed.gpca.algebra import (
     veronese,
 )
 from streampca.windowed.gpca.mixture import Rows
+from streampca.windowed.gpca.search import spectral_groups
 from streampca.windowed.gpca.segmentation import principal_axes
-from streampca.windowed.gpca.starts import spectral_groups
 
 seeds = st.integers(0, 2**32 - 1)
 

@@ -11,13 +11,18 @@ import typer
 from PIL import Image, ImageDraw, ImageFont
 
 import streampca
+from streampca.cli.picture_outputs import check_outputs
 from streampca.cli.progress import progress
-from streampca.cli.saved_models import check_save
 from streampca.cli.table_output import counted, prepare_stdout
 from streampca.core.arrays import Floats
 from streampca.core.subspace import SubspaceModel
-from streampca.streams.image_mosaic import mosaic, window_shape
-from streampca.streams.images import count_windows, image_from_windows, image_windows
+from streampca.streams.images import (
+    count_windows,
+    image_from_windows,
+    image_windows,
+    mosaic,
+    window_shape,
+)
 from streampca.streams.pictures import Picture, read_picture, read_stored, storable, write_picture
 
 _DEFAULT_COMPONENTS = 16
@@ -104,17 +109,6 @@ def planned_outputs(
     pictures = [*chain(*outputs.values()), *[out / "components.png"] * ("sheet" in kinds)]
     check_outputs(out, pictures, [*images, model], save)
     return outputs
-
-
-def check_outputs(out: Path, results: list[Path], inputs: list, save: Path | None) -> None:
-    """Refuse to write over one of the inputs."""
-    if out.exists() and not out.is_dir():
-        raise ValueError(f"{out}: --out needs a folder, and this is a file")
-    existing = [path for path in results if path.exists()]
-    for given in inputs:
-        if given and given.exists() and any(map(given.samefile, existing)):
-            raise ValueError(f"{given} is an input and would be overwritten; choose another --out")
-    check_save(save, results)
 
 
 def checked_channels(images: list[Path]) -> int:

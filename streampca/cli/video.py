@@ -13,7 +13,7 @@ import typer
 from PIL import GifImagePlugin, Image
 
 import streampca
-from streampca.cli.image.run import check_outputs
+from streampca.cli.picture_outputs import check_outputs
 from streampca.cli.progress import progress
 from streampca.cli.table_output import counted, prepare_stdout
 from streampca.streams.pictures import quiet_decoders

@@ -1,1 +1,0 @@
-"""`streampca image`: the options, the work on windows, and the pictures that it draws."""
