@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from streampca.core.arrays import Floats, Ints, padded
+from streampca.core.arrays import Floats, Ints
 from streampca.core.checks import Batch, read_only
 from streampca.core.interrupts import uninterrupted
 from streampca.core.model import Model, Solution
@@ -122,7 +122,6 @@ class Supervised(Model[Solution]):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._labels = Labels()
-        self._inbox_codes = np.zeros(1, np.int64)
         # The weight that each class may gain before the solution is stale.
         self._class_allowances: list[float] = []
 
@@ -206,16 +205,6 @@ class Supervised(Model[Solution]):
         n_rows = self._n_waiting
         self._learn_labelled(read_only(self._inbox[:n_rows]), self._inbox_codes[:n_rows].copy())
         self._n_rows, self._n_waiting = self._n_rows + n_rows, 0
-
-    def _make_inbox(self) -> None:
-        super()._make_inbox()
-        # One more, so that a row's class can be written before the inbox is known to have room.
-        self._inbox_codes = padded(self._inbox_codes, (len(self._inbox) + 1,))
-
-    def _make_room(self) -> None:
-        code = self._inbox_codes[self._n_waiting]
-        super()._make_room()
-        self._inbox_codes[self._n_waiting] = code
 
     @property
     def classes_(self) -> np.ndarray:

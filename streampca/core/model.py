@@ -45,6 +45,7 @@ class Model(Learner, Generic[Solution]):
         self.dtype = options.dtype(dtype)
         self._largest = LARGEST[self.dtype]
         self._inbox = np.empty((0, 0))
+        self._inbox_codes, self._inbox_weights = np.zeros(1, np.int64), np.ones(0)
         self._gauge = np.zeros((3, 1))
         self._solution: Solution | None = None
         self._derived: Any = None  # whatever a model has worked out from that solution
@@ -228,27 +229,21 @@ class Model(Learner, Generic[Solution]):
         self._solved_at = self._fresh_until = -1
 
     @uninterrupted
-    def _queue(self, row: Floats, weight: float, room: int | None = None) -> None:
+    def _queue(self, row: Floats, weight: float, room: int = _REFUSED) -> None:
         """Put any row in the inbox, or refuse it. `room` is `_admit`'s answer, if it was asked."""
-        if room is None:
-            room = _admit.call(
-                row, weight, self._inbox, self._n_waiting, self._largest, self._gauge
-            )
-        if room == _REFUSED:  # a bad row, the first, or no room
+        if room == _REFUSED:  # a bad row, the first, or one that has not been offered
             self._start(len(self._checked_row(row)))
-            self._make_room()
-            room = _admit.call(
-                row, weight, self._inbox, self._n_waiting, self._largest, self._gauge
-            )
+            if self._n_waiting == len(self._inbox):  # an error has kept it from being learned
+                code = self._inbox_codes[self._n_waiting]
+                self._flush()
+                self._inbox_codes[self._n_waiting] = code
+            slot, self._inbox_weights[self._n_waiting] = self._n_waiting, weight
+            room = _admit.call(row, weight, self._inbox, slot, self._largest, self._gauge)
         self._n_waiting += 1
         if room == _SPENT:
             self._make_stale()
         if self._n_waiting == len(self._inbox):
             self._flush()
-
-    def _make_room(self) -> None:
-        """Leave a free slot in the inbox."""
-        self._flush()
 
     @uninterrupted
     def _flush(self) -> None:
@@ -314,7 +309,11 @@ class Model(Learner, Generic[Solution]):
         self._expire()
 
     def _make_inbox(self) -> None:
-        self._inbox = padded(self._inbox[: self._n_waiting], (self._inbox_rows(), self._n_features))
+        n_rows, n_waiting = self._inbox_rows(), self._n_waiting
+        self._inbox = padded(self._inbox[:n_waiting], (n_rows, self._n_features if n_rows else 0))
+        # One more, so that a row's class can be written before the inbox is known to have room.
+        self._inbox_codes = padded(self._inbox_codes[: n_waiting + 1], (n_rows + 1,))
+        self._inbox_weights = padded(self._inbox_weights[:n_waiting], (n_rows,), 1.0)
 
     def _inbox_rows(self) -> int:
         return min(_INBOX_ROWS, max(1, _INBOX_CELLS // self._n_features))

@@ -59,7 +59,6 @@ class ScatterModel(Model[Solution]):
         self.half_life = options.half_life(half_life)
         self._decay = decay_factor(self.half_life)
         self.window = None if window is None else options.integer("window", window)
-        self._inbox_codes, self._inbox_weights = np.zeros(1, np.int64), np.ones(1)
         self._running: RunningMoments | None = None
         self._axes: Axes | None = None  # for models that step eigenvectors
         self._source: Summary | RunningMoments | None = None  # only while a read solves
@@ -229,9 +228,7 @@ class ScatterModel(Model[Solution]):
             labels = self._counted_labels([y], 1, weights)
             self._admit_labels(labels, len(row))
             code = self._labels.codes[labels[0]]
-        self._start(len(row))
-        slot = self._n_waiting
-        self._inbox_codes[slot], self._inbox_weights[slot] = code, weights[0]
+        self._inbox_codes[self._n_waiting] = code
         self._queue(row, weights.item())
         if isinstance(self, Supervised):
             self._count_class(code, weights.item())
@@ -282,12 +279,6 @@ class ScatterModel(Model[Solution]):
         if self.window:  # so that no row leaves the window while it waits
             return min(n_rows, self.window)
         return max(n_rows // block_rows, 1) * block_rows
-
-    def _make_inbox(self) -> None:
-        n_rows, n_waiting = self._inbox_rows(), self._n_waiting
-        self._inbox = padded(self._inbox[:n_waiting], (n_rows, self._n_features if n_rows else 0))
-        self._inbox_codes = padded(self._inbox_codes[: n_waiting + 1], (n_rows + 1,))
-        self._inbox_weights = padded(self._inbox_weights[:n_waiting], (n_rows + 1,), 1.0)
 
     def _batch_rows(self, batch: Batch) -> int:
         plan = self._plan(width := max(batch.width, 1))

@@ -106,7 +106,7 @@ class PCA(ScatterSubspaceModel):
         max_stale: A read solves again once the rows since the last solve pass this share of those
             remembered. 0 is always current. None is 0.01, or 0.25 for wide sparse rows.
         dtype: "float64" or "float32", for outputs and components. A float32 model also multiplies
-            wide rows in float32, where that leaves each variance four digits.
+            large batches in float32, where that leaves each variance four digits.
 
     Examples:
         >>> from streampca import PCA
