@@ -200,7 +200,7 @@ def test_a_model_that_would_not_load_replaces_no_good_file(name, tmp_path):
 
 def test_a_migration_imports_no_model():
     """Only the format's own helpers, and the reader of typed times that format 1 needs."""
-    allowed = r"streampca\.(migration\.|core\.(record|encoding|arrays)\.|streams\.tables\.\w+$)"
+    allowed = r"streampca\.(migration\.|core\.(record|storage|arrays)\.|streams\.tables\.\w+$)"
     for path in Path(sp.__file__).parent.glob("migration/version*/*.py"):
         ours = [name for name in imported_names(path) if name.startswith("streampca")]
         assert [name for name in ours if not re.match(allowed, name)] == [], path

@@ -9,7 +9,6 @@ from streampca.core.arrays import Floats, Ints
 from streampca.core.linalg import randomized_svd
 from streampca.core.resolution import NOISE_IN_STEPS
 from streampca.core.subspace import Subspace
-from streampca.windowed.robust import search
 from streampca.windowed.robust.cells import CLIP, NO_WEIGHTS, RESOLUTION, Cells, median
 from streampca.windowed.robust.fit import SLOWEST, Fit
 from streampca.windowed.robust.regression import NARROW, RELAXATION, SCALE, WIDE, CellNoise, Steps
@@ -201,8 +200,8 @@ def refit(
     warm = _warm_fit(cells, numbers, last, k) if last else None
     if last and warm and np.abs(_summary(warm) - last.checked_summary).max() <= np.log(_CHANGED):
         return warm, last.checked_summary
-    fit = search.cold_fit(cells, k, seed)
-    if warm and cells.is_robust and search.fits_better(warm, fit):
+    fit = cold_fit(cells, k, seed)
+    if warm and cells.is_robust and fits_better(warm, fit):
         fit = warm
     return fit, _summary(fit)
 
@@ -233,7 +232,7 @@ def _warm_fit(cells: Cells, numbers: Ints, last: RobustSubspace, k: int) -> Fit 
         factors = mean, columns.T, scores @ triangle.T
     fit = Fit(cells, factors, trust, last.residual_scales * stretch)
     fit.rate = last.convergence_rate
-    return search.settle(fit)
+    return settle(fit)
 
 
 def drift_factor(fit: Fit) -> float:
