@@ -45,8 +45,9 @@ def dict_rows():
 
     def run(make):
         model = make()
+        learn_one = getattr(model, "learn_one", id)  # a random projector learns nothing
         for x in samples:
-            model.learn_one(x)
+            learn_one(x)
             model.transform_one(x)
         return model
 
