@@ -88,7 +88,7 @@ def test_steps_stay_near_the_full_solution_and_resume_exactly(name, stream, monk
 @pytest.mark.parametrize("standardize", [False, True])
 def test_wide_rows_are_stepped_from_a_few_directions(stream, standardize):
     options, holes = STREAMS[stream]
-    X, model = labelled(560, holes, width=200)[0], sp.PCA(2, standardize=standardize, **options)
+    X, model = labelled(560, holes, width=450)[0], sp.PCA(2, standardize=standardize, **options)
     model.learn_many(X[:400])
     resumed = copy.deepcopy(model)
     for t in range(400, 560):
@@ -102,7 +102,7 @@ def test_wide_rows_are_stepped_from_a_few_directions(stream, standardize):
 
 
 def test_wide_noise_is_stepped_from_the_whole_matrix():
-    X, model = np.random.default_rng(0).normal(size=(500, 200)), sp.PCA(2, max_stale=1e-4)
+    X, model = np.random.default_rng(0).normal(size=(500, 450)), sp.PCA(2, max_stale=1e-4)
     for x in X:
         model.learn_one(x)
         model.transform_one(x)

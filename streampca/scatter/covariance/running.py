@@ -50,7 +50,7 @@ _LEAST_KEPT, _FEWEST_ROWS_A_FILLER = 0.7, 32
 _LEAST_VARIANCE = 1e-6  # of the first: what is left of more would be mostly rounding error
 # A row with missing cells is filled again as it leaves a window, and not quite as it was at first.
 _MOST_REFILLED = 0.1  # of the rows
-_NARROWEST = 192  # below this width, the whole matrix is as quick
+_NARROWEST = 448  # below this width, the whole matrix is as quick
 _SPARE_DIRECTIONS = 12
 # The last direction may have this share of the k-th one's variance. What is dropped then turns the
 # first k by less than half as much as the rows between two steps do.

@@ -1,6 +1,7 @@
 """The state of a PCA of sparse rows: the rows themselves, and a summary of those before them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -8,10 +9,9 @@ from scipy.sparse import csr_array, diags_array
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from streampca.core.arrays import TINY, Floats, Ints, padded
-from streampca.core.jit import kernel, lanes_of, load, spread, store
-from streampca.core.linalg import vector_rows
+from streampca.core.jit import kernel
 from streampca.core.record import Fields, Record
-from streampca.core.sparse import SparseBlock, project
+from streampca.core.sparse import SparseBlock
 from streampca.scatter.covariance.matrix import Covariance, column_squares, reciprocal
 from streampca.scatter.covariance.summary import Block, Summary, faded_weights
 from streampca.scatter.states.summarised import Plan, State, SummarisedState, summarised_state
@@ -232,9 +232,7 @@ class SparseCovariance(Covariance):
 
     def whole(self) -> Covariance:
         """The same, as a d x d matrix."""
-        starts, indices, values, width, _ = self.cells
-        cells = csr_array((values, indices, starts), (len(self.roots), width))
-        weighted = diags_array(self.roots) @ cells
+        weighted = diags_array(self.roots) @ self._matrix
         share, factors = self.roots @ self.roots, self.factors
         matrix = (weighted.T @ weighted).toarray() - share * np.outer(self.centre, self.centre)
         matrix = matrix * factors * factors[:, None] + self.rows.T @ self.rows
@@ -297,29 +295,30 @@ class SparseCovariance(Covariance):
             vectors = self._transposed_times(vectors)
         # Near the rounding error of the known axes, these are no longer quite orthogonal to them.
         # Left so, each round would magnify the last one's error.
-        for _ in range(2):
+        for _ in range(2 if len(known) else 1):
             vectors = np.linalg.qr(outside(vectors))[0]
         return column_squares(self._times(vectors)), np.ascontiguousarray(vectors.T)
 
+    @cached_property
+    def _matrix(self) -> csr_array:
+        starts, indices, values, width, _ = self.cells
+        return csr_array((values, indices, starts.astype(np.int32)), (len(self.roots), width))
+
     def _times(self, vectors: Floats) -> Floats:
         """M V, for V of shape (d, m)."""
-        (d, m), n = vectors.shape, len(self.roots)
-        table, products = vector_rows(1 + d, m), np.empty((n + len(self.rows), m))
-        np.multiply(vectors, self.factors[:, None], out=table[1:, :m])
-        table[0] = -(self.centre @ table[1:])
-        np.multiply(project(self.cells, table, m), self.roots[:, None], out=products[:n])
-        products[n:] = self.rows @ vectors
-        return products
+        scaled = np.multiply(vectors, self.factors[:, None], order="C")
+        products = (self._matrix @ scaled - self.centre @ scaled) * self.roots[:, None]
+        return np.concatenate([products, self.rows @ vectors])
 
     def _transposed_times(self, mixtures: Floats) -> Floats:
         """M' U, for U with a row for each of M's."""
-        n, m = len(self.roots), mixtures.shape[1]
-        weighted, products = vector_rows(n, m), vector_rows(len(self.centre), m)
-        np.multiply(mixtures[:n], self.roots[:, None], out=weighted[:, :m])
-        _sum_rows(*self.cells[:3], weighted, self.centre, self.factors, products)
+        weighted = mixtures[: len(self.roots)] * self.roots[:, None]
+        products = self._matrix.T @ weighted
+        products -= self.centre[:, None] * weighted.sum(axis=0)
+        products *= self.factors[:, None]
         if len(self.rows):
-            products[:, :m] += self.rows.T @ mixtures[n:]
-        return products[:, :m]
+            products += self.rows.T @ mixtures[len(self.roots) :]
+        return products
 
 
 def _grown(array: np.ndarray, length: int) -> np.ndarray:
@@ -404,27 +403,3 @@ def _column_moments(
     for t in range(n_rows):
         for p in range(starts[t], starts[t + 1]):
             variance[indices[p]] += shares[t] * (values[p] - mean[indices[p]]) ** 2
-
-
-@kernel
-def _sum_rows(
-    starts: Ints,
-    indices: Ints,
-    values: Floats,
-    weights: Floats,
-    centre: Floats,
-    factors: Floats,
-    sums: Floats,
-) -> None:
-    """sums[i] = factors_i sum over t of (X_ti - centre_i) weights[t]. Both are `vector_rows`."""
-    for j in range(0, sums.shape[1], lanes_of(sums)):
-        whole = spread(0.0, sums)
-        for t in range(len(weights)):
-            weight = load(weights, t, j)
-            whole = whole + weight
-            for p in range(starts[t], starts[t + 1]):
-                column = indices[p]
-                store(sums, column, j, load(sums, column, j) + spread(values[p], sums) * weight)
-        for i in range(len(sums)):
-            centred = load(sums, i, j) - spread(centre[i], sums) * whole
-            store(sums, i, j, centred * spread(factors[i], sums))
