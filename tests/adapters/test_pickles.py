@@ -78,9 +78,10 @@ def test_unfitted_ones_keep_the_users_attributes_and_empty_samples(release, tmp_
 
 
 def test_saved_predictors_keep_their_horizon(tmp_path):
-    for release in ARCHIVES:
+    # Each was saved with its own release's default, which is "auto" from format 3 on.
+    for release, saved in zip(sorted(ARCHIVES), [None, None, "auto"], strict=True):
         model = opened(release, "river LDAClassifier predicting.pkl", tmp_path)
-        assert model.half_life is None and model.clone().half_life is None
+        assert model.half_life == model.clone().half_life == saved
 
 
 def test_plain_pickle_needs_no_import_first_and_other_modules_stay_unknown():

@@ -310,7 +310,9 @@ class DCA(DiscriminantModel):
             the ridge: "dim", the discriminant information matrix, solves C_B w = e (C_T + R) w,
             and "fisher" solves (C_T + R) w = e (C_W + R) w. Each w has unit length in the matrix
             on the right.
-        n_components, ridge, half_life, window, steady, max_stale, dtype: As in `LDA`.
+
+    `n_components`, `ridge`, `half_life`, `window`, `steady`, `max_stale` and `dtype` are as in
+    `LDA`.
 
     Examples:
         >>> from sklearn.datasets import load_wine

@@ -127,7 +127,8 @@ class RDA(DiscriminantModel):
         blend: The share of a class's own covariance, from 0 to 1. A class with few rows gets less.
         max_stale: A read takes in the pooled covariance again once the new rows pass this share of
             those remembered, and a few dozen. 0 is always current.
-        n_components, ridge, half_life, window, steady, dtype: As in `LDA`.
+
+    `n_components`, `ridge`, `half_life`, `window`, `steady` and `dtype` are as in `LDA`.
 
     Examples:
         >>> from streampca import RDA

@@ -27,7 +27,9 @@ class RidgeDCA(LabelledScatterModel[Subspace], ScatterSubspaceModel):
 
     Args:
         n_components: The number of outputs. At most features - classes + 1 of them carry variance.
-        half_life, window, standardize, whiten, steady, max_stale, dtype: As in `PCA`.
+
+    `half_life`, `window`, `standardize`, `whiten`, `steady`, `max_stale` and `dtype` are as in
+    `PCA`.
 
     Examples:
         The first feature gives the class away, so the output is the second.

@@ -77,7 +77,8 @@ class FactorAnalysis(ScatterModel[Factors], LinearModel[Factors]):
             variance, as R and SPSS do, and not in the data's units. The fit is the same.
         steady: Rotate the scores after each solve to match the previous ones, for a learner
             downstream. They then no longer stand for the factors in `loadings_` one by one.
-        half_life, window, max_stale, dtype: As in `PCA`.
+
+    `half_life`, `window`, `max_stale` and `dtype` are as in `PCA`.
 
     Examples:
         >>> from streampca import FactorAnalysis

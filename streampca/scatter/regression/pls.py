@@ -39,7 +39,8 @@ class PLS(Horizons, LinearModel[Regression]):
         half_life: The number of rows with a target after which one counts half. None never forgets.
             "auto" keeps a few horizons, and predicts by those that have lately done best.
         window: Learn from the latest so many rows with a target only, exactly. None keeps all.
-        steady, max_stale, dtype: As in `PCA`.
+
+    `steady`, `max_stale` and `dtype` are as in `PCA`.
 
     Examples:
         >>> from streampca import PLS

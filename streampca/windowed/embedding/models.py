@@ -38,7 +38,8 @@ class GraphEmbedding(KernelForm, TensorForm, Supervised):
         kernel: "rbf", "poly", "linear", or a function of two blocks of rows or of two rows.
         gamma: In exp(-gamma |a - b|^2), where None means 1 / the median squared distance, and in
             (gamma a.b + coef0)^degree, where None means 1 / the number of features.
-        degree, coef0: Of the polynomial kernel.
+        degree: The power in the polynomial kernel.
+        coef0: The constant in the polynomial kernel.
         shape: (rows, columns), for samples that come flat. Without it they are one column.
         window: How many rows are kept and fitted: the latest, but every class keeps a share.
         standardize: Divide each feature by its standard deviation in the window.

@@ -36,7 +36,8 @@ class GPCA(Windowed[Union]):
         window: How many of the latest rows are fitted.
         affine: Let subspaces miss the origin. Points, of dimension 0, then count too.
         max_subspaces: The most to look for when their number is not given.
-        max_stale, dtype: As in `PCA`.
+
+    `max_stale` and `dtype` are as in `PCA`.
 
     Examples:
         >>> import numpy as np

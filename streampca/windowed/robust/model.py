@@ -40,8 +40,9 @@ class RobustPCA(Windowed[Subspace], DecomposingModel):
             "none", which is ordinary PCA with missing cells and weights.
         center: Fit a robust mean. False fits a subspace through zero.
         standardize: Divide each feature by its robust spread.
-        whiten, steady, max_stale, dtype: As in `PCA`. Fitting is always in float64.
         seed: For the random directions that a first guess at the components starts from.
+
+    `whiten`, `steady`, `max_stale` and `dtype` are as in `PCA`. Fitting is always in float64.
 
     Examples:
         >>> import numpy as np
