@@ -339,8 +339,15 @@ class DCA(DiscriminantModel):
         max_stale: float = 0.01,
         dtype: str = "float64",
     ) -> None:
-        shared: Any = {"half_life": half_life, "window": window, "max_stale": max_stale}
-        super().__init__(n_components, ridge=ridge, steady=steady, dtype=dtype, **shared)
+        super().__init__(
+            n_components,
+            ridge=ridge,
+            half_life=half_life,
+            window=window,
+            steady=steady,
+            max_stale=max_stale,
+            dtype=dtype,
+        )
         self.kind = options.choice("kind", kind, ("dim", "fisher"))
         self._is_unit_in_total = self.kind == "dim"
 

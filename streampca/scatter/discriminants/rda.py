@@ -159,8 +159,15 @@ class RDA(DiscriminantModel):
         max_stale: float = 0.01,
         dtype: str = "float64",
     ) -> None:
-        shared: Any = {"half_life": half_life, "window": window, "max_stale": max_stale}
-        super().__init__(n_components, ridge=ridge, steady=steady, dtype=dtype, **shared)
+        super().__init__(
+            n_components,
+            ridge=ridge,
+            half_life=half_life,
+            window=window,
+            steady=steady,
+            max_stale=max_stale,
+            dtype=dtype,
+        )
         self.blend = options.number("blend", blend, least=0)
         if self.blend > 1:
             raise ValueError(f"blend must be at most 1, not {blend}")
